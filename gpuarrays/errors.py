@@ -1,0 +1,100 @@
+"""Exceptions and warnings. Each exception is also the built-in that fits it."""
+
+__all__ = [
+    "ArgumentError",
+    "ClusterError",
+    "CorruptTileError",
+    "CorruptTileWarning",
+    "DestinationExistsError",
+    "DeviceError",
+    "FallbackError",
+    "FallbackWarning",
+    "FileChangedError",
+    "FormatError",
+    "GPUArraysError",
+    "GPUArraysWarning",
+    "HandleError",
+    "InvalidBufferError",
+    "MissingFileError",
+    "OpenError",
+    "OpenPermissionError",
+    "TransportError",
+]
+
+
+class GPUArraysError(Exception):
+    """Base of every error that gpuarrays raises on purpose."""
+
+
+class ArgumentError(GPUArraysError, ValueError):
+    """An argument or a setting has a value that cannot be used."""
+
+
+class OpenError(GPUArraysError, OSError, ValueError):
+    """A file could not be opened. It is a `ValueError` too, which is what cuCIM raises."""
+
+    @staticmethod
+    def wrap(error: OSError) -> "OpenError":
+        """The subclass that is still caught as the built-in `error` was."""
+        kinds = {FileNotFoundError: MissingFileError, PermissionError: OpenPermissionError}
+        return kinds.get(type(error), OpenError)(error.errno, error.strerror, error.filename)
+
+
+class MissingFileError(OpenError, FileNotFoundError):
+    """The file does not exist."""
+
+
+class OpenPermissionError(OpenError, PermissionError):
+    """The file may not be opened."""
+
+
+class FormatError(GPUArraysError, ValueError):
+    """A file is not an image that gpuarrays reads, or its structure is damaged."""
+
+
+class CorruptTileError(FormatError):
+    """A tile cannot be decoded. The message names the file, the level and the tile."""
+
+
+class FileChangedError(GPUArraysError, OSError):
+    """A slide's file was replaced or modified after it was opened."""
+
+
+class DestinationExistsError(GPUArraysError, FileExistsError):
+    """Writing would destroy something that is already there."""
+
+
+class HandleError(GPUArraysError, OSError, ValueError):
+    """A file handle is closed, or was not opened for this operation."""
+
+
+class InvalidBufferError(GPUArraysError, ValueError, RuntimeError):
+    """A buffer cannot take part in a transfer. It is a `RuntimeError` too, as in cuCIM."""
+
+
+class DeviceError(GPUArraysError, RuntimeError):
+    """A GPU was asked for, and this process cannot use one."""
+
+
+class TransportError(GPUArraysError, RuntimeError):
+    """GPUDirect Storage was asked for, and it is off for this file."""
+
+
+class FallbackError(GPUArraysError, RuntimeError):
+    """A slower route was needed, and a ``gpuarrays.fallback`` setting forbids it."""
+
+
+class ClusterError(GPUArraysError, RuntimeError):
+    """The workers of a cluster did not start."""
+
+
+class GPUArraysWarning(UserWarning):
+    """Base of every warning that gpuarrays issues."""
+
+
+class CorruptTileWarning(GPUArraysWarning):
+    """A tile could not be decoded and was filled with background, as ``on_error="fill"`` asks."""
+
+
+class FallbackWarning(GPUArraysWarning):
+    """A slower route was taken, and a ``gpuarrays.fallback`` setting asks to hear of it."""

@@ -1,0 +1,31 @@
+"""Frozen values that the other layers exchange. Nothing here reads a file or touches a GPU."""
+
+from typing import Any, Literal, TypeAlias
+
+from gpuarrays.model.encoding import Delegated, Encoding, Jpeg, Raw
+from gpuarrays.model.layout import FileKey, Layout, Level
+from gpuarrays.model.region import Region
+from gpuarrays.model.runs import Runs
+from gpuarrays.model.tiles import Tiles
+
+__all__ = [
+    "Block",
+    "Delegated",
+    "Device",
+    "Encoding",
+    "FileKey",
+    "Jpeg",
+    "Layout",
+    "Level",
+    "Raw",
+    "Region",
+    "Runs",
+    "Tiles",
+    "Transport",
+]
+
+Block: TypeAlias = Any
+"""A NumPy or CuPy array."""
+
+Device: TypeAlias = Literal["cuda", "cpu"]
+Transport: TypeAlias = Literal["auto", "gds", "staged"]

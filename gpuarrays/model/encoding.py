@@ -1,0 +1,39 @@
+"""How a level's tiles are stored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
+
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Raw:
+    """Uncompressed samples, row by row."""
+
+    name: ClassVar[str] = "uncompressed"
+    swapped: bool = False
+    """Whether the file's byte order is the opposite of this machine's."""
+
+
+@dataclass(frozen=True)
+class Jpeg:
+    """One 8-bit JPEG stream for each tile, grey or of three components."""
+
+    name: ClassVar[str] = "jpeg"
+    tables: bytes = b""
+    """A tables-only stream that is loaded before each tile, or nothing."""
+    ycbcr: bool = True
+    """What the container says the components are. A stream's own markers overrule it."""
+
+
+@dataclass(frozen=True)
+class Delegated:
+    """An encoding that another library decodes, on the host."""
+
+    name: str
+    decode: Callable[[bytes, int], NDArray[Any]]
+    """Turns a tile's bytes and its number into an array of (rows, columns, samples)."""
+
+
+Encoding: TypeAlias = Raw | Jpeg | Delegated

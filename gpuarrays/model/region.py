@@ -1,0 +1,77 @@
+"""Boxes in an array."""
+
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Region:
+    """A box: along each axis, a range of indices with step 1."""
+
+    spans: tuple[range, ...]
+
+    @classmethod
+    def whole(cls, shape: Sequence[int]) -> Self:
+        return cls(tuple(range(length) for length in shape))
+
+    @classmethod
+    def around(cls, key: Any, shape: Sequence[int]) -> tuple[Self, tuple[Any, ...]]:
+        """The box that holds ``array[key]``, and the key that picks it out of that box.
+
+        `key` holds slices, integers and lists of integers, as dask passes them.
+        """
+        items = key if isinstance(key, tuple) else (key,)
+        items += (slice(None),) * (len(shape) - len(items))
+        spans, rest = zip(*map(_bound, items, shape), strict=True)
+        return cls(spans), rest
+
+    def __iter__(self) -> Iterator[range]:
+        return iter(self.spans)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(span) for span in self)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def replace(self, axis: int, span: range) -> Self:
+        return type(self)((*self.spans[:axis], span, *self.spans[axis + 1 :]))
+
+    def clip(self, shape: Sequence[int]) -> Self:
+        """The part of the box that lies in an array of this shape."""
+        return type(self)(
+            tuple(
+                range(min(max(span.start, 0), length), min(max(span.stop, 0), length))
+                for span, length in zip(self, shape, strict=True)
+            )
+        )
+
+    def within(self, outer: "Region") -> tuple[slice, ...]:
+        """The key that cuts this box out of an array holding `outer`."""
+        return tuple(
+            slice(span.start - around.start, span.stop - around.start)
+            for span, around in zip(self, outer, strict=True)
+        )
+
+
+def _bound(item: Any, length: int) -> tuple[range, Any]:
+    if isinstance(item, slice):
+        picked = range(length)[item]
+        if not picked:
+            return range(0), slice(None)
+        first, last = sorted((picked[0], picked[-1]))
+        return range(first, last + 1), slice(None, None, picked.step)
+    if np.ndim(item) == 0:
+        index = range(length)[operator.index(item)]
+        return range(index, index + 1), 0
+    indices = np.arange(length)[item]
+    if not indices.size:
+        return range(0), indices
+    return range(int(indices.min()), int(indices.max()) + 1), indices - indices.min()

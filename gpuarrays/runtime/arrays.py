@@ -1,0 +1,78 @@
+"""The few things that differ between NumPy and CuPy arrays."""
+
+import sys
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from gpuarrays.model import Block, Device
+from gpuarrays.runtime.gpus import require_gpu, why_no_gpu
+
+
+def device_of(array: Block) -> Device:
+    cupy = sys.modules.get("cupy")
+    return "cuda" if isinstance(array, getattr(cupy, "ndarray", ())) else "cpu"
+
+
+def module_of(array: Block) -> ModuleType:
+    """``cupy`` for a CuPy array, else ``numpy``."""
+    return sys.modules["cupy"] if device_of(array) == "cuda" else np
+
+
+def module_for(device: Device) -> ModuleType:
+    """The array library of a device, which has to be usable in this process."""
+    if device == "cpu":
+        return np
+    require_gpu()
+    import cupy
+
+    return cupy  # type: ignore[no-any-return]
+
+
+def to_host(array: Block) -> NDArray[Any]:
+    return np.asarray(array.get() if device_of(array) == "cuda" else array)
+
+
+def address_of(array: Block) -> int:
+    return int(array.data.ptr if device_of(array) == "cuda" else array.ctypes.data)
+
+
+def compact(array: Block) -> Block:
+    """Copy a view that is smaller than its base, so that dask counts all the memory it holds."""
+    base = getattr(array, "base", None)
+    return array.copy() if getattr(base, "nbytes", 0) > array.nbytes else array
+
+
+def finish(array: Block) -> Block:
+    """Wait until `array` is computed, so that any thread or stream may use it."""
+    if device_of(array) == "cuda":
+        module_of(array).cuda.get_current_stream().synchronize()
+    return array
+
+
+def meta_for(device: Device, ndim: int, dtype: DTypeLike) -> Block:
+    """An empty array that tells dask the type of the blocks.
+
+    A client with no GPU cannot compute on a CuPy array, however empty, so there it is NumPy's.
+    Operations therefore choose their library from each block, never from the meta.
+    """
+    if device == "cpu" or why_no_gpu():
+        return np.empty((0,) * ndim, dtype)
+    cupy = module_for(device)
+    # Allocating, even nothing, would create a CUDA context.
+    nowhere = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(0, 0, None, device_id=0), 0)
+    return cupy.ndarray((0,) * ndim, dtype, nowhere)
+
+
+def cast(array: Block, dtype: np.dtype[Any]) -> Block:
+    """Convert floats to `dtype`. Integers are rounded half to even and held to their range."""
+    if dtype.kind in "biu":
+        xp = module_of(array)
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        # The largest 64-bit integers round up as floats, and would then overflow.
+        ceiling = float(high) if float(high) <= high else np.nextafter(float(high), 0)
+        array = xp.rint(array)
+        xp.clip(array, float(low), ceiling, out=array)
+    return array.astype(dtype, copy=False)

@@ -1,0 +1,56 @@
+"""State that belongs to one process and does not survive a fork."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import ParamSpec, TypeVar
+
+from dask.system import CPU_COUNT
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+
+def per_process(maxsize: int | None = None) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Cache a function's results until a fork. Threads that ask together compute them once."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        cached: Callable[..., R] = functools.lru_cache(maxsize)(function)
+        lock = threading.RLock()
+
+        def forget() -> None:
+            nonlocal cached, lock
+            # A child must not run the destructors of its parent's CUDA and cuFile handles.
+            _inherited.append(cached)
+            cached, lock = functools.lru_cache(maxsize)(function), threading.RLock()
+
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            with lock:
+                return cached(*args, **kwargs)
+
+        os.register_at_fork(after_in_child=forget)
+        return call
+
+    return decorate
+
+
+_inherited: list[object] = []
+
+
+@per_process()
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(CPU_COUNT, thread_name_prefix="gpuarrays")
+
+
+def map_on_all_cores(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Map on the threads that all callers share. No call is still running when this ends.
+
+    `function` must not call this in turn, since it would wait for the threads that it occupies.
+    """
+    futures = [_pool().submit(function, item) for item in items]
+    wait(futures)
+    return [future.result() for future in futures]

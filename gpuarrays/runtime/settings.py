@@ -1,0 +1,59 @@
+"""Settings under ``gpuarrays`` in `dask.config`, and the fallbacks that they govern."""
+
+import logging
+import warnings
+from typing import Any, Literal, TypeVar
+
+import dask.config
+from dask.utils import parse_bytes
+
+from gpuarrays.errors import ArgumentError, FallbackError, FallbackWarning
+
+T = TypeVar("T")
+
+dask.config.update_defaults(
+    {
+        "gpuarrays": {
+            "block-size": {"cpu": "24 MiB", "cuda": None},
+            "device-budget": None,
+            "fallback": {"device": "allow", "transport": "allow", "codec": "allow"},
+        }
+    }
+)
+
+_logger = logging.getLogger("gpuarrays")
+
+
+def choice(name: str, value: T, allowed: tuple[Any, ...]) -> T:
+    """Return `value`, which has to be one of `allowed`."""
+    if value not in allowed:
+        raise ArgumentError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
+    return value
+
+
+def byte_size(name: str, value: Any) -> int:
+    """Parse a size such as ``"64 MiB"`` or ``2**26``."""
+    try:
+        size = parse_bytes(value)
+    except (ValueError, AttributeError):
+        size = 0
+    if size <= 0:
+        raise ArgumentError(f"{name} must be a size such as '64 MiB', not {value!r}")
+    return size
+
+
+def size_setting(name: str) -> int | None:
+    key = f"gpuarrays.{name}"
+    value = dask.config.get(key, None)
+    return None if value is None else byte_size(key, value)
+
+
+def fall_back(kind: Literal["device", "transport", "codec"], message: str) -> None:
+    """Announce a slower route: log it, and warn or raise if the settings say so."""
+    key = f"gpuarrays.fallback.{kind}"
+    policy = choice(key, dask.config.get(key, "allow"), ("allow", "warn", "raise"))
+    if policy == "raise":
+        raise FallbackError(f"{message} ({key} is 'raise')")
+    if policy == "warn":
+        warnings.warn(message, FallbackWarning, stacklevel=2)
+    _logger.info(message)

@@ -1,0 +1,37 @@
+"""Side streams, on which the reads of different tasks overlap."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gpuarrays.runtime.process import per_process
+
+
+@per_process()
+def _idle_streams(device_id: int) -> list[Any]:
+    return []
+
+
+@contextmanager
+def side_stream() -> Iterator[None]:
+    """Run the body on a stream of its own, after the caller's queued work, and wait for it.
+
+    Allocate whatever outlives the body before entering it. CuPy returns freed memory to the
+    stream that allocated it, at once, so a result allocated here could be handed to the next
+    borrower while a kernel on the default stream still reads it. Memory from the caller's stream
+    has the opposite hazard, which the event below covers.
+    """
+    import cupy
+
+    idle = _idle_streams(cupy.cuda.get_device_id())
+    try:
+        stream = idle.pop()
+    except IndexError:
+        stream = cupy.cuda.Stream(non_blocking=True)
+    stream.wait_event(cupy.cuda.get_current_stream().record())
+    try:
+        with stream:
+            yield
+    finally:
+        stream.synchronize()
+        idle.append(stream)

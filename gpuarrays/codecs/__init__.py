@@ -1,0 +1,49 @@
+"""From the bytes of tiles to pixels.
+
+A device decoder takes a whole batch, writes what it can into place, and returns a `Refusal` for
+each of the other tiles. A host decoder takes one tile, and raises `DamagedError`.
+"""
+
+from functools import partial
+from typing import Any
+
+from numpy.typing import NDArray
+
+from gpuarrays.codecs import raw
+from gpuarrays.codecs.batch import DamagedError, DeviceDecoder, HostDecoder, Refusal
+from gpuarrays.codecs.jpeg import device as jpeg_device
+from gpuarrays.codecs.jpeg import host as jpeg_host
+from gpuarrays.model import Delegated, Jpeg, Level, Raw
+
+__all__ = ["DamagedError", "Refusal", "device_decoder", "host_decoder"]
+
+
+def device_decoder(level: Level) -> DeviceDecoder | None:
+    """The GPU decoder of a level, if its encoding has one."""
+    match level.encoding:
+        case Raw():
+            return partial(raw.decode_on_device, level, level.encoding)
+        case Jpeg():
+            return partial(jpeg_device.decode, level, level.encoding)
+        case Delegated():
+            return None
+
+
+def host_decoder(level: Level) -> HostDecoder:
+    """A decoder for one thread's use."""
+    match level.encoding:
+        case Raw():
+            return partial(raw.decode_on_host, level, level.encoding)
+        case Jpeg():
+            return jpeg_host.Decoder(level, level.encoding)
+        case Delegated():
+            return partial(_delegate, level.encoding)
+
+
+def _delegate(encoding: Delegated, data: memoryview, number: int) -> NDArray[Any]:
+    try:
+        return encoding.decode(bytes(data), number)
+    except MemoryError:
+        raise
+    except Exception as error:  # Each codec library has exception classes of its own.
+        raise DamagedError(str(error)) from error

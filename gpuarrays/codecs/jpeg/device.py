@@ -1,0 +1,66 @@
+"""Baseline JPEG on the GPU, from bytes that are already there.
+
+Five kernels run in turn over the whole batch, and the host reads nothing but a status for each
+tile. Headers are parsed on the device too, so tiles may differ in tables and in sampling.
+"""
+
+from pathlib import Path
+
+import numpy as np
+
+from gpuarrays.codecs.batch import Refusal, batch_fields, shared_grid
+from gpuarrays.codecs.jpeg.headers import largest_frame, table_segments
+from gpuarrays.model import Block, Jpeg, Level, Tiles
+from gpuarrays.runtime.arrays import module_of, to_host
+from gpuarrays.runtime.kernel import THREADS, Kernel
+
+_HERE = Path(__file__).parent
+_PARSE = Kernel(_HERE / "parse.cu", "parse_headers")
+_UNSTUFF = Kernel(_HERE / "unstuff.cu", "unstuff_scans")
+_INDEX = Kernel(_HERE / "index.cu", "index_blocks")
+_TRANSFORM = Kernel(_HERE / "idct.cu", "transform_blocks")
+_WRITE = Kernel(_HERE / "colour.cu", "write_pixels")
+
+_FRAME_BYTES = 120
+_REFUSALS = {  # By ``Status`` in job.cuh: the reason, and whether it proves damage.
+    1: ("its headers are unusual", False),
+    2: ("it is not baseline JPEG", False),
+    3: ("its sampling, scan order or size is rare", False),
+    4: ("its scan has a missing or unexpected marker", False),
+    5: ("its scan has data after the last block", False),
+    6: ("its coefficients are too large for 8-bit pixels", False),
+    7: ("its scan holds an invalid code", True),
+    8: ("its scan ends before the last block", True),
+}
+
+
+def decode(level: Level, encoding: Jpeg, data: Block, tiles: Tiles, out: Block) -> list[Refusal]:
+    xp = module_of(out)
+    count = len(tiles)
+    height, width = largest_frame(level)
+    plane_blocks = height * width // 64
+    tables = table_segments(encoding.tables)
+    scan_words = tiles.length // 4 + 1
+    status = xp.empty(count, np.int32)
+    job = (  # The fields of ``Job`` in job.cuh.
+        *batch_fields(level, data, tiles, out),
+        xp.asarray(np.frombuffer(tables, np.uint8)),
+        len(tables),
+        int(encoding.ycbcr),
+        height,
+        width,
+        status,
+        xp.empty((count, _FRAME_BYTES), np.uint8),
+        xp.asarray(np.cumsum(scan_words) - scan_words),
+        xp.empty(int(scan_words.sum()), np.uint32),
+        xp.empty((count, plane_blocks), np.uint32),
+        xp.empty((count, level.samples, plane_blocks, 2), np.uint32),
+        xp.empty((count, level.samples, height, width), np.uint8),
+    )
+    _PARSE((-(-count // THREADS),), *job)
+    _UNSTUFF((count,), *job)
+    _INDEX((count,), *job)
+    _TRANSFORM(shared_grid(level, tiles), *job)
+    _WRITE(shared_grid(level, tiles), *job)
+    codes = to_host(status)
+    return [Refusal(row, *_REFUSALS[codes[row]]) for row in np.flatnonzero(codes).tolist()]

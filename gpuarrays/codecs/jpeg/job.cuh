@@ -1,0 +1,107 @@
+// What the five stages of the JPEG decoder share. `device.py` fills Job and explains the stages.
+#pragma once
+#include "../tiles.cuh"
+
+constexpr int MAX_COMPONENTS = 3;
+constexpr int BLOCK_EDGE = 8;
+constexpr int BLOCK_SIZE = 64;
+constexpr int MAX_CODE_LENGTH = 16;
+
+// What became of a tile. Later stages skip a tile that is not DECODED. `device.py` has the same list.
+enum Status : int {
+  DECODED,
+  // Left to the host decoder, which either reads the stream or names its fault.
+  UNEXPECTED_HEADER,
+  NOT_BASELINE,
+  RARE_LAYOUT,
+  UNEXPECTED_MARKER,
+  SPARE_DATA,
+  OUT_OF_RANGE,
+  // Certainly damaged.
+  BAD_CODE,
+  TRUNCATED,
+};
+
+enum Marker : u8 {
+  STUFFED = 0x00,
+  SOF0 = 0xC0,
+  SOF1 = 0xC1,
+  DHT = 0xC4,
+  SOF15 = 0xCF,
+  RST0 = 0xD0,
+  RST7 = 0xD7,
+  SOI = 0xD8,
+  EOI = 0xD9,
+  SOS = 0xDA,
+  DQT = 0xDB,
+  DRI = 0xDD,
+  APP0 = 0xE0,
+  APP14 = 0xEE,
+  APP15 = 0xEF,
+  COM = 0xFE,
+  MARKER_PREFIX = 0xFF,
+};
+
+// Tables stay where the file has them. These point at definitions that have been checked.
+struct Component {
+  const u8* quantisation;  // The precision byte, then 64 values in zigzag order.
+  const u8* dc;            // 16 counts of codes by length, then the symbols.
+  const u8* ac;
+};
+
+struct Frame {
+  Component component[MAX_COMPONENTS];
+  int components;
+  int width, height;
+  int h, v;  // The first component's blocks across and down in an MCU. The others have one.
+  int mcus_across, mcus;
+  int restart_interval;  // In MCUs, or 0.
+  bool ycbcr;
+  u32 scan_start;  // Where the entropy-coded data starts in the tile.
+  u32 bits;        // Its length once unstuffed.
+
+  __device__ int blocks_per_mcu() const { return h * v + components - 1; }
+  __device__ u32 blocks() const { return mcus * blocks_per_mcu(); }
+  __device__ int intervals() const {
+    return restart_interval ? (mcus + restart_interval - 1) / restart_interval : 1;
+  }
+};
+static_assert(sizeof(Frame) == 120, "_FRAME_BYTES in device.py");
+
+// All that is needed to decode one 8x8 block on its own.
+struct alignas(8) BlockStart {
+  u32 bit;  // Of its first AC code.
+  u32 dc;   // Quantised, in two's complement.
+};
+
+struct Job {
+  Batch batch;
+  const u8* tables;  // DQT and DHT segments to load before each tile.
+  i64 tables_length;
+  i64 container_says_ycbcr;
+  i64 plane_height, plane_width;  // The tile's size, rounded up to the largest MCU.
+  int* status;
+  Frame* frames;
+  const i64* scan_offsets;  // Of each tile in `scans`, which has more words than its bytes fill.
+  u32* scans;
+  u32* restarts;
+  BlockStart* starts;
+  u8* planes;
+
+  __device__ i64 plane_size() const { return plane_height * plane_width; }
+  __device__ i64 plane_blocks() const { return plane_size() / BLOCK_SIZE; }
+
+  // The scratch space of this thread block's tile.
+  __device__ u32* scan() const { return scans + scan_offsets[blockIdx.x]; }
+  __device__ u32* restart_bits() const { return restarts + blockIdx.x * plane_blocks(); }
+  __device__ BlockStart* block_starts() const {
+    return starts + blockIdx.x * batch.pixel_bytes * plane_blocks();
+  }
+  __device__ u8* plane(int component) const {
+    return planes + (blockIdx.x * batch.pixel_bytes + component) * plane_size();
+  }
+
+  // The same answer for the whole thread block, even while another block reports a fault.
+  __device__ bool has_failed() const { return __syncthreads_or(status[blockIdx.x] != DECODED); }
+  __device__ void fail(Status why) const { atomicMax(status + blockIdx.x, why); }
+};

@@ -1,0 +1,36 @@
+"""Uncompressed tiles."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuarrays.codecs.batch import DamagedError, Refusal, batch_fields, shared_grid
+from gpuarrays.model import Block, Level, Raw, Tiles
+from gpuarrays.runtime.kernel import Kernel
+
+_PLACE = Kernel(Path(__file__).with_name("raw.cu"), "place_tiles")
+
+
+def decode_on_device(
+    level: Level, encoding: Raw, data: Block, tiles: Tiles, out: Block
+) -> list[Refusal]:
+    short = tiles.length < tiles.rows * (level.tile_bytes // level.tile_shape[0])
+    if not short.all():
+        whole = tiles[~short]
+        number_size = level.dtype.itemsize // (2 if level.dtype.kind == "c" else 1)
+        swap = number_size - 1 if encoding.swapped else 0
+        _PLACE(shared_grid(level, whole), *batch_fields(level, data, whole, out), swap)
+    return [Refusal(row, "it is short", damaged=False) for row in np.flatnonzero(short).tolist()]
+
+
+def decode_on_host(level: Level, encoding: Raw, data: memoryview, number: int) -> NDArray[Any]:
+    rows, columns = level.extent(number)
+    dtype = level.dtype.newbyteorder() if encoding.swapped else level.dtype
+    column_bytes = rows * level.samples * dtype.itemsize
+    # Some writers crop the tiles on the right edge instead of padding them.
+    width = columns if len(data) == columns * column_bytes else level.tile_shape[1]
+    if len(data) < width * column_bytes:
+        raise DamagedError(f"it has {len(data)} bytes, and needs {width * column_bytes}")
+    return np.frombuffer(data[: width * column_bytes], dtype).reshape(rows, width, level.samples)

@@ -1,0 +1,130 @@
+"""One level of a TIFF pyramid: its axes, tile index and encoding."""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffPage, TiffPageSeries
+
+from gpuarrays.formats import aperio
+from gpuarrays.model import Delegated, Encoding, Jpeg, Level, Raw
+
+_JPEG_CODES = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+
+
+class UnreadableError(Exception):
+    """The reason why an image cannot be read. The caller adds the file's name."""
+
+
+def read_level(series: TiffPageSeries, name: str) -> Level:
+    page = series.keyframe
+    pages = list(series)
+    _check(page, pages, name)
+    assert page.dtype is not None
+    axes, shape = _dimensions(series, len(pages))
+    if page.is_tiled:
+        tile_shape = (page.tilelength, page.tilewidth)
+    else:
+        tile_shape = (min(page.rowsperstrip, page.imagelength) or page.imagelength, page.imagewidth)
+    grid = (
+        page.shaped[0],
+        math.ceil(page.imagelength / tile_shape[0]),
+        math.ceil(page.imagewidth / tile_shape[1]),
+    )
+
+    def index(values: Sequence[int]) -> NDArray[np.int64]:
+        count = math.prod(grid)
+        if len(values) < count:
+            raise UnreadableError(f"{name} needs {count} tiles, and its index lists {len(values)}")
+        return np.array(values[:count], np.uint64).astype(np.int64).reshape(grid)
+
+    absent = (0,) * len(page.dataoffsets)
+    return Level(
+        name=name,
+        axes=axes,
+        shape=shape,
+        dtype=page.dtype.newbyteorder("="),
+        tile_shape=tile_shape,
+        offsets=np.concatenate([index(absent if p is None else p.dataoffsets) for p in pages]),
+        lengths=np.concatenate([index(absent if p is None else p.databytecounts) for p in pages]),
+        encoding=_encoding(page),
+        background=_background(page),
+    )
+
+
+def decodes_to_rgb(page: TiffPage) -> bool:
+    interleaved_jpeg = page.compression in _JPEG_CODES and page.planarconfig == PLANARCONFIG.CONTIG
+    return (
+        page.photometric == PHOTOMETRIC.RGB
+        or (page.photometric == PHOTOMETRIC.YCBCR and interleaved_jpeg)
+        or aperio.is_jpeg2000(page)
+    )
+
+
+def _check(page: TiffPage, pages: Sequence[Any], name: str) -> None:
+    """Refuse at once what would otherwise fail at every tile, or be misread."""
+    if page.dtype is None:
+        raise UnreadableError(f"{name} has {page.bitspersample}-bit samples of an unknown type")
+    if 0 in page.shaped:
+        raise UnreadableError(f"{name} has no pixels")
+    if page.compression != COMPRESSION.NONE and page.compression not in TIFF.DECOMPRESSORS:
+        raise UnreadableError(f"{name} has compression {page.compression!r}, which has no decoder")
+    if page.is_subsampled and page.compression not in TIFF.IMAGE_COMPRESSIONS:
+        raise UnreadableError(f"{name} has subsampled chroma outside JPEG, which is not supported")
+    if page.imagedepth > 1:
+        raise UnreadableError(f"{name} uses the ImageDepth tag, which is not supported")
+    if any(other is not None and other.parent is not page.parent for other in pages):
+        raise UnreadableError(f"{name} is spread over several files, which is not supported")
+
+
+def _dimensions(series: TiffPageSeries, page_count: int) -> tuple[str, tuple[int, ...]]:
+    """The axes that count pages, followed by those of a page."""
+    page = series.keyframe
+    if series.size != page_count * page.size:
+        raise UnreadableError(
+            f"its metadata gives the shape {series.shape}, "
+            f"but it has {page_count} pages of shape {page.shape}"
+        )
+    leading = len(series.shape) - page.ndim
+    axes, shape = series.axes[:leading], series.shape[:leading]
+    if series.shape[leading:] != page.shape or set(axes) & set("YXS"):
+        axes, shape = ("Q", (page_count,)) if page_count > 1 else ("", ())
+    axes = (axes + page.axes).lower()
+    return axes if "c" in axes else axes.replace("s", "c"), (*shape, *page.shape)
+
+
+def _encoding(page: TiffPage) -> Encoding:
+    assert page.dtype is not None
+    whole_bytes = page.bitspersample == 8 * page.dtype.itemsize and page.sampleformat != 5
+    if (
+        page.compression == COMPRESSION.NONE
+        and whole_bytes
+        and page.predictor == page.fillorder == 1
+    ):
+        native = "<" if sys.byteorder == "little" else ">"
+        return Raw(swapped=page.parent.byteorder != native)
+    colours = (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
+    grey_or_colour = page.shaped[-1] == 1 or (page.shaped[-1] == 3 and page.photometric in colours)
+    plain_jpeg = page.compression == COMPRESSION.JPEG and page.jpegheader is None
+    if plain_jpeg and grey_or_colour and whole_bytes and page.dtype == np.uint8:
+        return Jpeg(page.jpegtables or b"", ycbcr=page.photometric == PHOTOMETRIC.YCBCR)
+
+    decode_segment, tables, header = page.decode, page.jpegtables, page.jpegheader
+    maybe_ycbcr = aperio.is_jpeg2000(page) and page.compression == COMPRESSION.APERIO_JP2000_YCBC
+    per_page = len(page.dataoffsets)
+
+    def decode(data: bytes, number: int) -> NDArray[Any]:
+        segment = decode_segment(data, number % per_page, jpegtables=tables, jpegheader=header)[0]
+        assert segment is not None
+        return aperio.jpeg2000_to_rgb(data, segment[0]) if maybe_ycbcr else segment[0]
+
+    return Delegated(COMPRESSION(page.compression).name.lower().replace("none", "packed"), decode)
+
+
+def _background(page: TiffPage) -> float:
+    if "GDAL_NODATA" not in page.tags and decodes_to_rgb(page) and page.dtype == np.uint8:
+        return 255  # Glass, on a brightfield slide.
+    return page.nodata

@@ -1,0 +1,141 @@
+"""KvikIO handles, and whether their reads are GPUDirect Storage.
+
+KvikIO and cuFile each fall back to POSIX reads without a word, so a read that succeeds proves
+nothing. GDS counts as on only where cuFile's own counters show a direct read.
+"""
+
+import os
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+from dask.system import CPU_COUNT
+
+from gpuarrays.runtime.gpus import why_no_gpu
+from gpuarrays.runtime.process import per_process
+
+ALIGNMENT = 16 << 10
+"""Runs start and end on multiples of this. GDS is fastest on 4 KiB pages, and KvikIO keeps reads
+under 16 KiB away from it."""
+
+_IO_THREADS = 8
+_DETAILED_STATISTICS = 3
+_compat_mode_lock = threading.Lock()
+
+
+@per_process()
+def _kvikio() -> Any:
+    """The ``kvikio`` module, set up for many reads at once, or the reason why it does not load."""
+    # Left alone, cuFile drops its log into the working directory.
+    log = Path(tempfile.gettempdir(), f"cufile-{os.getuid()}.log")
+    os.environ.setdefault("CUFILE_LOGFILE_PATH", str(log))
+    try:
+        import kvikio
+        import kvikio.cufile_driver
+        import kvikio.defaults
+    except (ImportError, OSError, RuntimeError) as error:
+        return f"KvikIO does not load ({_first_line(error)})"
+    if "KVIKIO_NTHREADS" not in os.environ and kvikio.defaults.get("num_threads") == 1:
+        kvikio.defaults.set("num_threads", min(_IO_THREADS, CPU_COUNT))
+    return kvikio
+
+
+def has_kvikio() -> bool:
+    return not isinstance(_kvikio(), str)
+
+
+def open_handle(path: str, flags: str, *, direct: bool) -> Any:
+    """A ``kvikio.CuFile`` that goes through cuFile if `direct`, else through pinned memory."""
+    kvikio = _kvikio()
+    mode = kvikio.CompatMode.OFF if direct else kvikio.CompatMode.ON
+    # A handle keeps the mode that it was opened under, and Python can only set that globally.
+    with _compat_mode_lock, kvikio.defaults.set("compat_mode", mode):
+        return kvikio.CuFile(path, flags)
+
+
+def why_off(path: str | None = None) -> str | None:
+    """Why GDS is off for a file, or None if it is on. Without a file, only the host is judged."""
+    if reason := _why_off_on_host():
+        return reason
+    if path is None:
+        loaded = _driver_loaded()
+        return None if loaded else "the nvidia-fs kernel module is not loaded"
+    status = Path(path).stat()
+    verdicts, lock = _verdicts()
+    with lock:
+        if status.st_dev not in verdicts:
+            if status.st_size < ALIGNMENT:
+                return f"the file is smaller than the {ALIGNMENT} bytes that a direct read needs"
+            verdicts[status.st_dev] = _probe(path)
+        return verdicts[status.st_dev]
+
+
+@per_process()
+def _verdicts() -> tuple[dict[int, str | None], threading.Lock]:
+    """What the probe found for each file system, and the lock under which it runs."""
+    return {}, threading.Lock()
+
+
+@per_process()
+def _why_off_on_host() -> str | None:
+    if reason := why_no_gpu():
+        return reason
+    if isinstance(kvikio := _kvikio(), str):
+        return kvikio
+    if kvikio.defaults.get("compat_mode") == kvikio.CompatMode.ON:
+        return "KvikIO's compatibility mode is set to ON (KVIKIO_COMPAT_MODE)"
+    if not kvikio.defaults.is_compat_mode_preferred():
+        return None
+    if "microsoft" in os.uname().release.lower():
+        return "cuFile does not run under WSL"
+    if not Path("/run/udev").is_dir():
+        return "cuFile needs /run/udev, which is missing (in a container, mount it read-only)"
+    return "KvikIO cannot load libcufile"
+
+
+def _driver_loaded() -> bool:
+    try:
+        return bool(_kvikio().cufile_driver.get("is_gds_available"))
+    except RuntimeError:
+        return False
+
+
+def _probe(path: str) -> str | None:
+    """Read the start of a file through cuFile, and see which of its counters moves."""
+    import cupy
+
+    buffer = cupy.empty(ALIGNMENT, cupy.uint8)
+    cupy.cuda.get_current_stream().synchronize()
+    try:
+        handle = open_handle(path, "r", direct=True)
+    except (OSError, RuntimeError) as error:
+        return f"cuFile refuses the file ({_first_line(error)})"
+    with handle:
+        try:
+            from cuda.bindings import cufile
+
+            level = cufile.get_stats_level()
+            cufile.set_stats_level(_DETAILED_STATISTICS)
+            cufile.stats_start()
+            before = _direct_reads(cufile)
+            handle.pread(buffer).get()
+            direct = _direct_reads(cufile) > before
+            cufile.set_stats_level(level)
+        except Exception as error:  # Bindings and library differ by version in what they raise.
+            return f"cuFile's counters cannot confirm a direct read ({_first_line(error)})"
+    if direct:
+        return None
+    cause = "this file system has no GDS support" if _driver_loaded() else "nvidia-fs is not loaded"
+    return f"cuFile serves the file with POSIX reads: {cause}"
+
+
+def _direct_reads(cufile: Any) -> int:
+    statistics = cufile.StatsLevel3()
+    cufile.get_stats_l3(statistics.ptr)
+    gpus = [statistics.per_gpu_stats[index] for index in range(statistics.num_gpus)]
+    return sum(int(gpu.n_nvfs_reads) + int(gpu.n_p2p_reads) for gpu in gpus)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]

@@ -1,0 +1,55 @@
+"""The choice of blocks for a level."""
+
+import math
+from typing import Any
+
+from dask.array.core import normalize_chunks
+
+from gpuarrays.errors import ArgumentError
+from gpuarrays.model import Device, Level
+from gpuarrays.runtime.memory import block_size
+from gpuarrays.runtime.settings import byte_size
+
+_ASPECT = {"cuda": 8, "cpu": 1}
+"""Width over height, in tiles. Each row of tiles is a pread, which favours wide blocks on the GPU.
+Halos favour square ones."""
+
+
+def choose_chunks(level: Level, device: Device, request: Any) -> tuple[tuple[int, ...], ...]:
+    """Turn the ``chunks`` argument of `gpuarrays.open` into dask's explicit form."""
+    size = block_size(device)
+    if isinstance(request, str):
+        size, request = size if request == "auto" else byte_size("chunks", request), None
+    chunks: list[Any] = list(_on_the_tile_grid(level, size, _ASPECT[device]))
+    if isinstance(request, tuple | list) and len(request) == len(chunks):
+        chunks = list(request)
+    elif request is not None:
+        pair = request if isinstance(request, tuple | list) else (request, request)
+        chunks[: level.y_axis + 2] = [1] * level.y_axis + list(pair)
+    try:
+        explicit = normalize_chunks(tuple(chunks), level.shape, dtype=level.dtype)
+        if len(chunks) != len(level.shape) or not all(n > 0 for axis in explicit for n in axis):
+            raise ValueError("give a positive size, one for y and x, or one for every axis")
+    except (ValueError, TypeError, ZeroDivisionError) as error:
+        raise ArgumentError(f"chunks={request!r} does not suit {level.shape}: {error}") from None
+    return tuple(explicit)
+
+
+def _on_the_tile_grid(level: Level, size: int, aspect: int) -> tuple[int, ...]:
+    """Blocks of whole tiles, as equal as may be, of at most `size` bytes or else one tile."""
+    _, down, across = level.offsets.shape
+    tiles = max(1, size // level.tile_bytes)
+    columns = _even(across, min(tiles, max(math.isqrt(tiles * aspect), tiles // down)))
+    rows = _even(down, tiles // columns)
+    planes = tiles // (rows * columns) if (rows, columns) == (down, across) else 1
+    leading: list[int] = []
+    for length in reversed(level.shape[: level.y_axis]):
+        leading.insert(0, _even(length, planes))
+        planes = max(1, planes // length)
+    height, width = level.tile_shape
+    return (*leading, rows * height, columns * width, *level.shape[level.y_axis + 2 :])
+
+
+def _even(length: int, most: int) -> int:
+    """The step, at most `most`, that cuts `length` into the fewest and most equal parts."""
+    return math.ceil(length / math.ceil(length / most))

@@ -1,0 +1,72 @@
+"""Sources: small picklable arrays that compute any region on demand.
+
+An operation on a source is another source, so a block of a whole chain is still one task.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.tokenize import normalize_token
+
+from gpuarrays import reader
+from gpuarrays.model import Block, Device, FileKey, Level, Region
+from gpuarrays.runtime.arrays import compact, finish, meta_for
+from gpuarrays.runtime.memory import reserve
+from gpuarrays.runtime.serialise import pickle_cupy_blocks
+
+
+@dataclass(frozen=True)
+class Source(ABC):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    device: Device
+
+    @abstractmethod
+    def read(self, region: Region) -> Block:
+        """The values of a region that lies in the array."""
+
+    @abstractmethod
+    def working_bytes(self, region: Region) -> int:
+        """About how much memory `read` holds at its peak."""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __getitem__(self, key: Any) -> Block:
+        """What a task runs. dask folds a slice of the array into `key`."""
+        region, rest = Region.around(key, self.shape)
+        pickle_cupy_blocks()
+        with reserve(self.device, self.working_bytes(region)):
+            return finish(compact(self.read(region)[rest]))
+
+    def __dask_tokenize__(self) -> object:
+        return type(self).__name__, normalize_token([getattr(self, f.name) for f in fields(self)])
+
+    def to_dask(self, chunks: Any) -> da.Array:
+        meta = meta_for(self.device, self.ndim, self.dtype)
+        array: da.Array = da.from_array(self, chunks, inline_array=True, asarray=False, meta=meta)
+        return array
+
+
+@dataclass(frozen=True)
+class LevelSource(Source):
+    """One level of a file. It carries the file's key, and finds the tile index when first read."""
+
+    file: FileKey
+    series: int
+    index: int | str
+    options: reader.Options
+
+    @property
+    def level(self) -> Level:
+        return reader.layout_of(self.file, self.series).level(self.index)
+
+    def read(self, region: Region) -> Block:
+        return reader.read(self.file, self.level, region, self.device, self.options)
+
+    def working_bytes(self, region: Region) -> int:
+        return reader.working_bytes(self.level, region)

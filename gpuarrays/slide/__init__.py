@@ -1,0 +1,64 @@
+"""Opening a slide."""
+
+import operator
+import os
+from typing import Any, Literal
+
+from gpuarrays import reader
+from gpuarrays.errors import TransportError
+from gpuarrays.model import Transport
+from gpuarrays.runtime.gpus import settle, why_no_gpu
+from gpuarrays.runtime.settings import choice
+from gpuarrays.slide.slide import Slide
+from gpuarrays.storage.host import identify
+
+__all__ = ["Slide", "open"]
+
+
+def open(
+    path: str | os.PathLike[str],
+    *,
+    device: Literal["auto", "cuda", "cpu"] = "auto",
+    transport: Transport = "auto",
+    chunks: Any = "auto",
+    series: int = 0,
+    on_error: Literal["raise", "fill"] = "raise",
+) -> Slide:
+    """Open an SVS or TIFF file as a lazy pyramid.
+
+    This reads the file's directories only. It starts no CUDA context and leaves no file open.
+
+    Parameters
+    ----------
+    path
+        A local file, which is recognised by its content. Workers have to see it at the same path.
+    device
+        "cuda" gives CuPy blocks and "cpu" NumPy blocks, with the same pixels. "auto" takes the GPU
+        if this process can use one.
+    transport
+        How bytes reach the GPU. "auto" uses GPUDirect Storage where it is on, "staged" always goes
+        through pinned memory, and with "gds" a read that cannot be direct raises `TransportError`.
+    chunks
+        "auto" gives large blocks on the tile grid, and a size such as "64 MiB" does so with that
+        limit. An integer or a pair sets y and x. A tuple for all axes is read as dask reads it.
+    series
+        Which image to open, in a file that holds several.
+    on_error
+        What a corrupt tile does: raise `CorruptTileError`, or become background and issue a
+        `CorruptTileWarning`.
+
+    Examples
+    --------
+    >>> slide = ga.open("scan.svs")
+    >>> slide[0][10_000:12_000, 20_000:22_000].compute()
+    """
+    options = reader.Options(
+        transport=choice("transport", transport, ("auto", "gds", "staged")),
+        on_error=choice("on_error", on_error, ("raise", "fill")),
+    )
+    file = identify(path)
+    settled = settle(device)
+    if transport == "gds" and settled == "cpu":
+        reason = "device is 'cpu'" if device == "cpu" else why_no_gpu()
+        raise TransportError(f"GPUDirect Storage is off for {file.path}: {reason}")
+    return Slide(file, operator.index(series), settled, options, chunks)

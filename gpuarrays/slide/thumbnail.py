@@ -1,0 +1,69 @@
+"""Shrinks a source by area averaging, without ever holding it whole."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuarrays.graph import Source
+from gpuarrays.model import Block, Region
+from gpuarrays.runtime.arrays import cast, finish, module_of
+from gpuarrays.runtime.gpus import require_gpu
+from gpuarrays.runtime.memory import block_size
+
+
+def shrink(source: Source, y_axis: int, height: int, width: int) -> Block:
+    if source.device == "cuda":
+        require_gpu()
+    shape = (*source.shape[:y_axis], height, width, *source.shape[y_axis + 2 :])
+    shrunk = _Shrunk(shape, source.dtype, source.device, source, y_axis)
+    # Each block of the result is made from about one block's worth of the source.
+    bytes_per_pixel = math.prod(source.shape[y_axis:]) * source.dtype.itemsize / (height * width)
+    edge = max(1, math.isqrt(int(block_size(source.device) / bytes_per_pixel)))
+    chunks = (*(1,) * y_axis, edge, edge, *shape[y_axis + 2 :])
+    return finish(shrunk.to_dask(chunks).compute(scheduler="threads"))
+
+
+@dataclass(frozen=True)
+class _Shrunk(Source):
+    source: Source
+    y_axis: int
+
+    def read(self, region: Region) -> Block:
+        under = self._under(region)
+        block = self.source.read(under)
+        for axis in (self.y_axis, self.y_axis + 1):
+            span, start = region.spans[axis], under.spans[axis].start
+            edges = (
+                np.arange(span.start, span.stop + 1) * self.source.shape[axis] / self.shape[axis]
+            )
+            block = _average(block, axis, edges - start)
+        return cast(block, self.dtype)
+
+    def working_bytes(self, region: Region) -> int:
+        under = self._under(region)
+        return self.source.working_bytes(under) + 8 * under.size
+
+    def _under(self, region: Region) -> Region:
+        """The part of the source that a region covers."""
+        for axis in (self.y_axis, self.y_axis + 1):
+            span, fine, coarse = region.spans[axis], self.source.shape[axis], self.shape[axis]
+            covered = range(span.start * fine // coarse, -(-span.stop * fine // coarse))
+            region = region.replace(axis, covered)
+        return region
+
+
+def _average(block: Block, axis: int, edges: NDArray[np.float64]) -> Block:
+    """The mean between each two edges along an axis. A pixel counts by its share of the span."""
+    xp = module_of(block)
+    low, high = edges[:-1], edges[1:]
+    pixels = np.floor(low) + np.arange(math.ceil((high - low).max()) + 1)[:, None]
+    shares = (np.minimum(pixels + 1, high) - np.maximum(pixels, low)).clip(0) / (high - low)
+    # A spare tap repeats the span's first pixel, so that a NaN next door stays next door.
+    indices = xp.asarray(np.where(shares > 0, pixels, pixels[0]).astype(np.intp))
+    weights = xp.asarray(shares, np.result_type(block.dtype, np.float32))
+    weights = weights.reshape(*shares.shape, *(1,) * (block.ndim - axis - 1))
+    return sum(
+        block.take(index, axis) * weight for index, weight in zip(indices, weights, strict=True)
+    )

@@ -1,0 +1,22 @@
+"""Huge microscopy slides as lazy dask pyramids, read and decoded on the GPU."""
+
+from gpuarrays import errors, fft, filesystem, ndimage
+from gpuarrays.deploy import cluster
+from gpuarrays.graph import to_numpy
+from gpuarrays.slide import Slide, open
+from gpuarrays.writing import to_zarr, write_sample
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Slide",
+    "cluster",
+    "errors",
+    "fft",
+    "filesystem",
+    "ndimage",
+    "open",
+    "to_numpy",
+    "to_zarr",
+    "write_sample",
+]

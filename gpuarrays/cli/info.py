@@ -1,0 +1,47 @@
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpuarrays import reader, slide
+from gpuarrays.cli.output import print_fields
+from gpuarrays.storage.host import identify
+
+
+def info(
+    file: Annotated[Path, typer.Argument(help="An SVS or TIFF file.")],
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON, with all properties.")
+    ] = False,
+) -> None:
+    """Describe a slide: its levels, pixel size, channels and associated images."""
+    opened = slide.open(file, device="cpu")
+    layout = reader.layout_of(identify(file), 0)
+    summary = {
+        "path": opened.path,
+        "format": layout.format,
+        "axes": opened.axes,
+        "dtype": str(layout.levels[0].dtype),
+        "mpp": opened.mpp,
+        "channel_names": opened.channel_names,
+        "associated": list(opened.associated),
+    }
+    levels = [
+        {
+            "shape": level.shape,
+            "downsample": downsample,
+            "tile_shape": level.tile_shape,
+            "encoding": level.encoding.name,
+        }
+        for level, downsample in zip(layout.levels, opened.downsamples, strict=True)
+    ]
+    if as_json:
+        print(
+            json.dumps(
+                summary | {"levels": levels, "properties": dict(opened.properties)}, indent=2
+            )
+        )
+        return
+    line = "{shape}, downsample {downsample:.4g}, {encoding} tiles of {tile_shape}"
+    print_fields(summary | {f"level {n}": line.format(**level) for n, level in enumerate(levels)})

@@ -1,0 +1,5 @@
+"""Starting dask workers."""
+
+from gpuarrays.deploy.local import cluster
+
+__all__ = ["cluster"]

@@ -1,0 +1,93 @@
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import hypothesis
+import numpy as np
+import pytest
+
+import gpuarrays as ga
+from gpuarrays.runtime.gpus import why_no_gpu
+from tests import shim
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="fail, not skip, if there is no GPU")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
+        (pytest.fail if item.config.getoption("--gpu") else pytest.skip)(f"no GPU: {reason}")
+
+
+@dataclass(frozen=True)
+class Backend:
+    device: str
+    xp: object
+
+    def open(self, path, **options):
+        return ga.open(path, device=self.device, **options)
+
+    def host(self, array):
+        """Computes an array, checks that it lives on this backend, and returns it as NumPy."""
+        array = array.compute() if hasattr(array, "compute") else array
+        assert isinstance(array, self.xp.ndarray | np.generic)
+        return ga.to_numpy(array)
+
+
+def _backend(name, monkeypatch):
+    if name == "cuda":
+        import cupy
+
+        return Backend("cuda", cupy)
+    if name == "shim":
+        if not shutil.which("g++"):
+            pytest.skip("the host shim needs g++")
+        shim.install(monkeypatch)
+    return Backend("cpu" if name == "cpu" else "cuda", np)
+
+
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+
+
+@pytest.fixture(params=["cpu", CUDA])
+def device(request, monkeypatch):
+    """Each real device."""
+    return _backend(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["cpu", "shim", CUDA])
+def reader(request, monkeypatch):
+    """Each way to decode: on the host, by the kernels' source on the host, and on the GPU."""
+    return _backend(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["shim", CUDA])
+def kernels(request, monkeypatch):
+    """Each way to run the kernels."""
+    return _backend(request.param, monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if not (folder := os.environ.get("GPUARRAYS_TEST_DATA")):
+        pytest.skip("GPUARRAYS_TEST_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def sample(tmp_path_factory):
+    path = tmp_path_factory.mktemp("sample") / "sample.tif"
+    ga.write_sample(path)
+    return path

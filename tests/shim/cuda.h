@@ -1,0 +1,123 @@
+// Enough of CUDA to run the library's kernels, unchanged, on the host.
+//
+// Each thread of a block is a fibre that runs until it reaches a barrier. The order in which they
+// take turns flips at every barrier, so that a missing one shows.
+#include <ucontext.h>
+
+#include <algorithm>
+#include <cstring>
+
+#define __device__
+#define __global__
+#define __shared__ static
+#define __launch_bounds__(threads)
+
+using std::max;
+using std::min;
+
+struct alignas(8) uint2 {
+  unsigned x, y;
+};
+static uint2 threadIdx, blockIdx, gridDim;
+
+namespace shim {
+
+using Context = void* [5];
+
+struct Fibre {
+  Context context;
+  bool done;
+  char stack[64 << 10];
+};
+
+static Fibre fibres[SHIM_THREADS];
+static Context scheduler;
+static void (*body)();
+
+// swapcontext makes a system call each time, which is too slow for all but a fibre's start.
+[[gnu::noinline, gnu::no_sanitize_address]] static void jump(Context to) {
+  __builtin_longjmp(to, 1);
+}
+[[gnu::noinline, gnu::no_sanitize_address]] static void hand_over(Context from, Context to) {
+  if (!__builtin_setjmp(from)) jump(to);
+}
+
+static void run_fibre() {
+  for (;;) {
+    hand_over(fibres[threadIdx.x].context, scheduler);
+    body();
+    fibres[threadIdx.x].done = true;
+  }
+}
+
+[[gnu::noinline, gnu::no_sanitize_address]] static void start(Fibre& fibre) {
+  static ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {fibre.stack, 0, sizeof fibre.stack};
+  makecontext(&context, run_fibre, 0);
+  if (!__builtin_setjmp(scheduler)) setcontext(&context);
+}
+
+static void run_block() {
+  for (Fibre& fibre : fibres) fibre.done = false;
+  for (bool running = true, backwards = blockIdx.x % 2; running; backwards = !backwards) {
+    running = false;
+    for (int turn = 0; turn < SHIM_THREADS; ++turn) {
+      threadIdx.x = backwards ? SHIM_THREADS - 1 - turn : turn;
+      Fibre& fibre = fibres[threadIdx.x];
+      if (!fibre.done) hand_over(scheduler, fibre.context);
+      running |= !fibre.done;
+    }
+  }
+}
+
+// Returns false if the host's argument is not the size of the kernel's parameter.
+template <class Job>
+bool launch(void (*kernel)(Job), unsigned across, unsigned down, const void* job, size_t size) {
+  static void (*current_kernel)(Job);
+  static Job current_job;
+  if (size != sizeof(Job)) return false;
+  if (!body)
+    for (threadIdx.x = 0; threadIdx.x < SHIM_THREADS; ++threadIdx.x) start(fibres[threadIdx.x]);
+  current_kernel = kernel;
+  std::memcpy(&current_job, job, size);
+  body = [] { current_kernel(current_job); };
+  gridDim = {across, down};
+  for (blockIdx.x = 0; blockIdx.x < across; ++blockIdx.x)
+    for (blockIdx.y = 0; blockIdx.y < down; ++blockIdx.y) run_block();
+  return true;
+}
+
+}  // namespace shim
+
+static inline void __syncthreads() {
+  shim::hand_over(shim::fibres[threadIdx.x].context, shim::scheduler);
+}
+
+static inline int __syncthreads_or(int vote) {
+  static bool any;
+  any = false;
+  __syncthreads();
+  any |= vote != 0;
+  __syncthreads();
+  const bool result = any;
+  __syncthreads();
+  return result;
+}
+
+// Only for calls that the whole block makes together.
+static inline unsigned __shfl_up_sync(unsigned, unsigned value, unsigned distance) {
+  static unsigned values[SHIM_THREADS];
+  values[threadIdx.x] = value;
+  __syncthreads();
+  if (threadIdx.x % 32 >= distance) value = values[threadIdx.x - distance];
+  __syncthreads();
+  return value;
+}
+
+static inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
+  return (static_cast<unsigned long long>(high) << 32 | low) << shift % 32 >> 32;
+}
+
+static inline void atomicMin(unsigned* at, unsigned value) { *at = min(*at, value); }
+static inline void atomicMax(int* at, int value) { *at = max(*at, value); }

@@ -1,0 +1,144 @@
+"""A damaged tile is named, harms no other, and takes no kernel out of bounds."""
+
+import os
+import pickle
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from numpy.testing import assert_array_equal
+
+import gpuarrays as ga
+from gpuarrays.errors import CorruptTileError, CorruptTileWarning, FileChangedError, FormatError
+from tests import files, mutate
+
+NOISE = np.random.default_rng(0).integers(0, 255, 10_000, np.uint8).tobytes()
+DAMAGE = {
+    "all noise": lambda s: NOISE[: len(s)],
+    "all zeros": lambda s: bytes(len(s)),
+    "noise in the scan": lambda s: s[:700] + NOISE[:600] + s[1300:],
+    "zeros in the scan": lambda s: s[:700] + bytes(600) + s[1300:],
+    "marker in the scan": lambda s: s[:900] + b"\xff\xd3" + s[902:],
+    "cut in the scan": lambda s: s[:900],
+    "cut and closed": lambda s: s[:900] + b"\xff\xd9",
+    "cut in the header": lambda s: s[:100],
+    "no tables": lambda s: files.without(s, files.DQT),
+    "frame too small": lambda s: files.encode(files.picture(64, 32)),
+    "frame too large": lambda s: files.encode(files.picture(64, 128)),
+    "grey among colour": lambda s: files.encode(files.picture(64, 64, 1)),
+}
+
+
+@pytest.mark.parametrize("restarts", [0, 4])
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_one_damaged_tile(reader, tmp_path, kind, restarts):
+    def damage(streams):
+        streams[7] = DAMAGE[kind](streams[7])
+
+    path, pixels = files.jpeg_tiff(
+        tmp_path / "a.tif", change=damage, restart_marker_blocks=restarts
+    )
+    named = rf"{re.escape(str(path))}, level 0: tile 7 \(row 1, column 2\)"
+    level = reader.open(path)[0]
+    with pytest.raises(CorruptTileError, match=named):
+        level.sum().compute()
+    for around in (np.s_[:64], np.s_[128:], np.s_[:, :128], np.s_[60:70, 192:]):
+        assert_array_equal(reader.host(level[around]), pixels[around])
+
+    with pytest.warns(CorruptTileWarning, match=named):
+        filled = reader.host(reader.open(path, on_error="fill")[0][70:])
+    pixels[64:128, 128:192] = 255
+    assert_array_equal(filled, pixels[70:])
+
+
+@pytest.mark.parametrize("compression", ["zlib", "zstd", "lzw", "png", "jpeg2000"])
+def test_a_damaged_tile_of_a_host_codec(reader, tmp_path, compression):
+    path, pixels = tmp_path / "a.tif", files.picture(64, 96)
+    tifffile.imwrite(path, pixels, tile=(32, 32), compression=compression)
+    with tifffile.TiffFile(path) as tiff, path.open("r+b") as file:
+        file.seek(tiff.pages[0].dataoffsets[4])
+        file.write(NOISE[: tiff.pages[0].databytecounts[4]])
+    with pytest.raises(CorruptTileError, match="level 0: tile 4"):
+        reader.open(path)[0].compute()
+    assert_array_equal(reader.host(reader.open(path)[0][:32]), pixels[:32])
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [{324: [8, 2**31]}, {324: [8, 0]}, {325: [768, 2**32 - 1]}, {325: [768, 700]}],
+    ids=["beyond the end", "at offset 0", "too long", "too short"],
+)
+def test_a_wrong_index_entry(reader, tmp_path, tags):
+    pixels = files.picture(16, 32)
+    tiles = [tile.tobytes() for tile in files.cut(pixels, (16, 16))]
+    path = tmp_path / "a.tif"
+    files.write_tiff(path, tiles, pixels.shape, (16, 16), files.RGB, tags={259: [1]} | tags)
+    with pytest.raises(CorruptTileError, match="tile 1 "):
+        reader.open(path)[0].compute()
+    with pytest.warns(CorruptTileWarning):
+        filled = reader.host(reader.open(path, on_error="fill")[0])
+    pixels[:, 16:] = 255
+    assert_array_equal(filled, pixels)
+
+
+def test_an_index_with_too_few_tiles(tmp_path):
+    path, _ = files.jpeg_tiff(tmp_path / "a.tif", change=list.pop)
+    with pytest.raises(FormatError, match="needs 20 tiles, and its index lists 19"):
+        ga.open(path)
+
+
+@pytest.mark.parametrize("keep", [0, 3, 4, 9, 2000, -40])
+def test_a_file_that_is_cut_off(tmp_path, keep):
+    path, _ = files.jpeg_tiff(tmp_path / "a.tif")
+    path.write_bytes(path.read_bytes()[:keep])
+    with pytest.raises(FormatError, match=r"a\.tif"):
+        ga.open(path)
+
+
+def test_a_file_that_changes_after_opening(reader, tmp_path):
+    path, _ = files.jpeg_tiff(tmp_path / "a.tif")
+    level = reader.open(path)[0]
+    level.compute()
+    _, new = files.jpeg_tiff(path, quality=30)
+    with pytest.raises(FileChangedError, match=r"a\.tif"):
+        level.compute()
+    assert reader.open(path)[0].name != level.name
+    assert_array_equal(reader.host(reader.open(path)[0]), new)
+
+
+@pytest.mark.parametrize("name", ga.errors.__all__)
+def test_errors_survive_the_trip_from_a_worker(name):
+    error = pickle.loads(pickle.dumps(getattr(ga.errors, name)("why")))
+    assert (type(error).__name__, str(error)) == (name, "why")
+
+
+def test_mutated_streams(kernels, tmp_path):
+    assert mutate.run(tmp_path, rounds=28).total() == 28 * 66
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="the host shim needs g++")
+def test_mutated_streams_under_address_sanitizer():
+    libraries = [
+        subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    if not Path(libraries[0]).is_absolute():
+        pytest.skip("g++ has no AddressSanitizer")
+    sanitised = {
+        "LD_PRELOAD": " ".join(libraries),
+        "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0",
+    }
+    result = subprocess.run(
+        [sys.executable, "-m", "tests.mutate", "84"],
+        cwd=Path(__file__).parents[1],
+        env=os.environ | sanitised,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr[-4000:]
+    assert "reported" in result.stdout

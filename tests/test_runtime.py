@@ -1,0 +1,105 @@
+"""Devices, streams and the memory budget."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import dask
+import numpy as np
+import pytest
+import tifffile
+
+import gpuarrays as ga
+from gpuarrays.errors import ArgumentError
+from gpuarrays.runtime.gpus import Gpu, select
+from gpuarrays.runtime.memory import Ledger
+
+INSTALLED = [
+    Gpu("0", "GPU-aaaa", "first", 1),
+    Gpu("1", "GPU-bbbb", "second", 1),
+    Gpu("MIG-cccc", "MIG-cccc", "slice", 1),
+]
+
+
+@pytest.mark.parametrize(
+    ("visible", "chosen"),
+    [
+        (None, [("0", "first"), ("1", "second")]),
+        ("", []),
+        ("-1", []),
+        ("1, 0", [("1", "second"), ("0", "first")]),
+        ("0,7,1", [("0", "first")]),
+        ("GPU-bb,MIG-cccc", [("GPU-bb", "second"), ("MIG-cccc", "slice")]),
+    ],
+)
+def test_visible_devices(visible, chosen):
+    assert [(gpu.id, gpu.name) for gpu in select(INSTALLED, visible)] == chosen
+
+
+def test_tasks_in_flight_keep_to_the_budget():
+    ledger, lock, running, seen = Ledger(), threading.Lock(), [], []
+
+    def task(size):
+        with ledger.reserve(size, budget=100):
+            with lock:
+                running.append(size)
+                seen.append(list(running))
+            time.sleep(0.002)
+            with lock:
+                running.remove(size)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(task, [30, 30, 250, 60, 30] * 10))
+    assert all(sum(sizes) <= 100 or sizes == [250] for sizes in seen)
+    assert len(seen) == 50
+
+
+def test_a_wrong_setting_is_named(sample):
+    wrong = dask.config.set({"gpuarrays.block-size.cpu": "large"})
+    with wrong, pytest.raises(ArgumentError, match=r"gpuarrays\.block-size\.cpu"):
+        ga.open(sample, device="cpu")
+
+
+@pytest.mark.gpu
+def test_a_freed_block_is_not_reused_under_a_running_kernel(tmp_path):
+    """CuPy's per-channel mean is slow, so it is still reading when its block is freed."""
+    edge = 4096
+    bands = np.repeat(np.uint8([1, 2, 3, 4]), edge)[:, None, None]
+    tifffile.imwrite(
+        tmp_path / "a.tif", np.broadcast_to(bands, (4 * edge, edge, 3)), tile=(256, 256)
+    )
+    slide = ga.open(tmp_path / "a.tif", device="cuda")
+
+    def mean(n):
+        return slide.read_region((0, n % 4 * edge), (edge, edge)).mean(axis=(0, 1))
+
+    for threads in (1, 8):
+        with ThreadPoolExecutor(threads) as pool:
+            means = list(pool.map(mean, range(40)))
+        assert [m.tolist() for m in means] == [[n % 4 + 1] * 3 for n in range(40)]
+
+
+@pytest.mark.gpu
+def test_a_filter_streams_through_a_small_budget(sample):
+    import cupy
+
+    pool = cupy.cuda.MemoryPool()
+    peak = 0
+
+    def allocate(size):
+        nonlocal peak
+        memory = pool.malloc(size)
+        peak = max(peak, pool.used_bytes())
+        return memory
+
+    budget = 100e6
+    cupy.cuda.set_allocator(allocate)
+    try:
+        with dask.config.set({"gpuarrays.device-budget": budget}):
+            level = ga.open(sample, device="cuda")[0]
+            smooth = ga.ndimage.gaussian_filter(level, 4, axes=(0, 1), output="float32")
+            mean = smooth.mean(dtype="f8").compute(num_workers=8)
+    finally:
+        cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
+    assert 0 < peak < budget < smooth.nbytes / 3
+    assert float(mean) == pytest.approx(tifffile.imread(sample).mean(), abs=1e-3)

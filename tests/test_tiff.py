@@ -1,0 +1,230 @@
+"""TIFF layouts, encodings and metadata."""
+
+import hashlib
+import json
+import os
+
+import dask
+import imagecodecs
+import numpy as np
+import pytest
+import tifffile
+from numpy.testing import assert_array_equal
+
+import gpuarrays as ga
+from gpuarrays.errors import ArgumentError, FormatError, OpenError
+from tests import files
+
+APERIO = "Aperio Image Library v1\r\n64x64 [0,0 64x64] (32x32) JPEG/RGB Q=30"
+
+
+def numbers(shape, dtype):
+    return (np.random.default_rng(0).random(shape) * 120).astype(dtype)
+
+
+@pytest.mark.parametrize("layout", [{"tile": (16, 32)}, {"rowsperstrip": 7}, {}], ids=str)
+@pytest.mark.parametrize("byteorder", "<>")
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i4", "f2", "f4", "f8", "c8"])
+def test_uncompressed(reader, tmp_path, layout, byteorder, dtype):
+    pixels = numbers((45, 71, 2), dtype)
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, pixels, byteorder=byteorder, planarconfig="contig", **layout)
+    with dask.config.set({"gpuarrays.fallback.codec": "raise"}):
+        found = reader.host(reader.open(path, chunks=(20, 33))[0])
+    assert_array_equal(found, pixels, strict=True)
+
+
+def test_uncompressed_edge_tiles_that_are_cropped(reader, tmp_path):
+    pixels = files.picture(20, 21)
+    tiles = [pixels[y : y + 16, x : x + 16].tobytes() for y in (0, 16) for x in (0, 16)]
+    path = files.write_tiff(tmp_path / "a.tif", tiles, (20, 21, 3), (16, 16), 2, tags={259: [1]})
+    assert_array_equal(reader.host(reader.open(path)[0]), pixels)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        ("u1", {"compression": "lzw", "predictor": True}),
+        ("u2", {"compression": "zlib", "predictor": True, "byteorder": ">"}),
+        ("f4", {"compression": "zstd", "predictor": True}),
+        ("u2", {"compression": "jpeg2000", "compressionargs": {"reversible": True}}),
+        ("?", {}),
+    ],
+)
+@pytest.mark.parametrize("layout", [{"tile": (16, 32)}, {"rowsperstrip": 7}], ids=str)
+def test_host_codecs(reader, tmp_path, dtype, options, layout):
+    pixels = (numbers((45, 71), "f4") // 2).astype(dtype)
+    tifffile.imwrite(tmp_path / "a.tif", pixels, **options, **layout)
+    found = reader.host(reader.open(tmp_path / "a.tif", chunks=(20, 33))[0])
+    assert_array_equal(found, pixels, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "axes"),
+    [
+        ((3, 40, 50), {"photometric": "rgb", "planarconfig": "separate"}, "cyx"),
+        ((40, 50, 4), {"photometric": "rgb"}, "yxc"),
+        ((2, 3, 5, 40, 50), {"ome": True, "metadata": {"axes": "TCZYX"}}, "tczyx"),
+        ((5, 40, 50, 3), {"metadata": {"axes": "ZYXS"}}, "zyxc"),
+        ((2, 40, 50, 3), {"metadata": {"axes": "CYXS"}}, "cyxs"),
+        ((5, 40, 50), {}, "qyx"),
+    ],
+)
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_axes_stay_in_stored_order(reader, tmp_path, shape, options, axes, compression):
+    pixels = numbers(shape, "u1")
+    tifffile.imwrite(tmp_path / "a.tif", pixels, tile=(16, 16), compression=compression, **options)
+    slide = reader.open(tmp_path / "a.tif")
+    assert slide.axes == axes
+    assert_array_equal(reader.host(slide[0]), pixels)
+    inner = tuple(slice(1, None) for _ in shape)
+    assert_array_equal(reader.host(slide[0][inner]), pixels[inner])
+    cut = tuple({"y": slice(5, 25), "x": slice(7, 37)}.get(axis, slice(None)) for axis in axes)
+    assert_array_equal(reader.host(slide.read_region((7, 5), (30, 20))), pixels[cut])
+
+
+@pytest.mark.parametrize(
+    ("shape", "tags", "background"),
+    [((16, 32, 3), {}, 255), ((16, 32), {}, 0), ((16, 32), {42113: "17"}, 17)],
+)
+def test_a_tile_of_length_zero_is_background(reader, tmp_path, shape, tags, background):
+    pixels = numbers(shape, "u1")
+    tiles = [pixels[:, :16].tobytes(), b""]
+    path = files.write_tiff(tmp_path / "a.tif", tiles, shape, (16, 16), 2, tags={259: [1]} | tags)
+    pixels[:, 16:] = background
+    assert_array_equal(reader.host(reader.open(path)[0]), pixels)
+    assert_array_equal(reader.host(reader.open(path)[0][:, 20:]), pixels[:, 20:])
+
+
+@pytest.mark.parametrize("aperio", [True, False])
+def test_compression_33003_is_ycbcr_only_in_aperio_files(tmp_path, aperio):
+    stored = np.full((32, 32, 3), (148, 135, 165) if aperio else (200, 120, 160), np.uint8)
+    stream = imagecodecs.jpeg2k_encode(stored, codecformat="j2k", reversible=True, mct=False)
+    tags = {259: [33003]} | ({270: APERIO} if aperio else {})
+    path = files.write_tiff(tmp_path / "a.svs", [stream], (32, 32, 3), (32, 32), 2, tags=tags)
+    assert abs(ga.open(path, device="cpu")[0].compute() - np.array([200, 120, 160])).max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("resolution", "unit", "mpp"),
+    [
+        ((40_000, 20_000), "centimeter", (0.25, 0.5)),
+        ((50_800, 50_800), "inch", (0.5, 0.5)),
+        ((72, 72), "inch", None),
+        ((300, 300), "inch", None),
+        ((40_000, 40_000), "none", None),
+        ((0, 0), "centimeter", None),
+    ],
+)
+def test_mpp_from_resolution_tags(tmp_path, resolution, unit, mpp):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, files.picture(16, 16), resolution=resolution, resolutionunit=unit)
+    slide = ga.open(path)
+    assert slide.mpp == mpp
+    assert slide.spacing == {"y": mpp and mpp[1], "x": mpp and mpp[0], "c": None}
+
+
+@pytest.mark.parametrize(
+    ("field", "mpp"),
+    [
+        ("MPP = 0.2520", 0.252),
+        ("MPP=0,2520", 0.252),
+        ("MPP = 0.2520\r\n", 0.252),
+        ("MPP = ", None),
+        ("MPP = nan", None),
+        ("MPP = 0", None),
+    ],
+)
+def test_aperio_description(tmp_path, field, mpp):
+    description = f"{APERIO}|AppMag = 40|Title = a=b|{field}"
+    path = tmp_path / "a.svs"
+    tifffile.imwrite(
+        path, files.picture(64, 64), tile=(32, 32), description=description, metadata=None
+    )
+    slide = ga.open(path)
+    assert slide.mpp == (mpp and (mpp, mpp))
+    assert (slide.properties["aperio.AppMag"], slide.properties["aperio.Title"]) == ("40", "a=b")
+
+
+def test_the_icc_profile_is_exposed_and_not_applied(tmp_path):
+    pixels, profile = files.picture(16, 16), imagecodecs.cms_profile("adobergb")
+    tifffile.imwrite(tmp_path / "a.tif", pixels, iccprofile=profile)
+    slide = ga.open(tmp_path / "a.tif", device="cpu")
+    assert slide.icc_profile == profile
+    assert_array_equal(slide[0].compute(), pixels)
+
+
+def test_series(tmp_path):
+    path, images = tmp_path / "a.tif", [files.picture(20, 30), files.picture(17, 19, 1)]
+    for image in images:
+        tifffile.imwrite(path, image, append=True)
+    assert_array_equal(ga.open(path, series=1, device="cpu")[0].compute(), images[1])
+    with pytest.raises(ArgumentError, match="has 2 series"):
+        ga.open(path, series=2)
+
+
+def test_a_file_is_recognised_by_content(tmp_path):
+    path, _ = files.jpeg_tiff(tmp_path / "no suffix {0}")
+    assert ga.open(path)[0].shape == (200, 300, 3)
+    (tmp_path / "text.svs").write_text("not a slide")
+    with pytest.raises(FormatError, match=r"text\.svs is not an SVS or TIFF"):
+        ga.open(tmp_path / "text.svs")
+
+
+def test_what_is_not_a_file(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(FileNotFoundError, match=r"absent\.svs"):
+        ga.open(tmp_path / "absent.svs")
+    for path in (tmp_path, tmp_path / "pipe", "s3://bucket/a.svs"):
+        with pytest.raises(OpenError, match=r"regular file|URL"):
+            ga.open(path)
+
+
+def test_an_unknown_compression_is_refused_at_open(tmp_path):
+    path = files.write_tiff(tmp_path / "a.tif", [b"abc"], (16, 16), (16, 16), tags={259: [4242]})
+    with pytest.raises(FormatError, match="compression 4242"):
+        ga.open(path)
+
+
+PUBLIC_FOLDERS = ("svs", "tiff", "cog", "ome-tiff")
+
+
+def public_files(public_data, folder):
+    manifest = json.loads((public_data / "slides/manifest.json").read_text())
+    entries = [entry for entry in manifest["files"] if entry["name"].startswith(f"{folder}/")]
+    assert entries
+    return [(public_data / "slides" / entry["name"], entry) for entry in entries]
+
+
+def digest(pixels):
+    return hashlib.sha256(np.ascontiguousarray(pixels)).hexdigest()
+
+
+@pytest.mark.parametrize("folder", PUBLIC_FOLDERS)
+def test_public_files_match_their_manifest(reader, public_data, folder):
+    for path, entry in public_files(public_data, folder):
+        slide = reader.open(path)
+        found = [(list(x.shape), x.dtype.name, digest(reader.host(x))) for x in slide]
+        assert found == [(e["shape"], e["dtype"], e["sha256"]) for e in entry["levels"]], path
+        assert slide.axes == entry["levels"][0]["axes"].lower().replace("s", "c")
+        if folder == "svs":
+            expected = {s["name"].lower(): s["levels"][0]["sha256"] for s in entry["other_series"]}
+            assert {k: digest(reader.host(v)) for k, v in slide.associated.items()} == expected
+
+
+@pytest.mark.parametrize("name", ["svs/CMU-1-Small-Region.svs", "svs/tcga-j2k-33005.svs"])
+def test_slides_agree_with_openslide(device, public_data, name):
+    openslide = pytest.importorskip("openslide")
+    path = public_data / "slides" / name
+    ours, theirs = device.open(path), openslide.OpenSlide(path)
+    assert ours.downsamples == pytest.approx(theirs.level_downsamples)
+    assert [level.shape[1::-1] for level in ours] == list(theirs.level_dimensions)
+    assert set(ours.associated) == set(theirs.associated_images)
+    assert ours.channel_names == ("red", "green", "blue")
+    for key, value in theirs.properties.items():
+        if key.startswith("aperio."):
+            assert ours.properties[key] == value
+    mpp = theirs.properties.get("openslide.mpp-x")
+    assert ours.mpp == (mpp and (float(mpp), float(mpp)))
+    expected = np.asarray(theirs.read_region((1001, 703), 0, (555, 333)))[..., :3]
+    assert_array_equal(device.host(ours.read_region((1001, 703), (555, 333))), expected)

@@ -1,0 +1,101 @@
+"""Makes two slides, checks pixels, and times gpuarrays beside the peers that are installed."""
+
+import argparse
+import multiprocessing
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dask.system import CPU_COUNT
+
+import gpuarrays as ga
+from benchmarks import host_peers, nvtiff, ours, slides
+from benchmarks.timing import UnavailableError
+
+READERS = {
+    "gpu": ("gpuarrays, GPU", partial(ours.read_and_sum, device="cuda")),
+    "nvtiff": ("nvTIFF", nvtiff.nvtiff),
+    "cpu": ("gpuarrays, CPU", partial(ours.read_and_sum, device="cpu")),
+    "cucim": (f"cuCIM, {CPU_COUNT} processes", host_peers.cucim),
+    "openslide": (f"OpenSlide, {CPU_COUNT} processes", host_peers.openslide),
+}
+
+
+def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call in a new process, which inherits no caches, threads or CUDA state."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def row(cells: Iterable[object], *, header: bool = False) -> None:
+    cells = list(map(str, cells))
+    print(
+        "\n" * header + f"| {' | '.join(cells)} |" + header * f"\n{'|---' * len(cells)}|",
+        flush=True,
+    )
+
+
+def compare_readers(keys: list[str], mosaics: dict[str, slides.Mosaic]) -> bool:
+    """Prints the table, and returns whether all ran and gpuarrays was exact."""
+    passed = True
+    row(["Reader", *(f"{name}, GPix/s" for name in mosaics), "Largest difference"], header=True)
+    for key in keys:
+        label, measure = READERS[key]
+        try:
+            results = [isolated(measure, mosaic) for mosaic in mosaics.values()]
+        except (ImportError, UnavailableError) as reason:
+            row([label, *("" for _ in mosaics), f"not run: {reason}"])
+        except Exception as error:
+            row([label, *("" for _ in mosaics), f"failed: {error!r}"])
+            passed = False
+        else:
+            differences = [result.difference for result in results]
+            row([label, *(f"{r.rate:.3g}" for r in results), "; ".join(map(str, differences))])
+            passed &= key not in ("gpu", "cpu") or not any(differences)
+    return passed
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("source", nargs="?", type=Path, help="a small slide of JPEG tiles; by default, generated")
+    add("--size", type=int, default=61_440, help="the slides' edge in pixels")
+    add("--readers", nargs="*", choices=READERS, default=list(READERS))
+    add(
+        "--job",
+        action="store_true",
+        help="also run the README's job, which writes 16 bytes a pixel",
+    )
+    add("--scratch", type=Path, help="where to make the temporary folder")
+    options = parser.parse_args()
+
+    with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
+        folder = Path(scratch)
+        if options.source is None:
+            ga.write_sample(folder / "sample.tif")
+        source = options.source or folder / "sample.tif"
+        mosaics = {
+            "scanner": slides.scanner(source, folder / "scanner.svs", options.size),
+            "ycbcr": slides.ycbcr(source, folder / "ycbcr.tif", options.size),
+        }
+        subprocess.run([sys.executable, "-m", "gpuarrays", "doctor", mosaics["scanner"].path])
+        for name, mosaic in mosaics.items():
+            print(f"{name}: {mosaic.size:,} px square, {mosaic.path.stat().st_size / 1e6:.0f} MB")
+        seconds = isolated(ours.graph_seconds, folder)
+        print(f"Opening a 200,000 x 100,000 slide and building a filter's graph: {seconds:.2f} s")
+        passed = compare_readers(options.readers, mosaics)
+        if options.job:
+            jobs = [isolated(ours.main_job, mosaic, folder) for mosaic in mosaics.values()]
+            row(["Main job", *mosaics], header=True)
+            for figure in jobs[0]:
+                row([figure, *(f"{job[figure]:.3g}" for job in jobs)])
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

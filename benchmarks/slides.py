@@ -1,0 +1,93 @@
+"""Benchmark slides: mosaics of a small slide's tiles, each stored anew, with known pixels."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import imagecodecs
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Mosaic:
+    path: Path
+    size: int
+    pattern: NDArray[np.uint8]
+    """What repeats, as libjpeg-turbo decodes it."""
+
+    def expected(self, rows: range, columns: range) -> NDArray[np.uint8]:
+        return self.pattern.take(rows, 0, mode="wrap").take(columns, 1, mode="wrap")
+
+    def total(self) -> int:
+        rows, columns = (
+            np.bincount(np.arange(self.size) % n, minlength=n) for n in self.pattern.shape[:2]
+        )
+        return int(rows @ self.pattern.sum(axis=2, dtype=np.int64) @ columns)
+
+
+def scanner(source: Path, path: Path, size: int) -> Mosaic:
+    """The source's own JPEG streams."""
+    with tifffile.TiffFile(source) as tiff, source.open("rb") as file:
+        page = tiff.pages.first
+        if page.compression != tifffile.COMPRESSION.JPEG or page.tile != (page.tilewidth,) * 2:
+            raise SystemExit(f"{source} does not consist of square JPEG tiles")
+        edge = page.tilewidth
+        pattern = _whole_tiles(page.asarray(), edge)
+
+        def stream(row: int, column: int) -> bytes:
+            number = row * page.chunked[1] + column
+            file.seek(page.dataoffsets[number])
+            return file.read(page.databytecounts[number])
+
+        streams = {at: stream(*at) for at in _grid(pattern, edge)}
+        tags: dict[str, Any] = {"photometric": page.photometric, "jpegtables": page.jpegtables}
+        if page.photometric == tifffile.PHOTOMETRIC.RGB:
+            tags |= {"subsampling": (1, 1), "compressionargs": {"outcolorspace": "rgb"}}
+        if page.is_svs:
+            tags["description"] = f"Aperio Image Library\n{size}x{size}|AppMag = 20|MPP = 0.4990"
+    return _write(Mosaic(path, size, pattern), streams, edge, tags)
+
+
+def ycbcr(source: Path, path: Path, size: int) -> Mosaic:
+    """The source's pixels as 256 px tiles of 4:2:0 at quality 80, each with its own tables."""
+    edge = 256
+    pattern = _whole_tiles(tifffile.imread(source), edge).copy()
+    streams = {}
+    for row, column in _grid(pattern, edge):
+        tile = pattern[row * edge : (row + 1) * edge, column * edge : (column + 1) * edge]
+        streams[row, column] = bytes(imagecodecs.jpeg8_encode(tile.copy(), 80, subsampling="420"))
+        tile[:] = imagecodecs.jpeg8_decode(streams[row, column])
+    tags = {"photometric": "ycbcr", "subsampling": (2, 2)}
+    return _write(Mosaic(path, size, pattern), streams, edge, tags)
+
+
+def _whole_tiles(pixels: NDArray[np.uint8], edge: int) -> NDArray[np.uint8]:
+    return pixels[: len(pixels) // edge * edge, : pixels.shape[1] // edge * edge]
+
+
+def _grid(pattern: NDArray[np.uint8], edge: int) -> list[tuple[int, int]]:
+    return list(np.ndindex(len(pattern) // edge, pattern.shape[1] // edge))
+
+
+def _write(
+    mosaic: Mosaic, streams: dict[tuple[int, int], bytes], edge: int, tags: dict[str, Any]
+) -> Mosaic:
+    down, across = (length // edge for length in mosaic.pattern.shape[:2])
+    places = itertools.product(range(math.ceil(mosaic.size / edge)), repeat=2)
+    with tifffile.TiffWriter(mosaic.path, bigtiff=True) as tiff:
+        tiles = (streams[row % down, column % across] for row, column in places)
+        shape = (mosaic.size, mosaic.size, 3)
+        tiff.write(
+            tiles,
+            shape=shape,
+            dtype="u1",
+            tile=(edge, edge),
+            compression="jpeg",
+            metadata=None,
+            **tags,
+        )
+    return mosaic

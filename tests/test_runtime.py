@@ -2,7 +2,9 @@
 
 import threading
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
+from types import NoneType
 
 import dask
 import numpy as np
@@ -13,6 +15,7 @@ import gpuarrays as ga
 from gpuarrays.errors import ArgumentError
 from gpuarrays.runtime.gpus import Gpu, select
 from gpuarrays.runtime.memory import Ledger
+from gpuarrays.runtime.turns import in_turn, waiting
 
 INSTALLED = [
     Gpu("0", "GPU-aaaa", "first", 1),
@@ -103,3 +106,44 @@ def test_a_filter_streams_through_a_small_budget(sample):
         cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
     assert 0 < peak < budget < smooth.nbytes / 3
     assert float(mean) == pytest.approx(tifffile.imread(sample).mean(), abs=1e-3)
+
+
+def test_one_thread_has_the_turn_except_while_it_waits():
+    active, both_waiting = [], threading.Barrier(2, timeout=30)
+
+    def work():
+        active.append(None)
+        time.sleep(0.001)
+        assert len(active) == 1
+        active.pop()
+
+    def task(n):
+        with in_turn():
+            work()
+            with waiting():
+                both_waiting.wait()
+                if n % 3 == 0:
+                    raise KeyError
+            work()
+
+    with ThreadPoolExecutor(8) as pool:
+        failures = [future.exception() for future in [pool.submit(task, n) for n in range(30)]]
+    assert [type(failure) for failure in failures] == [KeyError, NoneType, NoneType] * 10
+
+
+@pytest.mark.gpu
+def test_threads_that_need_the_same_new_kernel_compile_it_once(sample, monkeypatch):
+    import cupy
+
+    level = ga.open(sample, device="cuda", chunks=1024)[0]
+    word, compiled = f"v{uuid.uuid4().hex}", []
+    compile_source = cupy.cuda.compiler._compile_using_nvrtc_no_warning
+
+    def counting(source, *args, **kwargs):
+        compiled.append(word in source)
+        return compile_source(source, *args, **kwargs)
+
+    monkeypatch.setattr(cupy.cuda.compiler, "_compile_using_nvrtc_no_warning", counting)
+    kernel = cupy.ElementwiseKernel("uint8 x", f"uint8 {word}", f"{word} = x")
+    level.map_blocks(lambda block: kernel(block), meta=level._meta).compute(num_workers=8)
+    assert sum(compiled) == 1

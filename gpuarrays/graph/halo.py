@@ -116,7 +116,7 @@ def _exchange(stencil: Stencil, array: da.Array) -> da.Array:
         needed = list(itertools.product(*(sorted({i for i, _ in axis}) for axis in pieces)))
         task = partial(_from_neighbours, stencil, pieces, place, needed)
         tasks[(name, *index)] = (task, *((array.name, *neighbour) for neighbour in needed))
-    graph = HighLevelGraph.from_collections(name, tasks, dependencies=[array])  # type: ignore[list-item]
+    graph = HighLevelGraph.from_collections(name, tasks, dependencies=[array])  # type: ignore[arg-type, list-item]
     meta = meta_for(device_of(array._meta), array.ndim, stencil.dtype)
     return da.Array(graph, name, array.chunks, meta=meta)
 

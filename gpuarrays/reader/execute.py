@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -20,6 +21,7 @@ from gpuarrays.runtime.memory import block_size
 from gpuarrays.runtime.process import map_on_all_cores
 from gpuarrays.runtime.settings import fall_back
 from gpuarrays.runtime.streams import side_stream
+from gpuarrays.runtime.turns import in_turn, waiting
 from gpuarrays.storage import host
 
 _HOST_BATCH = 2 << 20
@@ -42,15 +44,17 @@ def read(file: FileKey, level: Level, region: Region, device: Device, options: O
     if not region.size:
         return xp.empty(region.shape, level.dtype)
     *leading, height, width = region.shape[: level.y_axis + 2]
-    out = xp.empty((math.prod(leading), height, width, level.samples), level.dtype)
-    # GPU blocks are too few to keep the cores busy by themselves.
-    job = _Read(file, level, options, out, parallel=options.all_cores or device == "cuda")
-    tiles = job.stored(plan.tiles_of(level, region))
-    if device == "cuda":
-        with side_stream():
-            job.decode_on_device(tiles)
-    else:
-        job.decode_on_host(tiles, out)
+    on_gpu = device == "cuda"
+    with in_turn() if on_gpu else nullcontext():
+        out = xp.empty((math.prod(leading), height, width, level.samples), level.dtype)
+        # GPU blocks are too few to keep the cores busy by themselves.
+        job = _Read(file, level, options, out, parallel=options.all_cores or on_gpu)
+        tiles = job.stored(plan.tiles_of(level, region))
+        if on_gpu:
+            with side_stream():
+                job.decode_on_device(tiles)
+        else:
+            job.decode_on_host(tiles, out)
     if samples := region.spans[level.y_axis + 2 :]:
         out = compact(out[..., samples[0].start : samples[0].stop])
     return out.reshape(region.shape)
@@ -125,8 +129,9 @@ class _Read:
         """Decode on the host into a stack of whole tiles, which the GPU then treats as raw."""
         level, order = self.level, np.arange(len(tiles))
         stack = np.empty((len(tiles), *level.tile_shape, level.samples), level.dtype)
-        self.decode_on_host(replace(tiles, plane=order, top=0 * order, left=0 * order), stack)
-        data = module_for("cuda").asarray(stack)
+        with waiting():
+            self.decode_on_host(replace(tiles, plane=order, top=0 * order, left=0 * order), stack)
+            data = module_for("cuda").asarray(stack)
         length = np.full_like(order, level.tile_bytes)
         stacked = replace(tiles, offset=order * level.tile_bytes, length=length)
         raw.decode_on_device(level, Raw(), data, stacked, self.out)

@@ -1,6 +1,8 @@
 """The few things that differ between NumPy and CuPy arrays."""
 
+import importlib
 import sys
+import threading
 from types import ModuleType
 from typing import Any
 
@@ -9,6 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from gpuarrays.model import Block, Device
 from gpuarrays.runtime.gpus import require_gpu, why_no_gpu
+from gpuarrays.runtime.process import per_process
+from gpuarrays.runtime.turns import waiting
 
 
 def device_of(array: Block) -> Device:
@@ -26,9 +30,27 @@ def module_for(device: Device) -> ModuleType:
     if device == "cpu":
         return np
     require_gpu()
-    import cupy
+    return _cupy()
 
-    return cupy  # type: ignore[no-any-return]
+
+@per_process()
+def _cupy() -> ModuleType:
+    """CuPy, made to compile one kernel at a time.
+
+    Left alone, every dask thread that needs a new kernel compiles it again, and NVRTC runs those
+    in series. Behind a lock, all but the first find it in the disk cache.
+    CuPy has no hook for this, so its private function is wrapped, if it is still there.
+    """
+    cupy = importlib.import_module("cupy")
+    compiler, lock = cupy.cuda.compiler, threading.RLock()
+    if compile_module := getattr(compiler, "_compile_module_with_cache", None):
+
+        def one_at_a_time(*args: Any, **kwargs: Any) -> Any:
+            with lock:
+                return compile_module(*args, **kwargs)
+
+        compiler._compile_module_with_cache = one_at_a_time
+    return cupy
 
 
 def to_host(array: Block) -> NDArray[Any]:
@@ -48,7 +70,8 @@ def compact(array: Block) -> Block:
 def finish(array: Block) -> Block:
     """Wait until `array` is computed, so that any thread or stream may use it."""
     if device_of(array) == "cuda":
-        module_of(array).cuda.get_current_stream().synchronize()
+        with waiting():
+            module_of(array).cuda.get_current_stream().synchronize()
     return array
 
 

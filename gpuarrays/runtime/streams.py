@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from gpuarrays.runtime.process import per_process
+from gpuarrays.runtime.turns import waiting
 
 
 @per_process()
@@ -33,5 +34,6 @@ def side_stream() -> Iterator[None]:
         with stream:
             yield
     finally:
-        stream.synchronize()
+        with waiting():
+            stream.synchronize()
         idle.append(stream)

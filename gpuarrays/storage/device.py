@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from gpuarrays.model import Block, FileKey, Runs
+from gpuarrays.runtime.arrays import finish
 from gpuarrays.runtime.process import per_process
+from gpuarrays.runtime.turns import waiting
 from gpuarrays.storage import gds, host
 
 
@@ -23,7 +25,7 @@ def pread_runs(file: FileKey, runs: Runs, *, direct: bool) -> Block:
     padded = cupy.empty(runs.size + gds.ALIGNMENT, np.uint8)
     out = padded[-padded.data.ptr % gds.ALIGNMENT :][: runs.size]
     # KvikIO writes outside any stream, and queued kernels may still use this memory.
-    cupy.cuda.get_current_stream().synchronize()
+    finish(out)
     with host.opened(file):
         handle = _handle(file, direct)
         reads = []
@@ -31,7 +33,8 @@ def pread_runs(file: FileKey, runs: Runs, *, direct: bool) -> Block:
             for offset, length, position in runs:
                 reads.append((handle.pread(out[position:], length, offset), length))
         finally:
-            _wait_for_all(file, reads)
+            with waiting():
+                _wait_for_all(file, reads)
     return out
 
 
@@ -52,9 +55,7 @@ def gather_runs(file: FileKey, runs: Runs) -> Block:
     import cupy
     import cupyx
 
-    pinned = host.read_runs(file, runs, cupyx.empty_pinned(runs.size, np.uint8))
-    out = cupy.empty(runs.size, np.uint8)
-    stream = cupy.cuda.get_current_stream()
-    out.set(pinned, stream)
-    stream.synchronize()
-    return out
+    pinned, out = cupyx.empty_pinned(runs.size, np.uint8), cupy.empty(runs.size, np.uint8)
+    with waiting():
+        out.set(host.read_runs(file, runs, pinned), cupy.cuda.get_current_stream())
+        return finish(out)

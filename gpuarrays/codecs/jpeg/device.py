@@ -11,7 +11,7 @@ import numpy as np
 from gpuarrays.codecs.batch import Refusal, batch_fields, shared_grid
 from gpuarrays.codecs.jpeg.headers import largest_frame, table_segments
 from gpuarrays.model import Block, Jpeg, Level, Tiles
-from gpuarrays.runtime.arrays import module_of, to_host
+from gpuarrays.runtime.arrays import finish, module_of, to_host
 from gpuarrays.runtime.kernel import THREADS, Kernel
 
 _HERE = Path(__file__).parent
@@ -62,5 +62,5 @@ def decode(level: Level, encoding: Jpeg, data: Block, tiles: Tiles, out: Block) 
     _INDEX((count,), *job)
     _TRANSFORM(shared_grid(level, tiles), *job)
     _WRITE(shared_grid(level, tiles), *job)
-    codes = to_host(status)
+    codes = to_host(finish(status))
     return [Refusal(row, *_REFUSALS[codes[row]]) for row in np.flatnonzero(codes).tolist()]

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError
+from gpuarrays.ndimage import correlate
 from tests import files
 
 MODES = ["reflect", "constant", "nearest", "mirror", "wrap", "grid-wrap", "grid-mirror"]
@@ -45,6 +46,24 @@ def test_files_arrays_and_blocks_all_equal_scipy(
         assert getattr(found, "chunks", None) == getattr(array, "chunks", None)
         assert_allclose(device.host(found), expected, atol=1e-9 * max(1, abs(expected).max()))
     assert_array_equal(device.host(eager), pixels)
+
+
+@settings(max_examples=150)
+@given(
+    shape=st.lists(st.integers(1, 30), min_size=1, max_size=3),
+    axis=st.integers(0, 2),
+    radius=st.sampled_from([0, 1, 4, 9, 70]),
+    mode=st.sampled_from(correlate.MODES),
+    dtype=st.sampled_from(["f4", "f8", "c16"]),
+)
+def test_the_correlation_kernel_equals_scipy(kernels, shape, axis, radius, mode, dtype):
+    rng = np.random.default_rng(0)
+    real, imaginary = rng.normal(size=(2, *shape))
+    values = (real + 1j * imaginary if dtype == "c16" else real).astype(dtype)
+    arguments = (rng.normal(size=2 * radius + 1), axis % len(shape))
+    found = correlate.correlate1d(kernels.xp.asarray(values), *arguments, mode=mode, cval=2.5)
+    expected = scipy.ndimage.correlate1d(values, *arguments, mode=mode, cval=2.5)
+    assert_allclose(kernels.host(found), expected, atol=1e3 * np.finfo(dtype).eps, strict=True)
 
 
 def test_a_chain_on_a_file_is_one_task_for_each_block(device, tmp_path):

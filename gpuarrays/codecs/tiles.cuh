@@ -3,15 +3,7 @@
 // Kernels run one row of thread blocks for each tile: blockIdx.x is the tile, and the gridDim.y
 // blocks of that row share its work.
 #pragma once
-
-using u8 = unsigned char;
-using u16 = unsigned short;
-using u32 = unsigned int;
-using i64 = long long;
-
-constexpr int THREADS = 128;
-constexpr int WARP = 32;
-constexpr int WARPS = THREADS / WARP;
+#include "../runtime/kernel.cuh"
 
 struct Tile {
   i64 offset, length;    // Its bytes in Batch::data. The host has checked that they lie inside.

@@ -11,10 +11,11 @@ from numpy.typing import DTypeLike
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import Stencil, apply_stencil
 from gpuarrays.model import Block
-from gpuarrays.runtime.arrays import cast, device_of, module_of
+from gpuarrays.ndimage import correlate
+from gpuarrays.runtime.arrays import cast, device_of
 from gpuarrays.runtime.settings import choice
 
-_MODES = {mode: mode for mode in ("reflect", "constant", "nearest", "mirror", "wrap")} | {
+_MODES = {mode: mode for mode in correlate.MODES} | {
     "grid-mirror": "reflect",
     "grid-constant": "constant",
     "grid-wrap": "wrap",
@@ -62,6 +63,8 @@ def _output_dtype(given: np.dtype[Any], output: DTypeLike | None) -> np.dtype[An
         dtype = (given if output is None else np.dtype(output)).newbyteorder("=")
     except TypeError as error:
         raise ArgumentError(f"output must be a dtype: {error}") from None
+    if given.char in "gG" or dtype.char in "gG":
+        raise ArgumentError("input and output can be of double precision at most")
     if dtype.kind not in ("c" if given.kind == "c" else "biufc"):
         raise ArgumentError(f"an output of {dtype} cannot hold filtered {given}")
     return dtype
@@ -70,13 +73,10 @@ def _output_dtype(given: np.dtype[Any], output: DTypeLike | None) -> np.dtype[An
 def _correlate(
     passes: Sequence[Pass], cval: float, working: np.dtype[Any], dtype: np.dtype[Any], block: Block
 ) -> Block:
-    if device_of(block) == "cuda":
-        from cupyx.scipy.ndimage import correlate1d
-    else:
-        from scipy.ndimage import correlate1d
-    xp = module_of(block)
+    from scipy import ndimage
+
+    correlate1d = (correlate if device_of(block) == "cuda" else ndimage).correlate1d
     block = block.astype(working, order="C", copy=not passes)
     for step in passes:
-        weights = xp.asarray(step.weights, np.finfo(working).dtype)
-        block = correlate1d(block, weights, step.axis, working, step.mode, cval)
+        block = correlate1d(block, step.weights, step.axis, mode=step.mode, cval=cval)
     return cast(block, dtype)

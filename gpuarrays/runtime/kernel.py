@@ -13,7 +13,7 @@ from gpuarrays.runtime.process import per_process
 
 COMPILE_OPTIONS = ("--std=c++17",)
 THREADS = 128
-"""Threads in a block, for every kernel. ``THREADS`` in ``tiles.cuh`` is the same number."""
+"""Threads in a block, for every kernel. ``THREADS`` in ``kernel.cuh`` is the same number."""
 
 _INCLUDE = re.compile(r'^#include "(.+)"$|^#pragma once$', re.MULTILINE)
 

@@ -1,6 +1,7 @@
 """Which tiles a region needs, and in which batches. Pure arithmetic."""
 
-from collections.abc import Iterator
+import itertools
+import math
 
 import numpy as np
 
@@ -13,32 +14,32 @@ def tiles_of(level: Level, region: Region) -> Tiles:
     height, width = level.tile_shape
     planes = np.arange(len(level.offsets)).reshape(level.shape[: level.y_axis])
     planes = planes[tuple(slice(span.start, span.stop) for span in leading)].ravel()
-    grid = np.mgrid[
-        : len(planes),
-        ys.start // height : (ys.stop - 1) // height + 1,
-        xs.start // width : (xs.stop - 1) // width + 1,
-    ]
-    plane, row, column = grid.reshape(3, -1)
+    rows = np.arange(ys.start // height, (ys.stop - 1) // height + 1)[:, None]
+    columns = np.arange(xs.start // width, (xs.stop - 1) // width + 1)
     _, down, across = level.offsets.shape
-    number = (planes[plane] * down + row) * across + column
-    return Tiles(
-        number=number,
-        offset=level.offsets.ravel()[number],
-        length=level.lengths.ravel()[number],
-        plane=plane,
-        top=row * height - ys.start,
-        left=column * width - xs.start,
-        rows=np.minimum(height, level.height - row * height),
-        columns=np.minimum(width, level.width - column * width),
-    )
+    number = (planes[:, None, None] * down + rows) * across + columns
+    fields = {
+        "number": number,
+        "offset": level.offsets.take(number),
+        "length": level.lengths.take(number),
+        "plane": np.arange(len(planes))[:, None, None],
+        "top": rows * height - ys.start,
+        "left": columns * width - xs.start,
+        "rows": np.minimum(height, level.height - rows * height),
+        "columns": np.minimum(width, level.width - columns * width),
+    }
+    table = np.empty((len(fields), *number.shape), np.int64)
+    for column, values in zip(table, fields.values(), strict=True):
+        column[...] = values
+    return Tiles(**dict(zip(fields, table.reshape(len(fields), -1), strict=True)))
 
 
-def batches(level: Level, tiles: Tiles, size: int) -> Iterator[Tiles]:
+def batches(level: Level, tiles: Tiles, size: int) -> list[Tiles]:
     """Split tiles into equal batches of at most about `size` bytes, stored and decoded together."""
-    if not tiles:
-        return
     cost = tiles.length + level.tile_bytes
-    before, total = np.cumsum(cost) - cost, int(cost.sum())
-    batch = before // -(-total // -(-total // size))
-    for rows in np.split(np.arange(len(tiles)), np.flatnonzero(np.diff(batch)) + 1):
-        yield tiles[rows]
+    total = int(cost.sum())
+    if total <= size:
+        return [tiles] if tiles else []
+    batch = (np.cumsum(cost) - cost) // math.ceil(total / math.ceil(total / size))
+    edges = [0, *np.flatnonzero(np.diff(batch)) + 1, len(tiles)]
+    return [tiles[start:stop] for start, stop in itertools.pairwise(edges)]

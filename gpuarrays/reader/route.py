@@ -30,11 +30,11 @@ def uses_gds(file: FileKey, transport: Transport) -> bool:
 def fetch(file: FileKey, tiles: Tiles, *, direct: bool) -> tuple[Block, Column]:
     """Read tiles into one device buffer, and return it with their offsets there."""
     cover = partial(Runs.covering, tiles.offset, tiles.length, file_size=file.size)
-    runs = cover(gap=host.GAP)
+    runs = cover(gap=_GAP, alignment=gds.ALIGNMENT)
     if direct or (runs.size >= _SMALL_RUN * len(runs) and gds.has_kvikio()):
-        runs = cover(gap=_GAP, alignment=gds.ALIGNMENT)
         data = device.pread_runs(file, runs, direct=direct)
     else:
+        runs = cover(gap=host.GAP)
         data = device.gather_runs(file, runs)
     return data, runs.positions(tiles.offset)
 

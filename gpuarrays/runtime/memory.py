@@ -11,8 +11,9 @@ from gpuarrays.runtime.settings import size_setting
 
 _ASSUMED_GPU_MEMORY = 32 << 30
 """For a client that cannot see its workers' GPUs."""
-_LARGEST_BLOCK = 384 << 20
-_BLOCKS_PER_BUDGET = 96
+_LARGEST_BLOCK = 768 << 20
+"""A block costs some milliseconds of Python whatever its size. Here, decoding costs as much."""
+_BLOCKS_PER_BUDGET = 64
 """Leaves room for several tasks at once, each with float32 copies of its block."""
 
 

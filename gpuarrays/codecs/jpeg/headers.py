@@ -1,5 +1,6 @@
 """The segments that precede a JPEG scan (ITU-T T.81, annex B), read on the host."""
 
+import functools
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ def largest_frame(level: Level) -> tuple[int, int]:
     return height, width
 
 
+@functools.lru_cache(maxsize=64)
 def table_segments(tables: bytes) -> bytes:
     """The tables in a tables-only stream. Whatever else it holds does not apply to the tiles."""
     return b"".join(

@@ -77,7 +77,7 @@ def main_job(mosaic: Mosaic, folder: Path) -> dict[str, float]:
     )
     figures["written, GB"] = sum(f.stat().st_size for f in out.rglob("*") if f.is_file()) / 1e9
     figures["relative error of power"] = abs(
-        power / abs(np.fft.rfft2(reference(0, 8192, 1))).mean() - 1
+        power / abs(np.fft.rfft2(reference(0, min(8192, mosaic.size), 1))).mean() - 1
     )
     figures["largest error in Zarr"] = max(
         abs(written[c, a:b, a:b] - reference(a, b, c)).max() for a, b, c in windows

@@ -1,0 +1,27 @@
+"""The notebook and the benchmark run as shipped."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_notebook(tmp_path):
+    nbclient, nbformat = map(pytest.importorskip, ("nbclient", "nbformat"))
+    notebook = nbformat.read(ROOT / "notebooks/slide_to_zarr.ipynb", as_version=4)
+    nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 2
+    assert "written: 0 1 2 3 4 zarr.json" in "".join(output.get("text", "") for output in outputs)
+
+
+def test_the_benchmark():
+    command = [sys.executable, "-m", "benchmarks", "--size", "2000", "--readers", "cpu", "--job"]
+    report = subprocess.check_output(command, cwd=ROOT, text=True)
+    cells = (line.strip("| ").split(" | ") for line in report.splitlines())
+    rows = {name: values for name, *values in cells}
+    assert rows["gpuarrays, CPU"][-1] == "0; 0"
+    assert max(map(float, rows["largest error in Zarr"] + rows["relative error of power"])) < 1e-3

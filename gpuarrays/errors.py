@@ -19,6 +19,7 @@ __all__ = [
     "OpenError",
     "OpenPermissionError",
     "TransportError",
+    "TruncatedFileWarning",
 ]
 
 
@@ -98,3 +99,7 @@ class CorruptTileWarning(GPUArraysWarning):
 
 class FallbackWarning(GPUArraysWarning):
     """A slower route was taken, and a ``gpuarrays.fallback`` setting asks to hear of it."""
+
+
+class TruncatedFileWarning(GPUArraysWarning):
+    """A file ends early. What it does hold can be read, but levels or pages may be missing."""

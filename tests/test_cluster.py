@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 
 import dask
 import numpy as np
@@ -15,7 +16,7 @@ from numpy.testing import assert_allclose
 
 import gpuarrays as ga
 from gpuarrays.deploy import local
-from gpuarrays.errors import ClusterError, CorruptTileError
+from gpuarrays.errors import ClusterError, CorruptTileError, CorruptTileWarning
 from gpuarrays.runtime.gpus import Gpu, visible_gpus, why_no_gpu
 from tests import files
 
@@ -72,6 +73,9 @@ def test_blocks_and_errors_cross_between_workers(device, tmp_path, monkeypatch):
         found = client.compute(smooth, workers=second).result()
         with pytest.raises(CorruptTileError, match="tile 3"):
             device.open(broken)[0].sum().compute()
+        with pytest.warns(CorruptTileWarning, match="tile 3"):  # noqa: PT031
+            device.open(broken, on_error="fill")[0].sum().compute()
+            client.submit(time.sleep, 0.5).result()  # Events reach the client in batches.
     expected = scipy.ndimage.gaussian_filter(pixels, 3, axes=(0, 1), output="f8")
     assert_allclose(device.host(found), expected)
 

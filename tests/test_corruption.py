@@ -23,6 +23,8 @@ DAMAGE = {
     "all zeros": lambda s: bytes(len(s)),
     "noise in the scan": lambda s: s[:700] + NOISE[:600] + s[1300:],
     "zeros in the scan": lambda s: s[:700] + bytes(600) + s[1300:],
+    "zeros to the end": lambda s: s[:900] + bytes(len(s)),
+    "zeros up to the end marker": lambda s: s[:900] + bytes(len(s)) + s[-2:],
     "marker in the scan": lambda s: s[:900] + b"\xff\xd3" + s[902:],
     "cut in the scan": lambda s: s[:900],
     "cut and closed": lambda s: s[:900] + b"\xff\xd9",
@@ -68,6 +70,28 @@ def test_a_damaged_tile_of_a_host_codec(reader, tmp_path, compression):
     assert_array_equal(reader.host(reader.open(path)[0][:32]), pixels[:32])
 
 
+@pytest.mark.parametrize("kind", ["12-bit", "cmyk", "ndpi"])
+def test_a_damaged_scan_of_a_rare_kind_of_jpeg(request, tmp_path, kind):
+    path, options = tmp_path / "a.tif", {"tile": (64, 64), "compression": "jpeg"}
+    if kind == "ndpi":
+        shutil.copyfile(
+            request.getfixturevalue("public_data") / "slides/ndpi/test3-TRITC.ndpi", path
+        )
+    elif kind == "cmyk":
+        tifffile.imwrite(path, files.picture(64, 128, 4), photometric="separated", **options)
+    else:
+        tifffile.imwrite(
+            path, files.picture(64, 128, 1) * np.uint16(16), bitspersample=12, **options
+        )
+    assert_array_equal(ga.open(path, device="cpu")[0].compute(), tifffile.imread(path))
+    with tifffile.TiffFile(path) as tiff, path.open("r+b") as file:
+        length = tiff.pages[0].databytecounts[1]
+        file.seek(tiff.pages[0].dataoffsets[1] + length // 2)
+        file.write(NOISE[: length // 2 - 2])
+    with pytest.raises(CorruptTileError, match="level 0: tile 1 "):
+        ga.open(path, device="cpu")[0].compute()
+
+
 @pytest.mark.parametrize(
     "tags",
     [{324: [8, 2**31]}, {324: [8, 0]}, {325: [768, 2**32 - 1]}, {325: [768, 700]}],
@@ -86,10 +110,24 @@ def test_a_wrong_index_entry(reader, tmp_path, tags):
     assert_array_equal(filled, pixels)
 
 
-def test_an_index_with_too_few_tiles(tmp_path):
-    path, _ = files.jpeg_tiff(tmp_path / "a.tif", change=list.pop)
-    with pytest.raises(FormatError, match="needs 20 tiles, and its index lists 19"):
+@pytest.mark.parametrize("count", [19, 24])
+def test_an_index_with_the_wrong_number_of_tiles(tmp_path, count):
+    streams = [files.encode(files.picture(64, 64))] * count
+    path = files.write_tiff(tmp_path / "a.tif", streams, (200, 300, 3), (64, 64))
+    with pytest.raises(FormatError, match=f"needs 20 tiles, and its index lists {count}"):
         ga.open(path)
+
+
+@pytest.mark.parametrize("subifds", [None, 1])
+def test_a_file_that_has_lost_its_later_levels(tmp_path, subifds):
+    path, pixels = tmp_path / "a.tif", files.picture(128, 128)
+    with tifffile.TiffWriter(path) as tiff:
+        tiff.write(pixels, tile=(32, 32), subifds=subifds, metadata=None)
+        tiff.write(pixels[::2, ::2], tile=(32, 32), subfiletype=1, metadata=None)
+    path.write_bytes(path.read_bytes()[:30_000])
+    with pytest.warns(ga.errors.TruncatedFileWarning, match=r"a\.tif ends before"):
+        slide = ga.open(path, device="cpu")
+    assert_array_equal(slide[0][:64].compute(), pixels[:64])
 
 
 @pytest.mark.parametrize("keep", [0, 3, 4, 9, 2000, -40])

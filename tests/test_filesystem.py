@@ -1,5 +1,6 @@
 """`gpuarrays.filesystem`, held against plain Python file I/O."""
 
+import ctypes
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 import gpuarrays as ga
 import gpuarrays.filesystem as fs
@@ -129,6 +131,16 @@ def test_offsets_count_bytes_whatever_the_dtype(device, path):
     with fs.open(file_path=str(path), flags="r") as driver:
         assert driver.pread(buffer, count=72, file_offset=3, buf_offset=8) == 72
     assert device.host(buffer).tobytes("F") == bytes(8) + CONTENT[3:75]
+
+
+def test_a_buffer_whose_memory_is_a_temporary(tmp_path):
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (2000, 2000, 3), np.uint8))
+    with fs.open(tmp_path / "new", "wb") as driver:
+        driver.pwrite(image, 12_000_000, 0)
+        first = np.zeros(9, "u1")
+        driver.pread(ctypes.c_void_p(first.ctypes.data), 9, 0)
+    assert (tmp_path / "new").read_bytes() == image.tobytes()
+    assert first.tobytes() == image.tobytes()[:9]
 
 
 def test_creating_and_truncating(path, tmp_path):

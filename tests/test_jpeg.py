@@ -8,6 +8,7 @@ import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from PIL import Image, ImageSequence, TiffImagePlugin
 
 from gpuarrays.errors import FallbackError, FallbackWarning
 from tests import files
@@ -171,6 +172,8 @@ RARE = {
     "4:4:0": lambda pixels: imagecodecs.jpeg8_encode(pixels, subsampling="440"),
     "standard tables left out": lambda pixels: files.without(encode(pixels), DHT),
     "no end marker": lambda pixels: encode(pixels)[:-2],
+    "zeros before the end marker": lambda pixels: encode(pixels)[:-2] + bytes(40) + b"\xff\xd9",
+    "zeros for an end marker": lambda pixels: encode(pixels)[:-2] + bytes(40),
 }
 
 
@@ -209,3 +212,17 @@ def test_a_host_decode_can_be_seen_or_forbidden(kernels, tmp_path):
     warn = dask.config.set({"gpuarrays.fallback.codec": "warn"})
     with warn, pytest.warns(FallbackWarning, match="not baseline"):
         kernels.open(path).read_region((0, 0), (1, 1))
+
+
+@pytest.mark.parametrize("mode", ["L", "CMYK"])
+def test_each_page_has_its_own_tables(reader, tmp_path, mode):
+    path = tmp_path / "pages.tif"
+    with TiffImagePlugin.AppendingTiffWriter(path, new=True) as file:
+        for quality in (95, 30, 60):
+            page = Image.fromarray(picture(64, 80)).convert(mode)
+            page.save(file, "TIFF", compression="jpeg", quality=quality)
+            file.newFrame()
+    expected = [np.asarray(page) for page in ImageSequence.Iterator(Image.open(path))]
+    with dask.config.set({"gpuarrays.fallback.codec": "raise" if mode == "L" else "allow"}):
+        assert_array_equal(reader.host(reader.open(path)[0]), expected)
+        assert_array_equal(reader.host(reader.open(path)[0][1:]), expected[1:])

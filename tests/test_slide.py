@@ -61,11 +61,12 @@ def test_any_slice_of_any_chunking(reader, small, key, chunks):
     assert_array_equal(reader.host(found), pixels[key[:2]][..., key[2]], strict=True)
 
 
-def test_a_slice_reads_only_its_tiles(small, monkeypatch):
+@pytest.mark.parametrize("convert", [da.asarray, ga.to_numpy])
+def test_a_slice_reads_only_its_tiles(small, monkeypatch, convert):
     path, _ = small
     read, read_runs = [], host.read_runs
     monkeypatch.setattr(host, "read_runs", lambda f, runs: read.extend(runs) or read_runs(f, runs))
-    level = ga.open(path, device="cpu")[0]
+    level = convert(ga.open(path, device="cpu")[0])
     assert not read
     level[33:40, 40:70, 1].sum().compute()
     with tifffile.TiffFile(path) as tiff:
@@ -187,14 +188,14 @@ import gpuarrays as ga
 slide = ga.open(sys.argv[1], device=sys.argv[2])
 level = slide[0]
 if slide.device == "cpu":  # Starts threads that a child will not have. CUDA itself forbids this.
-    slide.read_region((0, 0), (100, 70))
+    slide.read_region((0, 0), (100, 70)), level.compute()
 
 def total(_):
-    lazy, eager = level.sum().compute(scheduler="sync"), slide.read_region((0, 0), (100, 70)).sum()
-    return int(lazy), int(eager)
+    lazy, eager = level.sum().compute(), slide.read_region((0, 0), (100, 70)).sum()
+    return int(lazy), int(eager), int(slide.thumbnail(100).sum())
 
 with multiprocessing.get_context("fork").Pool(2) as pool:
-    print(*{n for pair in pool.map(total, range(4)) for n in pair})
+    print(*{n for sums in pool.map(total, range(4)) for n in sums})
 """
 
 
@@ -260,5 +261,9 @@ def test_wrong_regions(small):
             slide.read_region(location, size)
     with pytest.raises(ArgumentError):
         slide.thumbnail(0)
-    with pytest.raises(KeyError):
-        slide.associated["label"]
+    with pytest.raises(ArgumentError):
+        ga.to_numpy(slide)
+    assert slide.associated.get("label") is slide.associated.get(0) is None
+    assert pickle.loads(pickle.dumps(slide.properties)) == {
+        "tiff.PhotometricInterpretation": "YCBCR"
+    }

@@ -154,6 +154,36 @@ def test_the_icc_profile_is_exposed_and_not_applied(tmp_path):
     assert_array_equal(slide[0].compute(), pixels)
 
 
+@pytest.mark.parametrize("description", [None, APERIO])
+@pytest.mark.parametrize("factors", [(1, 4, 32), (1, 8, 64), (1, 16), (1, 2, 4)])
+def test_levels_may_be_any_step_apart(tmp_path, factors, description):
+    path, pixels = tmp_path / "a.tif", files.picture(701, 1027)
+    with tifffile.TiffWriter(path) as tiff:
+        for f in factors:
+            tags = {"description": description, "subfiletype": int(f > 1 and not description)}
+            tiff.write(pixels[::f, ::f], tile=(64, 64), metadata=None, **tags)
+    slide = ga.open(path, device="cpu")
+    assert not slide.associated
+    for level, f in zip(slide, factors, strict=True):
+        assert_array_equal(level.compute(), pixels[::f, ::f])
+
+
+@pytest.mark.parametrize("rows", [None, 600, 701])
+def test_large_uncompressed_strips_are_read_in_parts(reader, tmp_path, rows):
+    path, pixels = tmp_path / "a.tif", numbers((2, 1301, 1000), "u2")
+    tifffile.imwrite(path, pixels, rowsperstrip=rows, metadata={"axes": "ZYX"})
+    level = reader.open(path, chunks="1.1 MB")[0]
+    assert np.prod(level.chunksize) * 2 <= 1.1e6
+    assert_array_equal(reader.host(level), pixels)
+
+
+def test_a_stack_behind_one_directory(reader, tmp_path):
+    path, pixels = tmp_path / "a.tif", numbers((4, 2, 20, 30), "u2")
+    tifffile.imwrite(path, pixels, imagej=True, truncate=True, metadata={"axes": "ZCYX"})
+    assert reader.open(path).axes == "zcyx"
+    assert_array_equal(reader.host(reader.open(path)[0]), pixels)
+
+
 def test_series(tmp_path):
     path, images = tmp_path / "a.tif", [files.picture(20, 30), files.picture(17, 19, 1)]
     for image in images:

@@ -7,11 +7,13 @@ import json
 import dask.array as da
 import numpy as np
 import pytest
+import tifffile
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, DestinationExistsError
+from gpuarrays.storage import host
 from gpuarrays.writing import shards
 from tests import files
 
@@ -169,3 +171,24 @@ def test_wrong_arguments_write_nothing(tmp_path, array, options):
     with pytest.raises(ArgumentError):
         ga.to_zarr(array, tmp_path / "a.zarr", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_destination_that_holds_the_source_is_refused(tmp_path):
+    ga.to_zarr(np.ones((4, 4)), tmp_path / "a.zarr")
+    path, _ = files.jpeg_tiff(tmp_path / "a.zarr/scan.tif")
+    with pytest.raises(DestinationExistsError, match="is being read"):
+        ga.to_zarr(ga.open(path)[0][..., 0] + 1, tmp_path / "a.zarr", overwrite=True)
+    assert path.exists()
+
+
+@pytest.mark.usefixtures("small_shards")
+def test_strips_wider_than_a_shard_are_read_once(tmp_path, monkeypatch):
+    pixels = files.picture(64, 5000)
+    tifffile.imwrite(tmp_path / "a.tif", pixels, rowsperstrip=16, compression="zlib")
+    read, read_runs = [], host.read_runs
+    monkeypatch.setattr(
+        host, "read_runs", lambda f, runs: read.append(runs.size) or read_runs(f, runs)
+    )
+    ga.to_zarr(ga.open(tmp_path / "a.tif", device="cpu"), tmp_path / "a.zarr")
+    assert 0 < sum(read) <= (tmp_path / "a.tif").stat().st_size
+    assert_array_equal(zarr.open_array(tmp_path / "a.zarr/0")[...], pixels.transpose(2, 0, 1))

@@ -41,8 +41,11 @@ def host_decoder(level: Level) -> HostDecoder:
 
 
 def _delegate(encoding: Delegated, data: memoryview, number: int) -> NDArray[Any]:
+    stored = bytes(data)
     try:
-        return encoding.decode(bytes(data), number)
+        if encoding.whole_jpeg:
+            jpeg_host.check(encoding.whole_jpeg(stored, number))
+        return encoding.decode(stored, number)
     except MemoryError:
         raise
     except Exception as error:  # Each codec library has exception classes of its own.

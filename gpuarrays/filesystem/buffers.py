@@ -4,7 +4,7 @@ import ctypes
 import math
 import operator
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ class _Memory:
     size: float
     """Infinite for a bare host address, whose extent only the caller knows."""
     readonly: bool = False
+    owner: object = None
+    """A temporary that the address points into, as for a Pillow image."""
 
 
 def byte_view(buf: Any, count: int, offset: int, *, writable: bool) -> Block:
@@ -38,13 +40,17 @@ def byte_view(buf: Any, count: int, offset: int, *, writable: bool) -> Block:
         return np.empty(0, np.uint8)
     address = memory.address + offset
     if (allocation := _device_allocation(address)) is None:
-        return np.frombuffer(memoryview((ctypes.c_char * count).from_address(address)), np.uint8)
+        characters: Any = (ctypes.c_char * count).from_address(address)
+        characters.owner = memory.owner
+        return np.frombuffer(characters, np.uint8)
     cupy = module_for("cuda")
     unowned = cupy.cuda.UnownedMemory(address, count, buf, allocation.device)
     return cupy.ndarray(count, np.uint8, cupy.cuda.MemoryPointer(unowned, 0))
 
 
 def _memory_of(buf: Any) -> _Memory:
+    if isinstance(buf, ctypes.c_void_p):
+        buf = buf.value or 0
     if isinstance(buf, int | np.integer) and not isinstance(buf, bool):
         address = operator.index(buf)
         if not 0 < address < 1 << 64:
@@ -68,7 +74,7 @@ def _memory_of(buf: Any) -> _Memory:
     array = np.asarray(view)
     if array.dtype.hasobject:
         raise InvalidBufferError("an array of Python objects cannot be read or written as bytes")
-    return _from_interface(array.__array_interface__)
+    return replace(_from_interface(array.__array_interface__), owner=array)
 
 
 def _from_interface(interface: dict[str, Any]) -> _Memory:

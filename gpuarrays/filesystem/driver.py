@@ -161,7 +161,8 @@ class CuFileDriver:
         """The handle for GPU buffers, or None if they have to be staged here."""
         if not self._kvikio_allowed:
             return None
-        if reason := gds.why_off(self._file.path):
+        # A file that has just been created has nothing in it to try a read on.
+        if reason := gds.why_off(self._file.path if self._file.size() >= gds.ALIGNMENT else None):
             fall_back("transport", f"{self._name} is staged through pinned memory: {reason}")
         direct = not reason
         flags = "r" if self._file.flags & os.O_ACCMODE == os.O_RDONLY else "r+"

@@ -1,11 +1,12 @@
 """TIFF files: their pyramids and metadata. tifffile parses the structure."""
 
-from collections.abc import Iterator
+import struct
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import tifffile
-from tifffile import PHOTOMETRIC, TiffPage
+from tifffile import PHOTOMETRIC, TiffPage, TiffPageSeries
 
 from gpuarrays.errors import ArgumentError, FormatError, GPUArraysError
 from gpuarrays.formats import aperio
@@ -37,16 +38,17 @@ def read_layout(path: str, series: int) -> Layout:
 def _layout(tiff: tifffile.TiffFile, series: int) -> Layout:
     if not tiff.series:
         raise UnreadableError("it holds no image, or is cut off before its first directory")
-    if not 0 <= series < len(tiff.series):
-        count = len(tiff.series)
+    pyramids = _pyramids(tiff)
+    if not 0 <= series < len(pyramids):
+        count = len(pyramids)
         raise ArgumentError(f"{tiff.filehandle.path} has {count} series, and no series {series}")
-    pyramid = tiff.series[series]
-    levels = tuple(read_level(level, f"level {n}") for n, level in enumerate(pyramid.levels))
-    page = pyramid.keyframe
+    levels = tuple(read_level(level, f"level {n}") for n, level in enumerate(pyramids[series]))
+    page = pyramids[series][0].keyframe
 
     properties = {
         f"tiff.{name}": text for name in _TEXT_TAGS if isinstance(text := _tag(page, name), str)
     }
+    properties["tiff.PhotometricInterpretation"] = getattr(page.photometric, "name", "unknown")
     spacing = _spacing(page)
     if page.is_svs:
         properties |= aperio.properties(page.description)
@@ -55,20 +57,55 @@ def _layout(tiff: tifffile.TiffFile, series: int) -> Layout:
     return Layout(
         format="svs" if page.is_svs else "tiff",
         levels=levels,
-        associated=dict(_associated(tiff)),
+        associated=dict(_associated(pyramid[0] for pyramid in pyramids[1:])),
         spacing=spacing,
         channel_names=_channel_names(page, levels[0]),
         properties=properties,
         icc_profile=profile if isinstance(profile, bytes) else None,
+        cut_off=_is_cut_off(tiff),
     )
+
+
+def _pyramids(tiff: tifffile.TiffFile) -> list[list[TiffPageSeries]]:
+    """tifffile's pyramids, with the levels that it sets apart because of a large step."""
+    pyramids: list[list[TiffPageSeries]] = []
+    for series in tiff.series:
+        if pyramids and _is_level_of(pyramids[-1][0], series):
+            pyramids[-1] = sorted([*pyramids[-1], *series.levels], key=lambda level: -level.size)
+        else:
+            pyramids.append(list(series.levels))
+    return pyramids
+
+
+def _is_level_of(base: TiffPageSeries, series: TiffPageSeries) -> bool:
+    fine, page = base.keyframe, series.keyframe
+    marked = page.is_reduced or fine.is_svs
+    if not (page.is_tiled and marked) or series.name.lower() in ("label", "macro"):
+        return False
+    skew = abs(page.imagewidth * fine.imagelength - page.imagelength * fine.imagewidth)
+    return (
+        (series.axes, series.dtype, len(series)) == (base.axes, base.dtype, len(base))
+        and page.samplesperpixel == fine.samplesperpixel
+        and page.imagewidth < fine.imagewidth
+        and skew <= 2 * (fine.imagewidth + fine.imagelength)  # Two pixels of rounding.
+    )
+
+
+def _is_cut_off(tiff: tifffile.TiffFile) -> bool:
+    """Whether a directory lies beyond the end of the file. tifffile skips those."""
+    file, form = tiff.filehandle, tiff.tiff
+    file.seek(tiff.pages.next_page_offset or file.size)
+    link = file.read(form.offsetsize).ljust(form.offsetsize, b"\0")
+    offsets = (*struct.unpack(form.offsetformat, link), *(tiff.pages.first.subifds or ()))
+    return bool(max(offsets) >= file.size)
 
 
 def _tag(page: TiffPage, name: str) -> Any:
     return page.tags.valueof(name)
 
 
-def _associated(tiff: tifffile.TiffFile) -> Iterator[tuple[str, Level]]:
-    for series in tiff.series[1:]:
+def _associated(others: Iterable[TiffPageSeries]) -> Iterator[tuple[str, Level]]:
+    for series in others:
         if (name := series.name.lower()) in _ASSOCIATED:
             # An unreadable photograph, as anonymisers leave them, must not lock the slide away.
             with suppress(UnreadableError):

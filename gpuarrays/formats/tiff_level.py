@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from gpuarrays.formats import aperio
 from gpuarrays.model import Delegated, Encoding, Jpeg, Level, Raw
 
 _JPEG_CODES = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+_STRIP_BYTES = 1 << 20
 
 
 class UnreadableError(Exception):
@@ -24,7 +26,6 @@ def read_level(series: TiffPageSeries, name: str) -> Level:
     pages = list(series)
     _check(page, pages, name)
     assert page.dtype is not None
-    axes, shape = _dimensions(series, len(pages))
     if page.is_tiled:
         tile_shape = (page.tilelength, page.tilewidth)
     else:
@@ -37,22 +38,49 @@ def read_level(series: TiffPageSeries, name: str) -> Level:
 
     def index(values: Sequence[int]) -> NDArray[np.int64]:
         count = math.prod(grid)
-        if len(values) < count:
+        # Spare tiles mean that the width is wrong, and with it every tile's place.
+        if len(values) < count or (page.is_tiled and any(values[count:])):
             raise UnreadableError(f"{name} needs {count} tiles, and its index lists {len(values)}")
         return np.array(values[:count], np.uint64).astype(np.int64).reshape(grid)
 
     absent = (0,) * len(page.dataoffsets)
-    return Level(
+    offsets = [index(absent if other is None else other.dataoffsets) for other in pages]
+    lengths = [index(absent if other is None else other.databytecounts) for other in pages]
+    if series.is_truncated and page.is_contiguous:
+        # One directory stands for a whole stack of uncompressed pages, as in ImageJ's large files.
+        offsets = [offsets[0] + n * page.nbytes for n in range(series.size // page.size)]
+        lengths *= len(offsets)
+    axes, shape = _dimensions(series, len(offsets))
+    level = Level(
         name=name,
         axes=axes,
         shape=shape,
         dtype=page.dtype.newbyteorder("="),
         tile_shape=tile_shape,
-        offsets=np.concatenate([index(absent if p is None else p.dataoffsets) for p in pages]),
-        lengths=np.concatenate([index(absent if p is None else p.databytecounts) for p in pages]),
-        encoding=_encoding(page),
+        offsets=np.concatenate(offsets),
+        lengths=np.concatenate(lengths),
+        encoding=_encoding(page, pages),
         background=_background(page),
     )
+    return (
+        _in_thin_strips(level) if isinstance(level.encoding, Raw) and not page.is_tiled else level
+    )
+
+
+def _in_thin_strips(level: Level) -> Level:
+    """Index uncompressed strips as thinner ones, so that a region need not read a whole one."""
+    rows, width = level.tile_shape
+    row_bytes = level.tile_bytes // rows
+    thin = min(rows, max(1, _STRIP_BYTES // row_bytes))
+    if rows < level.height:
+        thin = next(n for n in range(thin, 0, -1) if rows % n == 0)
+    strip, row = np.divmod(np.arange(0, level.height, thin), rows)
+    skip = (row * row_bytes)[:, None]
+    offsets, lengths = level.offsets[:, strip], level.lengths[:, strip]
+    # What lies beyond a short strip is too short in turn, and not absent.
+    parts = np.where(lengths > 0, (lengths - skip).clip(1, thin * row_bytes), lengths)
+    offsets = np.where(offsets > 0, offsets + skip, offsets)
+    return replace(level, tile_shape=(thin, width), offsets=offsets, lengths=parts)
 
 
 def decodes_to_rgb(page: TiffPage) -> bool:
@@ -96,7 +124,7 @@ def _dimensions(series: TiffPageSeries, page_count: int) -> tuple[str, tuple[int
     return axes if "c" in axes else axes.replace("s", "c"), (*shape, *page.shape)
 
 
-def _encoding(page: TiffPage) -> Encoding:
+def _encoding(page: TiffPage, pages: Sequence[Any]) -> Encoding:
     assert page.dtype is not None
     whole_bytes = page.bitspersample == 8 * page.dtype.itemsize and page.sampleformat != 5
     if (
@@ -106,22 +134,42 @@ def _encoding(page: TiffPage) -> Encoding:
     ):
         native = "<" if sys.byteorder == "little" else ">"
         return Raw(swapped=page.parent.byteorder != native)
+
+    # Each page has tables of its own, which its planes share.
+    tables = tuple(
+        getattr(other, "jpegtables", None) or b"" for other in pages for _ in range(page.shaped[0])
+    )
     colours = (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
     grey_or_colour = page.shaped[-1] == 1 or (page.shaped[-1] == 3 and page.photometric in colours)
     plain_jpeg = page.compression == COMPRESSION.JPEG and page.jpegheader is None
     if plain_jpeg and grey_or_colour and whole_bytes and page.dtype == np.uint8:
-        return Jpeg(page.jpegtables or b"", ycbcr=page.photometric == PHOTOMETRIC.YCBCR)
+        return Jpeg(tables, ycbcr=page.photometric == PHOTOMETRIC.YCBCR)
+    return _through_tifffile(page, tables)
 
-    decode_segment, tables, header = page.decode, page.jpegtables, page.jpegheader
+
+def _through_tifffile(page: TiffPage, tables: Sequence[bytes]) -> Delegated:
+    decode_segment, header = page.decode, page.jpegheader
     maybe_ycbcr = aperio.is_jpeg2000(page) and page.compression == COMPRESSION.APERIO_JP2000_YCBC
-    per_page = len(page.dataoffsets)
+    is_jpeg, per_page = page.compression == COMPRESSION.JPEG, math.prod(page.chunked)
+
+    def tables_for(number: int) -> bytes:
+        return (
+            tables[number // per_page * page.shaped[0]] if page.compression in _JPEG_CODES else b""
+        )
 
     def decode(data: bytes, number: int) -> NDArray[Any]:
-        segment = decode_segment(data, number % per_page, jpegtables=tables, jpegheader=header)[0]
+        shared = tables_for(number) or None
+        segment = decode_segment(data, number % per_page, jpegtables=shared, jpegheader=header)[0]
         assert segment is not None
         return aperio.jpeg2000_to_rgb(data, segment[0]) if maybe_ycbcr else segment[0]
 
-    return Delegated(COMPRESSION(page.compression).name.lower().replace("none", "packed"), decode)
+    def whole_jpeg(data: bytes, number: int) -> bytes:
+        if header:  # The tile is one restart interval, and ends in the marker of the next.
+            return header + data[:-2]
+        return data[:2] + tables_for(number)[2:-2] + data[2:]
+
+    name = COMPRESSION(page.compression).name.lower().replace("none", "packed")
+    return Delegated(name, decode, whole_jpeg if is_jpeg else None)
 
 
 def _background(page: TiffPage) -> float:

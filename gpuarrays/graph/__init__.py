@@ -3,9 +3,11 @@
 from gpuarrays.graph.arrays import as_array, as_axes, to_numpy, with_chunks
 from gpuarrays.graph.chunks import choose_chunks
 from gpuarrays.graph.halo import Stencil, apply_stencil
-from gpuarrays.graph.source import LevelSource, Source
+from gpuarrays.graph.recover import files_behind
+from gpuarrays.graph.source import Derived, LevelSource, Source
 
 __all__ = [
+    "Derived",
     "LevelSource",
     "Source",
     "Stencil",
@@ -13,6 +15,7 @@ __all__ = [
     "as_array",
     "as_axes",
     "choose_chunks",
+    "files_behind",
     "to_numpy",
     "with_chunks",
 ]

@@ -1,6 +1,7 @@
 """Conversions between the kinds of array that operations accept."""
 
 import math
+from dataclasses import dataclass
 from typing import Any, overload
 
 import dask.array as da
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.recover import source_of
+from gpuarrays.graph.source import Derived
+from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import device_of, to_host
 
 
@@ -26,9 +29,20 @@ def to_numpy(array: Any) -> Any:
     >>> plt.imshow(ga.to_numpy(slide.thumbnail(1024)))
     """
     if not isinstance(array, da.Array):
-        return to_host(array)
+        return to_host(array if np.isscalar(array) else as_array(array))
+    if source := source_of(array):
+        return _OnHost(source.shape, source.dtype, "cpu", source).to_dask(array.chunks)
     # A NumPy meta does not rule out CuPy blocks: a client with no GPU can make no other.
     return array.map_blocks(to_host, meta=np.empty((0,) * array.ndim, array.dtype))
+
+
+@dataclass(frozen=True)
+class _OnHost(Derived):
+    def read(self, region: Region) -> Block:
+        return to_host(self.source[region.within(Region.whole(self.shape))])
+
+    def working_bytes(self, region: Region) -> int:
+        return region.size * self.dtype.itemsize
 
 
 def as_array(array: Any) -> Any:
@@ -48,17 +62,19 @@ def as_array(array: Any) -> Any:
 
 
 def as_axes(axes: Any, ndim: int) -> tuple[int, ...]:
-    """Check an ``axes`` argument, and count negative axes from the end."""
+    """Check an ``axes`` argument, and count negative axes from the end. None is all."""
     try:
-        return normalize_axis_tuple(axes, ndim)
+        return normalize_axis_tuple(range(ndim) if axes is None else axes, ndim)
     except (ValueError, TypeError) as error:
         raise ArgumentError(f"axes={axes!r} does not suit {ndim} dimensions: {error}") from None
 
 
-def with_chunks(array: da.Array, chunks: Any) -> da.Array:
-    """Rechunk. A source is cut anew instead, which moves no data."""
+def with_chunks(array: da.Array, chunks: tuple[int, ...]) -> da.Array:
+    """Rechunk. A source is cut anew instead, unless that would decode its strips many times."""
     if source := source_of(array):
-        return source.to_dask(chunks)
+        level = source.origin.level
+        if np.all(np.less_equal(level.tile_shape, chunks[level.y_axis :][:2])):
+            return source.to_dask(chunks)
     # The other method would send every piece through the host's disk.
     rechunked: da.Array = array.rechunk(chunks, method="tasks")
     return rechunked

@@ -21,7 +21,7 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
 from gpuarrays.graph.recover import source_of
-from gpuarrays.graph.source import Source
+from gpuarrays.graph.source import Derived
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import compact, device_of, finish, meta_for, module_of
 from gpuarrays.runtime.memory import reserve
@@ -86,8 +86,7 @@ def _join(
 
 
 @dataclass(frozen=True)
-class _Filtered(Source):
-    source: Source
+class _Filtered(Derived):
     stencil: Stencil
 
     def read(self, region: Region) -> Block:

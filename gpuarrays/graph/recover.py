@@ -4,6 +4,8 @@ This is the only module that looks inside dask's layers. It is an optimisation: 
 nothing, callers work on the array's blocks and get the same values.
 """
 
+from collections.abc import Mapping
+
 import dask.array as da
 from dask.array.core import getter
 from dask.blockwise import Blockwise
@@ -13,9 +15,22 @@ from gpuarrays.graph.source import Source
 
 def source_of(array: da.Array) -> Source | None:
     """The source whose `to_dask` made exactly this array."""
-    layer = getattr(array.dask, "layers", {}).get(array.name)
+    source = _source_in(_layers(array).get(array.name))
+    return source if source and source.shape == array.shape else None
+
+
+def files_behind(array: da.Array) -> set[str]:
+    """The paths of the slides that computing the array would read."""
+    sources = map(_source_in, _layers(array).values())
+    return {source.origin.file.path for source in sources if source}
+
+
+def _layers(array: da.Array) -> Mapping[str, object]:
+    return getattr(array.dask, "layers", {})
+
+
+def _source_in(layer: object) -> Source | None:
     if isinstance(layer, Blockwise) and getattr(layer.task, "func", None) is getter:
         candidate = layer.indices[0][0]
-        if isinstance(candidate, Source) and candidate.shape == array.shape:
-            return candidate
+        return candidate if isinstance(candidate, Source) else None
     return None

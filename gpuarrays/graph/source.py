@@ -3,6 +3,7 @@
 An operation on a source is another source, so a block of a whole chain is still one task.
 """
 
+import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
 from typing import Any
@@ -15,7 +16,11 @@ from gpuarrays import reader
 from gpuarrays.model import Block, Device, FileKey, Level, Region
 from gpuarrays.runtime.arrays import compact, finish, meta_for
 from gpuarrays.runtime.memory import reserve
+from gpuarrays.runtime.process import forget_dask_threads
 from gpuarrays.runtime.serialise import pickle_cupy_blocks
+
+pickle_cupy_blocks()  # A worker gets here as it unpickles any of our tasks.
+os.register_at_fork(after_in_child=forget_dask_threads)
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,11 @@ class Source(ABC):
     @abstractmethod
     def working_bytes(self, region: Region) -> int:
         """About how much memory `read` holds at its peak."""
+
+    @property
+    @abstractmethod
+    def origin(self) -> "LevelSource":
+        """The level at the start of the chain."""
 
     @property
     def ndim(self) -> int:
@@ -62,6 +72,10 @@ class LevelSource(Source):
     options: reader.Options
 
     @property
+    def origin(self) -> "LevelSource":
+        return self
+
+    @property
     def level(self) -> Level:
         return reader.layout_of(self.file, self.series).level(self.index)
 
@@ -70,3 +84,14 @@ class LevelSource(Source):
 
     def working_bytes(self, region: Region) -> int:
         return reader.working_bytes(self.level, region)
+
+
+@dataclass(frozen=True)
+class Derived(Source):
+    """An operation on another source, with the same axes."""
+
+    source: Source
+
+    @property
+    def origin(self) -> LevelSource:
+        return self.source.origin

@@ -21,8 +21,8 @@ class Jpeg:
     """One 8-bit JPEG stream for each tile, grey or of three components."""
 
     name: ClassVar[str] = "jpeg"
-    tables: bytes = b""
-    """A tables-only stream that is loaded before each tile, or nothing."""
+    tables: tuple[bytes, ...]
+    """For each plane, a tables-only stream that is loaded before each of its tiles, or nothing."""
     ycbcr: bool = True
     """What the container says the components are. A stream's own markers overrule it."""
 
@@ -34,6 +34,8 @@ class Delegated:
     name: str
     decode: Callable[[bytes, int], NDArray[Any]]
     """Turns a tile's bytes and its number into an array of (rows, columns, samples)."""
+    whole_jpeg: Callable[[bytes, int], bytes] | None = None
+    """For JPEG, turns them into a complete stream, in which to find damage that `decode` hides."""
 
 
 Encoding: TypeAlias = Raw | Jpeg | Delegated

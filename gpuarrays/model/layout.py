@@ -92,6 +92,8 @@ class Layout:
     channel_names: tuple[str, ...] | None = None
     properties: Mapping[str, str] = field(default_factory=dict)
     icc_profile: bytes | None = None
+    cut_off: bool = False
+    """Whether the file refers to further images, which lie beyond its end."""
 
     def level(self, index: int | str) -> Level:
         """A level of the pyramid by its number, or an associated image by its name."""

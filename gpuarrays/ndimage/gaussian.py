@@ -55,7 +55,7 @@ def gaussian_filter(
     >>> smooth = ga.ndimage.gaussian_filter(slide[0], 4, axes=(0, 1), output="float32")
     """
     array = as_array(input)
-    axes = as_axes(range(array.ndim) if axes is None else axes, array.ndim)
+    axes = as_axes(axes, array.ndim)
     settings = {"sigma": sigma, "order": order, "radius": radius, "mode": mode}
     columns = (per_axis(name, value, len(axes)) for name, value in settings.items())
     passes = [

@@ -36,6 +36,7 @@ def boundary_mode(mode: str) -> str:
 
 def per_axis(name: str, value: Any, count: int) -> list[Any]:
     """Repeat a single value, as SciPy does, or check the length of a sequence."""
+    value = value.tolist() if hasattr(value, "tolist") else value
     values = [value] * count if isinstance(value, str) or not np.iterable(value) else list(value)
     if len(values) != count:
         raise ArgumentError(f"{name} has {len(values)} values for {count} axes")
@@ -45,6 +46,8 @@ def per_axis(name: str, value: Any, count: int) -> list[Any]:
 def correlate_axes(
     array: Any, passes: Sequence[Pass], output: DTypeLike | None, cval: float
 ) -> Any:
+    if not array.ndim:
+        raise ArgumentError("a filter needs an array of at least one dimension")
     dtype = _output_dtype(array.dtype, output)
     # An integer result is rounded once, from double precision, so that devices agree on it.
     working = np.result_type(array.dtype, dtype, np.float32 if dtype.kind in "fc" else np.float64)

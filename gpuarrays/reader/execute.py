@@ -1,7 +1,6 @@
 """Carries out a read: fetches tiles, decodes them into place, and deals with those that fail."""
 
 import math
-import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +18,7 @@ from gpuarrays.reader import plan, route
 from gpuarrays.runtime.arrays import compact, module_for
 from gpuarrays.runtime.memory import block_size
 from gpuarrays.runtime.process import map_on_all_cores
-from gpuarrays.runtime.settings import fall_back
+from gpuarrays.runtime.settings import fall_back, warn
 from gpuarrays.runtime.streams import side_stream
 from gpuarrays.runtime.turns import in_turn, waiting
 from gpuarrays.storage import host
@@ -161,9 +160,7 @@ class _Read:
         )
         if self.options.on_error == "raise":
             raise CorruptTileError(f"{message}. Open with on_error='fill' to read round it.")
-        warnings.warn(
-            f"{message}. It was filled with background.", CorruptTileWarning, stacklevel=1
-        )
+        warn(CorruptTileWarning(f"{message}. It was filled with background."))
 
 
 def _check_size(pixels: NDArray[Any], tile: Tile, level: Level) -> None:

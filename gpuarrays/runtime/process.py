@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import ParamSpec, TypeVar
 
+import dask.threaded
 from dask.system import CPU_COUNT
 
 P = ParamSpec("P")
@@ -54,3 +55,10 @@ def map_on_all_cores(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     futures = [_pool().submit(function, item) for item in items]
     wait(futures)
     return [future.result() for future in futures]
+
+
+def forget_dask_threads() -> None:
+    """For a forked child, which would wait for ever on the threads of its parent's scheduler."""
+    dask.threaded.default_pool = None
+    dask.threaded.pools.clear()
+    dask.threaded.pools_lock = threading.Lock()

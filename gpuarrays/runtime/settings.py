@@ -1,6 +1,7 @@
 """Settings under ``gpuarrays`` in `dask.config`, and the fallbacks that they govern."""
 
 import logging
+import sys
 import warnings
 from typing import Any, Literal, TypeVar
 
@@ -55,5 +56,10 @@ def fall_back(kind: Literal["device", "transport", "codec"], message: str) -> No
     if policy == "raise":
         raise FallbackError(f"{message} ({key} is 'raise')")
     if policy == "warn":
-        warnings.warn(message, FallbackWarning, stacklevel=2)
+        warn(FallbackWarning(message))
     _logger.info(message)
+
+
+def warn(warning: Warning) -> None:
+    """Issue a warning from a task. On a worker, distributed repeats it on the client."""
+    getattr(sys.modules.get("distributed"), "warn", warnings.warn)(warning, stacklevel=2)

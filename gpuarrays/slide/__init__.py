@@ -2,10 +2,11 @@
 
 import operator
 import os
+import warnings
 from typing import Any, Literal
 
 from gpuarrays import reader
-from gpuarrays.errors import TransportError
+from gpuarrays.errors import TransportError, TruncatedFileWarning
 from gpuarrays.model import Transport
 from gpuarrays.runtime.gpus import settle, why_no_gpu
 from gpuarrays.runtime.settings import choice
@@ -61,4 +62,8 @@ def open(
     if transport == "gds" and settled == "cpu":
         reason = "device is 'cpu'" if device == "cpu" else why_no_gpu()
         raise TransportError(f"GPUDirect Storage is off for {file.path}: {reason}")
-    return Slide(file, operator.index(series), settled, options, chunks)
+    series = operator.index(series)
+    if reader.layout_of(file, series).cut_off:
+        message = f"{file.path} ends before its last directory, so levels or pages may be missing"
+        warnings.warn(message, TruncatedFileWarning, stacklevel=2)
+    return Slide(file, series, settled, options, chunks)

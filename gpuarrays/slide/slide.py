@@ -5,7 +5,6 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from types import MappingProxyType
 from typing import Any, overload
 
 import dask.array as da
@@ -101,7 +100,7 @@ class Slide(Sequence[da.Array]):
     @property
     def properties(self) -> Mapping[str, str]:
         """The file's text fields, under names such as "aperio.AppMag" and "tiff.Software"."""
-        return MappingProxyType(self._layout.properties)
+        return dict(self._layout.properties)
 
     @property
     def icc_profile(self) -> bytes | None:
@@ -157,7 +156,7 @@ class Slide(Sequence[da.Array]):
         scale = min(1, box[0] / levels[0].width, box[1] / levels[0].height)
         height, width = (max(1, round(n * scale)) for n in (levels[0].height, levels[0].width))
         best = max(n for n, at in enumerate(levels) if at.height >= height and at.width >= width)
-        return shrink(self._source(best), levels[best].y_axis, height, width)
+        return shrink(self._source(best), height, width)
 
     def _number(self, level: int) -> int:
         if not -len(self) <= operator.index(level) < len(self):
@@ -171,7 +170,10 @@ class Slide(Sequence[da.Array]):
         )
 
     def _eager(self, index: int | str) -> LevelSource:
-        return replace(self._source(index), options=replace(self._options, all_cores=True))
+        options = replace(self._options, all_cores=True)
+        if isinstance(index, str) and options.transport == "gds":
+            options = replace(options, transport="auto")  # Labels are LZW, which the host decodes.
+        return replace(self._source(index), options=options)
 
 
 class _ReadOnLookup(Mapping[str, Block]):
@@ -179,6 +181,8 @@ class _ReadOnLookup(Mapping[str, Block]):
         self._images, self._read = images, read
 
     def __getitem__(self, name: str) -> Block:
+        if name not in self._images:
+            raise KeyError(name)
         return self._read(name)
 
     def __contains__(self, name: object) -> bool:

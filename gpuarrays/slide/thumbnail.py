@@ -6,28 +6,28 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuarrays.graph import Source
+from gpuarrays.graph import Derived, Source, choose_chunks
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import cast, finish, module_of
 from gpuarrays.runtime.gpus import require_gpu
-from gpuarrays.runtime.memory import block_size
 
 
-def shrink(source: Source, y_axis: int, height: int, width: int) -> Block:
+def shrink(source: Source, height: int, width: int) -> Block:
     if source.device == "cuda":
         require_gpu()
+    level = source.origin.level
+    y_axis = level.y_axis
     shape = (*source.shape[:y_axis], height, width, *source.shape[y_axis + 2 :])
     shrunk = _Shrunk(shape, source.dtype, source.device, source, y_axis)
-    # Each block of the result is made from about one block's worth of the source.
-    bytes_per_pixel = math.prod(source.shape[y_axis:]) * source.dtype.itemsize / (height * width)
-    edge = max(1, math.isqrt(int(block_size(source.device) / bytes_per_pixel)))
-    chunks = (*(1,) * y_axis, edge, edge, *shape[y_axis + 2 :])
+    # Each block of the result is made from about one block of the source.
+    rows, columns = (sizes[0] for sizes in choose_chunks(level, source.device, "auto")[y_axis:][:2])
+    edges = math.ceil(rows * height / level.height), math.ceil(columns * width / level.width)
+    chunks = (*(1,) * y_axis, *edges, *shape[y_axis + 2 :])
     return finish(shrunk.to_dask(chunks).compute(scheduler="threads"))
 
 
 @dataclass(frozen=True)
-class _Shrunk(Source):
-    source: Source
+class _Shrunk(Derived):
     y_axis: int
 
     def read(self, region: Region) -> Block:

@@ -5,6 +5,7 @@ nothing. GDS counts as on only where cuFile's own counters show a direct read.
 """
 
 import os
+import re
 import tempfile
 import threading
 from pathlib import Path
@@ -83,10 +84,11 @@ def _why_off_on_host() -> str | None:
         return reason
     if isinstance(kvikio := _kvikio(), str):
         return kvikio
-    if kvikio.defaults.get("compat_mode") == kvikio.CompatMode.ON:
-        return "KvikIO's compatibility mode is set to ON (KVIKIO_COMPAT_MODE)"
-    if not kvikio.defaults.is_compat_mode_preferred():
-        return None
+    with _compat_mode_lock:
+        if kvikio.defaults.get("compat_mode") == kvikio.CompatMode.ON:
+            return "KvikIO's compatibility mode is set to ON (KVIKIO_COMPAT_MODE)"
+        if not kvikio.defaults.is_compat_mode_preferred():
+            return None
     if "microsoft" in os.uname().release.lower():
         return "cuFile does not run under WSL"
     if not Path("/run/udev").is_dir():
@@ -138,4 +140,5 @@ def _direct_reads(cufile: Any) -> int:
 
 
 def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]
+    """Without the place in KvikIO's source that raised it."""
+    return re.sub(r"^.*\.[ch]pp:\d+: ", "", str(error).strip().partition("\n")[0])

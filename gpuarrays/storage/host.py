@@ -19,7 +19,8 @@ GAP = 256
 
 def identify(path: str | os.PathLike[str]) -> FileKey:
     """The key of a file as it is now."""
-    if "://" in os.fspath(path):
+    path = os.fsdecode(path)
+    if "://" in path:
         raise OpenError("only local files can be opened, not URLs")
     absolute = str(Path(path).expanduser().resolve())
     with _opened(absolute) as fd:

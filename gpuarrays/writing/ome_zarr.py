@@ -11,8 +11,8 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuarrays.errors import ArgumentError
-from gpuarrays.graph import as_array, with_chunks
+from gpuarrays.errors import ArgumentError, DestinationExistsError
+from gpuarrays.graph import as_array, files_behind, with_chunks
 from gpuarrays.model import ngff
 from gpuarrays.slide import Slide
 from gpuarrays.writing.publish import staged_folder, write_file
@@ -62,6 +62,8 @@ def to_zarr(
     array = _lazy(image)
     axes = _checked_axes(axes, array.ndim)
     spacing = _spacing(mpp)
+    if inside := [path for path in files_behind(array) if Path(path).is_relative_to(folder)]:
+        raise DestinationExistsError(f"{folder} holds {inside[0]}, which is being read")
     order = [axes.index(axis) for axis in ngff.AXIS_TYPES if axis in axes]
     stored = "".join(axes[index] for index in order)
 

@@ -11,6 +11,7 @@ import numpy as np
 from gpuarrays.codecs.batch import Refusal, batch_fields, shared_grid
 from gpuarrays.codecs.jpeg.headers import largest_frame, table_segments
 from gpuarrays.model import Block, Jpeg, Level, Tiles
+from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.arrays import finish, module_of, to_host
 from gpuarrays.runtime.kernel import THREADS, Kernel
 
@@ -39,19 +40,18 @@ def decode(level: Level, encoding: Jpeg, data: Block, tiles: Tiles, out: Block) 
     count = len(tiles)
     height, width = largest_frame(level)
     plane_blocks = height * width // 64
-    tables = table_segments(encoding.tables)
+    tables, table_spans = _tables(encoding, tiles.number // level.offsets[0].size)
     scan_words = tiles.length // 4 + 1
     status = xp.empty(count, np.int32)
     job = (  # The fields of ``Job`` in job.cuh.
         *batch_fields(level, data, tiles, out),
+        xp.asarray(np.column_stack((table_spans, np.cumsum(scan_words) - scan_words))),
         xp.asarray(np.frombuffer(tables, np.uint8)),
-        len(tables),
         int(encoding.ycbcr),
         height,
         width,
         status,
         xp.empty((count, _FRAME_BYTES), np.uint8),
-        xp.asarray(np.cumsum(scan_words) - scan_words),
         xp.empty(int(scan_words.sum()), np.uint32),
         xp.empty((count, plane_blocks), np.uint32),
         xp.empty((count, level.samples, plane_blocks, 2), np.uint32),
@@ -64,3 +64,11 @@ def decode(level: Level, encoding: Jpeg, data: Block, tiles: Tiles, out: Block) 
     _WRITE(shared_grid(level, tiles), *job)
     codes = to_host(finish(status))
     return [Refusal(row, *_REFUSALS[codes[row]]) for row in np.flatnonzero(codes).tolist()]
+
+
+def _tables(encoding: Jpeg, planes: Column) -> tuple[bytes, Column]:
+    """The tables of these planes end to end, and the offset and length of each plane's."""
+    distinct, which = np.unique(planes, return_inverse=True)
+    tables = [table_segments(encoding.tables[plane]) for plane in distinct]
+    lengths = np.array([len(table) for table in tables], np.int64)
+    return b"".join(tables), np.column_stack((np.cumsum(lengths) - lengths, lengths))[which]

@@ -42,6 +42,8 @@ class Header:
     width: int
     components: int
     lossless: bool
+    precision_at: int
+    """Where the stream gives its bits per sample."""
     ycbcr: bool | None
     """What the stream itself shows the components to be, if anything. As in ``parse.cu``."""
 
@@ -49,19 +51,21 @@ class Header:
     def of(cls, stream: memoryview) -> Self:
         if stream[:2] != START_OF_IMAGE:
             raise DamagedError(f"it starts with {bytes(stream[:2])!r}, not with a JPEG marker")
-        frame, lossless, jfif, adobe = b"", False, False, None
+        frame, frame_at, lossless, jfif, adobe = b"", 0, False, False, None
         for marker, start, stop in _segments(stream):
             payload = bytes(stream[start:stop])
             if marker in _FRAMES and not frame:
-                frame, lossless = payload, marker == _LOSSLESS_FRAME
+                frame, frame_at, lossless = payload, start, marker == _LOSSLESS_FRAME
             elif marker == _APP0 and len(payload) >= 14 and payload.startswith(b"JFIF\0"):
                 jfif = True
             elif marker == _APP14 and len(payload) >= 12 and payload.startswith(b"Adobe"):
                 adobe = payload[11] != 0
             elif marker == _SOS and len(frame) >= 6:
-                height, width, components = struct.unpack_from(">HHB", frame, 1)
+                size = struct.unpack_from(">HHB", frame, 1)
                 ycbcr = True if jfif else _by_components(frame) if adobe is None else adobe
-                return cls(bytes(stream[:stop]), height, width, components, lossless, ycbcr)
+                return cls(
+                    bytes(stream[:stop]), size[0], size[1], size[2], lossless, frame_at, ycbcr
+                )
         raise DamagedError("its JPEG headers break off before the image data")
 
 

@@ -74,15 +74,19 @@ struct alignas(8) BlockStart {
   u32 dc;   // Quantised, in two's complement.
 };
 
+struct TileExtras {
+  i64 tables_offset, tables_length;  // In Job::tables.
+  i64 scan_offset;  // In Job::scans, where the tile has more words than its bytes fill.
+};
+
 struct Job {
   Batch batch;
-  const u8* tables;  // DQT and DHT segments to load before each tile.
-  i64 tables_length;
+  const TileExtras* extras;
+  const u8* tables;  // DQT and DHT segments to load before a tile.
   i64 container_says_ycbcr;
   i64 plane_height, plane_width;  // The tile's size, rounded up to the largest MCU.
   int* status;
   Frame* frames;
-  const i64* scan_offsets;  // Of each tile in `scans`, which has more words than its bytes fill.
   u32* scans;
   u32* restarts;
   BlockStart* starts;
@@ -92,7 +96,7 @@ struct Job {
   __device__ i64 plane_blocks() const { return plane_size() / BLOCK_SIZE; }
 
   // The scratch space of this thread block's tile.
-  __device__ u32* scan() const { return scans + scan_offsets[blockIdx.x]; }
+  __device__ u32* scan() const { return scans + extras[blockIdx.x].scan_offset; }
   __device__ u32* restart_bits() const { return restarts + blockIdx.x * plane_blocks(); }
   __device__ BlockStart* block_starts() const {
     return starts + blockIdx.x * batch.pixel_bytes * plane_blocks();

@@ -180,8 +180,10 @@ class Parser {
   }
 };
 
-__device__ Status parse_tile(const Job& job, const Tile& tile, Frame& frame) {
-  Bytes tables = {job.tables, job.tables_length};
+__device__ Status parse_tile(const Job& job, i64 row) {
+  const Tile& tile = job.batch.tiles[row];
+  Frame& frame = job.frames[row];
+  Bytes tables = {job.tables + job.extras[row].tables_offset, job.extras[row].tables_length};
   Bytes bytes = {job.batch.data + tile.offset, tile.length};
   if (tile.length > MAX_TILE_BYTES) return RARE_LAYOUT;
   if (bytes.word() != (MARKER_PREFIX << 8 | SOI)) return UNEXPECTED_HEADER;
@@ -202,7 +204,6 @@ __device__ Status parse_tile(const Job& job, const Tile& tile, Frame& frame) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) parse_headers(const Job job) {
-  const i64 tile = i64{blockIdx.x} * THREADS + threadIdx.x;
-  if (tile < job.batch.count)
-    job.status[tile] = parse_tile(job, job.batch.tiles[tile], job.frames[tile]);
+  const i64 row = i64{blockIdx.x} * THREADS + threadIdx.x;
+  if (row < job.batch.count) job.status[row] = parse_tile(job, row);
 }

@@ -24,4 +24,4 @@ def test_the_benchmark():
     cells = (line.strip("| ").split(" | ") for line in report.splitlines())
     rows = {name: values for name, *values in cells}
     assert rows["gpuarrays, CPU"][-1] == "0; 0"
-    assert max(map(float, rows["largest error in Zarr"] + rows["relative error of power"])) < 1e-3
+    assert max(map(float, rows["scanner"][-2:] + rows["ycbcr"][-2:])) < 1e-3

@@ -155,7 +155,7 @@ def test_blocks_follow_the_tile_grid_and_the_budget(huge, where):
     with dask.config.set({"gpuarrays.device-budget": "6400 MB"}):
         level = ga.open(huge[0], device=where)[0]
     assert all(size % 240 == 0 for axis in level.chunks[:2] for size in axis[:-1])
-    limit = 100e6 if where == "cuda" else 24 << 20
+    limit = 100e6 if where == "cuda" else 48 << 20
     assert 0.8 * limit < np.prod(level.chunksize) <= limit
 
 

@@ -93,11 +93,11 @@ def test_gds_is_used_or_refused_and_never_pretended(kernels, wide):
         kernels.open(path).read_region((0, 0), (1, 1))
 
 
-def test_gds_is_refused_where_the_host_decodes(kernels, tmp_path, monkeypatch):
+@pytest.mark.parametrize("kernels", ["shim"], indirect=True)
+def test_gds_is_refused_where_the_host_decodes(kernels, tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", files.picture(32, 32), compression="lzw")
     with pytest.raises(TransportError, match="lzw has no GPU decoder"):
         kernels.open(tmp_path / "a.tif", transport="gds")[0].compute()
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     for where in ("cpu", "auto"):
         with pytest.raises(TransportError, match="is off"):
             ga.open(tmp_path / "a.tif", device=where, transport="gds")

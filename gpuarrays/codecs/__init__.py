@@ -1,7 +1,6 @@
 """From the bytes of tiles to pixels.
 
-A device decoder takes a whole batch, writes what it can into place, and returns a `Refusal` for
-each of the other tiles. A host decoder takes one tile, and raises `DamagedError`.
+A decoder takes a batch, writes what it can into place, and returns a `Refusal` for each other tile.
 """
 
 from functools import partial
@@ -10,15 +9,15 @@ from typing import Any
 from numpy.typing import NDArray
 
 from gpuarrays.codecs import raw
-from gpuarrays.codecs.batch import DamagedError, DeviceDecoder, HostDecoder, Refusal
+from gpuarrays.codecs.batch import DamagedError, Decoder, Refusal, one_by_one
 from gpuarrays.codecs.jpeg import device as jpeg_device
 from gpuarrays.codecs.jpeg import host as jpeg_host
 from gpuarrays.model import Delegated, Jpeg, Level, Raw
 
-__all__ = ["DamagedError", "Refusal", "device_decoder", "host_decoder"]
+__all__ = ["Refusal", "device_decoder", "host_decoder"]
 
 
-def device_decoder(level: Level) -> DeviceDecoder | None:
+def device_decoder(level: Level) -> Decoder | None:
     """The GPU decoder of a level, if its encoding has one."""
     match level.encoding:
         case Raw():
@@ -29,15 +28,15 @@ def device_decoder(level: Level) -> DeviceDecoder | None:
             return None
 
 
-def host_decoder(level: Level) -> HostDecoder:
-    """A decoder for one thread's use."""
+def host_decoder(level: Level) -> Decoder:
+    """The host decoder of a level. Every tile that it refuses is damaged."""
     match level.encoding:
         case Raw():
-            return partial(raw.decode_on_host, level, level.encoding)
+            return partial(one_by_one, partial(raw.decode_tile, level, level.encoding))
         case Jpeg():
-            return jpeg_host.Decoder(level, level.encoding)
+            return partial(jpeg_host.decode, level, level.encoding)
         case Delegated():
-            return partial(_delegate, level.encoding)
+            return partial(one_by_one, partial(_delegate, level.encoding))
 
 
 def _delegate(encoding: Delegated, data: memoryview, number: int) -> NDArray[Any]:

@@ -21,18 +21,39 @@ class DamagedError(Exception):
 class Refusal:
     """A tile that a decoder did not write."""
 
-    row: int
-    """Its position in the batch."""
+    number: int
     reason: str
     damaged: bool
     """Whether the tile is certainly corrupt. If not, the host decoder may yet read it."""
 
 
-HostDecoder: TypeAlias = Callable[[memoryview, int], NDArray[Any]]
+Decoder: TypeAlias = Callable[[Block, Tiles, Block], list[Refusal]]
+"""Takes a buffer, tiles whose offsets point into it, and the array to fill, all on one device."""
+
+TileDecoder: TypeAlias = Callable[[memoryview, int], NDArray[Any]]
 """Takes a tile's bytes and its number, and returns (rows, columns, samples)."""
 
-DeviceDecoder: TypeAlias = Callable[[Block, Tiles, Block], list[Refusal]]
-"""Takes a device buffer, tiles whose offsets point into it, and the array to fill."""
+
+def one_by_one(
+    decode: TileDecoder, data: NDArray[np.uint8], tiles: Tiles, out: NDArray[Any]
+) -> list[Refusal]:
+    """Decode a batch on the host with a function that takes one tile."""
+    refusals = []
+    for tile in tiles:
+        try:
+            pixels = decode(data.data[tile.offset : tile.offset + tile.length], tile.number)
+            rows, columns, samples = pixels.shape
+            if rows < tile.rows or columns < tile.columns or samples != out.shape[-1]:
+                raise DamagedError(
+                    f"it decodes to {columns} x {rows} x {samples} values, "
+                    f"where the image needs {tile.columns} x {tile.rows} x {out.shape[-1]}"
+                )
+        except DamagedError as error:
+            refusals.append(Refusal(tile.number, str(error), damaged=True))
+        else:
+            target, part = tile.overlap(out.shape)
+            out[target] = pixels[part]
+    return refusals
 
 
 def batch_fields(level: Level, data: Block, tiles: Tiles, out: Block) -> tuple[int | Block, ...]:

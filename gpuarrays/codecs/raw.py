@@ -22,10 +22,12 @@ def decode_on_device(
         number_size = level.dtype.itemsize // (2 if level.dtype.kind == "c" else 1)
         swap = number_size - 1 if encoding.swapped else 0
         _PLACE(shared_grid(level, whole), *batch_fields(level, data, whole, out), swap)
-    return [Refusal(row, "it is short", damaged=False) for row in np.flatnonzero(short).tolist()]
+    return [
+        Refusal(number, "it is short", damaged=False) for number in tiles.number[short].tolist()
+    ]
 
 
-def decode_on_host(level: Level, encoding: Raw, data: memoryview, number: int) -> NDArray[Any]:
+def decode_tile(level: Level, encoding: Raw, data: memoryview, number: int) -> NDArray[Any]:
     rows, columns = level.extent(number)
     dtype = level.dtype.newbyteorder() if encoding.swapped else level.dtype
     column_bytes = rows * level.samples * dtype.itemsize

@@ -10,9 +10,9 @@ from gpuarrays.model import Device, Level
 from gpuarrays.runtime.memory import block_size
 from gpuarrays.runtime.settings import byte_size
 
-_ASPECT = {"cuda": 8, "cpu": 1}
-"""Width over height, in tiles. Each row of tiles is a pread, which favours wide blocks on the GPU.
-Halos favour square ones."""
+_ASPECT = {"cuda": 8, "cpu": 16}
+"""Width over height, in tiles. Each row of tiles costs a pread, and on the CPU a copy, which
+favours wide blocks. Halos favour square ones."""
 
 
 def choose_chunks(level: Level, device: Device, request: Any) -> tuple[tuple[int, ...], ...]:

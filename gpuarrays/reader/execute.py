@@ -13,7 +13,6 @@ from gpuarrays import codecs
 from gpuarrays.codecs import raw
 from gpuarrays.errors import CorruptTileError, CorruptTileWarning, TransportError
 from gpuarrays.model import Block, Device, FileKey, Level, Raw, Region, Runs, Tiles, Transport
-from gpuarrays.model.tiles import Tile
 from gpuarrays.reader import plan, route
 from gpuarrays.runtime.arrays import compact, module_for
 from gpuarrays.runtime.memory import block_size
@@ -95,9 +94,8 @@ class _Read:
         spread = map_on_all_cores if self.parallel else map
         size = _HOST_BATCH if self.parallel else 2 * block_size("cpu")
         batches = plan.batches(self.level, tiles, size)
-        for failures in spread(partial(self._decode_host_batch, out), batches):
-            for number, reason in failures:
-                self._report(number, reason)
+        for refusals in spread(partial(self._decode_host_batch, out), batches):
+            self._give_up_on(tiles, refusals, out)
 
     def decode_on_device(self, tiles: Tiles) -> None:
         name = f"{self.level.name} of {self.file.path}"
@@ -116,12 +114,9 @@ class _Read:
         for batch in batches:
             data, offsets = route.fetch(self.file, batch, direct=direct)
             refusals = decode(data, replace(batch, offset=offsets), self.out)
-            for refusal in (refusal for refusal in refusals if refusal.damaged):
-                (tile,) = batch[[refusal.row]]
-                self._report(tile.number, refusal.reason)
-                self.out[tile.overlap(self.out.shape)[0]] = self.level.background
+            self._give_up_on(batch, [refusal for refusal in refusals if refusal.damaged], self.out)
             if left := [refusal for refusal in refusals if not refusal.damaged]:
-                self._decode_and_upload(batch[[refusal.row for refusal in left]])
+                self._decode_and_upload(batch[np.isin(batch.number, [r.number for r in left])])
                 fall_back("codec", f"a tile in {name} is decoded on the CPU: {left[0].reason}")
 
     def _decode_and_upload(self, tiles: Tiles) -> None:
@@ -135,22 +130,17 @@ class _Read:
         stacked = replace(tiles, offset=order * level.tile_bytes, length=length)
         raw.decode_on_device(level, Raw(), data, stacked, self.out)
 
-    def _decode_host_batch(self, out: NDArray[Any], tiles: Tiles) -> list[tuple[int, str]]:
-        """Returns the number of each tile that failed, with the reason."""
+    def _decode_host_batch(self, out: NDArray[Any], tiles: Tiles) -> list[codecs.Refusal]:
         runs = Runs.covering(tiles.offset, tiles.length, file_size=self.file.size, gap=host.GAP)
-        data = host.read_runs(self.file, runs).data
+        data = host.read_runs(self.file, runs)
         decode = codecs.host_decoder(self.level)
-        failures = []
-        for tile in replace(tiles, offset=runs.positions(tiles.offset)):
-            target, part = tile.overlap(out.shape)
-            try:
-                pixels = decode(data[tile.offset : tile.offset + tile.length], tile.number)
-                _check_size(pixels, tile, self.level)
-                out[target] = pixels[part]
-            except codecs.DamagedError as error:
-                failures.append((tile.number, str(error)))
-                out[target] = self.level.background
-        return failures
+        return decode(data, replace(tiles, offset=runs.positions(tiles.offset)), out)
+
+    def _give_up_on(self, tiles: Tiles, damaged: list[codecs.Refusal], out: Block) -> None:
+        for refusal in damaged:
+            self._report(refusal.number, refusal.reason)
+            (tile,) = tiles[tiles.number == refusal.number]
+            out[tile.overlap(out.shape)[0]] = self.level.background
 
     def _report(self, number: int, reason: str) -> None:
         plane, row, column = self.level.locate(number)
@@ -161,12 +151,3 @@ class _Read:
         if self.options.on_error == "raise":
             raise CorruptTileError(f"{message}. Open with on_error='fill' to read round it.")
         warn(CorruptTileWarning(f"{message}. It was filled with background."))
-
-
-def _check_size(pixels: NDArray[Any], tile: Tile, level: Level) -> None:
-    rows, columns, samples = pixels.shape
-    if rows < tile.rows or columns < tile.columns or samples != level.samples:
-        raise codecs.DamagedError(
-            f"it decodes to {columns} x {rows} x {samples} values, "
-            f"where the image needs {tile.columns} x {tile.rows} x {level.samples}"
-        )

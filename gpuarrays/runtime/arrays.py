@@ -1,8 +1,6 @@
 """The few things that differ between NumPy and CuPy arrays."""
 
-import importlib
 import sys
-import threading
 from types import ModuleType
 from typing import Any
 
@@ -11,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from gpuarrays.model import Block, Device
 from gpuarrays.runtime.gpus import require_gpu, why_no_gpu
-from gpuarrays.runtime.process import per_process
+from gpuarrays.runtime.load import load_cupy
 from gpuarrays.runtime.turns import waiting
 
 
@@ -30,27 +28,7 @@ def module_for(device: Device) -> ModuleType:
     if device == "cpu":
         return np
     require_gpu()
-    return _cupy()
-
-
-@per_process()
-def _cupy() -> ModuleType:
-    """CuPy, made to compile one kernel at a time.
-
-    Left alone, every dask thread that needs a new kernel compiles it again, and NVRTC runs those
-    in series. Behind a lock, all but the first find it in the disk cache.
-    CuPy has no hook for this, so its private function is wrapped, if it is still there.
-    """
-    cupy = importlib.import_module("cupy")
-    compiler, lock = cupy.cuda.compiler, threading.RLock()
-    if compile_module := getattr(compiler, "_compile_module_with_cache", None):
-
-        def one_at_a_time(*args: Any, **kwargs: Any) -> Any:
-            with lock:
-                return compile_module(*args, **kwargs)
-
-        compiler._compile_module_with_cache = one_at_a_time
-    return cupy
+    return load_cupy()
 
 
 def to_host(array: Block) -> NDArray[Any]:

@@ -15,7 +15,7 @@ T = TypeVar("T")
 dask.config.update_defaults(
     {
         "gpuarrays": {
-            "block-size": {"cpu": "24 MiB", "cuda": None},
+            "block-size": {"cpu": "48 MiB", "cuda": None},
             "device-budget": None,
             "fallback": {"device": "allow", "transport": "allow", "codec": "allow"},
         }

@@ -11,6 +11,7 @@ from gpuarrays.model import Transport
 from gpuarrays.runtime.gpus import settle, why_no_gpu
 from gpuarrays.runtime.settings import choice
 from gpuarrays.slide.slide import Slide
+from gpuarrays.storage import gds
 from gpuarrays.storage.host import identify
 
 __all__ = ["Slide", "open"]
@@ -59,9 +60,11 @@ def open(
     )
     file = identify(path)
     settled = settle(device)
-    if transport == "gds" and settled == "cpu":
-        reason = "device is 'cpu'" if device == "cpu" else why_no_gpu()
-        raise TransportError(f"GPUDirect Storage is off for {file.path}: {reason}")
+    # With "cuda" and no GPU here, only the workers can tell.
+    if transport == "gds" and (settled == "cpu" or not why_no_gpu()):
+        reason = "device is 'cpu'" if device == "cpu" else gds.why_off_on_host()
+        if reason:
+            raise TransportError(f"GPUDirect Storage is off for {file.path}: {reason}")
     series = operator.index(series)
     if reader.layout_of(file, series).cut_off:
         message = f"{file.path} ends before its last directory, so levels or pages may be missing"

@@ -57,7 +57,7 @@ def open_handle(path: str, flags: str, *, direct: bool) -> Any:
 
 def why_off(path: str | None = None) -> str | None:
     """Why GDS is off for a file, or None if it is on. Without a file, only the host is judged."""
-    if reason := _why_off_on_host():
+    if reason := why_off_on_host():
         return reason
     if path is None:
         loaded = _driver_loaded()
@@ -78,10 +78,13 @@ def _verdicts() -> tuple[dict[int, str | None], threading.Lock]:
     return {}, threading.Lock()
 
 
+def why_off_on_host() -> str | None:
+    """What rules GDS out for every file, as far as can be told without starting CUDA."""
+    return why_no_gpu() or _why_kvikio_skips_cufile()
+
+
 @per_process()
-def _why_off_on_host() -> str | None:
-    if reason := why_no_gpu():
-        return reason
+def _why_kvikio_skips_cufile() -> str | None:
     if isinstance(kvikio := _kvikio(), str):
         return kvikio
     with _compat_mode_lock:

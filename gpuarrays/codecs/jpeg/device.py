@@ -63,7 +63,7 @@ def decode(level: Level, encoding: Jpeg, data: Block, tiles: Tiles, out: Block) 
     _TRANSFORM(shared_grid(level, tiles), *job)
     _WRITE(shared_grid(level, tiles), *job)
     codes = to_host(finish(status))
-    return [Refusal(row, *_REFUSALS[codes[row]]) for row in np.flatnonzero(codes).tolist()]
+    return [Refusal(int(tiles.number[row]), *_REFUSALS[codes[row]]) for row in codes.nonzero()[0]]
 
 
 def _tables(encoding: Jpeg, planes: Column) -> tuple[bytes, Column]:

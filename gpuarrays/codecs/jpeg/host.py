@@ -4,12 +4,15 @@ libjpeg only warns about a damaged scan, and makes up the missing pixels. simple
 warnings into errors, so it goes first. imagecodecs hides them, but reads more kinds of stream.
 """
 
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import imagecodecs
+import numpy as np
 from numpy.typing import NDArray
 
-from gpuarrays.codecs.batch import DamagedError
+from gpuarrays.codecs.batch import DamagedError, Refusal, one_by_one
 from gpuarrays.codecs.jpeg.headers import (
     END_OF_IMAGE,
     START_OF_IMAGE,
@@ -17,33 +20,89 @@ from gpuarrays.codecs.jpeg.headers import (
     largest_frame,
     table_segments,
 )
-from gpuarrays.model import Jpeg, Level
+from gpuarrays.model import Jpeg, Level, Tiles
 
 _ADOBE_SEGMENT = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
 """With one more byte, it tells libjpeg whether the components are YCbCr."""
 _DAMAGE_WARNINGS = ("Corrupt JPEG data", "Premature end", "Inconsistent progression")
+_STACK_BYTES = 16 << 20
+"""Decoded tiles wait here to be copied. Fewer copies count for more than a warm cache."""
 _OWN_ZEROS = 1
 """How many of the zeros after a scan's last other byte are taken to belong to it."""
 
 
-class Decoder:
-    """Decodes one level's tiles. It keeps the last header, which the next tile usually repeats."""
+def decode(
+    level: Level, encoding: Jpeg, data: NDArray[np.uint8], tiles: Tiles, out: NDArray[Any]
+) -> list[Refusal]:
+    """Decode neighbouring tiles in a tight loop, and copy them into place together.
+
+    Threads scale only while each holds the GIL for a few microseconds a tile. Tiles that are
+    cropped, odd or damaged take the careful route instead.
+    """
+    decoder = _Decoder(level, encoding)
+    most = max(1, _STACK_BYTES // level.tile_bytes)
+    stack = np.empty((min(most, len(tiles)), *level.tile_shape, level.samples), np.uint8)
+    width = level.tile_shape[1]
+    left_over = np.ones(len(tiles), bool)
+    for run in _runs_of_neighbours(tiles, width, out.shape[2], most):
+        neighbours = tiles[run]
+        if decoder.fill(stack, data.data, neighbours):
+            first = next(iter(neighbours))
+            (plane, rows, _), (tile_rows, _) = first.overlap(out.shape)
+            pixels = stack[: len(neighbours), tile_rows].swapaxes(0, 1)
+            target = out[plane, rows, first.left : first.left + len(neighbours) * width]
+            target.reshape(pixels.shape)[...] = pixels
+            left_over[run] = False
+    return one_by_one(decoder.decode, data, tiles[left_over], out)
+
+
+def _runs_of_neighbours(tiles: Tiles, width: int, out_width: int, most: int) -> Iterator[slice]:
+    """Runs of at most `most` tiles that lie side by side in the output, at their full width."""
+    whole = (tiles.left >= 0) & (tiles.left + width <= out_width)
+    follows = (np.diff(tiles.number) == 1) & (np.diff(tiles.left) == width) & whole[1:] & whole[:-1]
+    edges = [0, *(np.flatnonzero(~follows) + 1).tolist(), len(tiles)]
+    for start, stop in itertools.pairwise(edges):
+        if whole[start]:
+            yield from (slice(at, min(at + most, stop)) for at in range(start, stop, most))
+
+
+class _Decoder:
+    """For one thread. It keeps the last header, which the next tile usually repeats."""
 
     def __init__(self, level: Level, encoding: Jpeg) -> None:
         self._level = level
         self._encoding = encoding
         self._colours = "RGB" if level.samples == 3 else "GRAY"
-        self._header: Header | None = None
+        self._header = b""
         self._start = b""
 
-    def __call__(self, data: memoryview, number: int) -> NDArray[Any]:
-        if self._header is None or bytes(data[: len(self._header.text)]) != self._header.text:
-            self._load(Header.of(data))
-        tables = table_segments(self._encoding.tables[self._level.locate(number)[0]])
-        # The added marker forgives a complete scan that only lacks its own.
-        stream = b"".join((self._start, tables, data[len(START_OF_IMAGE) :], END_OF_IMAGE))
+    def fill(self, stack: NDArray[np.uint8], data: memoryview, tiles: Tiles) -> bool:
+        """Decode one plane's tiles into `stack`. Returns whether all were sound and full size."""
+        from simplejpeg import decode_jpeg
+
+        tables = self._tables(int(tiles.number[0]))
+        spans = zip(tiles.offset.tolist(), (tiles.offset + tiles.length).tolist(), strict=True)
+        try:
+            streams = [self._stream(data[start:stop], tables) for start, stop in spans]
+            jobs = list(zip(streams, stack, strict=False))
+            decoded = [decode_jpeg(stream, self._colours, buffer=slot) for stream, slot in jobs]
+        except (DamagedError, ValueError):
+            return False
+        return all(pixels.shape == stack.shape[1:] for pixels in decoded)
+
+    def decode(self, data: memoryview, number: int) -> NDArray[Any]:
+        stream = self._stream(data, self._tables(number))
         pixels = _decode_strictly(stream, self._colours)
         return _decode_rare(stream) if pixels is None else pixels
+
+    def _tables(self, number: int) -> bytes:
+        return table_segments(self._encoding.tables[self._level.locate(number)[0]])
+
+    def _stream(self, data: memoryview, tables: bytes) -> bytes:
+        if not self._header or data[: len(self._header)].tobytes() != self._header:
+            self._load(Header.of(data))
+        # The added marker forgives a complete scan that only lacks its own.
+        return b"".join((self._start, tables, data[len(START_OF_IMAGE) :], END_OF_IMAGE))
 
     def _load(self, header: Header) -> None:
         (height, width), samples = largest_frame(self._level), self._level.samples
@@ -56,7 +115,7 @@ class Decoder:
         ycbcr = self._encoding.ycbcr if header.ycbcr is None else header.ycbcr
         converts = header.components == 3 and not header.lossless
         colours = _ADOBE_SEGMENT + bytes([ycbcr]) if converts else b""
-        self._header, self._start = header, START_OF_IMAGE + colours
+        self._header, self._start = header.text, START_OF_IMAGE + colours
 
 
 def check(stream: bytes) -> None:

@@ -18,9 +18,10 @@ from benchmarks import host_peers, nvtiff, ours, slides
 from benchmarks.timing import UnavailableError
 
 READERS = {
-    "gpu": ("gpuarrays, GPU", partial(ours.read_and_sum, device="cuda")),
+    "gpu": ("gpuarrays, GPU, with sum", partial(ours.read, device="cuda", summed=True)),
     "nvtiff": ("nvTIFF", nvtiff.nvtiff),
-    "cpu": ("gpuarrays, CPU", partial(ours.read_and_sum, device="cpu")),
+    "cpu-sum": ("gpuarrays, CPU, with sum", partial(ours.read, device="cpu", summed=True)),
+    "cpu": ("gpuarrays, CPU", partial(ours.read, device="cpu", summed=False)),
     "cucim": (f"cuCIM, {CPU_COUNT} processes", host_peers.cucim),
     "openslide": (f"OpenSlide, {CPU_COUNT} processes", host_peers.openslide),
 }
@@ -56,7 +57,7 @@ def compare_readers(keys: list[str], mosaics: dict[str, slides.Mosaic]) -> bool:
         else:
             differences = [result.difference for result in results]
             row([label, *(f"{r.rate:.3g}" for r in results), "; ".join(map(str, differences))])
-            passed &= key not in ("gpu", "cpu") or not any(differences)
+            passed &= not label.startswith("gpuarrays") or not any(differences)
     return passed
 
 
@@ -90,10 +91,11 @@ def main() -> int:
         print(f"Opening a 200,000 x 100,000 slide and building a filter's graph: {seconds:.2f} s")
         passed = compare_readers(options.readers, mosaics)
         if options.job:
-            jobs = [isolated(ours.main_job, mosaic, folder) for mosaic in mosaics.values()]
-            row(["Main job", *mosaics], header=True)
-            for figure in jobs[0]:
-                row([figure, *(f"{job[figure]:.3g}" for job in jobs)])
+            for index, (name, mosaic) in enumerate(mosaics.items()):
+                figures = isolated(ours.main_job, mosaic, folder)
+                if index == 0:
+                    row(["Main job", *figures], header=True)
+                row([name, *(f"{figure:.3g}" for figure in figures.values())])
     return 0 if passed else 1
 
 

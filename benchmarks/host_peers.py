@@ -8,7 +8,7 @@ from typing import Any
 from dask.system import CPU_COUNT
 
 from benchmarks.slides import Mosaic
-from benchmarks.timing import CHECKED_EDGE, Result, corner_difference, median_seconds, squares
+from benchmarks.timing import CHECKED_EDGE, Result, best_seconds, corner_difference, squares
 
 Box = tuple[int, int, int, int]
 
@@ -46,9 +46,7 @@ def _in_processes(opener: Any, mosaic: Mosaic, size: int) -> Result:
     path = str(mosaic.path)
     with multiprocessing.get_context("fork").Pool(CPU_COUNT) as pool:
         read = functools.partial(_read, opener, path)
-        seconds = min(
-            median_seconds(functools.partial(pool.map, read, squares(size, edge), 1), repeats=3)
-            for edge in (1920, 3840)
-        )
+        variants = [functools.partial(pool.map, read, squares(size, n), 1) for n in (3840, 1920)]
+        seconds = best_seconds(variants, repeats=3)
     corner = opener(path)(squares(size, CHECKED_EDGE)[0])
     return Result(size**2 / seconds / 1e9, corner_difference(mosaic, corner))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.slides import Mosaic
-from benchmarks.timing import Result, UnavailableError, corner_difference, median_seconds, squares
+from benchmarks.timing import Result, UnavailableError, best_seconds, corner_difference, squares
 
 _EDGE = 7680
 _THREAD_COUNTS = (1, 4, 8, 16)
@@ -71,6 +71,6 @@ def nvtiff(mosaic: Mosaic) -> Result:
         def run(threads: int) -> None:
             list(pool.map(lambda n: decoders[n].read(boxes[n::threads]), range(threads)))
 
-        seconds = min(median_seconds(partial(run, n), repeats=3) for n in _THREAD_COUNTS)
+        seconds = best_seconds([partial(run, n) for n in _THREAD_COUNTS], repeats=3)
     decoders[0].read(boxes[:1])
     return Result(mosaic.size**2 / seconds / 1e9, corner_difference(mosaic, decoders[0].out.get()))

@@ -14,14 +14,17 @@ from benchmarks.slides import Mosaic
 from benchmarks.timing import Result, UnavailableError, median_seconds
 
 
-def read_and_sum(mosaic: Mosaic, device: str) -> Result:
+def read(mosaic: Mosaic, device: str, summed: bool) -> Result:
     if device == "cuda" and ga.open(mosaic.path).device != "cuda":
         raise UnavailableError("no GPU")
     level = ga.open(mosaic.path, device=device)[0]
-    total = mosaic.total()
+    total, nothing = mosaic.total(), np.zeros((1, 1, 1), int)
 
     def run() -> None:
-        if (found := int(level.sum().compute())) != total:
+        if not summed:
+            dropped = level.map_blocks(lambda block: nothing, chunks=(1, 1, 1), meta=nothing)
+            dropped.compute()
+        elif (found := int(level.sum().compute())) != total:
             raise AssertionError(f"the sum is {found}, not {total}")
 
     seconds = median_seconds(run, repeats=9 if device == "cuda" else 3)
@@ -30,10 +33,10 @@ def read_and_sum(mosaic: Mosaic, device: str) -> Result:
         rows, columns, _ = (range(*span) for span in block_info[0]["array-location"])
         found, expected = ga.to_numpy(block), mosaic.expected(rows, columns)
         if np.array_equal(found, expected):
-            return np.zeros((1, 1, 1), int)
+            return nothing
         return abs(found - expected.astype("i2")).max(keepdims=True)
 
-    every_pixel = level.map_blocks(difference, chunks=(1, 1, 1), meta=np.zeros((0, 0, 0), int))
+    every_pixel = level.map_blocks(difference, chunks=(1, 1, 1), meta=nothing)
     return Result(mosaic.size**2 / seconds / 1e9, int(every_pixel.compute().max()))
 
 

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,15 +26,23 @@ class Result:
     """The largest one from libjpeg-turbo."""
 
 
+def _seconds(run: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
+
+
 def median_seconds(run: Callable[[], object], repeats: int) -> float:
     """After one run that is not timed."""
     run()
-    seconds = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        run()
-        seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds)
+    return statistics.median(_seconds(run) for _ in range(repeats))
+
+
+def best_seconds(variants: Sequence[Callable[[], object]], repeats: int) -> float:
+    """Try each of a peer's settings once, warm, and then time the fastest."""
+    variants[-1]()
+    best = min(variants, key=_seconds)
+    return statistics.median(_seconds(best) for _ in range(repeats))
 
 
 def corner_difference(mosaic: Mosaic, corner: Any) -> int:

@@ -103,7 +103,8 @@ def test_a_cluster_is_local_takes_settings_and_cleans_up():
 def test_each_worker_gets_its_own_gpu(monkeypatch):
     monkeypatch.setattr(local, "why_no_gpu", lambda: None)
     monkeypatch.setattr(local, "visible_gpus", lambda: [Gpu(n, "", "", 0) for n in ("3", "GPU-b")])
-    with ga.cluster() as client:
+    # distributed's monitor would look these made-up GPUs up in the driver.
+    with dask.config.set({"distributed.diagnostics.nvml": False}), ga.cluster() as client:
         assigned = client.run(os.getenv, "CUDA_VISIBLE_DEVICES")
     assert sorted(assigned.values()) == ["3", "GPU-b"]
 

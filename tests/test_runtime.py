@@ -32,7 +32,7 @@ INSTALLED = [
         ("-1", []),
         ("1, 0", [("1", "second"), ("0", "first")]),
         ("0,7,1", [("0", "first")]),
-        ("GPU-bb,MIG-cccc", [("GPU-bb", "second"), ("MIG-cccc", "slice")]),
+        ("GPU-bb,MIG-cccc", [("GPU-bbbb", "second"), ("MIG-cccc", "slice")]),
     ],
 )
 def test_visible_devices(visible, chosen):

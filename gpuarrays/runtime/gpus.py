@@ -38,7 +38,7 @@ def select(installed: Sequence[Gpu], visible: str | None) -> list[Gpu]:
         found = [g for g in installed if (g.uuid.startswith(entry) if by_uuid else g.id == entry)]
         if not found:
             break
-        chosen.append(replace(found[0], id=entry))
+        chosen.append(replace(found[0], id=found[0].uuid) if by_uuid else found[0])
     return chosen
 
 

@@ -171,6 +171,7 @@ RARE = {
     "4:1:1": lambda pixels: imagecodecs.jpeg8_encode(pixels, subsampling="411"),
     "4:4:0": lambda pixels: imagecodecs.jpeg8_encode(pixels, subsampling="440"),
     "standard tables left out": lambda pixels: files.without(encode(pixels), DHT),
+    "fill bytes before data": lambda pixels: encode(pixels).replace(b"\xff\0", b"\xff\xff\0"),
     "no end marker": lambda pixels: encode(pixels)[:-2],
     "zeros before the end marker": lambda pixels: encode(pixels)[:-2] + bytes(40) + b"\xff\xd9",
     "zeros for an end marker": lambda pixels: encode(pixels)[:-2] + bytes(40),
@@ -186,6 +187,12 @@ def test_rare_streams_go_to_the_host(reader, tmp_path, kind):
     path = files.write_tiff(tmp_path / "rare.tif", streams, shape, tile)
     with dask.config.set({"gpuarrays.fallback.codec": "allow"}):
         assert_array_equal(reader.host(reader.open(path)[0][5:, 7:]), expected[5:, 7:])
+
+
+def test_fill_bytes_before_data_are_left_to_libjpeg(kernels, tmp_path):
+    stream = encode(picture(64, 64), quality=95).replace(b"\xff\0", b"\xff\xff\0")
+    with pytest.raises(FallbackError, match="unexpected marker"):
+        read_one(kernels, tmp_path, stream, (64, 64, 3))
 
 
 def test_lossless_jpeg(reader, tmp_path):

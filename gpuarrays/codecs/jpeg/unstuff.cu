@@ -11,7 +11,7 @@ constexpr u32 DATA_BYTE = 1, RESTART = 1 << 16;
 
 __device__ inline bool is_restart(u8 byte) { return byte >= RST0 && byte <= RST7; }
 
-// Where the first marker other than a restart stands, or `length`.
+// Where the first thing stands that is neither data nor a restart marker, or `length`.
 __device__ u32 find_end(const u8* bytes, u32 length) {
   __shared__ u32 end;
   if (threadIdx.x == 0) end = length;
@@ -19,7 +19,9 @@ __device__ u32 find_end(const u8* bytes, u32 length) {
   for (u32 i = threadIdx.x; i + 1 < length; i += THREADS) {
     if (bytes[i] != MARKER_PREFIX) continue;
     const u8 next = bytes[i + 1];
-    if (next != STUFFED && next != MARKER_PREFIX && !is_restart(next)) atomicMin(&end, i);
+    // Fill bytes may only precede a marker. Before data, libjpeg-turbo has ways of its own.
+    const bool is_data = next == STUFFED && (i == 0 || bytes[i - 1] != MARKER_PREFIX);
+    if (!is_data && next != MARKER_PREFIX && !is_restart(next)) atomicMin(&end, i);
   }
   __syncthreads();
   return end;

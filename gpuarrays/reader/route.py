@@ -46,6 +46,5 @@ def describe_route(file: FileKey, level: Level, where: Device) -> str:
         return f"host preads, {name} decoded on the CPU"
     if codecs.device_decoder(level) is None:
         return f"host preads, {name} decoded on the CPU (it has no GPU decoder), then uploaded"
-    reason = gds.why_off(file.path)
-    transport = f"pinned staging ({reason})" if reason else "GPUDirect Storage"
+    transport = "pinned staging" if gds.why_off(file.path) else "GPUDirect Storage"
     return f"{transport}, {name} decoded on the GPU"

@@ -85,7 +85,7 @@ class _Decoder:
         try:
             streams = [self._stream(data[start:stop], tables) for start, stop in spans]
             jobs = list(zip(streams, stack, strict=False))
-            decoded = [decode_jpeg(stream, self._colours, buffer=slot) for stream, slot in jobs]
+            decoded = [decode_jpeg(s, self._colours, buffer=slot, strict=True) for s, slot in jobs]
         except (DamagedError, ValueError):
             return False
         return all(pixels.shape == stack.shape[1:] for pixels in decoded)

@@ -39,7 +39,7 @@ def to_numpy(array: Any) -> Any:
 @dataclass(frozen=True)
 class _OnHost(Derived):
     def read(self, region: Region) -> Block:
-        return to_host(self.source[region.within(Region.whole(self.shape))])
+        return to_host(self.source[region.key])
 
     def working_bytes(self, region: Region) -> int:
         return region.size * self.dtype.itemsize

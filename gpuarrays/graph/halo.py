@@ -48,7 +48,7 @@ class Stencil:
     def apply(self, window: Block, place: Region) -> Block:
         if not place.size:
             return module_of(window).empty(place.shape, self.dtype)
-        return compact(self.function(window)[place.within(Region.whole(window.shape))])
+        return compact(self.function(window)[place.key])
 
 
 def apply_stencil(stencil: Stencil, array: Any) -> Any:

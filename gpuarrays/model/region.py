@@ -41,6 +41,11 @@ class Region:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def key(self) -> tuple[slice, ...]:
+        """What cuts this box out of the whole array."""
+        return tuple(slice(span.start, span.stop) for span in self)
+
     def replace(self, axis: int, span: range) -> Self:
         return type(self)((*self.spans[:axis], span, *self.spans[axis + 1 :]))
 

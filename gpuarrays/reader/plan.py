@@ -10,10 +10,10 @@ from gpuarrays.model import Level, Region, Tiles
 
 def tiles_of(level: Level, region: Region) -> Tiles:
     """The tiles under a region that lies in the level and is not empty."""
-    *leading, ys, xs = region.spans[: level.y_axis + 2]
+    ys, xs = region.spans[level.y_axis : level.y_axis + 2]
     height, width = level.tile_shape
     planes = np.arange(len(level.offsets)).reshape(level.shape[: level.y_axis])
-    planes = planes[tuple(slice(span.start, span.stop) for span in leading)].ravel()
+    planes = planes[region.key[: level.y_axis]].ravel()
     rows = np.arange(ys.start // height, (ys.stop - 1) // height + 1)[:, None]
     columns = np.arange(xs.start // width, (xs.stop - 1) // width + 1)
     _, down, across = level.offsets.shape

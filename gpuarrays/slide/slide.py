@@ -137,7 +137,7 @@ class Slide(Sequence[da.Array]):
         wanted = Region.whole(stored.shape).replace(stored.y_axis, range(y, y + height))
         wanted = wanted.replace(stored.y_axis + 1, range(x, x + width))
         held = wanted.clip(stored.shape)
-        pixels = self._eager(level)[held.within(Region.whole(stored.shape))]
+        pixels = self._eager(level)[held.key]
         if held.shape == wanted.shape:
             return pixels
         padded = module_for(self.device).full(wanted.shape, stored.background, stored.dtype)

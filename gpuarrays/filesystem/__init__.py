@@ -50,8 +50,9 @@ def open(file_path: str | os.PathLike[str], flags: str, mode: int = 0o644) -> Cu
     mode
         The permissions of a file that is created.
     """
-    access = next((key for key in _ACCESS if flags.replace("b", "").startswith(key)), None)
-    suffixes = set(flags.replace("b", "").removeprefix(access or ""))
+    letters = flags.replace("b", "")  # As in "rb". Every transfer is binary.
+    access = next((key for key in _ACCESS if letters.startswith(key)), None)
+    suffixes = set(letters.removeprefix(access or ""))
     if access is None or not suffixes <= set("pnm"):
         raise ArgumentError(f"flags must be r, r+, w or a, then any of p, n and m, not {flags!r}")
     if "m" in suffixes and access != "r":

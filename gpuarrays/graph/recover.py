@@ -1,7 +1,8 @@
 """Finds the source behind a dask array.
 
-This is the only module that looks inside dask's layers. It is an optimisation: where it finds
-nothing, callers work on the array's blocks and get the same values.
+This is the only module that looks inside dask's layers. `source_of` is an optimisation: where
+it finds nothing, callers work on the array's blocks and get the same values. `files_behind` is a
+safeguard, and sees only slides that are still layers of the graph.
 """
 
 from collections.abc import Mapping

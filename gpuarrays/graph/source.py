@@ -49,7 +49,7 @@ class Source(ABC):
     def __getitem__(self, key: Any) -> Block:
         """What a task runs. dask folds a slice of the array into `key`."""
         region, rest = Region.around(key, self.shape)
-        pickle_cupy_blocks()
+        pickle_cupy_blocks()  # A spawned worker may have imported us before distributed.
         with reserve(self.device, self.working_bytes(region)):
             return finish(compact(self.read(region)[rest]))
 

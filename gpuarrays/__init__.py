@@ -2,7 +2,7 @@
 
 from gpuarrays import errors, fft, filesystem, ndimage
 from gpuarrays.deploy import cluster
-from gpuarrays.graph import to_numpy
+from gpuarrays.graph import map_overlap, to_numpy
 from gpuarrays.slide import Slide, open
 from gpuarrays.writing import to_zarr, write_sample
 
@@ -14,6 +14,7 @@ __all__ = [
     "errors",
     "fft",
     "filesystem",
+    "map_overlap",
     "ndimage",
     "open",
     "to_numpy",

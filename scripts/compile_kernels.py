@@ -1,19 +1,30 @@
 """Compiles every kernel with NVRTC, as the library would. It needs no GPU. Warnings fail it."""
 
+import itertools
+import re
 import sys
 from pathlib import Path
 
 from cuda.bindings import nvrtc
 
 import gpuarrays
-from gpuarrays.runtime.kernel import COMPILE_OPTIONS, source_of
+from gpuarrays.runtime.kernel import COMPILE_OPTIONS, aliases, source_of
 
 ARCHITECTURES = ("sm_75", "sm_90")
+TYPES = (
+    ("u1", "f4", "f4"),
+    ("i2", "f8", "u1"),
+    ("f4", "f4", "i8"),
+    ("f8", "f8", "f8"),
+    ("u8", "f8", "u4"),
+)
+"""For the sources that take type parameters."""
 ALLOW_UNUSED = "--diag-suppress=177"  # No stage uses every constant in the shared headers.
 
 
-def complaints(path: Path, architecture: str) -> str:
-    _, program = nvrtc.nvrtcCreateProgram(source_of(path).encode(), path.name.encode(), 0, [], [])
+def complaints(path: Path, architecture: str, types: tuple[str, ...]) -> str:
+    source = aliases(types) + source_of(path)
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), path.name.encode(), 0, [], [])
     options = [text.encode() for text in (*COMPILE_OPTIONS, ALLOW_UNUSED, f"-arch={architecture}")]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
@@ -26,7 +37,8 @@ def main() -> int:
     paths = sorted(package.rglob("*.cu"))
     failed = not paths
     for path in paths:
-        text = "".join(complaints(path, architecture) for architecture in ARCHITECTURES)
+        types = TYPES if re.search(r"\bIn\b[*>)]", source_of(path)) else [()]
+        text = "".join(complaints(path, *one) for one in itertools.product(ARCHITECTURES, types))
         print(f"{path.relative_to(package)}: {text or 'ok'}")
         failed |= bool(text)
     return int(failed)

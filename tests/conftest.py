@@ -69,7 +69,7 @@ def device(request, monkeypatch):
 
 @pytest.fixture(params=["cpu", "shim", CUDA])
 def reader(request, monkeypatch):
-    """Each way to decode: on the host, by the kernels' source on the host, and on the GPU."""
+    """Each way to work: on the host, by the kernels' source on the host, and on the GPU."""
     return _backend(request.param, monkeypatch)
 
 
@@ -77,6 +77,23 @@ def reader(request, monkeypatch):
 def kernels(request, monkeypatch):
     """Each way to run the kernels."""
     return _backend(request.param, monkeypatch)
+
+
+@pytest.fixture
+def peak_device_memory():
+    """A function that gives the most bytes that CuPy arrays made in the test held at once."""
+    import cupy
+
+    pool, sizes = cupy.cuda.MemoryPool(), [0]
+
+    def allocate(size):
+        memory = pool.malloc(size)
+        sizes.append(pool.used_bytes())
+        return memory
+
+    cupy.cuda.set_allocator(allocate)
+    yield lambda: max(sizes)
+    cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
 
 
 @pytest.fixture(scope="session")

@@ -57,6 +57,14 @@ def test_tasks_in_flight_keep_to_the_budget():
     assert len(seen) == 50
 
 
+def test_a_task_does_not_wait_for_itself():
+    ledger, depths = Ledger(), []
+    for _ in range(2):
+        with ledger.reserve(80, budget=100), ledger.reserve(80, budget=100):
+            depths.append(2)
+    assert depths == [2, 2]
+
+
 def test_a_wrong_setting_is_named(sample):
     wrong = dask.config.set({"gpuarrays.block-size.cpu": "large"})
     with wrong, pytest.raises(ArgumentError, match=r"gpuarrays\.block-size\.cpu"):
@@ -83,28 +91,13 @@ def test_a_freed_block_is_not_reused_under_a_running_kernel(tmp_path):
 
 
 @pytest.mark.gpu
-def test_a_filter_streams_through_a_small_budget(sample):
-    import cupy
-
-    pool = cupy.cuda.MemoryPool()
-    peak = 0
-
-    def allocate(size):
-        nonlocal peak
-        memory = pool.malloc(size)
-        peak = max(peak, pool.used_bytes())
-        return memory
-
+def test_a_filter_streams_through_a_small_budget(sample, peak_device_memory):
     budget = 100e6
-    cupy.cuda.set_allocator(allocate)
-    try:
-        with dask.config.set({"gpuarrays.device-budget": budget}):
-            level = ga.open(sample, device="cuda")[0]
-            smooth = ga.ndimage.gaussian_filter(level, 4, axes=(0, 1), output="float32")
-            mean = smooth.mean(dtype="f8").compute(num_workers=8)
-    finally:
-        cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
-    assert 0 < peak < budget < smooth.nbytes / 3
+    with dask.config.set({"gpuarrays.device-budget": budget}):
+        level = ga.open(sample, device="cuda")[0]
+        smooth = ga.ndimage.gaussian_filter(level, 4, axes=(0, 1), output="float32")
+        mean = smooth.mean(dtype="f8").compute(num_workers=8)
+    assert 0 < peak_device_memory() < budget < smooth.nbytes / 3
     assert float(mean) == pytest.approx(tifffile.imread(sample).mean(), abs=1e-3)
 
 

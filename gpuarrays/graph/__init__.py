@@ -1,8 +1,9 @@
-"""From sources to dask arrays and back, with halos and the choice of blocks."""
+"""From sources to dask arrays and back, with halos, summaries and the choice of blocks."""
 
-from gpuarrays.graph.arrays import as_array, as_axes, to_numpy, with_chunks
+from gpuarrays.graph.arrays import settled, small_array, to_numpy, with_chunks
 from gpuarrays.graph.chunks import choose_chunks
 from gpuarrays.graph.halo import Stencil, apply_stencil
+from gpuarrays.graph.overlap import map_overlap
 from gpuarrays.graph.recover import files_behind
 from gpuarrays.graph.source import Derived, LevelSource, Source
 
@@ -12,10 +13,11 @@ __all__ = [
     "Source",
     "Stencil",
     "apply_stencil",
-    "as_array",
-    "as_axes",
     "choose_chunks",
     "files_behind",
+    "map_overlap",
+    "settled",
+    "small_array",
     "to_numpy",
     "with_chunks",
 ]

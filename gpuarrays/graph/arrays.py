@@ -1,19 +1,19 @@
-"""Conversions between the kinds of array that operations accept."""
+"""Moving arrays to the host, and to other chunks."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, overload
 
 import dask.array as da
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from dask.array.core import normalize_chunks
 from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph.recover import source_of
+from gpuarrays.graph.arguments import as_array
+from gpuarrays.graph.recover import source_for, source_of
 from gpuarrays.graph.source import Derived
 from gpuarrays.model import Block, Region
-from gpuarrays.runtime.arrays import device_of, to_host
+from gpuarrays.runtime.arrays import to_host
 
 
 @overload
@@ -45,36 +45,25 @@ class _OnHost(Derived):
         return region.size * self.dtype.itemsize
 
 
-def as_array(array: Any) -> Any:
-    """Check that an operation's input is a dask, CuPy or NumPy array of numbers."""
-    if not isinstance(array, da.Array) and device_of(array) == "cpu":
-        # Converting anything else, such as a slide, could compute far more than was meant.
-        if not isinstance(array, np.ndarray | list | tuple):
-            raise ArgumentError(
-                f"expected a dask, CuPy or NumPy array like slide[0], not {type(array).__name__}"
-            )
-        array = np.asarray(array)
-    if array.dtype.kind not in "biufc":
-        raise ArgumentError(f"expected an array of numbers, not of {array.dtype}")
-    if math.isnan(array.size):
-        raise ArgumentError("the array's chunk sizes are unknown; call compute_chunk_sizes() on it")
-    return array
-
-
-def as_axes(axes: Any, ndim: int) -> tuple[int, ...]:
-    """Check an ``axes`` argument, and count negative axes from the end. None is all."""
+def small_array(name: str, values: Any) -> NDArray[Any]:
+    """An argument such as weights or a footprint, computed now and on the host."""
     try:
-        return normalize_axis_tuple(range(ndim) if axes is None else axes, ndim)
-    except (ValueError, TypeError) as error:
-        raise ArgumentError(f"axes={axes!r} does not suit {ndim} dimensions: {error}") from None
+        array = as_array(values)
+    except ValueError as error:
+        raise ArgumentError(f"{name}: {error}") from None
+    return np.array(to_numpy(array))
 
 
-def with_chunks(array: da.Array, chunks: tuple[int, ...]) -> da.Array:
-    """Rechunk. A source is cut anew instead, unless that would decode its strips many times."""
-    if source := source_of(array):
-        level = source.origin.level
-        if np.all(np.less_equal(level.tile_shape, chunks[level.y_axis :][:2])):
-            return source.to_dask(chunks)
+def settled(array: Any) -> Any:
+    """The same array. If it has a source, its graph becomes that source's one task a block."""
+    source = isinstance(array, da.Array) and source_of(array)
+    return source.to_dask(array.chunks) if source else array
+
+
+def with_chunks(array: da.Array, chunks: Any) -> da.Array:
+    """Rechunk. A source is cut anew instead, where that suits it."""
+    if source := source_for(array, normalize_chunks(chunks, array.shape)):
+        return source.to_dask(chunks)
     # The other method would send every piece through the host's disk.
     rechunked: da.Array = array.rechunk(chunks, method="tasks")
     return rechunked

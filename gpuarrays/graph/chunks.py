@@ -6,7 +6,7 @@ from typing import Any
 from dask.array.core import normalize_chunks
 
 from gpuarrays.errors import ArgumentError
-from gpuarrays.model import Device, Level
+from gpuarrays.model import Chunks, Device, Level
 from gpuarrays.runtime.memory import block_size
 from gpuarrays.runtime.settings import byte_size
 
@@ -15,7 +15,7 @@ _ASPECT = {"cuda": 8, "cpu": 16}
 favours wide blocks. Halos favour square ones."""
 
 
-def choose_chunks(level: Level, device: Device, request: Any) -> tuple[tuple[int, ...], ...]:
+def choose_chunks(level: Level, device: Device, request: Any) -> Chunks:
     """Turn the ``chunks`` argument of `gpuarrays.open` into dask's explicit form."""
     size = block_size(device)
     if isinstance(request, str):

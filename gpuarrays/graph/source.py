@@ -43,6 +43,16 @@ class Source(ABC):
         """The level at the start of the chain."""
 
     @property
+    @abstractmethod
+    def grain(self) -> tuple[int, ...]:
+        """The shape of what is decoded together. A smaller read costs as much."""
+
+    @property
+    def steps(self) -> int:
+        """How many operations lie between the level and this."""
+        return 0
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 
@@ -79,6 +89,11 @@ class LevelSource(Source):
     def level(self) -> Level:
         return reader.layout_of(self.file, self.series).level(self.index)
 
+    @property
+    def grain(self) -> tuple[int, ...]:
+        level = self.level
+        return (*(1,) * level.y_axis, *level.tile_shape, *(1,) * (self.ndim - level.y_axis - 2))
+
     def read(self, region: Region) -> Block:
         return reader.read(self.file, self.level, region, self.device, self.options)
 
@@ -88,10 +103,18 @@ class LevelSource(Source):
 
 @dataclass(frozen=True)
 class Derived(Source):
-    """An operation on another source, with the same axes."""
+    """An operation on another source."""
 
     source: Source
 
     @property
     def origin(self) -> LevelSource:
         return self.source.origin
+
+    @property
+    def grain(self) -> tuple[int, ...]:
+        return self.source.grain
+
+    @property
+    def steps(self) -> int:
+        return self.source.steps + 1

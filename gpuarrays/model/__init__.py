@@ -10,6 +10,7 @@ from gpuarrays.model.tiles import Tiles
 
 __all__ = [
     "Block",
+    "Chunks",
     "Delegated",
     "Device",
     "Encoding",
@@ -26,6 +27,9 @@ __all__ = [
 
 Block: TypeAlias = Any
 """A NumPy or CuPy array."""
+
+Chunks: TypeAlias = tuple[tuple[int, ...], ...]
+"""For each axis, the sizes of the blocks along it."""
 
 Device: TypeAlias = Literal["cuda", "cpu"]
 Transport: TypeAlias = Literal["auto", "gds", "staged"]

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, product
 from typing import Any, Self
 
 import numpy as np
@@ -30,6 +31,13 @@ class Region:
         spans, rest = zip(*map(_bound, items, shape), strict=True)
         return cls(spans), rest
 
+    @classmethod
+    def grid(cls, chunks: Sequence[Sequence[int]]) -> dict[tuple[int, ...], Self]:
+        """The box of each block of an array, by the block's index, in C order."""
+        axes = [list(map(range, e, e[1:])) for e in ([0, *accumulate(n)] for n in chunks)]
+        indices = product(*(range(len(axis)) for axis in axes))
+        return dict(zip(indices, map(cls, product(*axes)), strict=True))
+
     def __iter__(self) -> Iterator[range]:
         return iter(self.spans)
 
@@ -48,6 +56,14 @@ class Region:
 
     def replace(self, axis: int, span: range) -> Self:
         return type(self)((*self.spans[:axis], span, *self.spans[axis + 1 :]))
+
+    def shift(self, by: Sequence[int]) -> Self:
+        moves = zip(self, by, strict=True)
+        return type(self)(tuple(range(span.start + n, span.stop + n) for span, n in moves))
+
+    @property
+    def start(self) -> tuple[int, ...]:
+        return tuple(span.start for span in self)
 
     def clip(self, shape: Sequence[int]) -> Self:
         """The part of the box that lies in an array of this shape."""

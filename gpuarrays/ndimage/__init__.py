@@ -1,5 +1,50 @@
-"""Filters with SciPy's names and arguments, for dask, CuPy and NumPy arrays."""
+"""Filters, morphology and labels with SciPy's names and arguments.
 
-from gpuarrays.ndimage.gaussian import gaussian_filter
+Each takes a dask, CuPy or NumPy array and returns the same kind, on the same device, with the same
+chunks. The values are SciPy's on the whole array, except that `output` is a dtype, and an integer
+result is rounded half to even and held to its range. `axes` are by default all, colour included.
+"""
 
-__all__ = ["gaussian_filter"]
+from gpuarrays.ndimage.binary import (
+    binary_closing,
+    binary_dilation,
+    binary_erosion,
+    binary_opening,
+)
+from gpuarrays.ndimage.differences import laplace, prewitt, sobel
+from gpuarrays.ndimage.gaussian import (
+    gaussian_filter,
+    gaussian_gradient_magnitude,
+    gaussian_laplace,
+)
+from gpuarrays.ndimage.grey import grey_closing, grey_dilation, grey_erosion, grey_opening
+from gpuarrays.ndimage.labelling import label
+from gpuarrays.ndimage.linear import convolve, correlate, uniform_filter
+from gpuarrays.ndimage.rank import maximum_filter, median_filter, minimum_filter, percentile_filter
+from gpuarrays.ndimage.table import measure
+
+__all__ = [
+    "binary_closing",
+    "binary_dilation",
+    "binary_erosion",
+    "binary_opening",
+    "convolve",
+    "correlate",
+    "gaussian_filter",
+    "gaussian_gradient_magnitude",
+    "gaussian_laplace",
+    "grey_closing",
+    "grey_dilation",
+    "grey_erosion",
+    "grey_opening",
+    "label",
+    "laplace",
+    "maximum_filter",
+    "measure",
+    "median_filter",
+    "minimum_filter",
+    "percentile_filter",
+    "prewitt",
+    "sobel",
+    "uniform_filter",
+]

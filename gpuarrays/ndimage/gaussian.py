@@ -1,16 +1,18 @@
 """The Gaussian filter and its derivatives."""
 
-import math
 from collections.abc import Sequence
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from gpuarrays.errors import ArgumentError
-from gpuarrays.graph import as_array, as_axes
-from gpuarrays.ndimage.separable import Pass, boundary_mode, correlate_axes, per_axis
+from gpuarrays.graph.arguments import as_array, as_axes, as_integer, as_number, per_axis
+from gpuarrays.graph.boundary import as_cval
+from gpuarrays.ndimage.arguments import Axes, Integers, Modes, Output, as_modes
+from gpuarrays.ndimage.line import Line
+from gpuarrays.ndimage.separable import Term, filter_lines, magnitude
+
+Sigma = float | Sequence[float]
+Radius = int | Sequence[int | None] | None
 
 _SMALLEST_SIGMA = 1e-15
 """SciPy leaves an axis alone up to here."""
@@ -18,15 +20,15 @@ _SMALLEST_SIGMA = 1e-15
 
 def gaussian_filter(
     input: Any,
-    sigma: float | Sequence[float],
-    order: int | Sequence[int] = 0,
-    output: DTypeLike | None = None,
-    mode: str | Sequence[str] = "reflect",
+    sigma: Sigma,
+    order: Integers = 0,
+    output: Output = None,
+    mode: Modes = "reflect",
     cval: float = 0.0,
     truncate: float = 4.0,
     *,
-    radius: int | Sequence[int | None] | None = None,
-    axes: int | Sequence[int] | None = None,
+    radius: Radius = None,
+    axes: Axes = None,
 ) -> Any:
     """Multidimensional Gaussian filter, as `scipy.ndimage.gaussian_filter` on the whole array.
 
@@ -55,27 +57,97 @@ def gaussian_filter(
     >>> smooth = ga.ndimage.gaussian_filter(slide[0], 4, axes=(0, 1), output="float32")
     """
     array = as_array(input)
-    axes = as_axes(axes, array.ndim)
-    settings = {"sigma": sigma, "order": order, "radius": radius, "mode": mode}
-    columns = (per_axis(name, value, len(axes)) for name, value in settings.items())
-    passes = [
-        Pass(axis, _weights(sigma, order, radius, truncate), boundary_mode(mode))
-        for axis, sigma, order, radius, mode in zip(axes, *columns, strict=True)
+    axes, cval = as_axes(axes, array.ndim), as_cval(cval, array.dtype)
+    return filter_lines(array, [_term(axes, sigma, order, mode, cval, truncate, radius)], output)
+
+
+def gaussian_laplace(
+    input: Any,
+    sigma: Sigma,
+    output: Output = None,
+    mode: Modes = "reflect",
+    cval: float = 0.0,
+    *,
+    axes: Axes = None,
+    truncate: float = 4.0,
+    radius: Radius = None,
+) -> Any:
+    """The sum of the Gaussian's second derivatives, as `scipy.ndimage.gaussian_laplace`.
+
+    The arguments are those of `gaussian_filter`. Give a signed `output` for an unsigned image.
+    """
+    array = as_array(input)
+    terms = _derivatives(array, 2, axes, sigma, mode, cval, truncate, radius)
+    return filter_lines(array, terms, output, sum)
+
+
+def gaussian_gradient_magnitude(
+    input: Any,
+    sigma: Sigma,
+    output: Output = None,
+    mode: Modes = "reflect",
+    cval: float = 0.0,
+    *,
+    axes: Axes = None,
+    truncate: float = 4.0,
+    radius: Radius = None,
+) -> Any:
+    """The length of the Gaussian's gradient, as `scipy.ndimage.gaussian_gradient_magnitude`.
+
+    The arguments are those of `gaussian_filter`. Axes outside `axes` are left alone, where SciPy
+    smooths along them too and so mixes the colours.
+    """
+    array = as_array(input)
+    terms = _derivatives(array, 1, axes, sigma, mode, cval, truncate, radius)
+    return filter_lines(array, terms, output, magnitude)
+
+
+def _derivatives(
+    array: Any,
+    order: int,
+    axes: Axes,
+    sigma: Sigma,
+    mode: Modes,
+    cval: float,
+    truncate: float,
+    radius: Radius,
+) -> list[Term]:
+    """One term for each axis. As in SciPy, that axis's mode serves for the whole term."""
+    axes, cval = as_axes(axes, array.ndim), as_cval(cval, array.dtype)
+    # SciPy needs a sigma for every axis here, even with `axes`.
+    smoothed = range(array.ndim) if len(axes) < array.ndim == np.size(sigma) else axes
+    return [
+        _term(smoothed, sigma, [order * (n == axis) for n in smoothed], own, cval, truncate, radius)
+        for axis, own in zip(axes, as_modes(mode, len(axes)), strict=True)
     ]
-    return correlate_axes(array, [step for step in passes if step.weights], output, cval)
+
+
+def _term(
+    axes: Sequence[int],
+    sigma: Sigma,
+    order: Integers,
+    mode: Modes,
+    cval: complex,
+    truncate: float,
+    radius: Radius,
+) -> Term:
+    settings = {"sigma": sigma, "order": order, "radius": radius}
+    columns = [per_axis(name, value, len(axes)) for name, value in settings.items()]
+    modes = as_modes(mode, len(axes))
+    lines = (
+        Line(axis, _weights(width, degree, reach, truncate), own, cval)
+        for axis, width, degree, reach, own in zip(axes, *columns, modes, strict=True)
+    )
+    return [line for line in lines if line.weights]
 
 
 def _weights(sigma: Any, order: Any, radius: Any, truncate: Any) -> tuple[float, ...]:
     """SciPy's own kernel, which is its response to an impulse, reversed."""
     from scipy.ndimage import gaussian_filter1d
 
-    for name, value in (("sigma", sigma), ("truncate", truncate)):
-        if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
-            raise ArgumentError(f"{name} must be a finite number of at least 0, not {value!r}")
-    radius = int(float(truncate) * float(sigma) + 0.5) if radius is None else radius
-    for name, value in (("order", order), ("radius", radius)):
-        if not (isinstance(value, Integral) and int(value) >= 0):
-            raise ArgumentError(f"{name} must be an integer of at least 0, not {value!r}")
+    sigma, order = as_number("sigma", sigma), as_integer("order", order, 0)
+    reach = int(as_number("truncate", truncate) * sigma + 0.5)
+    radius = reach if radius is None else as_integer("radius", radius, 0)
     if sigma <= _SMALLEST_SIGMA:
         return ()
     impulse = np.zeros(2 * radius + 1)

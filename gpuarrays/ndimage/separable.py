@@ -1,85 +1,80 @@
-"""Filters that are one 1-D correlation after another."""
+"""Filters made of 1-D correlations: one after another, and sums of those."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import dask.array as da
 import numpy as np
-from numpy.typing import DTypeLike
 
-from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import Stencil, apply_stencil
-from gpuarrays.model import Block
-from gpuarrays.ndimage import correlate
-from gpuarrays.runtime.arrays import cast, device_of
-from gpuarrays.runtime.settings import choice
+from gpuarrays.model import Block, Region
+from gpuarrays.ndimage.arguments import Output, output_dtype, real_dtype
+from gpuarrays.ndimage.line import Line
+from gpuarrays.runtime.arrays import cast, device_of, meta_for, module_of
 
-_MODES = {mode: mode for mode in correlate.MODES} | {
-    "grid-mirror": "reflect",
-    "grid-constant": "constant",
-    "grid-wrap": "wrap",
-}
+Term = Sequence[Line]
+"""At most one line for each axis."""
+Combine = Callable[[Iterable[Block]], Block]
+
+
+def magnitude(terms: Iterable[Block]) -> Block:
+    squares: Block = sum(term * term for term in terms)
+    return module_of(squares).sqrt(squares)
+
+
+def filter_lines(array: Any, terms: Sequence[Term], output: Output, combine: Any = None) -> Any:
+    """Apply one term, or `combine` the results of several."""
+    dtype = output_dtype(array.dtype, output)
+    job = _Job(terms or [[]], combine if terms else None, real_dtype(array.dtype, dtype), dtype)
+    lines = [line for term in terms for line in term]
+    wraps = {line.axis for line in lines if line.mode == "wrap"}
+    if isinstance(array, da.Array) and wraps & {line.axis for line in lines if line.mode != "wrap"}:
+        # No one window serves a term that wraps and another that does not.
+        exact = np.result_type(array.dtype, job.real)
+        results = (filter_lines(array, [term], exact) for term in terms)
+        meta = meta_for(device_of(array._meta), array.ndim, dtype)
+        return da.map_blocks(partial(_combined, combine, dtype), *results, meta=meta)
+    depth = tuple(
+        max((line.depth for line in lines if line.axis == axis), default=0)
+        for axis in range(array.ndim)
+    )
+    size = (4 if combine else 2) * np.result_type(array.dtype, job.real).itemsize
+    return apply_stencil(Stencil(job, dtype, depth, size, tuple(sorted(wraps))), array)
+
+
+def _combined(combine: Combine, dtype: np.dtype[Any], *terms: Block) -> Block:
+    return cast(combine(terms), dtype)
 
 
 @dataclass(frozen=True)
-class Pass:
-    axis: int
-    weights: tuple[float, ...]
-    """An odd number of them, centred."""
-    mode: str
+class _Job:
+    terms: Sequence[Term]
+    combine: Combine | None
+    real: np.dtype[Any]
+    dtype: np.dtype[Any]
 
+    def __call__(self, window: Block, place: Region) -> Block:
+        if self.combine is None:
+            return self._term(self.terms[0], window, place, self.dtype)
+        exact = np.result_type(window.dtype, self.real)
+        terms = (self._term(term, window, place, exact) for term in self.terms)
+        return cast(self.combine(terms), self.dtype)
 
-def boundary_mode(mode: str) -> str:
-    return _MODES[choice("mode", mode, tuple(_MODES))]
-
-
-def per_axis(name: str, value: Any, count: int) -> list[Any]:
-    """Repeat a single value, as SciPy does, or check the length of a sequence."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    values = [value] * count if isinstance(value, str) or not np.iterable(value) else list(value)
-    if len(values) != count:
-        raise ArgumentError(f"{name} has {len(values)} values for {count} axes")
-    return values
-
-
-def correlate_axes(
-    array: Any, passes: Sequence[Pass], output: DTypeLike | None, cval: float
-) -> Any:
-    if not array.ndim:
-        raise ArgumentError("a filter needs an array of at least one dimension")
-    dtype = _output_dtype(array.dtype, output)
-    # An integer result is rounded once, from double precision, so that devices agree on it.
-    working = np.result_type(array.dtype, dtype, np.float32 if dtype.kind in "fc" else np.float64)
-    depth, wraps = [0] * array.ndim, [False] * array.ndim
-    for step in passes:
-        depth[step.axis], wraps[step.axis] = len(step.weights) // 2, step.mode == "wrap"
-    function = partial(_correlate, tuple(passes), float(cval), working, dtype)
-    stencil = Stencil(function, dtype, tuple(depth), tuple(wraps), 2 * working.itemsize)
-    return apply_stencil(stencil, array)
-
-
-def _output_dtype(given: np.dtype[Any], output: DTypeLike | None) -> np.dtype[Any]:
-    if hasattr(output, "shape") and not isinstance(output, type | np.dtype):
-        raise ArgumentError("output must be a dtype; filters do not write into an existing array")
-    try:
-        dtype = (given if output is None else np.dtype(output)).newbyteorder("=")
-    except TypeError as error:
-        raise ArgumentError(f"output must be a dtype: {error}") from None
-    if given.char in "gG" or dtype.char in "gG":
-        raise ArgumentError("input and output can be of double precision at most")
-    if dtype.kind not in ("c" if given.kind == "c" else "biufc"):
-        raise ArgumentError(f"an output of {dtype} cannot hold filtered {given}")
-    return dtype
-
-
-def _correlate(
-    passes: Sequence[Pass], cval: float, working: np.dtype[Any], dtype: np.dtype[Any], block: Block
-) -> Block:
-    from scipy import ndimage
-
-    correlate1d = (correlate if device_of(block) == "cuda" else ndimage).correlate1d
-    block = block.astype(working, order="C", copy=not passes)
-    for step in passes:
-        block = correlate1d(block, step.weights, step.axis, mode=step.mode, cval=cval)
-    return cast(block, dtype)
+    def _term(self, lines: Term, block: Block, place: Region, dtype: np.dtype[Any]) -> Block:
+        if block.dtype.kind == "c":
+            out = module_of(block).empty(place.shape, dtype)
+            for part in ("real", "imag"):
+                own = [replace(line, cval=getattr(line.cval, part)) for line in lines]
+                getattr(out, part)[...] = self._term(own, getattr(block, part), place, self.real)
+            return out
+        needed = place
+        for line in lines:
+            needed = needed.replace(line.axis, range(block.shape[line.axis]))
+        block = block[needed.key]
+        if not lines:
+            return cast(block.copy(), dtype)
+        for line in lines[:-1]:
+            block = line(block, place.spans[line.axis], self.real, self.real)
+        return lines[-1](block, place.spans[lines[-1].axis], self.real, dtype)

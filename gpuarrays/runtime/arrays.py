@@ -35,6 +35,10 @@ def to_host(array: Block) -> NDArray[Any]:
     return np.asarray(array.get() if device_of(array) == "cuda" else array)
 
 
+def to_device(array: Block, device: Device) -> Block:
+    return to_host(array) if device == "cpu" else module_for(device).asarray(array)
+
+
 def address_of(array: Block) -> int:
     return int(array.data.ptr if device_of(array) == "cuda" else array.ctypes.data)
 
@@ -59,7 +63,7 @@ def meta_for(device: Device, ndim: int, dtype: DTypeLike) -> Block:
     A client with no GPU cannot compute on a CuPy array, however empty, so there it is NumPy's.
     Operations therefore choose their library from each block, never from the meta.
     """
-    if device == "cpu" or why_no_gpu():
+    if device == "cpu" or not ndim or why_no_gpu():  # With no axes, it would not be empty.
         return np.empty((0,) * ndim, dtype)
     cupy = module_for(device)
     # Allocating, even nothing, would create a CUDA context.
@@ -67,13 +71,30 @@ def meta_for(device: Device, ndim: int, dtype: DTypeLike) -> Block:
     return cupy.ndarray((0,) * ndim, dtype, nowhere)
 
 
+def computable(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The smallest dtype that holds these values, and that both SciPy and the kernels take."""
+    stand_ins: dict[str, np.dtype[Any]] = {"?": np.dtype("u1"), "e": np.dtype("f4")}
+    return stand_ins.get(dtype.char, dtype.newbyteorder("="))
+
+
+def as_computable(array: Block) -> Block:
+    dtype = computable(array.dtype)
+    return array.view(dtype) if array.dtype == bool else array.astype(dtype, copy=False)
+
+
 def cast(array: Block, dtype: np.dtype[Any]) -> Block:
-    """Convert floats to `dtype`. Integers are rounded half to even and held to their range."""
-    if dtype.kind in "biu":
-        xp = module_of(array)
-        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        # The largest 64-bit integers round up as floats, and would then overflow.
-        ceiling = float(high) if float(high) <= high else np.nextafter(float(high), 0)
-        array = xp.rint(array)
-        xp.clip(array, float(low), ceiling, out=array)
-    return array.astype(dtype, copy=False)
+    """Convert to `dtype`. Integers are rounded half to even and held to their range."""
+    if dtype.kind not in "biu" or np.can_cast(array.dtype, dtype):
+        return array.astype(dtype, copy=False)
+    xp = module_of(array)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if array.dtype.kind in "iu":
+        held = np.iinfo(array.dtype)
+        return xp.clip(array, max(low, held.min), min(high, held.max)).astype(dtype)
+    # The largest integers of a wide type round up as floats, and would then overflow.
+    real = array.dtype.type
+    ceiling = real(min(high, float(np.finfo(real).max)))
+    ceiling = ceiling if float(ceiling) <= high else np.nextafter(ceiling, real(0))
+    array = xp.rint(array)
+    xp.clip(array, real(max(low, float(np.finfo(real).min))), ceiling, out=array)
+    return array.astype(dtype)

@@ -1,14 +1,16 @@
 """CUDA kernels that live in ``.cu`` files and are compiled on first use."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gpuarrays.model import Block
-from gpuarrays.runtime.arrays import address_of
+from gpuarrays.runtime.arrays import address_of, device_of
 from gpuarrays.runtime.process import per_process
 
 COMPILE_OPTIONS = ("--std=c++17",)
@@ -16,6 +18,13 @@ THREADS = 128
 """Threads in a block, for every kernel. ``THREADS`` in ``kernel.cuh`` is the same number."""
 
 _INCLUDE = re.compile(r'^#include "(.+)"$|^#pragma once$', re.MULTILINE)
+_TYPE_NAMES = ("In", "Real", "Out")
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
+_C_TYPES = (
+    {np.dtype(f"i{size}"): f"signed {name}" for size, name in _INTEGERS.items()}
+    | {np.dtype(f"u{size}"): f"unsigned {name}" for size, name in _INTEGERS.items()}
+    | {np.dtype("f4"): "float", np.dtype("f8"): "double"}
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,17 @@ class Kernel:
 
     path: Path
     name: str
+    types: tuple[np.dtype[Any], ...] = ()
+    """What the source means by ``In``, ``Real`` and ``Out``. Each choice is compiled once."""
+
+    @staticmethod
+    def takes(block: Block) -> bool:
+        """Whether an operation on this block goes to the kernels, and not to NumPy or SciPy."""
+        return device_of(block) == "cuda"
+
+    @staticmethod
+    def stores(dtype: np.dtype[Any]) -> bool:
+        return dtype in _C_TYPES
 
     def __call__(self, grid: tuple[int, ...], *fields: int | Block) -> None:
         """Launch on the current stream. An array among the `fields` passes its address."""
@@ -32,6 +52,12 @@ class Kernel:
 
     def _launch(self, grid: tuple[int, ...], struct: Any) -> None:
         _compiled(self)(grid, (THREADS,), (struct,))
+
+
+def aliases(types: Sequence[DTypeLike]) -> str:
+    """The lines that go before a kernel's source."""
+    pairs = zip(_TYPE_NAMES, types, strict=False)
+    return "".join(f"using {name} = {_C_TYPES[np.dtype(dtype)]};\n" for name, dtype in pairs)
 
 
 def source_of(path: Path, seen: set[Path] | None = None) -> str:
@@ -51,6 +77,7 @@ def source_of(path: Path, seen: set[Path] | None = None) -> str:
 def _compiled(kernel: Kernel) -> Any:
     import cupy
 
-    function = cupy.RawKernel(source_of(kernel.path), kernel.name, COMPILE_OPTIONS)
+    source = aliases(kernel.types) + source_of(kernel.path)
+    function = cupy.RawKernel(source, kernel.name, COMPILE_OPTIONS)
     function.compile()
     return function

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError, DestinationExistsError
-from gpuarrays.graph import as_array, files_behind, with_chunks
+from gpuarrays.graph import files_behind, with_chunks
+from gpuarrays.graph.arguments import as_array
 from gpuarrays.model import ngff
 from gpuarrays.slide import Slide
 from gpuarrays.writing.publish import staged_folder, write_file

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuarrays.runtime.kernel import THREADS, Kernel
+from gpuarrays.runtime.kernel import THREADS, Kernel, aliases
 from gpuarrays.storage import host
 
 SANITISERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g")
@@ -22,6 +22,7 @@ _one_launch = threading.Lock()
 def _compile(kernel, flags):
     source = f"""
         #include "{Path(__file__).with_name("cuda.h")}"
+        {aliases(kernel.types)}
         #include "{kernel.path}"
         extern "C" bool launch(unsigned across, unsigned down, const void* job, size_t size) {{
           return shim::launch({kernel.name}, across, down, job, size);
@@ -49,6 +50,7 @@ def install(monkeypatch, flags=()):
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setattr(Kernel, "_launch", launch)
+    monkeypatch.setattr(Kernel, "takes", staticmethod(lambda block: True))
     for name, stand_in in {
         "reader.execute.module_for": lambda device: np,
         "reader.execute.side_stream": nullcontext,

@@ -5,6 +5,7 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #define __device__
@@ -12,8 +13,7 @@
 #define __shared__ static
 #define __launch_bounds__(threads)
 
-using std::max;
-using std::min;
+using std::cbrt, std::exp, std::log, std::max, std::min, std::pow, std::rint;
 
 struct alignas(8) uint2 {
   unsigned x, y;
@@ -121,3 +121,10 @@ static inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shi
 
 static inline void atomicMin(unsigned* at, unsigned value) { *at = min(*at, value); }
 static inline void atomicMax(int* at, int value) { *at = max(*at, value); }
+template <class T>
+static inline void atomicAdd(T* at, T value) { *at += value; }
+static inline unsigned atomicCAS(unsigned* at, unsigned expected, unsigned value) {
+  const unsigned found = *at;
+  if (found == expected) *at = value;
+  return found;
+}

@@ -1,0 +1,78 @@
+"""Plans a lazy transform: before each pass, the array is cut into slabs whole along its axis."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from gpuarrays.fft.passes import Pass, real_dtype, run_passes
+from gpuarrays.graph.exchange import Step, run_steps
+from gpuarrays.model import Chunks
+from gpuarrays.runtime.arrays import device_of, meta_for
+from gpuarrays.runtime.memory import block_size
+
+_SLABS = 32
+"""An exchange takes a task for each pair of slabs, so slabs grow until there are this few."""
+_MOST_BLOCKS_PER_SLAB = 4
+_WORKING_COPIES = 2
+"""Besides its input, a pass holds the lines made contiguous, and the result."""
+
+
+def transform_lazily(array: da.Array, passes: Sequence[Pass]) -> da.Array:
+    device, dtype, shapes = device_of(array._meta), array.dtype, [array.shape]
+    passes = _whole_axes_first(passes, array.chunks)
+    for step in passes:
+        shapes.append(step.shape_after(shapes[-1]))
+    if not array.size:
+        meta = meta_for(device, array.ndim, passes[-1].dtype_after(dtype))
+        zeros: da.Array = da.zeros_like(da.from_array(meta), shape=shapes[-1], chunks=-1)
+        return zeros
+    itemsize, block = 2 * real_dtype(dtype).itemsize, block_size(device)
+    total = max(map(math.prod, shapes)) * itemsize
+    values = np.clip(total // _SLABS, block, _MOST_BLOCKS_PER_SLAB * block) // itemsize
+    longest = np.max(shapes, axis=0).tolist()
+
+    steps, chunks, remaining = [], array.chunks, list(passes)
+    while remaining:
+        # Passes share a step while their axes fit in one slab together.
+        count = sum(
+            math.prod(longest[step.axis] for step in remaining[: n + 1]) <= values
+            for n in range(len(remaining))
+        )
+        group, remaining = remaining[: max(count, 1)], remaining[max(count, 1) :]
+        chunks = takes = _slabs(chunks, {step.axis: longest[step.axis] for step in group}, values)
+        for step in group:
+            length = step.shape_after([1] * array.ndim)[step.axis]
+            chunks = (*chunks[: step.axis], (length,), *chunks[step.axis + 1 :])
+            dtype = step.dtype_after(dtype)
+        growth = math.prod(longest[step.axis] / sum(takes[step.axis]) for step in group)
+        size = math.ceil(_WORKING_COPIES * itemsize * growth)
+        steps.append(Step(partial(run_passes, group), takes, chunks, dtype, size))
+    return run_steps(array, steps, passes[0].kind)
+
+
+def _whole_axes_first(passes: Sequence[Pass], chunks: Chunks) -> list[Pass]:
+    """That saves an exchange, as when a spectrum is transformed back."""
+    movable = iter(
+        sorted((p for p in passes if p.is_complex), key=lambda p: len(chunks[p.axis]) > 1)
+    )
+    return [next(movable) if step.is_complex else step for step in passes]
+
+
+def _slabs(chunks: Chunks, whole: dict[int, int], values: Any) -> Chunks:
+    """Chunks of at most `values`, or of one line. `whole` gives those axes' longest lengths."""
+    room = max(1, int(values) // math.prod(whole.values()))
+    others = [sizes for axis, sizes in enumerate(chunks) if axis not in whole]
+    suits = math.prod(map(max, others)) <= _MOST_BLOCKS_PER_SLAB * room and all(map(all, others))
+    if suits and all(len(chunks[axis]) == 1 for axis in whole):
+        return chunks
+    cut: list[tuple[int, ...]] = []
+    for axis, length in reversed(list(enumerate(map(sum, chunks)))):
+        parts = 1 if axis in whole else math.ceil(length / room)
+        step = math.ceil(length / parts)
+        cut.insert(0, (step,) * (length // step) + (length % step,) * (length % step > 0))
+        room = room if axis in whole else max(1, room // step)
+    return tuple(cut)

@@ -1,0 +1,84 @@
+"""Checks of the arguments that many operations share. They run as the graph is built."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from gpuarrays.errors import ArgumentError
+from gpuarrays.runtime.arrays import device_of
+
+
+def as_array(array: Any) -> Any:
+    """Check that an operation's input is a dask, CuPy or NumPy array of numbers."""
+    if not isinstance(array, da.Array) and device_of(array) == "cpu":
+        # Converting anything else, such as a slide, could compute far more than was meant.
+        if not isinstance(array, np.ndarray | list | tuple):
+            raise ArgumentError(
+                f"expected a dask, CuPy or NumPy array like slide[0], not {type(array).__name__}"
+            )
+        if np.ma.is_masked(array):
+            raise ArgumentError("the mask of a masked array would be ignored; call filled() on it")
+        array = np.asarray(array)
+    if array.dtype.kind not in "biufc" or array.dtype.char in "gG":
+        raise ArgumentError(f"expected numbers of double precision at most, not {array.dtype}")
+    if math.isnan(array.size):
+        raise ArgumentError("the array's chunk sizes are unknown; call compute_chunk_sizes() on it")
+    return array
+
+
+def as_real_array(array: Any) -> Any:
+    array = as_array(array)
+    if array.dtype.kind == "c":
+        raise ArgumentError(f"expected real numbers, not {array.dtype}; pass abs(x) or x.real")
+    return array
+
+
+def as_axes(axes: Any, ndim: int, name: str = "axes") -> tuple[int, ...]:
+    """Check an ``axes`` argument, and count negative axes from the end. None is all."""
+    try:
+        return normalize_axis_tuple(range(ndim) if axes is None else axes, ndim)
+    except (ValueError, TypeError) as error:
+        raise ArgumentError(f"{name}={axes!r} does not suit {ndim} dimensions: {error}") from None
+
+
+def as_axis(axis: Any, ndim: int, name: str = "axis") -> int:
+    return as_axes(as_integer(name, axis), ndim, name)[0]
+
+
+def as_dtype(name: str, value: Any) -> np.dtype[Any]:
+    if hasattr(value, "shape") and not isinstance(value, type | np.dtype):
+        raise ArgumentError(f"{name} must be a dtype; nothing is written into an existing array")
+    try:
+        dtype: np.dtype[Any] = np.dtype(value).newbyteorder("=")
+    except TypeError as error:
+        raise ArgumentError(f"{name} must be a dtype: {error}") from None
+    if dtype.kind not in "biufc" or dtype.char in "gG":
+        raise ArgumentError(f"{name} must be a number of double precision at most, not {dtype}")
+    return dtype
+
+
+def as_integer(name: str, value: Any, least: float = -math.inf) -> int:
+    if not isinstance(value, Integral) or int(value) < least:
+        bound = f" of at least {least}" if math.isfinite(least) else ""
+        raise ArgumentError(f"{name} must be an integer{bound}, not {value!r}")
+    return int(value)
+
+
+def as_number(name: str, value: Any, least: float = 0, most: float = math.inf) -> float:
+    if not (isinstance(value, Real) and math.isfinite(value) and least <= float(value) <= most):
+        bounds = f"from {least} to {most}" if math.isfinite(most) else f"of at least {least}"
+        raise ArgumentError(f"{name} must be a finite number {bounds}, not {value!r}")
+    return float(value)
+
+
+def per_axis(name: str, value: Any, count: int) -> list[Any]:
+    """Repeat a single value, as SciPy does, or check the length of a sequence."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    values = [value] * count if isinstance(value, str) or not np.iterable(value) else list(value)
+    if len(values) != count:
+        raise ArgumentError(f"{name} has {len(values)} values for {count} axes")
+    return values

@@ -1,0 +1,66 @@
+"""How an array continues beyond its edges: SciPy's boundary modes."""
+
+from collections.abc import Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuarrays.errors import ArgumentError
+from gpuarrays.model import Block, Region
+from gpuarrays.runtime.arrays import module_of
+from gpuarrays.runtime.settings import choice
+
+MODES = ("reflect", "constant", "nearest", "mirror", "wrap")
+_SYNONYMS = {"grid-mirror": "reflect", "grid-constant": "constant", "grid-wrap": "wrap"}
+
+
+def as_mode(mode: Any) -> str:
+    if not isinstance(mode, str):
+        raise ArgumentError(f"mode must be one name here, such as 'reflect', not {mode!r}")
+    return _SYNONYMS.get(choice("mode", mode, (*MODES, *_SYNONYMS)), mode)
+
+
+def as_cval(cval: Any, dtype: np.dtype[Any]) -> Any:
+    """The constant mode's value, as a Python number that suits an array of `dtype`."""
+    cval = cval.item() if isinstance(cval, np.generic) else cval
+    if not isinstance(cval, Number) or (isinstance(cval, complex) and dtype.kind != "c"):
+        raise ArgumentError(f"cval must be a number that can continue {dtype}, not {cval!r}")
+    return cval
+
+
+def holds(dtype: np.dtype[Any], value: float) -> bool:
+    if dtype.kind in "fc":
+        return True
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return low <= value <= high and value == int(value)
+
+
+def surround(
+    block: Block, place: Region, depth: Sequence[int], modes: Sequence[str], cval: Any
+) -> Block:
+    """A place in a block with a margin, continued where the block ends. A view if it does not."""
+    xp = module_of(block)
+    for axis, (span, reach, mode) in enumerate(zip(place, depth, modes, strict=True)):
+        start, stop, length = span.start - reach, span.stop + reach, block.shape[axis]
+        before, after = np.arange(start, min(stop, 0)), np.arange(max(start, length), stop)
+        parts = [block[(*(slice(None),) * axis, slice(max(start, 0), max(stop, 0)))]]
+        for at, outside in ((0, before), (2, after)):
+            if outside.size and mode == "constant":
+                shape = (*block.shape[:axis], outside.size, *block.shape[axis + 1 :])
+                parts.insert(at, xp.full(shape, cval, block.dtype))
+            elif outside.size:
+                parts.insert(at, block.take(xp.asarray(_continued(outside, length, mode)), axis))
+        block = xp.concatenate(parts, axis) if len(parts) > 1 else parts[0]
+    return block
+
+
+def _continued(positions: NDArray[np.intp], length: int, mode: str) -> NDArray[np.intp]:
+    if mode == "wrap":
+        return positions % length
+    if mode == "nearest" or length == 1:
+        return positions.clip(0, length - 1)
+    repeats_edge = mode == "reflect"
+    period = 2 * length - (0 if repeats_edge else 2)
+    return np.minimum(positions % period, period - positions % period - repeats_edge)

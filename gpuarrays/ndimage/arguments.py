@@ -1,0 +1,45 @@
+"""Checks of the arguments that SciPy's filters share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpuarrays.errors import ArgumentError
+from gpuarrays.graph.arguments import as_dtype, as_integer, per_axis
+from gpuarrays.graph.boundary import as_mode
+
+Axes = int | Sequence[int] | None
+Integers = int | Sequence[int]
+Modes = str | Sequence[str]
+Output = DTypeLike | None
+
+
+def output_dtype(given: np.dtype[Any], output: Output) -> np.dtype[Any]:
+    dtype = as_dtype("output", given if output is None else output)
+    if given.kind == "c" and dtype.kind != "c":
+        raise ArgumentError(f"an output of {dtype} cannot hold filtered {given}")
+    return dtype
+
+
+def real_dtype(given: np.dtype[Any], output: np.dtype[Any]) -> np.dtype[Any]:
+    """The precision to work in. Integers are rounded from doubles, so that devices agree."""
+    least = np.float32 if output.kind in "fc" else np.float64
+    dtype: np.dtype[Any] = np.finfo(np.result_type(given, output, least)).dtype
+    return dtype
+
+
+def as_modes(mode: Modes, count: int) -> list[str]:
+    return [as_mode(one) for one in per_axis("mode", mode, count)]
+
+
+def as_sizes(size: Integers, count: int) -> list[int]:
+    return [as_integer("size", one, 1) for one in per_axis("size", size, count)]
+
+
+def as_origins(origin: Integers, sizes: Sequence[int]) -> list[int]:
+    origins = [as_integer("origin", one) for one in per_axis("origin", origin, len(sizes))]
+    if not all(0 <= size // 2 + shift < size for size, shift in zip(sizes, origins, strict=True)):
+        raise ArgumentError(f"origin={origin!r} lies outside a window of {tuple(sizes)}")
+    return origins

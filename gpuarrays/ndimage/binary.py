@@ -1,0 +1,185 @@
+"""Binary morphology."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from gpuarrays.errors import ArgumentError
+from gpuarrays.graph import Stencil, apply_stencil, small_array
+from gpuarrays.graph.arguments import as_array, as_axes, as_dtype, as_integer, as_real_array
+from gpuarrays.graph.summary import as_lazy
+from gpuarrays.model import Block, Region
+from gpuarrays.ndimage.arguments import Axes, Integers, Output
+from gpuarrays.ndimage.footprint import Footprint
+from gpuarrays.ndimage.sweeps import Sweep, depth_of, dilation, erosion, footprints_of, run
+from gpuarrays.runtime.arrays import device_of, meta_for, module_of, to_device
+from gpuarrays.runtime.memory import block_size
+
+_SET, _MAY_CHANGE = 1, 2
+"""The bits of an input that carries its mask."""
+_BYTES_PER_VALUE = 6
+
+
+def binary_erosion(
+    input: Any,
+    structure: Any = None,
+    iterations: int = 1,
+    mask: Any = None,
+    output: Output = None,
+    border_value: int = 0,
+    origin: Integers = 0,
+    brute_force: bool = False,
+    *,
+    axes: Axes = None,
+) -> Any:
+    """Shrink the pixels that are not zero, as `scipy.ndimage.binary_erosion`.
+
+    The halo grows with `iterations`. Fewer than 1 repeats until nothing changes, which no halo can
+    hold, so then the array has to fit in one block. `brute_force` makes no difference.
+    """
+    settings = (structure, iterations, mask, output, border_value, origin, axes)
+    return _morph([erosion], input, *settings)
+
+
+def binary_dilation(
+    input: Any,
+    structure: Any = None,
+    iterations: int = 1,
+    mask: Any = None,
+    output: Output = None,
+    border_value: int = 0,
+    origin: Integers = 0,
+    brute_force: bool = False,
+    *,
+    axes: Axes = None,
+) -> Any:
+    """Grow the objects, as `scipy.ndimage.binary_dilation`. See `binary_erosion`."""
+    settings = (structure, iterations, mask, output, border_value, origin, axes)
+    return _morph([dilation], input, *settings)
+
+
+def binary_opening(
+    input: Any,
+    structure: Any = None,
+    iterations: int = 1,
+    output: Output = None,
+    origin: Integers = 0,
+    mask: Any = None,
+    border_value: int = 0,
+    brute_force: bool = False,
+    *,
+    axes: Axes = None,
+) -> Any:
+    """Remove specks, as `scipy.ndimage.binary_opening`. See `binary_erosion`.
+
+    Examples
+    --------
+    >>> nuclei = ga.ndimage.binary_opening(haematoxylin > 0.05, iterations=2)
+    """
+    settings = (structure, iterations, mask, output, border_value, origin, axes)
+    return _morph([erosion, dilation], input, *settings)
+
+
+def binary_closing(
+    input: Any,
+    structure: Any = None,
+    iterations: int = 1,
+    output: Output = None,
+    origin: Integers = 0,
+    mask: Any = None,
+    border_value: int = 0,
+    brute_force: bool = False,
+    *,
+    axes: Axes = None,
+) -> Any:
+    """Fill small gaps, as `scipy.ndimage.binary_closing`. See `binary_erosion`."""
+    settings = (structure, iterations, mask, output, border_value, origin, axes)
+    return _morph([dilation, erosion], input, *settings)
+
+
+def _morph(
+    operations: Sequence[Callable[[Sequence[Footprint]], list[Sweep]]],
+    input: Any,
+    structure: Any,
+    iterations: int,
+    mask: Any,
+    output: Output,
+    border_value: int,
+    origin: Integers,
+    axes: Axes,
+) -> Any:
+    from scipy.ndimage import generate_binary_structure
+
+    array = as_real_array(input)
+    axes, iterations = as_axes(axes, array.ndim), as_integer("iterations", iterations)
+    dtype = as_dtype("output", bool if output is None else output)
+    members = generate_binary_structure(len(axes), 1) if structure is None else structure
+    members, border = small_array("structure", members), int(bool(border_value))
+    footprints = footprints_of(array, None, members, None, "constant", border, origin, axes)
+    if mask is not None:
+        array = _with_mask(array, as_array(mask))
+    job = _Job(
+        [operation(footprints) for operation in operations], iterations, mask is not None, dtype
+    )
+    depth = depth_of([sweep for stage in job.stages for sweep in stage], array.ndim)
+    if iterations < 1:
+        _check_it_settles(array, footprints, axes)
+    stencil = Stencil(
+        job,
+        dtype,
+        tuple(reach * max(iterations, 0) for reach in depth),
+        _BYTES_PER_VALUE + dtype.itemsize,
+        whole=axes if iterations < 1 else (),
+    )
+    return apply_stencil(stencil, array)
+
+
+def _check_it_settles(array: Any, footprints: Sequence[Footprint], axes: Sequence[int]) -> None:
+    if any(footprint.offsets.any(axis=1).all() for footprint in footprints):
+        raise ArgumentError("iterations below 1 might never end: the structure lacks its origin")
+    if isinstance(array, da.Array) and any(array.numblocks[axis] > 1 for axis in axes):
+        size = np.prod([array.shape[axis] for axis in axes], dtype=float)
+        if size > (limit := block_size(device_of(array._meta))):
+            raise ArgumentError(
+                f"iterations below 1 need all {size:,.0f} pixels in one block, which holds "
+                f"{limit:,}; give a number of iterations, or use a coarser level"
+            )
+
+
+def _with_mask(array: Any, mask: Any) -> Any:
+    if mask.shape != array.shape:
+        raise ArgumentError(f"mask is {mask.shape}, but the input is {array.shape}")
+    if not isinstance(array, da.Array) and not isinstance(mask, da.Array):
+        return _pack(array, mask)
+    array, axes = as_lazy(array), tuple(range(array.ndim))
+    meta = meta_for(device_of(array._meta), array.ndim, np.uint8)
+    return da.blockwise(_pack, axes, array, axes, as_lazy(mask), axes, meta=meta)
+
+
+def _pack(block: Block, mask: Block) -> Block:
+    may_change = to_device(mask != 0, device_of(block))
+    return (block != 0).view("u1") * _SET | may_change.view("u1") * _MAY_CHANGE
+
+
+@dataclass(frozen=True)
+class _Job:
+    stages: Sequence[Sequence[Sweep]]
+    iterations: int
+    masked: bool
+    dtype: np.dtype[Any]
+
+    def __call__(self, window: Block, place: Region) -> Block:
+        xp, everywhere = module_of(window), Region.whole(window.shape)
+        state = window & _SET if self.masked else (window != 0).view("u1")
+        may_change = window >= _MAY_CHANGE if self.masked else None
+        for sweeps in self.stages:
+            for _ in range(self.iterations if self.iterations > 0 else window.size):
+                before, state = state, run(sweeps, state, everywhere)
+                if self.masked:
+                    state = xp.where(may_change, state, before)
+                if self.iterations < 1 and xp.array_equal(state, before):
+                    break
+        return state[place.key].astype(self.dtype)

@@ -1,0 +1,116 @@
+"""Stain normalisation after Macenko and others (2009)."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from gpuarrays.color.pipeline import recolour
+from gpuarrays.color.sample import require_enough, tissue_pixels
+from gpuarrays.color.stages import Stage, affine, clip
+from gpuarrays.errors import ArgumentError
+from gpuarrays.graph.arguments import as_number
+
+_ONE_LEVEL = 1 / 255
+"""Added to every value, so that black has a finite density."""
+_NEARLY_ALL = 99
+_LEAST_ANGLE = math.radians(1)
+
+
+@dataclass(frozen=True)
+class Macenko:
+    """How one slide was stained with haematoxylin and eosin.
+
+    Fit it once, and `normalize` any level, crop or patch of that slide alike.
+
+    Attributes
+    ----------
+    stains
+        The optical densities in red, green and blue of haematoxylin, and of eosin.
+    maxima
+        The 99th percentile of each stain's amount in the tissue.
+    background
+        The value of bare glass, from 0 to 1.
+
+    Examples
+    --------
+    >>> staining = ga.color.Macenko.fit(slide)
+    >>> normal = staining.normalize(slide[0], target=ga.color.Macenko.fit(other))
+    """
+
+    stains: tuple[tuple[float, ...], ...]
+    maxima: tuple[float, ...]
+    background: float = 240 / 255
+
+    def __post_init__(self) -> None:
+        shaped = np.shape(self.stains) == (2, 3) and np.shape(self.maxima) == (2,)
+        if not (shaped and np.isfinite(self.stains).all() and np.all(np.greater(self.maxima, 0))):
+            raise ArgumentError("expected 2 x 3 stains and 2 positive maxima")
+        as_number("background", self.background, _ONE_LEVEL, 1)
+
+    @classmethod
+    def fit(
+        cls,
+        image: Any,
+        *,
+        alpha: float = 1,
+        beta: float = 0.15,
+        background: float = 240 / 255,
+        channel_axis: int = -1,
+    ) -> Self:
+        """Find the stains of a slide or an RGB array, now, from up to 2 million of its pixels.
+
+        Parameters
+        ----------
+        image
+            A large slide is sampled in patches of its tissue, and anything else on a regular grid.
+        alpha
+            The stains are this percentile of the pixels' hues, from either end.
+        beta
+            Pixels whose density is below this in every channel are left out.
+        background
+            The value of bare glass, from 0 to 1.
+        channel_axis
+            For an array.
+        """
+        alpha, beta = as_number("alpha", alpha, 0, 50), as_number("beta", beta)
+        background = as_number("background", background, _ONE_LEVEL, 1)
+        pixels = tissue_pixels(image, channel_axis).clip(0)
+        density = -np.log((pixels + _ONE_LEVEL) / background)
+        density = density[density.max(axis=1) >= beta]
+        require_enough(density)
+
+        # The plane through the origin that holds the densities, with its first axis among them.
+        plane = np.linalg.eigh(density.T @ density).eigenvectors.T[:0:-1]
+        plane[0] *= np.sign(plane[0].sum())
+        along, across = plane @ density.T
+        angles = np.percentile(np.arctan2(across, along), [alpha, 100 - alpha])
+        if np.ptp(angles) < _LEAST_ANGLE:
+            raise ArgumentError("the image shows one hue only, so two stains cannot be told apart")
+        stains = np.column_stack([np.cos(angles), np.sin(angles)]) @ plane
+        stains = stains[np.argsort(-stains[:, 0])]  # Haematoxylin absorbs more of the red.
+        maxima = np.percentile(density @ np.linalg.pinv(stains), _NEARLY_ALL, axis=0)
+        return cls(tuple(map(tuple, stains.tolist())), tuple(maxima.tolist()), background)
+
+    def normalize(self, image: Any, target: Self | None = None, *, channel_axis: int = -1) -> Any:
+        """Restain an RGB array as `target` is stained. It keeps its dtype, and stays lazy.
+
+        The default target is the reference that implementations of the method commonly use.
+        """
+        goal = _REFERENCE if target is None else target
+        if not isinstance(goal, Macenko):
+            raise ArgumentError(f"target must be a Macenko.fit(), not {type(target).__name__}")
+        amounts = np.linalg.pinv(self.stains) * np.divide(goal.maxima, self.maxima)
+        stages = [
+            clip(0),
+            affine(1 / self.background, _ONE_LEVEL / self.background),
+            Stage("log"),
+            affine((amounts @ goal.stains).T),
+            Stage("exp"),
+            affine(goal.background, -_ONE_LEVEL),
+        ]
+        return recolour(image, stages, channel_axis)
+
+
+_REFERENCE = Macenko(((0.5626, 0.7201, 0.4062), (0.2159, 0.8012, 0.5581)), (1.9705, 1.0308))

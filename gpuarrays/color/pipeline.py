@@ -1,0 +1,114 @@
+"""Runs a list of stages over an image, in one kernel, for only the channels that are asked for."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpuarrays.color.stages import KINDS, PARAMETERS, Stage, affine, clip
+from gpuarrays.errors import ArgumentError
+from gpuarrays.graph import Stencil, apply_stencil
+from gpuarrays.graph.arguments import as_axis, as_dtype, as_real_array
+from gpuarrays.model import Block, Region
+from gpuarrays.runtime.arrays import as_computable, cast, module_of
+from gpuarrays.runtime.kernel import THREADS, Kernel
+
+_SOURCE = Path(__file__).with_name("stages.cu")
+_BATCH = 4
+_HOST_SLAB = 1 << 15
+"""Pixels that stay in a core's cache through all the stages."""
+
+
+def as_colour_image(image: Any, channel_axis: int) -> tuple[Any, int]:
+    array = as_real_array(image)
+    axis = as_axis(channel_axis, array.ndim, "channel_axis")
+    if array.shape[axis] != 3:
+        raise ArgumentError(
+            f"expected 3 channels along channel_axis={channel_axis}, but the shape is {array.shape}"
+        )
+    return array, axis
+
+
+def full_scale(dtype: np.dtype[Any]) -> int:
+    """The value that stands for 1."""
+    return np.iinfo(dtype).max if dtype.kind in "iu" else 1
+
+
+def convert(
+    image: Any,
+    stages: Sequence[Stage],
+    channel_axis: int,
+    dtype: DTypeLike | None,
+    channels: int = 3,
+) -> Any:
+    """Run the stages on an image scaled as scikit-image scales it, and give floats."""
+    array, axis = as_colour_image(image, channel_axis)
+    single = array.dtype.kind == "f" and array.itemsize <= 4
+    real = as_dtype("dtype", dtype or ("f4" if single else "f8"))
+    if real.char not in "fd":
+        raise ArgumentError(f"dtype must be float32 or float64, not {real}")
+    return _Pipeline((*_to_unit(array.dtype), *stages), axis, real, real).apply(array, channels)
+
+
+def recolour(image: Any, stages: Sequence[Stage], channel_axis: int) -> Any:
+    """Run stages that lead from RGB to RGB, and keep the image's dtype and scale."""
+    array, axis = as_colour_image(image, channel_axis)
+    dtype = array.dtype.newbyteorder("=")
+    # Integers are rounded from doubles, so that devices agree.
+    real = np.result_type(dtype, np.float32) if dtype.kind == "f" else np.dtype(float)
+    stages = (*_to_unit(dtype), *stages, clip(0, 1), affine(full_scale(dtype)))
+    return _Pipeline(stages, axis, real, dtype).apply(array, 3)
+
+
+def _to_unit(dtype: np.dtype[Any]) -> list[Stage]:
+    scale = [affine(1 / full_scale(dtype))] if dtype.kind in "iu" else []
+    return scale + [clip(-1)] * (dtype.kind == "i")
+
+
+@dataclass(frozen=True)
+class _Pipeline:
+    stages: tuple[Stage, ...]
+    axis: int
+    real: np.dtype[Any]
+    dtype: np.dtype[Any]
+
+    def apply(self, array: Any, channels: int) -> Any:
+        size = array.itemsize + self.real.itemsize
+        stencil = Stencil(self, self.dtype, (0,) * array.ndim, size, whole=(self.axis,))
+        box = Region.whole(array.shape).replace(self.axis, range(channels))
+        return apply_stencil(stencil, array, box)
+
+    def __call__(self, window: Block, place: Region) -> Block:
+        run = self._on_device if Kernel.takes(window) else self._on_host
+        return run(as_computable(window), place)
+
+    def _on_device(self, block: Block, place: Region) -> Block:
+        xp, channels = module_of(block), place.spans[self.axis]
+        table = np.zeros((len(self.stages), 1 + PARAMETERS), self.real)
+        for row, stage in zip(table, self.stages, strict=True):
+            row[: 1 + len(stage.parameters)] = [*KINDS].index(stage.kind), *stage.parameters
+        out = xp.empty(place.shape, self.dtype if Kernel.stores(self.dtype) else self.real)
+        Kernel(_SOURCE, "convert_colours", (block.dtype, self.real, out.dtype))(
+            (math.ceil(block.size // 3 / _BATCH / THREADS),),
+            *(xp.ascontiguousarray(block), out),
+            *(block.size // 3, math.prod(block.shape[self.axis + 1 :])),
+            *(channels.start, len(channels)),
+            *(xp.asarray(table), len(table)),
+        )
+        return cast(out, self.dtype)
+
+    @np.errstate(divide="ignore", invalid="ignore", over="ignore")
+    def _on_host(self, block: Block, place: Region) -> Block:
+        pixels = np.moveaxis(block, self.axis, -1)
+        flat, channels = pixels.reshape(-1, 3), place.key[self.axis]
+        out = np.empty((len(flat), place.shape[self.axis]), self.dtype)
+        for start in range(0, len(flat), _HOST_SLAB):
+            slab = flat[start : start + _HOST_SLAB].T.astype(self.real, order="C")
+            for stage in self.stages:
+                slab = stage(slab)
+            out[start : start + _HOST_SLAB] = cast(slab[channels], self.dtype).T
+        return np.moveaxis(out.reshape(*pixels.shape[:-1], -1), -1, self.axis)

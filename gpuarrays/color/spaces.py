@@ -1,0 +1,70 @@
+"""From sRGB to grey, HSV and CIELAB."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpuarrays.color.pipeline import convert
+from gpuarrays.color.stages import Stage, affine
+from gpuarrays.graph import settled
+from gpuarrays.runtime.settings import choice
+
+_LUMINANCE = (0.2125, 0.7154, 0.0721)
+_XYZ_FROM_RGB = np.array(
+    [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
+)
+_LAB_FROM_CURVES = np.array([[0, 116, 0], [500, -500, 0], [0, 200, -200]])
+_LAB_OFFSET = np.array([-16, 0, 0])
+_OBSERVERS = ("2", "10", "R")
+_WHITES = {
+    "A": (1.098466069, 0.355822800, 1.111420407, 0.351997832, 1.098466069, 0.355822800),
+    "B": (0.990927448, 0.853132732, 0.991777715, 0.843493054, 0.990927448, 0.853132732),
+    "C": (0.980705972, 1.182249494, 0.972856919, 1.161448049, 0.980705972, 1.182249494),
+    "D50": (0.964211994, 0.825188285, 0.967206275, 0.814280151, 0.963950149, 0.824128029),
+    "D55": (0.956797053, 0.921480586, 0.957966568, 0.909252516, 0.956531745, 0.920255459),
+    "D65": (0.95047, 1.08883, 0.948096677, 1.073051360, 0.953205713, 1.085384382),
+    "D75": (0.949722090, 1.226393521, 0.944171393, 1.206427221, 0.949722090, 1.226393521),
+    "E": (1, 1, 1, 1, 1, 1),
+}
+"""X and Z of each CIE illuminant, for each of the observers in turn. Y is 1."""
+
+
+def rgb2gray(rgb: Any, *, channel_axis: int = -1, dtype: DTypeLike | None = None) -> Any:
+    """The luminance, as `skimage.color.rgb2gray`."""
+    grey = convert(rgb, [affine([_LUMINANCE] * 3)], channel_axis, dtype, channels=1)
+    return settled(grey[(*(slice(None),) * (channel_axis % grey.ndim), 0)])
+
+
+def rgb2hsv(rgb: Any, *, channel_axis: int = -1, dtype: DTypeLike | None = None) -> Any:
+    """Hue, saturation and value, each from 0 to 1, as `skimage.color.rgb2hsv`."""
+    return convert(rgb, [Stage("hsv")], channel_axis, dtype)
+
+
+def rgb2lab(
+    rgb: Any,
+    illuminant: str = "D65",
+    observer: str = "2",
+    *,
+    channel_axis: int = -1,
+    dtype: DTypeLike | None = None,
+) -> Any:
+    """CIELAB, as `skimage.color.rgb2lab`."""
+    return convert(rgb, to_lab(illuminant, observer), channel_axis, dtype)
+
+
+def to_lab(illuminant: str = "D65", observer: str = "2") -> list[Stage]:
+    to_xyz = affine(_relative_xyz(illuminant, observer))
+    return [Stage("from_srgb"), to_xyz, Stage("to_lab"), affine(_LAB_FROM_CURVES, _LAB_OFFSET)]
+
+
+def from_lab() -> list[Stage]:
+    curves = np.linalg.inv(_LAB_FROM_CURVES)
+    to_rgb = affine(np.linalg.inv(_relative_xyz("D65", "2")))
+    return [affine(curves, -curves @ _LAB_OFFSET), Stage("from_lab"), to_rgb, Stage("to_srgb")]
+
+
+def _relative_xyz(illuminant: str, observer: str) -> Any:
+    whites = _WHITES[choice("illuminant", str(illuminant).upper(), tuple(_WHITES))]
+    at = 2 * _OBSERVERS.index(choice("observer", str(observer).upper(), _OBSERVERS))
+    return _XYZ_FROM_RGB / [[whites[at]], [1], [whites[at + 1]]]

@@ -1,0 +1,12 @@
+"""Statistics of a whole array, or of each of its channels, at about the speed of reading it.
+
+`axis` names the axes to reduce, as in NumPy; the others are the channels. A lazy array gives a lazy
+result. A single number is a NumPy scalar, and anything larger is on the input's device.
+"""
+
+from gpuarrays.stats.histograms import histogram
+from gpuarrays.stats.moments import mean, std
+from gpuarrays.stats.otsu import threshold_otsu
+from gpuarrays.stats.percentiles import percentile
+
+__all__ = ["histogram", "mean", "percentile", "std", "threshold_otsu"]

@@ -1,0 +1,155 @@
+"""An array seen as channels, each of which is reduced to one row of a table on the host."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import dask.array as da
+import numpy as np
+from dask.delayed import delayed
+from numpy.typing import NDArray
+
+from gpuarrays.errors import ArgumentError
+from gpuarrays.graph.arguments import as_axes
+from gpuarrays.graph.summary import summarise, then
+from gpuarrays.model import Block, Device, Region
+from gpuarrays.runtime.arrays import (
+    as_computable,
+    computable,
+    device_of,
+    finish,
+    meta_for,
+    module_of,
+    to_device,
+)
+
+Axis = int | Sequence[int] | None
+Rows = NDArray[Any]
+
+MOST_CHANNELS = 1024
+"""Beyond this, a table with up to 65,536 columns gets too large to pass round."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows so far, under the numbers of the channels that they belong to."""
+
+    parts: dict[tuple[int, ...], Rows]
+    device: Device
+
+    def __sizeof__(self) -> int:
+        return sum(rows.nbytes for rows in self.parts.values())
+
+    @property
+    def rows(self) -> Rows:
+        order = np.argsort([number for numbers in self.parts for number in numbers])
+        return np.concatenate(list(self.parts.values()))[order]
+
+
+@dataclass(frozen=True)
+class Channels:
+    array: Any
+    reduced: tuple[int, ...]
+
+    @classmethod
+    def of(cls, array: Any, axis: Axis) -> Self:
+        if not array.size:
+            raise ArgumentError(f"an array of shape {array.shape} has no values")
+        reduced = as_axes(axis, array.ndim, "axis")
+        return cls(array if array.ndim else array[None], reduced if array.ndim else (0,))
+
+    @property
+    def kept(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(self.array.ndim) if axis not in self.reduced)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.array.shape[axis] for axis in self.kept)
+
+    @property
+    def length(self) -> int:
+        """The number of values in each channel."""
+        return math.prod(self.array.shape[axis] for axis in self.reduced)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """That of the values that `tabulate` passes on."""
+        return computable(self.array.dtype)
+
+    @property
+    def few(self) -> bool:
+        return math.prod(self.shape) <= MOST_CHANNELS
+
+    def require_few(self) -> None:
+        if not self.few:
+            raise ArgumentError(
+                f"axis={self.reduced} leaves {self.shape} channels, and the most is "
+                f"{MOST_CHANNELS:,}; axis names the axes to reduce, such as (0, 1) for 'yxc'"
+            )
+
+    def result_shape(self, keepdims: bool) -> tuple[int, ...]:
+        ones = (1 if n in self.reduced else length for n, length in enumerate(self.array.shape))
+        return tuple(ones) if keepdims else self.shape
+
+    def given(self, rows: Rows) -> Any:
+        """A summary that is known already."""
+        return delayed(rows, pure=True) if isinstance(self.array, da.Array) else rows
+
+    def tabulate(
+        self, measure: Callable[..., Rows], combine: Callable[[Rows, Rows], Rows], *plans: Any
+    ) -> Any:
+        """One pass over the array, which gives a summary that is a `Table`.
+
+        `measure` takes a block's values as (channels, values). `plans` are summaries with a row
+        for each channel, or one for all, and it gets those channels' rows of each too.
+        """
+        function = partial(_tabulate, measure, self.kept, self.shape)
+        return summarise(
+            function, partial(_merge, combine), [self.array], self.dtype.itemsize, *plans
+        )
+
+    def deliver(
+        self, function: Callable[..., Any], shape: Sequence[int], dtype: Any, *summaries: Any
+    ) -> Any:
+        """The array that `function` makes of some summaries, the first of which is a table."""
+        value = then(partial(_deliver, function, tuple(shape), np.dtype(dtype)), *summaries)
+        if not isinstance(self.array, da.Array):
+            return value
+        meta = meta_for(device_of(self.array._meta), len(shape), dtype)
+        return da.from_delayed(value, tuple(shape), meta=meta)
+
+
+def _tabulate(
+    measure: Callable[..., Rows],
+    kept: tuple[int, ...],
+    shape: tuple[int, ...],
+    region: Region,
+    block: Block,
+    *plans: Rows,
+) -> Table:
+    numbers = np.arange(math.prod(shape)).reshape(shape)[tuple(region.key[n] for n in kept)].ravel()
+    # For interleaved and for planar channels, this is a view.
+    values = module_of(block).moveaxis(as_computable(block), kept, range(len(kept)))
+    rows = measure(values.reshape(len(numbers), -1), *(p[numbers % len(p)] for p in plans))
+    return Table({tuple(numbers.tolist()): rows}, device_of(block))
+
+
+def _merge(combine: Callable[[Rows, Rows], Rows], tables: Sequence[Table]) -> Table:
+    parts: dict[tuple[int, ...], Rows] = {}
+    for table in tables:
+        for numbers, rows in table.parts.items():
+            parts[numbers] = combine(parts[numbers], rows) if numbers in parts else rows
+    return Table(parts, tables[0].device)
+
+
+def _deliver(
+    function: Callable[..., Any],
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    table: Table,
+    *others: Any,
+) -> Block:
+    values = np.asarray(function(table.rows, *others)).astype(dtype).reshape(shape)
+    return finish(to_device(values, table.device)) if shape else values[()]

@@ -1,0 +1,81 @@
+"""Tables of how often values occur: between edges, or by one digit of their keys."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuarrays.model import Block
+from gpuarrays.runtime.arrays import module_of, to_host
+from gpuarrays.runtime.kernel import Kernel
+from gpuarrays.stats import walk
+from gpuarrays.stats.channels import Channels, Rows
+from gpuarrays.stats.keys import keys_of, values_of
+
+
+def digit_bits(dtype: np.dtype[Any]) -> int:
+    return min(16, 8 * dtype.itemsize)
+
+
+def is_narrow(dtype: np.dtype[Any]) -> bool:
+    """Whether a key is one digit, so that one pass counts every value there is."""
+    return dtype.itemsize <= 2
+
+
+def every_value(dtype: np.dtype[Any]) -> NDArray[Any]:
+    """What the columns of a narrow type's `first_digits` stand for."""
+    return values_of(np.arange(1 << digit_bits(dtype)), dtype)
+
+
+def first_digits(channels: Channels) -> Any:
+    """A table of (channels, 1, digits)."""
+    return channels.tabulate(_count_first_digits, np.add)
+
+
+def later_digits(channels: Channels, place: int, prefixes: Any) -> Any:
+    """A table of (channels, prefixes, digits), for the keys that start with a channel's prefixes.
+
+    They are `place` digits long, and sorted. Of several equal ones, the last gets the counts.
+    """
+    return channels.tabulate(partial(_count_digits, place), np.add, prefixes)
+
+
+def between_edges(channels: Channels, edges: Any) -> Any:
+    """A table of (channels, bins)."""
+    return channels.tabulate(_count_between, np.add, edges)
+
+
+def _count_first_digits(values: Block) -> Rows:
+    return _count_digits(0, values, np.zeros((len(values), 1), np.uint64))
+
+
+def _count_digits(place: int, values: Block, prefixes: Rows) -> Rows:
+    xp, bits = module_of(values), digit_bits(values.dtype)
+    shift = 8 * values.itemsize - (place + 1) * bits
+    counts = xp.zeros((*prefixes.shape, 1 << bits), np.int64)
+    if Kernel.takes(values):
+        fields = (xp.asarray(prefixes, order="C"), prefixes.shape[1], shift, bits)
+        walk.launch("counts.cu", "count_digits", values, counts, *fields)
+        return to_host(counts)
+    for channel, own, row in zip(values, prefixes, counts.reshape(len(values), -1), strict=True):
+        for slab in walk.slabs(channel):
+            keys = keys_of(slab) >> shift
+            if place:
+                keys = keys[np.isin(keys >> bits, own.astype(keys.dtype))]
+                at = np.searchsorted(own, keys >> bits, side="right") - 1
+                keys = at << bits | (keys & (1 << bits) - 1).astype(np.intp)
+            found = np.bincount(keys.astype(np.intp, copy=False))
+            row[: len(found)] += found
+    return to_host(counts)
+
+
+def _count_between(values: Block, edges: Rows) -> Rows:
+    xp, bins, edges = module_of(values), edges.shape[1] - 1, edges.astype(float, order="C")
+    counts = xp.zeros((len(values), bins), np.int64)
+    if Kernel.takes(values):
+        walk.launch("counts.cu", "count_between_edges", values, counts, xp.asarray(edges), bins)
+    else:
+        for channel, own, row in zip(values, edges, counts, strict=True):
+            row += np.histogram(channel, own)[0]
+    return to_host(counts)

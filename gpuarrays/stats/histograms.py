@@ -1,0 +1,110 @@
+"""Histograms."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpuarrays.errors import ArgumentError
+from gpuarrays.graph import small_array
+from gpuarrays.graph.arguments import as_integer, as_real_array
+from gpuarrays.graph.summary import then
+from gpuarrays.stats.channels import Axis, Channels, Rows, Table
+from gpuarrays.stats.counts import between_edges, every_value, first_digits, is_narrow
+from gpuarrays.stats.moments import moments_of
+
+Range = Sequence[float] | None
+
+
+def histogram(
+    a: Any, bins: Any = 10, range: Range = None, density: bool = False, *, axis: Axis = None
+) -> tuple[Any, Any]:
+    """The counts and the edges of the bins, as `numpy.histogram`.
+
+    Parameters
+    ----------
+    a
+        A dask, CuPy or NumPy array.
+    bins, range, density
+        As in NumPy; `bins` is a number or the edges. Integers of up to 16 bits always take one
+        pass. Other values take a second to find their range, unless it or the edges are given.
+    axis
+        The axes to count over. The others come first in the counts, and share the edges.
+
+    Examples
+    --------
+    >>> counts, edges = ga.stats.histogram(slide[0], 256, (0, 256), axis=(0, 1))
+    >>> counts.compute().shape
+    (3, 256)
+    """
+    channels = Channels.of(as_real_array(a), axis)
+    channels.require_few()
+    dtype = np.dtype("u1") if channels.array.dtype == bool else channels.array.dtype
+    bins = as_integer("bins", bins, 1) if np.isscalar(bins) else small_array("bins", bins)
+    edges_for = partial(_edges, dtype, bins, range)
+    known = edges_for(0, 1)
+    narrow = is_narrow(channels.dtype)
+    if range is not None or np.ndim(bins):
+        edges = channels.given(known)
+    elif narrow:
+        edges = then(partial(_edges_of_counts, edges_for, channels.dtype), first_digits(channels))
+    else:
+        edges = then(partial(_edges_of_moments, edges_for), moments_of(channels))
+    table = first_digits(channels) if narrow else between_edges(channels, edges)
+    heights = partial(_heights, channels.dtype, bool(density))
+    shape = (*channels.shape, known.size - 1)
+    return (
+        channels.deliver(heights, shape, float if density else np.int64, table, edges),
+        channels.deliver(_second, (known.size,), known.dtype, table, edges),
+    )
+
+
+def _edges(dtype: np.dtype[Any], bins: Any, range: Any, low: Any, high: Any) -> Rows:
+    """One row, for all channels."""
+    require_finite(low, high)
+    if range is not None:
+        as_range(range)
+    extremes = np.array([low, high], dtype if dtype.kind == "f" else float)
+    try:
+        edges = np.histogram_bin_edges(extremes, bins, None if range is None else tuple(range))
+    except (ValueError, TypeError) as error:
+        raise ArgumentError(f"bins: {error}") from None
+    if len(edges) < 2 or edges.dtype.kind == "c" or np.isnan(edges).any():
+        raise ArgumentError(f"bins must be a number, or at least two rising edges, not {bins!r}")
+    return edges[None]
+
+
+def _edges_of_counts(edges_for: Any, dtype: np.dtype[Any], table: Table) -> Any:
+    present = every_value(dtype)[table.rows.any(axis=(0, 1))]
+    return edges_for(present[0], present[-1])
+
+
+def _edges_of_moments(edges_for: Any, table: Table) -> Any:
+    return edges_for(table.rows["low"].min(), table.rows["high"].max())
+
+
+def _heights(dtype: np.dtype[Any], density: bool, rows: Rows, edges: Rows) -> Any:
+    if is_narrow(dtype):
+        rows = np.array([np.histogram(every_value(dtype), edges[0], weights=r)[0] for (r,) in rows])
+    return rows / np.diff(edges).astype(float) / rows.sum(1, keepdims=True) if density else rows
+
+
+def _second(rows: Rows, edges: Any) -> Any:
+    return edges
+
+
+def as_range(range: Any) -> tuple[float, float]:
+    try:
+        low, high = map(float, range)
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not -math.inf < low <= high < math.inf:
+        raise ArgumentError(f"range must be two finite numbers in rising order, not {range!r}")
+    return low, high
+
+
+def require_finite(low: Any, high: Any) -> None:
+    if not np.isfinite([low, high]).all():
+        raise ArgumentError("the array holds NaN or infinity; give a range to count within")

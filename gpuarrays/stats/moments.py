@@ -1,0 +1,100 @@
+"""The mean, the standard deviation and the extremes, from one pass in double precision."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpuarrays.graph.arguments import as_array, as_number
+from gpuarrays.model import Block
+from gpuarrays.runtime.arrays import module_of, to_host
+from gpuarrays.runtime.kernel import Kernel
+from gpuarrays.stats import walk
+from gpuarrays.stats.channels import Axis, Channels, Rows
+
+MOMENTS = np.dtype([(name, float) for name in ("count", "sum", "spread", "low", "high")])
+"""The spread is the sum of squared distances from the mean. A NaN spoils all but the count."""
+
+
+def mean(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Any:
+    """The mean, as `numpy.mean`, but always added up in double precision.
+
+    Use it in place of ``a.mean(axis=(0, 1))``, which CuPy runs many times slower than the read.
+
+    Examples
+    --------
+    >>> red, green, blue = ga.stats.mean(slide[0], axis=(0, 1)).compute()
+    """
+    channels = Channels.of(array := as_array(a), axis)
+    if not _suits(array, channels):
+        return array.mean(axis=axis, keepdims=keepdims)
+    shape = channels.result_shape(keepdims)
+    return channels.deliver(_mean, shape, _float_dtype(array), moments_of(channels))
+
+
+def std(a: Any, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
+    """The standard deviation, as `numpy.std`. Computed together with `mean`, it costs nothing."""
+    channels, ddof = Channels.of(array := as_array(a), axis), as_number("ddof", ddof)
+    if not _suits(array, channels):
+        return array.std(axis=axis, ddof=ddof, keepdims=keepdims)
+    shape = channels.result_shape(keepdims)
+    return channels.deliver(partial(_std, ddof), shape, _float_dtype(array), moments_of(channels))
+
+
+def moments_of(channels: Channels) -> Any:
+    """A table of `MOMENTS`."""
+    return channels.tabulate(_measure, _combine)
+
+
+def _suits(array: Any, channels: Channels) -> bool:
+    """With many results, the array's own reduction has enough to do in parallel."""
+    return channels.few and array.dtype.kind != "c" and array.ndim > 0
+
+
+def _float_dtype(array: Any) -> Any:
+    return array.dtype.newbyteorder("=") if array.dtype.kind == "f" else np.float64
+
+
+def _mean(rows: Rows) -> Any:
+    return rows["sum"] / rows["count"]
+
+
+def _std(ddof: float, rows: Rows) -> Any:
+    return np.sqrt(rows["spread"] / np.maximum(rows["count"] - ddof, 0))
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _measure(values: Block) -> Rows:
+    if Kernel.takes(values):
+        shares = module_of(values).empty((len(values), walk.shares(values), 5), float)
+        walk.launch("moments.cu", "moments", values, shares)
+    else:
+        shares = np.array([_shares_on_host(channel) for channel in values])
+    shift, total, squares, low, high = np.moveaxis(to_host(shares), -1, 0)
+    count, total, squares = values.shape[1], total.sum(axis=1), squares.sum(axis=1)
+    rows = np.empty(len(values), MOMENTS)
+    rows["count"], rows["sum"] = count, total + shift[:, 0] * count
+    rows["spread"] = np.maximum(squares - total * (total / count), 0)
+    rows["low"], rows["high"] = np.where(np.isnan(squares), np.nan, [low.min(1), high.max(1)])
+    return rows
+
+
+def _shares_on_host(channel: Block) -> list[Any]:
+    """What ``moments.cu`` gives."""
+    shift, shares = float(channel[0]) if np.isfinite(channel[0]) else 0.0, []
+    for slab in map(np.ascontiguousarray, walk.slabs(channel)):
+        deviations = np.subtract(slab, shift, dtype=float)
+        squares = np.einsum("i,i", deviations, deviations)
+        shares.append((shift, deviations.sum(), squares, float(slab.min()), float(slab.max())))
+    return shares
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _combine(a: Rows, b: Rows) -> Rows:
+    """Chan, Golub and LeVeque's update."""
+    rows = np.empty_like(a)
+    rows["count"], rows["sum"] = a["count"] + b["count"], a["sum"] + b["sum"]
+    between = (_mean(a) - _mean(b)) ** 2 * a["count"] * b["count"] / rows["count"]
+    rows["spread"] = a["spread"] + b["spread"] + between
+    rows["low"], rows["high"] = np.minimum(a["low"], b["low"]), np.maximum(a["high"], b["high"])
+    return rows

@@ -1,0 +1,94 @@
+"""Otsu's threshold."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuarrays.errors import ArgumentError
+from gpuarrays.graph.arguments import as_integer, as_real_array
+from gpuarrays.graph.summary import then
+from gpuarrays.stats.channels import Axis, Channels, Rows, Table
+from gpuarrays.stats.counts import between_edges, every_value, first_digits, is_narrow
+from gpuarrays.stats.histograms import Range, as_range, require_finite
+from gpuarrays.stats.moments import moments_of
+
+_MOST_INTEGER_BINS = 1 << 22
+
+
+def threshold_otsu(image: Any, nbins: int = 256, *, range: Range = None, axis: Axis = None) -> Any:
+    """The threshold that best parts two classes, as `skimage.filters.threshold_otsu`.
+
+    The foreground is ``image > threshold``. Compute the threshold first: comparing with a number
+    keeps a chain at one task for each block.
+
+    Parameters
+    ----------
+    image
+        A dask, CuPy or NumPy array.
+    nbins
+        For floats. Integers get a bin for each value.
+    range
+        Count only these values. Without it, anything wider than 16-bit integers takes one pass to
+        find its range and a second to count.
+    axis
+        The axes to reduce. Each channel along the others gets its own threshold.
+
+    Examples
+    --------
+    >>> nuclei = haematoxylin > ga.stats.threshold_otsu(haematoxylin).compute()
+    """
+    channels, nbins = Channels.of(as_real_array(image), axis), as_integer("nbins", nbins, 2)
+    channels.require_few()
+    dtype = channels.array.dtype.newbyteorder("=")
+    limits = (-math.inf, math.inf) if range is None else as_range(range)
+    if is_narrow(channels.dtype):
+        choose = partial(_otsu_of_counts, channels.dtype, limits)
+        return channels.deliver(choose, channels.shape, dtype, first_digits(channels))
+    edges_for = partial(_otsu_edges, channels.dtype, nbins)
+    if range is None:
+        edges = then(partial(_edges_of_each, edges_for), moments_of(channels))
+    else:
+        edges = channels.given(edges_for(*np.array([limits]).T))
+    table = between_edges(channels, edges)
+    return channels.deliver(_otsu_of_bins, channels.shape, dtype, table, edges)
+
+
+def _edges_of_each(edges_for: Any, table: Table) -> Any:
+    return edges_for(table.rows["low"], table.rows["high"])
+
+
+def _otsu_edges(dtype: np.dtype[Any], nbins: int, low: Rows, high: Rows) -> Rows:
+    require_finite(low, high)
+    if dtype.kind == "f":
+        ends = zip(low.astype(dtype), high.astype(dtype), strict=True)
+        return np.array([np.linspace(*pair, nbins + 1, dtype=dtype) for pair in ends])
+    bins = int((np.floor(high) - np.ceil(low)).max()) + 1
+    if bins * len(low) > _MOST_INTEGER_BINS:
+        raise ArgumentError(
+            f"the integers span {bins:,} bins; convert them to floats, to use nbins"
+        )
+    return np.ceil(low)[:, None] + np.arange(max(bins, 1) + 1) - 0.5
+
+
+def _otsu_of_counts(dtype: np.dtype[Any], limits: tuple[float, float], rows: Rows) -> list[Any]:
+    values = every_value(dtype).astype(float)
+    return [_otsu(row * ((limits[0] <= values) & (values <= limits[1])), values) for (row,) in rows]
+
+
+def _otsu_of_bins(rows: Rows, edges: Rows) -> list[Any]:
+    centres = np.broadcast_to((edges[..., :-1] + edges[..., 1:]) / 2, rows.shape)
+    return list(map(_otsu, rows, centres))
+
+
+def _otsu(counts: NDArray[Any], centres: NDArray[Any]) -> Any:
+    """The centre of the last bin of the lower class."""
+    centres, weights = centres[counts > 0], counts[counts > 0].astype(float)
+    if not len(centres):
+        raise ArgumentError("no value lies in the range")
+    below, mass = np.cumsum(weights), np.cumsum(weights * (centres - centres[0]))
+    above, rest = below[-1] - below[:-1], mass[-1] - mass[:-1]
+    between = below[:-1] * above * (mass[:-1] / below[:-1] - rest / above) ** 2
+    return centres[between.argmax() if len(between) else 0]

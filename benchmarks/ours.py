@@ -1,10 +1,12 @@
 """gpuarrays, with default settings."""
 
+import os
 import shutil
 import time
 from pathlib import Path
 from typing import Any
 
+import dask
 import numpy as np
 import scipy.ndimage
 import tifffile
@@ -29,15 +31,22 @@ def read(mosaic: Mosaic, device: str, summed: bool) -> Result:
 
     seconds = median_seconds(run, repeats=9 if device == "cuda" else 3)
 
-    def difference(block: Any, block_info: Any = None) -> Any:
+    def difference(block: Any, mosaic: Mosaic, block_info: Any = None) -> Any:
         rows, columns, _ = (range(*span) for span in block_info[0]["array-location"])
         found, expected = ga.to_numpy(block), mosaic.expected(rows, columns)
         if np.array_equal(found, expected):
             return nothing
         return abs(found - expected.astype("i2")).max(keepdims=True)
 
-    every_pixel = level.map_blocks(difference, chunks=(1, 1, 1), meta=nothing)
+    shared = dask.delayed(mosaic, traverse=False)
+    every_pixel = level.map_blocks(difference, shared, chunks=(1, 1, 1), meta=nothing)
     return Result(mosaic.size**2 / seconds / 1e9, int(every_pixel.compute().max()))
+
+
+def read_on_cpu_workers(mosaic: Mosaic) -> Result:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    with ga.cluster():
+        return read(mosaic, "cpu", summed=False)
 
 
 def graph_seconds(folder: Path) -> float:

@@ -22,6 +22,18 @@ class Mosaic:
     def expected(self, rows: range, columns: range) -> NDArray[np.uint8]:
         return self.pattern.take(rows, 0, mode="wrap").take(columns, 1, mode="wrap")
 
+    def condensed(self, reach: int) -> tuple[NDArray[np.uint8], NDArray[Any], NDArray[Any]]:
+        """A small image with the same edges, and how many rows and columns each of its stands for.
+
+        That holds for any filter that looks no further than `reach`.
+        """
+        counts = []
+        for period in self.pattern.shape[:2]:
+            dropped = max(0, (self.size - 2 * reach) // period - 1)
+            counts.append(np.ones(self.size - dropped * period, np.int64))
+            counts[-1][reach : reach + period] += dropped
+        return self.expected(*(range(len(along)) for along in counts)), *counts
+
     def total(self) -> int:
         rows, columns = (
             np.bincount(np.arange(self.size) % n, minlength=n) for n in self.pattern.shape[:2]

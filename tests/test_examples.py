@@ -19,9 +19,10 @@ def test_the_notebook(tmp_path):
 
 
 def test_the_benchmark():
-    command = [sys.executable, "-m", "benchmarks", "--size", "2000", "--readers", "cpu", "--job"]
-    report = subprocess.check_output(command, cwd=ROOT, text=True)
+    command = [sys.executable, "-m", "benchmarks", "--size", "2000", "--readers", "cpu"]
+    report = subprocess.check_output([*command, "--job", "scanner", "ycbcr"], cwd=ROOT, text=True)
     cells = (line.strip("| ").split(" | ") for line in report.splitlines())
     rows = {name: values for name, *values in cells}
     assert rows["gpuarrays, CPU"][-1] == "0; 0"
     assert max(map(float, rows["scanner"][-2:] + rows["ycbcr"][-2:])) < 1e-3
+    assert float(rows["rgb2hed, Gaussian, threshold, count"][1]) == 0

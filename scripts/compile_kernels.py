@@ -8,7 +8,7 @@ from pathlib import Path
 from cuda.bindings import nvrtc
 
 import gpuarrays
-from gpuarrays.runtime.kernel import COMPILE_OPTIONS, aliases, source_of
+from gpuarrays.runtime.kernel import COMPILE_OPTIONS, aliases, full_text
 
 ARCHITECTURES = ("sm_75", "sm_90")
 TYPES = (
@@ -23,7 +23,7 @@ ALLOW_UNUSED = "--diag-suppress=177"  # No stage uses every constant in the shar
 
 
 def complaints(path: Path, architecture: str, types: tuple[str, ...]) -> str:
-    source = aliases(types) + source_of(path)
+    source = aliases(types) + full_text(path)
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), path.name.encode(), 0, [], [])
     options = [text.encode() for text in (*COMPILE_OPTIONS, ALLOW_UNUSED, f"-arch={architecture}")]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
@@ -37,7 +37,7 @@ def main() -> int:
     paths = sorted(package.rglob("*.cu"))
     failed = not paths
     for path in paths:
-        types = TYPES if re.search(r"\bIn\b[*>)]", source_of(path)) else [()]
+        types = TYPES if re.search(r"\bIn\b[*>)]", full_text(path)) else [()]
         text = "".join(complaints(path, *one) for one in itertools.product(ARCHITECTURES, types))
         print(f"{path.relative_to(package)}: {text or 'ok'}")
         failed |= bool(text)

@@ -80,6 +80,19 @@ def kernels(request, monkeypatch):
 
 
 @pytest.fixture
+def reads(monkeypatch):
+    """The name of the level, and the region, of each read that the test makes."""
+    made, read = [], ga.reader.read
+
+    def note(file, level, region, *others):
+        made.append((level.name, region))
+        return read(file, level, region, *others)
+
+    monkeypatch.setattr("gpuarrays.reader.read", note)
+    return made
+
+
+@pytest.fixture
 def peak_device_memory():
     """A function that gives the most bytes that CuPy arrays made in the test held at once."""
     import cupy

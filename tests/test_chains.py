@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.ndimage
 import skimage.color
+from dask.callbacks import Callback
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -32,10 +33,12 @@ KEEP_THE_SOURCE = {
     "clip": lambda x: x.clip(50, None),
     "band": lambda x: (x > 50) & ~(x > 200),
     "where": lambda x: np.where(x > 99, x, 0),
+    "crop and channels": lambda x: x[10:120, 5:100, [0, 2]],
+    "two channels": lambda x: x[..., 0] / (x[..., 1] + 1.0),
     "all of it": lambda x: (x[3:][..., 0].astype("f8") * 2)[:, 5:90] - 1,
 }
 LOSE_THE_SOURCE = {
-    "two channels": lambda x: x[..., 0] / (x[..., 1] + 1.0),
+    "broadcast": lambda x: x[:1] * x,
     "stride": lambda x: x[::3, ::2],
     "rows": lambda x: x[[5, 100, 7, 8]],
     "new axis": lambda x: x[None],
@@ -63,8 +66,67 @@ def test_what_users_do_in_between(device, level, name):
     found = smooth(ga.ndimage, between)
     check(device, found, smooth(scipy.ndimage, step(pixels)), array, atol=1e-5)
     assert found.chunks == between.chunks
-    before = 0 if name in KEEP_THE_SOURCE else len(between.dask)
-    assert len(found.dask) == before + found.npartitions
+    if name in KEEP_THE_SOURCE:
+        assert len(found.dask) == found.npartitions
+    else:
+        assert 0 < len(found.dask) - len(between.dask) <= 2 * found.npartitions
+
+
+@pytest.mark.parametrize(
+    "pick", [[0, 4], [3, 2, 2], slice(None, None, 2), slice(4, 0, -3)], ids=str
+)
+def test_picking_planes_reads_only_those(device, tmp_path, reads, pick):
+    values = Case((5, 20, 20), (), "u2").values
+    array = from_file(device, tmp_path, values, (1, 20, 20))[pick]
+    found = ga.ndimage.median_filter(array, 3, axes=(1, 2))
+    check(device, found, scipy.ndimage.median_filter(values[pick], (1, 3, 3)), array)
+    assert len(found.dask) == found.npartitions
+    assert sorted(n for _, region in reads for n in region.spans[0]) == sorted(np.arange(5)[pick])
+
+
+def test_branches_of_different_files(device, tmp_path):
+    a, b = (Case((20, 20), (), "f8", seed).values for seed in range(2))
+    x, y = (from_file(device, tmp_path, values, 8) for values in (a, b))
+    found = smooth(ga.ndimage, ga.ndimage.sobel(x) - y)
+    check(device, found, smooth(scipy.ndimage, scipy.ndimage.sobel(a) - b), x, atol=1e-9)
+    assert len(found.dask) == found.npartitions
+    assert len(ga.graph.files_behind(found)) == 2
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda module, x: module.uniform_filter(x * 1.01, 3),
+        lambda module, x: module.uniform_filter(x, 3, mode="wrap"),
+        lambda module, x: x + module.laplace(x) / 9,
+    ],
+    ids=["long", "wrapping", "branching"],
+)
+def test_a_loop_of_filters_reads_little(device, tmp_path, reads, step):
+    values = Case((40, 40), (), "f8").values
+    array = from_file(device, tmp_path, values, (8, 20))
+    for _ in range(40):
+        array, values = step(ga.ndimage, array), step(scipy.ndimage, values)
+    check(device, pickle.loads(pickle.dumps(array)), values, array, atol=1e-9)
+    assert len(reads) < 200 * array.npartitions
+
+
+@pytest.mark.parametrize(
+    "first", [da.negative, lambda x: ga.ndimage.label(x)[0]], ids=["any", "labels"]
+)
+def test_filters_on_blocks_hold_few_of_them(first):
+    held = []
+
+    def count(key, result, graph, state, worker):
+        arrays = (value for value in state["cache"].values() if isinstance(value, np.ndarray))
+        held.append(sum(value.shape == (16, 16) for value in arrays))
+
+    array = first(da.ones((40 * 16, 12 * 16), chunks=16))
+    for _ in range(3):
+        array = ga.ndimage.uniform_filter(array)
+    with Callback(posttask=count):
+        array.sum().compute(scheduler="sync")
+    assert 0 < max(held) < array.npartitions / 3
 
 
 @settings(max_examples=60)
@@ -105,16 +167,7 @@ def test_every_operation_with_a_halo_takes_one_task_a_block(level):
     assert tasks_in(result > 0) == array.npartitions
     held = grey.persist()
     for name in ("gaussian_laplace", "median_filter", "grey_closing"):
-        assert len(getattr(ga.ndimage, name)(held, 3).dask) == 2 * held.npartitions
-
-
-def test_a_loop_of_filters_stays_shallow(device, tmp_path):
-    values = Case((20, 20), (), "f8").values
-    array = from_file(device, tmp_path, values, 10)
-    for _ in range(100):
-        array = ga.ndimage.uniform_filter(array * 1.01, 3)
-        values = scipy.ndimage.uniform_filter(values * 1.01, 3)
-    check(device, pickle.loads(pickle.dumps(array)), values, array, atol=1e-9)
+        assert len(getattr(ga.ndimage, name)(held, 3).dask) <= 3 * held.npartitions
 
 
 def test_an_array_changed_in_place_is_not_taken_for_its_file(device, level):
@@ -179,6 +232,10 @@ def test_a_function_may_use_the_library_under_a_tight_budget(sample):
         ({"depth": -1}, "depth"),
         ({"depth": (1, 2, 3)}, "depth"),
         ({"depth": {2: 1}}, "depth"),
+        ({"boundary": "none"}, "mode="),
+        ({"offset": da.zeros(3).mean()}, "offset is lazy"),
+        ({"x": [da.zeros(3), da.zeros(3)]}, "one dask"),
+        ({"x": da.ma.masked_less(da.zeros(3), 1)}, "mask"),
         ({"mode": "periodic"}, "mode"),
         ({"mode": "constant", "cval": -1}, "cval"),
     ],

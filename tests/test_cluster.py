@@ -80,6 +80,28 @@ def test_blocks_and_errors_cross_between_workers(device, tmp_path, monkeypatch):
     assert_allclose(device.host(found), expected)
 
 
+def test_an_analysis_across_two_workers(device, tmp_path):
+    path, pixels = files.jpeg_tiff(tmp_path / "a.tif")
+
+    def analyse(rgb):
+        grey = ga.color.rgb2gray(rgb)
+        labels, count = ga.ndimage.label(ga.ndimage.median_filter(grey, 3) > 0.5)
+        spectrum = ga.fft.fftshift(ga.fft.rfft2(grey))
+        arrays = (labels, count, spectrum, ga.stats.percentile(grey, [5, 50]))
+        return ga.ndimage.measure(labels, rgb), *map(ga.to_numpy, arrays)
+
+    gpu = visible_gpus()[0].id if device.device == "cuda" else None
+    small = dask.config.set({"gpuarrays.block-size": {"cpu": "50 kB", "cuda": "50 kB"}})
+    with small, local.running([local.WorkerPlan(2, gpu)] * 2) as client:
+        level = device.open(path, chunks=64)[0]
+        results = [dask.compute(*analyse(array)) for array in (level, level.persist())]
+        received = client.run(lambda dask_worker: dask_worker.state.transfer_incoming_count_total)
+    assert all(received.values())
+    for result in results:
+        for found, expected in zip(result, analyse(pixels), strict=True):
+            assert_allclose(found, expected, atol=1e-8)
+
+
 def test_a_cluster_is_local_takes_settings_and_cleans_up():
     setting = dask.config.set({"gpuarrays.device-budget": "3 GB"})
     with pytest.raises(KeyboardInterrupt), setting, ga.cluster() as client:  # noqa: PT012

@@ -29,7 +29,7 @@ CONVERSIONS = {
     "separate_stains": [skimage.color.hdx_from_rgb],
     "combine_stains": [skimage.color.rgb_from_bex],
 }
-STAINS = np.array([[0.60, 0.74, 0.30], [0.12, 0.93, 0.35]])
+STAINS = np.array([[0.60, 0.74, 0.30], [0.22, 0.90, 0.38]])
 STAINS /= np.linalg.norm(STAINS, axis=1, keepdims=True)
 
 
@@ -101,6 +101,14 @@ def test_macenko_turns_one_staining_into_another(reader):
     check(reader, fit.normalize(array), np.rint(expected).astype("u1").reshape(pale.shape), array)
 
 
+def test_macenko_on_real_slides_finds_real_stains_and_leaves_glass_clear(public_data):
+    paths = sorted(public_data.glob("slides/svs/[Ct]*.svs"))
+    first, second = (ga.color.Macenko.fit(ga.open(path, device="cpu")) for path in paths)
+    assert np.min([first.stains, second.stains]) > 0.1
+    glass = np.uint8([[255, 255, 255], [246, 246, 245]])
+    assert (first.normalize(glass, second) == 239).all()
+
+
 @pytest.mark.filterwarnings("ignore:Conversion from CIE-LAB")
 @pytest.mark.parametrize("convert", [skimage.img_as_ubyte, skimage.img_as_float32])
 def test_reinhard(reader, convert):
@@ -124,7 +132,7 @@ def test_patches_of_a_large_slide_fit_as_the_whole_does(device, sample, method, 
         method.fit(slide[0][:200, :200])
 
 
-def test_the_tissue_mask_comes_from_a_coarse_level(device, tmp_path, monkeypatch):
+def test_the_tissue_mask_comes_from_a_coarse_level(device, tmp_path, reads):
     y, x = np.ogrid[:2200, :2400]
     distance = np.hypot(y - 900, x - 1300)
     pixels = np.where(distance[..., None] < 500, (225, 190, 210), (243, 241, 244)).astype("u1")
@@ -140,11 +148,10 @@ def test_the_tissue_mask_comes_from_a_coarse_level(device, tmp_path, monkeypatch
     assert_array_equal(coarse, ga.color.tissue_mask(pixels[::2, ::2]))
     assert ga.color.tissue_mask(slide, -1).shape == slide[2].shape[:2]
 
-    fine, levels, read = ga.color.tissue_mask(slide, level=0), set(), ga.reader.read
-    monkeypatch.setattr("gpuarrays.reader.read", lambda *a: levels.add(a[1].name) or read(*a))
+    fine = ga.color.tissue_mask(slide, level=0)
     assert fine.chunks == slide[0].chunks[:2]
     assert_array_equal(device.host(fine), coarse.repeat(2, 0).repeat(2, 1), strict=True)
-    assert levels == {"level 1"}
+    assert {level for level, _ in reads} == {"level 1"}
 
 
 def test_a_third_of_the_public_slide_is_tissue(device, public_data):
@@ -193,6 +200,7 @@ def test_a_slides_own_profile(device, public_data):
         (lambda x: ga.color.apply_icc(x, imagecodecs.cms_profile("gray")), "profile"),
         (lambda x: ga.color.Macenko.fit(x + np.uint8([200, 90, 150])), "one hue"),
         (lambda x: ga.color.Reinhard.fit(x + np.uint8([200, 90, 150])), "vary"),
+        (lambda x: ga.color.Reinhard.fit(x + np.float32([200, 90, 150])), "from 0 to 1"),
         (lambda x: ga.color.Macenko(STAINS, (1, 1)).normalize(x, target=x), "target"),
     ],
 )

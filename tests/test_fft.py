@@ -1,5 +1,7 @@
 """Transforms equal NumPy's on the whole array, however it is chunked."""
 
+import pickle
+
 import dask
 import dask.array as da
 import numpy as np
@@ -80,6 +82,15 @@ def test_a_round_trip_computes_each_block_once_and_exchanges_twice(device):
     assert len(calls) == 2
     exchanges = {key[0] for key in back.dask if "parcel" in key[0]}
     assert len([name for name in exchanges if name.startswith("ifft")]) == 1
+
+
+def test_many_slabs_exchange_in_two_rounds(device):
+    values = Case((150, 160), (), "c8").values
+    array = da.from_array(device.xp.asarray(values), (1, -1))
+    with blocks_of("400 B"):
+        spectrum = ga.fft.fft2(array)
+    assert len(spectrum.dask) < 150 * 160 / 4
+    check(device, spectrum, np.fft.fft2(values), array, atol=1)
 
 
 def test_no_lines(device):
@@ -168,6 +179,21 @@ def test_bandpass(device, tmp_path, case, mode, data):
     for array in forms(device, tmp_path, case.values, case.chunks):
         found = ga.fft.bandpass(array, low, high, **options)
         check(device, found, expected, array, atol=1e4 * np.finfo(expected.dtype).eps)
+
+
+def test_a_bank_of_kernels(device):
+    values, bank = Case((20, 20, 1), (), "f8").values, Case((3, 4, 5), (), "f8").values
+    array = da.from_array(device.xp.asarray(values), 8)
+    for mode in ("full", "same", "valid"):
+        expected = scipy.signal.fftconvolve(values, bank, mode, (0, 1))
+        check(device, ga.fft.fftconvolve(array, bank, mode, (0, 1)), expected, array, atol=1e-6)
+
+
+def test_a_wide_bandpass_makes_a_small_graph(sample):
+    level = ga.open(sample)[0]
+    assert len(pickle.dumps(ga.fft.bandpass(level, 2, 100, axes=(0, 1)))) < 50_000
+    with pytest.raises(ArgumentError, match="has channels"):
+        ga.fft.bandpass(level, 2, 100)
 
 
 def test_bandpass_is_scikit_images_difference_of_gaussians():

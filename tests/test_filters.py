@@ -168,6 +168,8 @@ def test_a_nan_stays_within_the_window(reader):
     values[5, 5] = np.nan
     found = ga.ndimage.uniform_filter(da.from_array(reader.xp.asarray(values), 7))
     assert np.isnan(reader.host(found)).sum() == 9
+    for function in (ga.ndimage.uniform_filter, ga.ndimage.maximum_filter):
+        assert reader.host(function(reader.xp.asarray(values), 3, output="i2")).sum() == 400 - 9
 
 
 def test_complex_values_and_empty_blocks(reader):
@@ -202,7 +204,7 @@ def test_the_other_byte_order():
         ("laplace", {"cval": 1j}),
         ("sobel", {"axis": 2}),
         ("sobel", {"axis": 1, "axes": 0}),
-        ("uniform_filter", {"size": 0}),
+        ("uniform_filter", {"size": -1}),
         ("uniform_filter", {"size": 2.5}),
         ("uniform_filter", {"origin": 2}),
         ("convolve", {"weights": "box"}),

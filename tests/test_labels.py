@@ -85,6 +85,15 @@ def test_the_table(device, tmp_path, case, channels):
             same_table(ga.ndimage.measure(array, image), reference(labels, intensity))
 
 
+def test_a_large_intensity_waits_on_the_host(device):
+    values = Case((60, 60), (), "f8").values
+    array = da.from_array(device.xp.asarray(values), 20)
+    with dask.config.set({"gpuarrays.device-budget": values.nbytes}):
+        table = ga.ndimage.measure(ga.ndimage.label(array > 50)[0], array)
+    assert any(name.startswith("to_host") for name in table.dask.layers)
+    same_table(table, reference(scipy.ndimage.label(values > 50)[0], values))
+
+
 def test_from_a_slide_to_a_table_of_nuclei(device, public_data):
     import skimage
     import tifffile
@@ -111,6 +120,8 @@ def test_from_a_slide_to_a_table_of_nuclei(device, public_data):
         (lambda x: ga.ndimage.label(x, np.ones((2, 2))), "structure"),
         (lambda x: ga.ndimage.label(x, np.tri(3)), "symmetric"),
         (lambda x: ga.ndimage.label(x, output="f4"), "integer"),
+        (lambda x: ga.ndimage.label(x, output=np.zeros((4, 4), int)), "existing array"),
+        (lambda x: ga.ndimage.measure(ga.ndimage.label(x)), "not tuple"),
         (lambda x: ga.ndimage.measure(x > 0), "integers"),
         (lambda x: ga.ndimage.measure(x, np.ones((3, 4, 4))), "channels last"),
     ],

@@ -111,6 +111,25 @@ def test_a_footprint_keeps_scipys_order_of_axes(device):
     options = {"footprint": members, "origin": (2, -1), "axes": (2, 0)}
     found = ga.ndimage.median_filter(device.xp.asarray(values), **options)
     assert_array_equal(device.host(found), scipy.ndimage.median_filter(values, **options))
+    for plane, axes in ((values > 220, (2, 0)), (values[:, 0] > 220, (1, 0))):
+        options = {"structure": np.ones((3, 5)), "origin": (1, -1), "axes": axes}
+        found = ga.ndimage.binary_dilation(device.xp.asarray(plane), **options)
+        assert_array_equal(device.host(found), scipy.ndimage.binary_dilation(plane, **options))
+
+
+@pytest.mark.parametrize("footprint", [[1, 1, 1, 1], [1, 0, 1, 0, 1]])
+def test_a_single_axis(reader, footprint):
+    values = Case((20,), (), "f8").values
+    expected = scipy.ndimage.median_filter(values[None], footprint=[footprint], origin=(0, 1))[0]
+    found = ga.ndimage.median_filter(reader.xp.asarray(values), footprint=footprint, origin=1)
+    assert_array_equal(reader.host(found), expected)
+
+
+def test_the_forms_that_numbers_take():
+    values = Case((9, 9), (), "f8").values
+    options = {"size": (3.0, 0), "mode": "constant", "cval": np.array(5)}
+    expected = scipy.ndimage.maximum_filter(values, **options)
+    assert_array_equal(ga.ndimage.maximum_filter(values, **options), expected)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Statistics equal NumPy's and scikit-image's on the whole array, however it is chunked."""
 
+import tracemalloc
+
 import dask
 import dask.array as da
 import numpy as np
@@ -11,7 +13,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError
-from gpuarrays.reader import execute
 from tests import files
 from tests.arrays import Case, axes_of, cases, check, forms
 
@@ -101,6 +102,36 @@ def test_values_that_differ_only_in_their_last_digit(reader):
     assert_array_equal(reader.host(found), np.percentile(values, [20, 80], method="lower"))
 
 
+@pytest.mark.parametrize("short", [50, 0], ids=["sorted", "counted"])
+@pytest.mark.parametrize(("dtype", "channels", "q"), [("f8", 3, range(101)), ("u2", 200, [5])])
+def test_many_rows_keep_the_tables_small(reader, monkeypatch, short, dtype, channels, q):
+    monkeypatch.setattr("gpuarrays.stats.percentiles._SHORT", short)
+    values = Case((50, channels), (), dtype).values
+    array = da.from_array(reader.xp.asarray(values), (20, -1))
+    tracemalloc.start()
+    check(reader, ga.stats.percentile(array, q, 0), np.percentile(values, q, 0), array, atol=1e-9)
+    counts, edges = map(reader.host, ga.stats.histogram(array, axis=0))
+    assert_array_equal(counts, [np.histogram(column, edges)[0] for column in values.T])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6
+
+
+def test_many_means_are_added_up_in_double_precision(device):
+    array = device.xp.full((3000, 1100), 0.1, "f2")
+    assert_array_equal(
+        device.host(ga.stats.mean(array, [0])), np.full(1100, 0.1, "f2"), strict=True
+    )
+
+
+def test_the_same_statistic_has_the_same_key():
+    names = set()
+    for n in range(20):
+        np.full((), n + 0.5)  # Leaves other bytes on the heap.
+        names.add(ga.stats.mean(da.ones(4)).name)
+    assert len(names) == 1
+
+
 def test_a_result_for_every_pixel_of_a_stack(device, tmp_path):
     case = Case((5, 40, 50), (2, 16, 32), "u2")
     for array in forms(device, tmp_path, case.values, case.chunks):
@@ -157,10 +188,11 @@ def test_nan_spoils_its_own_channel_only(reader):
             result.compute()
 
 
-def test_statistics_of_8_bits_read_each_block_once_between_them(device, tmp_path, monkeypatch):
+def test_statistics_of_8_bits_read_each_block_once_between_them(device, tmp_path, reads):
     path, _ = files.jpeg_tiff(tmp_path / "a.tif")
-    level, reads = device.open(path, chunks=64)[0], []
-    monkeypatch.setattr("gpuarrays.reader.read", lambda *a: reads.append(a) or execute.read(*a))
+    level = device.open(path, chunks=64)[0]
+    assert device.host(ga.stats.histogram(level, range(257))[1]).tolist() == [*range(257)]
+    assert not reads
     axis = {"axis": (0, 1)}
     by_counts = [ga.stats.histogram(level, **axis), ga.stats.threshold_otsu(level, **axis)]
     by_counts.append(ga.stats.percentile(level, [5, 95], **axis))

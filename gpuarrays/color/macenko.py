@@ -68,7 +68,7 @@ class Macenko:
         alpha
             The stains are this percentile of the pixels' hues, from either end.
         beta
-            Pixels whose density is below this in every channel are left out.
+            Pixels whose density is below this in any channel are left out.
         background
             The value of bare glass, from 0 to 1.
         channel_axis
@@ -78,7 +78,7 @@ class Macenko:
         background = as_number("background", background, _ONE_LEVEL, 1)
         pixels = tissue_pixels(image, channel_axis).clip(0)
         density = -np.log((pixels + _ONE_LEVEL) / background)
-        density = density[density.max(axis=1) >= beta]
+        density = density[density.min(axis=1) >= beta]
         require_enough(density)
 
         # The plane through the origin that holds the densities, with its first axis among them.
@@ -96,6 +96,7 @@ class Macenko:
     def normalize(self, image: Any, target: Self | None = None, *, channel_axis: int = -1) -> Any:
         """Restain an RGB array as `target` is stained. It keeps its dtype, and stays lazy.
 
+        Floats are from 0 to 1. Whatever is brighter than the background becomes the target's.
         The default target is the reference that implementations of the method commonly use.
         """
         goal = _REFERENCE if target is None else target
@@ -103,7 +104,7 @@ class Macenko:
             raise ArgumentError(f"target must be a Macenko.fit(), not {type(target).__name__}")
         amounts = np.linalg.pinv(self.stains) * np.divide(goal.maxima, self.maxima)
         stages = [
-            clip(0),
+            clip(0, self.background - _ONE_LEVEL),  # Or brighter glass would come out coloured.
             affine(1 / self.background, _ONE_LEVEL / self.background),
             Stage("log"),
             affine((amounts @ goal.stains).T),

@@ -50,7 +50,8 @@ class Reinhard:
     def normalize(self, image: Any, target: Self, *, channel_axis: int = -1) -> Any:
         """Give an RGB array the colours of `target`. It keeps its dtype, and stays lazy.
 
-        Glass moves along with the tissue, and may come out tinted.
+        Floats are from 0 to 1. Glass moves along with the tissue, and can come out strongly
+        tinted, so take `tissue_mask` from the original.
         """
         if not isinstance(target, Reinhard):
             raise ArgumentError(f"target must be a Reinhard.fit(), not {type(target).__name__}")

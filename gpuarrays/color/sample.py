@@ -25,21 +25,29 @@ _PATCHES, _PATCH_EDGE = 128, 128
 _READ_WHOLE = 1 << 25
 """Slides of up to this many pixels are not worth picking patches from."""
 _FEWEST = 16
+_BRIGHTEST = 2
+"""Sharpening overshoots 1 a little. Beyond this, the scale is wrong."""
 
 
 def tissue_pixels(image: Any, channel_axis: int) -> NDArray[np.float64]:
     """(pixels, 3), from 0 to 1. They come from level 0, since coarser ones mix the stains."""
-    slide = image if is_slide(image) else None
-    array, axis = as_plane(
-        *((slide[0], channel_axis_of(slide)) if slide else (image, channel_axis))
-    )
-    if slide and array.size > 3 * _READ_WHOLE:
-        keys = _patches(tissue_mask(slide), np.delete(array.shape, axis))
+    if is_slide(image):
+        array, axis = as_plane(image[0], channel_axis_of(image))
+    else:
+        array, axis = as_plane(image, channel_axis)
+    if is_slide(image) and array.size > 3 * _READ_WHOLE:
+        keys = _patches(tissue_mask(image), np.delete(array.shape, axis))
     else:
         keys = [[slice(None, None, _step(array.size // 3))] * 2]
-    parts = dask.compute(*(to_numpy(array[(*k[:axis], slice(None), *k[axis:])]) for k in keys))
+    for key in keys:
+        key.insert(axis, slice(None))
+    parts = dask.compute(*(to_numpy(array[tuple(key)]) for key in keys))
     flat = [np.moveaxis(part, axis, -1).reshape(-1, 3) for part in parts]
     pixels = convert(np.concatenate(flat) if flat else np.empty((0, 3)), [], -1, np.float64)
+    if (pixels > _BRIGHTEST).any():
+        raise ArgumentError(
+            f"floats have to be from 0 to 1, but these reach {np.nanmax(pixels):.4g}"
+        )
     tissue: NDArray[np.float64] = pixels[is_tissue(rgb2hsv(pixels), 1, SATURATION)]
     require_enough(tissue)
     return tissue
@@ -47,9 +55,7 @@ def tissue_pixels(image: Any, channel_axis: int) -> NDArray[np.float64]:
 
 def require_enough(pixels: NDArray[Any]) -> None:
     if len(pixels) < _FEWEST:
-        raise ArgumentError(
-            "the image shows no stained tissue to fit to; floats have to be from 0 to 1"
-        )
+        raise ArgumentError("the image shows no stained tissue to fit to")
 
 
 def _step(pixels: int) -> int:

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from gpuarrays.color.pipeline import convert
 from gpuarrays.color.stages import Stage, affine
 from gpuarrays.graph import settled
+from gpuarrays.model import along
 from gpuarrays.runtime.settings import choice
 
 _LUMINANCE = (0.2125, 0.7154, 0.0721)
@@ -33,7 +34,7 @@ _WHITES = {
 def rgb2gray(rgb: Any, *, channel_axis: int = -1, dtype: DTypeLike | None = None) -> Any:
     """The luminance, as `skimage.color.rgb2gray`."""
     grey = convert(rgb, [affine([_LUMINANCE] * 3)], channel_axis, dtype, channels=1)
-    return settled(grey[(*(slice(None),) * (channel_axis % grey.ndim), 0)])
+    return settled(grey[along(channel_axis % grey.ndim, 0)])
 
 
 def rgb2hsv(rgb: Any, *, channel_axis: int = -1, dtype: DTypeLike | None = None) -> Any:

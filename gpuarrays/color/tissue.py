@@ -15,7 +15,7 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import Derived, Stencil, apply_stencil, settled
 from gpuarrays.graph.arguments import as_integer, as_number
 from gpuarrays.graph.recover import source_of
-from gpuarrays.model import Block, Region
+from gpuarrays.model import Block, Region, along
 from gpuarrays.runtime.arrays import module_of
 
 SATURATION = 0.06
@@ -70,7 +70,7 @@ def tissue_mask(
     mask = _mask(*as_plane(levels[max(coarse, wanted)], axis), threshold)
     if wanted >= coarse:
         return mask
-    source, grid = source_of(mask), levels[wanted][(*(slice(None),) * axis, 0)]
+    source, grid = source_of(mask), levels[wanted][along(axis, 0)]
     assert source
     return _Enlarged(grid.shape, mask.dtype, source.device, source).to_dask(grid.chunks)
 
@@ -93,7 +93,7 @@ def as_plane(image: Any, channel_axis: int) -> tuple[Any, int]:
 
 
 def is_tissue(hsv: Block, axis: int, threshold: float) -> Block:
-    saturation, value = (hsv[(*(slice(None),) * axis, n)] for n in (1, 2))
+    saturation, value = (hsv[along(axis, n)] for n in (1, 2))
     return (saturation > threshold) & (value > _DARKEST)
 
 
@@ -103,7 +103,7 @@ def _mask(rgb: Any, axis: int, threshold: float) -> Any:
     hsv = convert(smooth, [Stage("hsv")], axis, None)
     stencil = Stencil(partial(_judge, axis, threshold), np.dtype(bool), (0, 0, 0), 1, whole=(axis,))
     verdict = apply_stencil(stencil, hsv, Region.whole(hsv.shape).replace(axis, range(1)))
-    return settled(verdict[(*(slice(None),) * axis, 0)])
+    return settled(verdict[along(axis, 0)])
 
 
 def _judge(axis: int, threshold: float, hsv: Block, place: Region) -> Block:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add, mul
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ Axes = int | Sequence[int] | None
 Sigma = float | Sequence[float]
 
 _WORKING_COPIES = 6
+_MOST_COLOURS = 4
 
 
 def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Axes = None) -> Any:
@@ -35,7 +38,7 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Axes = None) -> An
     mode
         "full", "same" or "valid".
     axes
-        The axes to convolve; by default all. Along the others, `in2` has length 1 or that of `in1`.
+        The axes to convolve; by default all. Along the others, the two are broadcast.
 
     Examples
     --------
@@ -49,6 +52,9 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Axes = None) -> An
         raise ArgumentError("in2 must be finite")
     axes = as_axes(axes, array.ndim)
     pairs = list(zip(array.shape, kernel.shape, strict=True))
+    axes += tuple(
+        a for a, (n, k) in enumerate(pairs) if n == 1 < k and a not in axes
+    )  # Broadcasts.
     if not axes or any(k not in (1, n) for a, (n, k) in enumerate(pairs) if a not in axes):
         raise ArgumentError(f"outside axes={axes}, in2 {kernel.shape} must fit in1 {array.shape}")
     signs = {n > k for n, k in (pairs[axis] for axis in axes) if n != k and min(n, k) > 1}
@@ -67,7 +73,9 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Axes = None) -> An
         }
         box = box.replace(axis, range(*(end - centre for end in ends[mode])))
     real = real_dtype(array.dtype, kernel.dtype)
-    return _Convolution(kernel, axes, ("constant",) * array.ndim, 0, real).apply(array, box)
+    return _Convolution([[kernel]], kernel.shape, axes, ("constant",) * array.ndim, 0, real).apply(
+        array, box
+    )
 
 
 def bandpass(
@@ -96,39 +104,43 @@ def bandpass(
     mode, cval, truncate
         As for `gpuarrays.ndimage.gaussian_filter`.
     axes
-        The axes to filter; by default all of them, colour included.
+        The axes to filter; by default all of them. An image with channels has to name them.
 
     Examples
     --------
     >>> blobs = ga.fft.bandpass(haematoxylin, 2, 40)
     """
     array = as_array(input)
+    if axes is None and array.ndim > 2 and min(array.shape) <= _MOST_COLOURS:
+        raise ArgumentError(f"give the axes to filter, such as (0, 1): {array.shape} has channels")
     axes, truncate = as_axes(axes, array.ndim), as_number("truncate", truncate)
     low = [as_number("low_sigma", s) for s in per_axis("low_sigma", low_sigma, len(axes))]
     high_sigma = [1.6 * s for s in low] if high_sigma is None else high_sigma
     high = [as_number("high_sigma", s) for s in per_axis("high_sigma", high_sigma, len(axes))]
     if np.any(np.less(high, low)) or high == low:
         raise ArgumentError(f"high_sigma {high} must be above low_sigma {low}")
-    reaches = [int(truncate * sigma + 0.5) for sigma in high]
+    reaches = {axis: int(truncate * sigma + 0.5) for axis, sigma in zip(axes, high, strict=True)}
 
-    def gaussian(sigmas: Sequence[float]) -> Any:
-        kernel = np.ones((1,) * array.ndim)
-        for axis, sigma, reach in zip(axes, sigmas, reaches, strict=True):
-            radius = int(truncate * sigma + 0.5)
-            line = np.exp(-0.5 * (np.arange(-radius, radius + 1) / (sigma or 1)) ** 2)
-            line = np.pad(line / line.sum(), reach - radius)
-            kernel = kernel * line.reshape(-1, *(1,) * (array.ndim - axis - 1))
-        return kernel
+    def gaussian(axis: int, sigma: float) -> NDArray[Any]:
+        radius = int(truncate * sigma + 0.5)
+        line = np.exp(-0.5 * (np.arange(-radius, radius + 1) / (sigma or 1)) ** 2)
+        shape = [-1 if n == axis else 1 for n in range(array.ndim)]
+        return np.pad(line / line.sum(), reaches[axis] - radius).reshape(shape)
 
+    terms = [[*map(gaussian, axes, low)], [*map(gaussian, axes, high)]]
+    terms[1][0] *= -1
+    shape = tuple(2 * reaches.get(axis, 0) + 1 for axis in range(array.ndim))
     modes, cval = (as_mode(mode),) * array.ndim, as_cval(cval, array.dtype)
-    job = _Convolution(gaussian(low) - gaussian(high), axes, modes, cval, real_dtype(array.dtype))
+    job = _Convolution(terms, shape, axes, modes, cval, real_dtype(array.dtype))
     return job.apply(array, Region.whole(array.shape))
 
 
 @dataclass(frozen=True, eq=False)
 class _Convolution:
-    kernel: NDArray[Any]
-    """Its centre is at ``(length - 1) // 2``."""
+    terms: Sequence[Sequence[NDArray[Any]]]
+    """The kernel, as a sum of products whose factors lie along different axes."""
+    shape: tuple[int, ...]
+    """The kernel's. Its centre is at ``(length - 1) // 2``."""
     axes: tuple[int, ...]
     modes: tuple[str, ...]
     cval: Any
@@ -136,43 +148,41 @@ class _Convolution:
 
     @property
     def depth(self) -> tuple[int, ...]:
-        return tuple(k // 2 * (axis in self.axes) for axis, k in enumerate(self.kernel.shape))
+        return tuple(k // 2 * (axis in self.axes) for axis, k in enumerate(self.shape))
+
+    @property
+    def paired(self) -> tuple[int, ...]:
+        """The axes along which each index has a kernel of its own."""
+        return tuple(axis for axis, k in enumerate(self.shape) if k > 1 and axis not in self.axes)
 
     def dtype(self, given: np.dtype[Any]) -> np.dtype[Any]:
-        is_complex = "c" in (given.kind, self.kernel.dtype.kind)
+        is_complex = "c" in (given.kind, self.terms[0][0].dtype.kind)
         return np.result_type(self.real, np.complex64 if is_complex else np.float32)
 
     def apply(self, array: Any, box: Region) -> Any:
         dtype = self.dtype(array.dtype)
         wraps = tuple(axis for axis in self.axes if self.modes[axis] == "wrap")
-        stencil = Stencil(
-            self, dtype, self.depth, _WORKING_COPIES * dtype.itemsize, wraps, self.paired
-        )
-        return apply_stencil(stencil, array, box)
-
-    @property
-    def paired(self) -> tuple[int, ...]:
-        """The axes along which each index has a kernel of its own."""
-        return tuple(a for a, k in enumerate(self.kernel.shape) if k > 1 and a not in self.axes)
+        size = _WORKING_COPIES * dtype.itemsize
+        return apply_stencil(Stencil(self, dtype, self.depth, size, wraps, self.paired), array, box)
 
     def __call__(self, window: Block, place: Region) -> Block:
         from scipy.fft import next_fast_len
 
-        xp, dtype = module_of(window), self.dtype(window.dtype)
-        padded = surround(
-            window.astype(dtype, copy=False), place, self.depth, self.modes, self.cval
-        )
-        own = (place.key[a] if a in self.paired else slice(None) for a in range(window.ndim))
-        kernel = xp.asarray(self.kernel[tuple(own)], dtype)
-        axes = [axis for axis in sorted(self.axes, reverse=True) if kernel.shape[axis] > 1]
-        kinds = ["fft" if n or dtype.kind == "c" else "rfft" for n in range(len(axes))]
+        window = window.astype(self.dtype(window.dtype), copy=False)
+        padded = surround(window, place, self.depth, self.modes, self.cval)
+        axes = [axis for axis in sorted(self.axes, reverse=True) if self.depth[axis]]
+        kinds = ["fft" if n or window.dtype.kind == "c" else "rfft" for n in range(len(axes))]
         lengths = [next_fast_len(padded.shape[axis], real=True) for axis in axes]
         forward = list(map(Pass, kinds, axes, lengths))
         back = [Pass(f"i{step.kind}", step.axis, step.length) for step in reversed(forward)]
-        circular = run_passes(back, run_passes(forward, padded) * run_passes(forward, kernel))
+
+        def spectrum(factor: NDArray[Any]) -> Block:
+            own = (place.key[a] if a in self.paired else slice(None) for a in range(window.ndim))
+            values = module_of(window).asarray(factor[tuple(own)], window.dtype)
+            return run_passes([step for step in forward if factor.shape[step.axis] > 1], values)
+
+        gain = reduce(add, (reduce(mul, map(spectrum, term)) for term in self.terms))
+        circular = run_passes(back, run_passes(forward, padded) * gain)
         # Only the first results are spoilt by wrapping round.
-        first = [
-            reach + (k - 1) // 2 * (reach > 0)
-            for reach, k in zip(self.depth, kernel.shape, strict=True)
-        ]
+        first = [(k - 1) * (axis in self.axes) for axis, k in enumerate(self.shape)]
         return circular[Region.whole(place.shape).shift(first).key]

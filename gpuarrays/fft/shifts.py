@@ -31,12 +31,13 @@ def _roll(array: Any, axes: Axes, sign: int) -> Any:
         return array.copy()
     if not isinstance(array, da.Array):
         return module_of(array).roll(array, shifts, tuple(range(array.ndim)))
-    name, inputs = f"fftshift-{tokenize(array, shifts)}", Inputs([array])
+    name = f"fftshift-{tokenize(array, shifts)}"
+    inputs = Inputs(name, [array])
     tasks = {
         (name, *index): inputs.task(compact, list(map(_from, region, shifts, array.shape)), 0)
         for index, region in Region.grid(array.chunks).items()
     }
-    return da.Array(inputs.graph(name, tasks), name, array.chunks, meta=array._meta)
+    return da.Array(inputs.graph(tasks), name, array.chunks, meta=array._meta)
 
 
 def _from(span: range, shift: int, length: int) -> list[range]:

@@ -15,7 +15,7 @@ from gpuarrays.runtime.arrays import device_of, meta_for
 from gpuarrays.runtime.memory import block_size
 
 _SLABS = 32
-"""An exchange takes a task for each pair of slabs, so slabs grow until there are this few."""
+"""An exchange takes a task for each pair of slabs, so slabs grow toward this count."""
 _MOST_BLOCKS_PER_SLAB = 4
 _WORKING_COPIES = 2
 """Besides its input, a pass holds the lines made contiguous, and the result."""

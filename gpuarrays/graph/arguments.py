@@ -1,7 +1,7 @@
 """Checks of the arguments that many operations share. They run as the graph is built."""
 
 import math
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import dask.array as da
@@ -14,20 +14,31 @@ from gpuarrays.runtime.arrays import device_of
 
 def as_array(array: Any) -> Any:
     """Check that an operation's input is a dask, CuPy or NumPy array of numbers."""
+    if isinstance(getattr(array, "_meta", array), np.ma.MaskedArray):
+        raise ArgumentError("the mask of a masked array would be ignored; fill it first")
     if not isinstance(array, da.Array) and device_of(array) == "cpu":
         # Converting anything else, such as a slide, could compute far more than was meant.
-        if not isinstance(array, np.ndarray | list | tuple):
+        if not _is_plain(array):
             raise ArgumentError(
-                f"expected a dask, CuPy or NumPy array like slide[0], not {type(array).__name__}"
+                f"expected one dask, CuPy or NumPy array like slide[0], not {type(array).__name__}"
             )
-        if np.ma.is_masked(array):
-            raise ArgumentError("the mask of a masked array would be ignored; call filled() on it")
         array = np.asarray(array)
     if array.dtype.kind not in "biufc" or array.dtype.char in "gG":
         raise ArgumentError(f"expected numbers of double precision at most, not {array.dtype}")
     if math.isnan(array.size):
         raise ArgumentError("the array's chunk sizes are unknown; call compute_chunk_sizes() on it")
     return array
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(np.isscalar(item) or _is_plain(item) for item in value)
+    return isinstance(value, np.ndarray | range)
+
+
+def as_scalar(value: Any) -> Any:
+    """A Python number for NumPy's and CuPy's, and anything else as it is."""
+    return value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else value
 
 
 def as_real_array(array: Any) -> Any:
@@ -62,13 +73,15 @@ def as_dtype(name: str, value: Any) -> np.dtype[Any]:
 
 
 def as_integer(name: str, value: Any, least: float = -math.inf) -> int:
-    if not isinstance(value, Integral) or int(value) < least:
+    value = as_scalar(value)
+    if not (isinstance(value, int | float) and value % 1 == 0 and value >= least):
         bound = f" of at least {least}" if math.isfinite(least) else ""
         raise ArgumentError(f"{name} must be an integer{bound}, not {value!r}")
     return int(value)
 
 
 def as_number(name: str, value: Any, least: float = 0, most: float = math.inf) -> float:
+    value = as_scalar(value)
     if not (isinstance(value, Real) and math.isfinite(value) and least <= float(value) <= most):
         bounds = f"from {least} to {most}" if math.isfinite(most) else f"of at least {least}"
         raise ArgumentError(f"{name} must be a finite number {bounds}, not {value!r}")

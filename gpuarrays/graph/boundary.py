@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError
-from gpuarrays.model import Block, Region
+from gpuarrays.graph.arguments import as_scalar
+from gpuarrays.model import Block, Region, along
 from gpuarrays.runtime.arrays import module_of
 from gpuarrays.runtime.settings import choice
 
@@ -24,7 +25,7 @@ def as_mode(mode: Any) -> str:
 
 def as_cval(cval: Any, dtype: np.dtype[Any]) -> Any:
     """The constant mode's value, as a Python number that suits an array of `dtype`."""
-    cval = cval.item() if isinstance(cval, np.generic) else cval
+    cval = as_scalar(cval)
     if not isinstance(cval, Number) or (isinstance(cval, complex) and dtype.kind != "c"):
         raise ArgumentError(f"cval must be a number that can continue {dtype}, not {cval!r}")
     return cval
@@ -45,7 +46,7 @@ def surround(
     for axis, (span, reach, mode) in enumerate(zip(place, depth, modes, strict=True)):
         start, stop, length = span.start - reach, span.stop + reach, block.shape[axis]
         before, after = np.arange(start, min(stop, 0)), np.arange(max(start, length), stop)
-        parts = [block[(*(slice(None),) * axis, slice(max(start, 0), max(stop, 0)))]]
+        parts = [block[along(axis, slice(max(start, 0), max(stop, 0)))]]
         for at, outside in ((0, before), (2, after)):
             if outside.size and mode == "constant":
                 shape = (*block.shape[:axis], outside.size, *block.shape[axis + 1 :])

@@ -16,12 +16,15 @@ import dask.array as da
 import numpy as np
 from dask.base import tokenize
 
-from gpuarrays.graph.gather import Inputs, edges_of, join, pieces, window_of
+from gpuarrays.graph.gather import Inputs
 from gpuarrays.graph.recover import source_for
+from gpuarrays.graph.windows import Grid, join, window_of
 from gpuarrays.model import Block, Chunks, Device, Region
 from gpuarrays.runtime.arrays import device_of, finish, meta_for, to_device, to_host
 from gpuarrays.runtime.memory import device_budget, reserve
 
+_MOST_PARCELS = 64
+"""For each block, on average. Each is a task, so beyond this an exchange goes in two rounds."""
 _SHARE_HELD = 4
 """An array stays on the device if it takes no more than the budget divided by this."""
 
@@ -49,54 +52,71 @@ class _Parcel:
         return int(self.values.nbytes)
 
 
+def waits_on_host(nbytes: float) -> bool:
+    return nbytes > device_budget() // _SHARE_HELD
+
+
 def run_steps(array: da.Array, steps: Sequence[Step], label: str) -> da.Array:
     """Run the steps on an array that is not empty."""
     if steps[0].takes != array.chunks and not source_for(array, steps[0].takes):
         own = tuple(tuple(filter(None, sizes)) for sizes in array.chunks)
-        steps = [Step(_unchanged, own, own, array.dtype, array.itemsize), *steps]
+        steps = [_passing_on(own, array.dtype), *steps]
+    steps = [steps[0], *(step for pair in itertools.pairwise(steps) for step in _rounds(*pair))]
     token = tokenize(array, steps)
-    inputs = Inputs([array], steps[0].takes)
+    inputs = Inputs(f"{label}-{token}", [array], steps[0].takes)
     tasks: dict[Any, Any] = {}
     parcels: dict[tuple[int, ...], list[Any]] = {}
     for n, step in enumerate(steps):
-        name = f"{label}-{token}" if step is steps[-1] else f"{label}-step{n}-{token}"
+        last = n == len(steps) - 1
+        name = f"{label}-{token}" if last else f"{label}-step{n}-{token}"
         arrived, parcels = parcels, {}
+        senders, receivers = Grid(steps[n - 1].gives), Grid(steps[0 if last else n + 1].takes)
         results = Region.grid(step.gives)
+        total = math.prod(map(sum, step.gives)) * step.dtype.itemsize
         for index, region in Region.grid(step.takes).items():
             work: Callable[[Block], Any] = step.function
-            if step is not steps[-1]:
-                receivers, sizes = _overlaps(results[index], steps[n + 1].takes)
-                total = math.prod(map(sum, step.gives)) * step.dtype.itemsize
+            if not last:
+                sizes, pieces = receivers.cut(window_of(results[index]))
                 work = partial(_send, work, sizes, total)
-                for number, receiver in enumerate(receivers):
+                for number, (receiver, _) in enumerate(pieces):
                     key = (f"{label}-parcel{n}-{token}", *index, number)
                     tasks[key] = (operator.getitem, (name, *index), number)
                     parcels.setdefault(receiver, []).append(key)
             if n == 0:
                 tasks[(name, *index)] = inputs.task(work, window_of(region), step.bytes_per_value)
             else:
-                _, sizes = _overlaps(region, steps[n - 1].gives)
+                sizes, _ = senders.cut(window_of(region))
                 receive = partial(_receive, work, sizes, step.bytes_per_value)
                 tasks[(name, *index)] = (receive, arrived[index])
     meta = meta_for(device_of(array._meta), array.ndim, steps[-1].dtype)
-    return da.Array(inputs.graph(name, tasks), name, steps[-1].gives, meta=meta)
+    return da.Array(inputs.graph(tasks), name, steps[-1].gives, meta=meta)
+
+
+def _rounds(before: Step, after: Step) -> list[Step]:
+    """From n rows to n columns takes n^2 parcels, but by way of squares only 2 n^1.5."""
+    pairs = list(zip(before.gives, after.takes, strict=True))
+    blocks = max(math.prod(map(len, chunks)) for chunks in (before.gives, after.takes))
+    if math.prod(len(a) + len(b) - 1 for a, b in pairs) <= _MOST_PARCELS * blocks:
+        return [after]
+    between = []
+    for coarse, fine in (sorted(pair, key=len) for pair in pairs):
+        group = math.isqrt(len(fine) // len(coarse))
+        between.append(tuple(sum(fine[n : n + group]) for n in range(0, len(fine), group)))
+    return [_passing_on(tuple(between), before.dtype), after]
+
+
+def _passing_on(chunks: Chunks, dtype: np.dtype[Any]) -> Step:
+    return Step(_unchanged, chunks, chunks, dtype, dtype.itemsize)
 
 
 def _unchanged(block: Block) -> Block:
     return block
 
 
-def _overlaps(region: Region, chunks: Chunks) -> tuple[list[tuple[int, ...]], Chunks]:
-    """The blocks that a region touches, in C order, and the sizes that they cut it into."""
-    axes = list(map(pieces, window_of(region), edges_of(chunks)))
-    blocks = itertools.product(*([index for index, _ in axis] for axis in axes))
-    return list(blocks), tuple(tuple(part.stop - part.start for _, part in axis) for axis in axes)
-
-
 def _send(work: Callable[[Block], Block], sizes: Chunks, total: int, block: Block) -> list[_Parcel]:
     result = work(block)
     device = device_of(result)
-    spills = device == "cuda" and total > device_budget() // _SHARE_HELD
+    spills = device == "cuda" and waits_on_host(total)
     parts = (result[region.key] for region in Region.grid(sizes).values())
     return [_Parcel(to_host(part) if spills else part.copy(), device) for part in parts]
 
@@ -105,10 +125,8 @@ def _receive(
     work: Callable[[Block], Any], sizes: Chunks, bytes_per_value: int, parcels: list[_Parcel]
 ) -> Any:
     device, itemsize = parcels[0].device, parcels[0].values.itemsize
-    by_index = dict(zip(np.ndindex(*map(len, sizes)), parcels, strict=True))
     with reserve(device, math.prod(map(sum, sizes)) * (itemsize + bytes_per_value)):
-        parts = [list(enumerate(axis)) for axis in sizes]
-        block = join(parts, lambda index: to_device(by_index[index].values, device))
+        block = join(sizes, (to_device(parcel.values, device) for parcel in parcels))
         result = work(block)
         finish(block)
         return result

@@ -4,8 +4,8 @@ A block's window is the block and its halo, cut off at the edges of the array. T
 those edges just as it would on the whole array, so it applies its own boundary mode there. Only
 wrapping looks at the far side, and the window then continues there.
 
-On a source the window is read from the source. On any other array it is cut from the neighbouring
-blocks. Both take one task for each block.
+On a source the window is read from the source, in one task for each block. On any other array it
+is cut from the block and its neighbours' rims, in two.
 """
 
 import itertools
@@ -19,9 +19,10 @@ import numpy as np
 from dask.base import tokenize
 
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph.gather import Inputs, Window, lengths, read_window
+from gpuarrays.graph.gather import Inputs
 from gpuarrays.graph.recover import source_of
 from gpuarrays.graph.source import Derived
+from gpuarrays.graph.windows import Window, box_of, read_window
 from gpuarrays.model import Block, Chunks, Region
 from gpuarrays.runtime.arrays import compact, device_of, meta_for, module_of
 
@@ -103,22 +104,33 @@ class _Filtered(Derived):
     stencil: Stencil
     start: tuple[int, ...]
 
+    @property
+    def grain(self) -> tuple[int, ...]:
+        pairs = enumerate(zip(self.shape, self.source.grain, strict=True))
+        return tuple(length if axis in self.stencil.whole else own for axis, (length, own) in pairs)
+
+    @property
+    def steps(self) -> int:
+        """Wrapping doubles the reads at an edge, for each axis, so it counts as several."""
+        return self.source.steps + 1 + 5 * len(self.stencil.wraps)
+
     def read(self, region: Region) -> Block:
         window, place = self.stencil.window(region.shift(self.start), self.source.shape)
         return self.stencil.apply(place, read_window(self.source, window))
 
     def working_bytes(self, region: Region) -> int:
         window, _ = self.stencil.window(region.shift(self.start), self.source.shape)
-        box = Region.whole(lengths(window))
+        box = box_of(window)
         filtering = box.size * (self.source.dtype.itemsize + self.stencil.bytes_per_value)
         return max(self.source.working_bytes(box), filtering)
 
 
 def _exchange(stencil: Stencil, array: da.Array, box: Region, chunks: Chunks) -> da.Array:
-    name, inputs, tasks = f"stencil-{tokenize(array, stencil, box)}", Inputs([array]), {}
+    name = f"stencil-{tokenize(array, stencil, box)}"
+    inputs, tasks = Inputs(name, [array]), {}
     for index, region in Region.grid(chunks).items():
         window, place = stencil.window(region.shift(box.start), array.shape)
         function = partial(stencil.apply, place)
         tasks[(name, *index)] = inputs.task(function, window, stencil.bytes_per_value)
     meta = meta_for(device_of(array._meta), array.ndim, stencil.dtype)
-    return da.Array(inputs.graph(name, tasks), name, chunks, meta=meta)
+    return da.Array(inputs.graph(tasks), name, chunks, meta=meta)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike
@@ -43,8 +44,8 @@ def map_overlap(
     x
         A dask, CuPy or NumPy array. The result is of the same kind, with the same chunks.
     depth
-        The halo on each side: one for all axes, one for each, or a mapping from axes. It may be
-        wider than a block or the array.
+        The halo on each side: one for all axes, colour included, one for each, or a mapping from
+        axes. It may be wider than a block or the array.
     mode, cval
         How the array continues beyond its edges, as in `scipy.ndimage`.
     dtype
@@ -58,6 +59,10 @@ def map_overlap(
     """
     if not callable(func):
         raise ArgumentError(f"the first argument must be a function, not {type(func).__name__}")
+    if "boundary" in kwargs:
+        raise ArgumentError("give the boundary as mode=, with SciPy's names, and cval=")
+    if lazy := [name for name, value in kwargs.items() if dask.is_dask_collection(value)]:
+        raise ArgumentError(f"{lazy[0]} is lazy, and every block would compute it; do that first")
     array = as_array(x)
     if isinstance(depth, Mapping):
         given = dict(zip(as_axes([*depth], array.ndim, "depth"), depth.values(), strict=True))

@@ -1,4 +1,4 @@
-"""Finds the source behind a dask array, through indexing and through arithmetic with scalars.
+"""Finds the source behind a dask array, through indexing and elementwise arithmetic.
 
 This is the only module that looks inside dask's layers. `source_of` is an optimisation: where
 it finds nothing, callers work on the array's blocks and get the same values. `files_behind` is a
@@ -17,14 +17,16 @@ import numpy as np
 from dask.array import chunk
 from dask.array.core import getter
 from dask.blockwise import Blockwise, blockwise_token
-from dask.task_spec import Alias, TaskRef
+from dask.task_spec import TaskRef
 
 from gpuarrays.graph.source import Source
-from gpuarrays.graph.views import Arithmetic, Call, Indexed, Pick, Result
-from gpuarrays.model import Chunks
+from gpuarrays.graph.views import Arithmetic, Call, Indexed, Pick, Result, reads_apart
+from gpuarrays.model import Chunks, Region
 
 _LONGEST_CHAIN = 32
 """Halos add up along a chain. A loop that builds a longer one goes on by exchanging them."""
+_MOST_BRANCHES = 4
+"""Each branch of an expression reads the file for itself, and a loop would double them."""
 _OPERATORS = "add sub mul truediv floordiv mod pow neg pos abs lt le gt ge eq ne and_ or_ xor"
 _ELEMENTWISE = (
     *(getattr(operator, name) for name in f"{_OPERATORS} invert lshift rshift".split()),
@@ -39,7 +41,8 @@ def source_of(array: da.Array) -> Source | None:
     except _UnknownError:
         return None
     same = source.shape == array.shape and source.dtype == array.dtype
-    return source if same and source.ndim and source.steps < _LONGEST_CHAIN else None
+    modest = source.steps < _LONGEST_CHAIN and len(source.origins) <= _MOST_BRANCHES
+    return source if same and modest else None
 
 
 def source_for(array: da.Array, chunks: Chunks) -> Source | None:
@@ -54,7 +57,7 @@ def source_for(array: da.Array, chunks: Chunks) -> Source | None:
 def files_behind(array: da.Array) -> set[str]:
     """The paths of the slides that computing the array would read."""
     sources = map(_source_in, _layers(array).values())
-    return {source.origin.file.path for source in sources if source}
+    return {origin.file.path for source in sources if source for origin in source.origins}
 
 
 def _layers(array: da.Array) -> Mapping[str, Any]:
@@ -101,17 +104,24 @@ class _Walk:
         return self.layers[name]
 
     def _arithmetic(self, last: str) -> tuple[Source, Chunks]:
-        """Every elementwise layer above one array. Two arrays would mean reading twice."""
-        calls: list[Call] = []
+        """All the elementwise layers that lead up to one."""
+        program: list[Source | Call] = []
         results: dict[str, Result] = {}
+        layouts = set()
 
         def add(name: str) -> Result:
-            if name in results:
-                return results[name]
-            layer = self._visit(name)
-            if not _is_elementwise(layer):
-                _expect(not results)
-                return results.setdefault(name, Result(0))
+            if name not in results:
+                layer = self._visit(name)
+                program.append(call(name, layer) if _is_elementwise(layer) else leaf(name))
+                results[name] = Result(len(program) - 1)
+            return results[name]
+
+        def leaf(name: str) -> Source:
+            source, chunks = self.find(name)
+            layouts.add((source.device, chunks))
+            return source
+
+        def call(name: str, layer: Any) -> Call:
             operands = {
                 blockwise_token(n): _scalar(value) if index is None else add(value)
                 for n, (value, index) in enumerate(layer.indices)
@@ -119,12 +129,11 @@ class _Walk:
             _expect(self.dependencies[name] <= results.keys())
             _expect(all(isinstance(item, TaskRef) for item in layer.task.args))
             arguments = tuple(operands[item.key] for item in layer.task.args)
-            calls.append(Call(layer.task.func, arguments, layer.task.kwargs))
-            return results.setdefault(name, Result(len(calls)))
+            return Call(layer.task.func, arguments, layer.task.kwargs)
 
         add(last)
-        source, chunks = self.find(next(iter(results)))
-        return Arithmetic.of(source, calls), chunks
+        _expect(len(layouts) == 1)
+        return Arithmetic.of(program), layouts.pop()[1]
 
 
 def _is_elementwise(layer: object) -> bool:
@@ -143,61 +152,66 @@ def _scalar(value: Any) -> Any:
     return value
 
 
+@dataclass(frozen=True)
+class _Probe:
+    """Stands in for a block, to learn which of the array's indices a task picks from it."""
+
+    picks: tuple[Pick, ...]
+
+    def __getitem__(self, key: tuple[Any, ...]) -> "_Probe":
+        _expect(len(key) == sum(not isinstance(pick, int) for pick in self.picks))
+        items = iter(key)
+        return _Probe(
+            tuple(p if isinstance(p, int) else _picked(p, next(items)) for p in self.picks)
+        )
+
+
+def _picked(indices: range | tuple[int, ...], item: Any) -> Pick:
+    if isinstance(item, slice | int | np.integer):
+        return indices[item]
+    _expect(isinstance(item, np.ndarray) and item.ndim == 1 and item.dtype.kind in "iu")
+    return tuple(indices[n] for n in item.tolist())
+
+
 def _indexed(
     name: str, layer: Mapping[Any, Any], parent: str, source: Source, chunks: Chunks
 ) -> tuple[Source, Chunks]:
-    """Reads each axis's index off the tasks along that axis."""
-    spans = [list(map(range, e, e[1:])) for e in ([0, *itertools.accumulate(n)] for n in chunks)]
+    """Runs the tasks along each axis on probes, and joins what they pick."""
+    spans = Region.spans_of(chunks)
 
-    def indices(block: tuple[int, ...]) -> list[Any]:
-        """For each axis of the parent, which of its indices a block of the result holds."""
-        (read, *position), key = _getitem(layer, layer.get((name, *block)), source.ndim)
-        _expect(read == parent and len(key) == source.ndim)
-        return [_picked(axis[n], item) for axis, n, item in zip(spans, position, key, strict=True)]
+    def run(key: Any) -> Any:
+        if isinstance(key, tuple) and key[0] == parent:
+            return _Probe(tuple(axis[n] for axis, n in zip(spans, key[1:], strict=True)))
+        try:
+            return layer[key]({needed: run(needed) for needed in layer[key].dependencies})
+        except Exception:  # Such as a task that concatenates.
+            raise _UnknownError from None
+
+    def picks_of(block: tuple[int, ...]) -> tuple[Pick, ...]:
+        _expect(isinstance(probe := run((name, *block)), _Probe))
+        return tuple(probe.picks)
 
     first = next((key[1:] for key in layer if isinstance(key, tuple) and key[0] == name), ())
     corner = (0,) * len(first)
-    picks = indices(corner)
+    picks = list(picks_of(corner))
     kept = [axis for axis, pick in enumerate(picks) if not isinstance(pick, int)]
     _expect(kept and len(kept) == len(corner))
     sizes = []
     for n, axis in enumerate(kept):
         line = ((*corner[:n], i, *corner[n + 1 :]) for i in itertools.count())
         blocks = itertools.takewhile(lambda block: (name, *block) in layer, line)
-        parts = [indices(block)[axis] for block in blocks]
-        picks[axis] = _joined(parts, one_chunk=len(chunks[axis]) == 1)
+        parts: list[Any] = [picks_of(block)[axis] for block in blocks]
+        picks[axis] = pick = _joined(parts)
+        # Or a region would read far more than its size.
+        bounded = len(chunks[axis]) == 1 or reads_apart(source, axis, len(pick))
+        _expect(isinstance(pick, range) or bounded)
         sizes.append(tuple(map(len, parts)))
-    _expect(len(kept) == source.ndim or not any(isinstance(pick, tuple) for pick in picks))
     return Indexed.of(source, picks), tuple(sizes)
 
 
-def _getitem(layer: Mapping[Any, Any], task: Any, ndim: int) -> tuple[Any, tuple[Any, ...]]:
-    """The key of the block that a task reads, and its index into that block."""
-    if isinstance(task, Alias):
-        return task.target, (slice(None),) * ndim
-    function = getattr(getattr(task, "func", None), "__name__", None)
-    _expect(function in ("getitem", "_getitem") and isinstance(task.args[0], TaskRef))
-    block, key = task.args
-    if function == "_getitem":  # A list of indices is a node of its own.
-        _, key = getattr(layer.get(key.key), "value", (None, None))
-    _expect(isinstance(key, tuple))
-    return block.key, key
-
-
-def _picked(span: range, item: Any) -> Pick:
-    if isinstance(item, slice | int | np.integer):
-        return span[item]
-    _expect(isinstance(item, np.ndarray) and item.ndim == 1 and item.dtype.kind in "iu")
-    return tuple(span[n] for n in item.tolist())
-
-
-def _joined(parts: Sequence[Any], one_chunk: bool) -> Pick:
-    """Skipping indices makes a region read more than its size, so it has to stay in one chunk."""
+def _joined(parts: Sequence[Sequence[int]]) -> range | tuple[int, ...]:
     _expect(all(parts))
-    if one_chunk and len(parts) == 1:
-        pick: Pick = parts[0]
-        return pick
-    _expect(all(isinstance(part, range) and part.step == parts[0].step for part in parts))
-    _expect(abs(step := parts[0].step) == 1)
-    _expect(all(before[-1] + step == after[0] for before, after in itertools.pairwise(parts)))
-    return range(parts[0][0], parts[-1][-1] + step, step)
+    first, last = parts[0][0], parts[-1][-1]
+    run = range(first, last + 1) if first <= last else range(first, last - 1, -1)
+    indices = tuple(itertools.chain(*parts))
+    return run if len(run) == len(indices) and tuple(run) == indices else indices

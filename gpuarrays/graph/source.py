@@ -39,8 +39,8 @@ class Source(ABC):
 
     @property
     @abstractmethod
-    def origin(self) -> "LevelSource":
-        """The level at the start of the chain."""
+    def origins(self) -> tuple["LevelSource", ...]:
+        """The level at the start of the chain, once for each branch that reads one."""
 
     @property
     @abstractmethod
@@ -82,8 +82,8 @@ class LevelSource(Source):
     options: reader.Options
 
     @property
-    def origin(self) -> "LevelSource":
-        return self
+    def origins(self) -> tuple["LevelSource", ...]:
+        return (self,)
 
     @property
     def level(self) -> Level:
@@ -92,7 +92,7 @@ class LevelSource(Source):
     @property
     def grain(self) -> tuple[int, ...]:
         level = self.level
-        return (*(1,) * level.y_axis, *level.tile_shape, *(1,) * (self.ndim - level.y_axis - 2))
+        return (*(1,) * level.y_axis, *level.tile_shape, *self.shape[level.y_axis + 2 :])
 
     def read(self, region: Region) -> Block:
         return reader.read(self.file, self.level, region, self.device, self.options)
@@ -108,8 +108,8 @@ class Derived(Source):
     source: Source
 
     @property
-    def origin(self) -> LevelSource:
-        return self.source.origin
+    def origins(self) -> tuple[LevelSource, ...]:
+        return self.source.origins
 
     @property
     def grain(self) -> tuple[int, ...]:

@@ -10,7 +10,8 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.utils import funcname
 
-from gpuarrays.graph.gather import Inputs, window_of
+from gpuarrays.graph.gather import Inputs
+from gpuarrays.graph.windows import window_of
 from gpuarrays.model import Region
 from gpuarrays.runtime.arrays import device_of, to_device
 
@@ -33,8 +34,8 @@ def summarise(
         blocks = [to_device(array, device_of(arrays[0])) for array in arrays]
         return merge([function(Region.whole(blocks[0].shape), *blocks, *earlier)])
 
-    inputs = Inputs([as_lazy(array) for array in arrays])
     name = f"{funcname(function).strip('_')}-{tokenize(function, merge, arrays, earlier)}"
+    inputs = Inputs(name, [as_lazy(array) for array in arrays])
     regions = [region for region in Region.grid(inputs.chunks).values() if region.size]
     tasks: dict[Any, Any] = {
         (name, 0, n): inputs.task(
@@ -48,7 +49,7 @@ def summarise(
         keys = [(name, keys[0][1] + 1, n) for n in range(len(groups))]
         tasks |= {key: (merge, group) for key, group in zip(keys, groups, strict=True)}
     tasks[name] = (merge, keys)
-    return Delayed(name, inputs.graph(name, tasks, *earlier))
+    return Delayed(name, inputs.graph(tasks, *earlier))
 
 
 def then(function: Callable[..., Any], *summaries: Any) -> Any:

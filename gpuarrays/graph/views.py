@@ -6,17 +6,26 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuarrays.graph.source import Derived, Source
+from gpuarrays.graph.source import Derived, LevelSource, Source
+from gpuarrays.graph.windows import Window, box_of, read_window
 from gpuarrays.model import Block, Region
+from gpuarrays.runtime.arrays import module_of
 
 Pick = int | range | tuple[int, ...]
-"""Which indices of an axis are kept. An integer drops the axis."""
+"""Which indices of an axis are kept. An integer drops the axis, and a range has a step of ±1."""
+
+_MOST_PLANES = 64
+
+
+def reads_apart(source: Source, axis: int, count: int) -> bool:
+    """Whether to read that many indices of an axis one by one, and not all that lie between."""
+    return source.grain[axis] == 1 and count <= _MOST_PLANES
 
 
 @dataclass(frozen=True)
 class Indexed(Derived):
     picks: tuple[Pick, ...]
-    """One for each of the source's axes. At most one is a tuple, and then none is an integer."""
+    """One for each of the source's axes."""
 
     @classmethod
     def of(cls, source: Source, picks: Sequence[Pick]) -> Self:
@@ -29,29 +38,41 @@ class Indexed(Derived):
         return tuple(length for length, pick in pairs if not isinstance(pick, int))
 
     def read(self, region: Region) -> Block:
-        under, key = self._under(region)
-        return self.source.read(under)[key]
+        window, items = self._under(region)
+        block = read_window(self.source, window)
+        for axis, item in enumerate(items):
+            if isinstance(item, list):
+                block = block.take(module_of(block).asarray(item), axis)
+        return block[tuple(slice(None) if isinstance(item, list) else item for item in items)]
 
     def working_bytes(self, region: Region) -> int:
-        return self.source.working_bytes(self._under(region)[0]) + region.size * self.dtype.itemsize
+        window, _ = self._under(region)
+        return self.source.working_bytes(box_of(window)) + region.size * self.dtype.itemsize
 
-    def _under(self, region: Region) -> tuple[Region, tuple[Any, ...]]:
+    def _under(self, region: Region) -> tuple[Window, list[Any]]:
+        """What to read, and for each axis the index into that."""
         parts = iter(region.key)
-        key = (pick if isinstance(pick, int) else _item(pick[next(parts)]) for pick in self.picks)
-        return Region.around(tuple(key), self.source.shape)
+        picks = (pick if isinstance(pick, int) else pick[next(parts)] for pick in self.picks)
+        plans = [self._along(axis, pick) for axis, pick in enumerate(picks)]
+        return [spans for spans, _ in plans], [item for _, item in plans]
 
-
-def _item(indices: range | tuple[int, ...]) -> slice | list[int]:
-    if not indices:
-        return slice(0)
-    if isinstance(indices, tuple):
-        return list(indices)
-    return slice(indices.start, indices.stop if indices.stop >= 0 else None, indices.step)
+    def _along(self, axis: int, pick: Pick) -> tuple[list[range], Any]:
+        if isinstance(pick, int):
+            return [range(pick, pick + 1)], 0
+        if not pick:
+            return [range(0)], slice(None)
+        if isinstance(pick, range):
+            first, last = sorted((pick[0], pick[-1]))
+            return [range(first, last + 1)], slice(None, None, pick.step)
+        if reads_apart(self.source, axis, len(pick)):
+            return [range(index, index + 1) for index in pick], slice(None)
+        first = min(pick)
+        return [range(first, max(pick) + 1)], [index - first for index in pick]
 
 
 @dataclass(frozen=True)
 class Result:
-    """An operand that an earlier call gave. Number 0 is the source's block."""
+    """An operand that a source or an earlier call gave: the number of that step."""
 
     number: int
 
@@ -64,38 +85,62 @@ class Call:
 
 
 @dataclass(frozen=True, eq=False)
-class Arithmetic(Derived):
-    """Elementwise calls on one source and on scalars. The last gives the values."""
+class Arithmetic(Source):
+    """Elementwise calls on scalars and on sources of one shape."""
 
-    calls: tuple[Call, ...]
+    program: tuple[Source | Call, ...]
+    """The last step gives the values."""
     bytes_per_value: int
 
     @classmethod
-    def of(cls, source: Source, calls: Sequence[Call]) -> Self:
-        nothing = np.empty((0,) * source.ndim, source.dtype)
-        results = [_evaluate(calls[: n + 1], nothing) for n in range(len(calls))]
-        size = 3 * max(result.itemsize for result in results)
-        return cls(source.shape, results[-1].dtype, source.device, source, tuple(calls), size)
+    def of(cls, program: Sequence[Source | Call]) -> Self:
+        def nothing(source: Source) -> Block:
+            return np.empty((0,) * source.ndim, source.dtype)
+
+        results = [_evaluate(program[: n + 1], nothing) for n in range(len(program))]
+        sources = [step for step in program if isinstance(step, Source)]
+        size = (len(sources) + 2) * max(result.itemsize for result in results)
+        return cls(sources[0].shape, results[-1].dtype, sources[0].device, tuple(program), size)
+
+    @property
+    def sources(self) -> list[Source]:
+        return [step for step in self.program if isinstance(step, Source)]
+
+    @property
+    def origins(self) -> tuple[LevelSource, ...]:
+        return tuple(origin for source in self.sources for origin in source.origins)
+
+    @property
+    def grain(self) -> tuple[int, ...]:
+        return tuple(np.max([source.grain for source in self.sources], axis=0).tolist())
+
+    @property
+    def steps(self) -> int:
+        return 1 + max(source.steps for source in self.sources)
 
     def read(self, region: Region) -> Block:
-        return _evaluate(self.calls, self.source.read(region))
+        return _evaluate(self.program, lambda source: source.read(region))
 
     def working_bytes(self, region: Region) -> int:
-        held = region.size * (self.source.dtype.itemsize + self.bytes_per_value)
-        return max(self.source.working_bytes(region), held)
+        reading = max(source.working_bytes(region) for source in self.sources)
+        earlier = sum(source.dtype.itemsize for source in self.sources[:-1])
+        return max(reading + region.size * earlier, region.size * self.bytes_per_value)
 
 
-def _evaluate(calls: Sequence[Call], block: Block) -> Block:
+def _evaluate(program: Sequence[Source | Call], read: Callable[[Source], Block]) -> Block:
     last_use = {
         operand: number
-        for number, call in enumerate(calls, 1)
-        for operand in call.operands
+        for number, step in enumerate(program)
+        for operand in getattr(step, "operands", ())
         if isinstance(operand, Result)
     }
-    live = {Result(0): block}
-    for number, call in enumerate(calls, 1):
-        operands = (live[item] if isinstance(item, Result) else item for item in call.operands)
-        block = call.function(*operands, **call.keywords)
+    live: dict[Result, Block] = {}
+    for number, step in enumerate(program):
+        if isinstance(step, Source):
+            block = read(step)
+        else:
+            operands = (live[item] if isinstance(item, Result) else item for item in step.operands)
+            block = step.function(*operands, **step.keywords)
         live = {name: value for name, value in live.items() if last_use.get(name, 0) > number}
         live[Result(number)] = block
     return block

@@ -4,7 +4,7 @@ from typing import Any, Literal, TypeAlias
 
 from gpuarrays.model.encoding import Delegated, Encoding, Jpeg, Raw
 from gpuarrays.model.layout import FileKey, Layout, Level
-from gpuarrays.model.region import Region
+from gpuarrays.model.region import Region, along
 from gpuarrays.model.runs import Runs
 from gpuarrays.model.tiles import Tiles
 
@@ -23,6 +23,7 @@ __all__ = [
     "Runs",
     "Tiles",
     "Transport",
+    "along",
 ]
 
 Block: TypeAlias = Any

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, product
+from itertools import accumulate, pairwise, product, starmap
 from typing import Any, Self
 
 import numpy as np
@@ -31,12 +31,16 @@ class Region:
         spans, rest = zip(*map(_bound, items, shape), strict=True)
         return cls(spans), rest
 
+    @staticmethod
+    def spans_of(chunks: Sequence[Sequence[int]]) -> list[list[range]]:
+        """For each axis of an array, the span of each block along it."""
+        return [list(starmap(range, pairwise([0, *accumulate(sizes)]))) for sizes in chunks]
+
     @classmethod
     def grid(cls, chunks: Sequence[Sequence[int]]) -> dict[tuple[int, ...], Self]:
         """The box of each block of an array, by the block's index, in C order."""
-        axes = [list(map(range, e, e[1:])) for e in ([0, *accumulate(n)] for n in chunks)]
-        indices = product(*(range(len(axis)) for axis in axes))
-        return dict(zip(indices, map(cls, product(*axes)), strict=True))
+        indices = product(*(range(len(sizes)) for sizes in chunks))
+        return dict(zip(indices, map(cls, product(*cls.spans_of(chunks))), strict=True))
 
     def __iter__(self) -> Iterator[range]:
         return iter(self.spans)
@@ -80,6 +84,11 @@ class Region:
             slice(span.start - around.start, span.stop - around.start)
             for span, around in zip(self, outer, strict=True)
         )
+
+
+def along(axis: int, item: Any) -> tuple[Any, ...]:
+    """The key that indexes one axis."""
+    return (*(slice(None),) * axis, item)
 
 
 def _bound(item: Any, length: int) -> tuple[range, Any]:

@@ -35,7 +35,18 @@ def as_modes(mode: Modes, count: int) -> list[str]:
 
 
 def as_sizes(size: Integers, count: int) -> list[int]:
-    return [as_integer("size", one, 1) for one in per_axis("size", size, count)]
+    """As in SciPy, 0 leaves an axis alone."""
+    return [max(1, as_integer("size", one, 0)) for one in per_axis("size", size, count)]
+
+
+def in_rising_order(
+    axes: Sequence[int], ndim: int, origin: Integers
+) -> tuple[list[int], list[int]]:
+    """SciPy lays a footprint over `axes` in rising order, and `origin` too if they are all."""
+    origins = per_axis("origin", origin, len(axes))
+    if len(axes) < ndim:
+        origins = [origins[n] for n in np.argsort(axes)]
+    return sorted(axes), origins
 
 
 def as_origins(origin: Integers, sizes: Sequence[int]) -> list[int]:

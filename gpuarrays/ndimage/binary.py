@@ -12,7 +12,7 @@ from gpuarrays.graph import Stencil, apply_stencil, small_array
 from gpuarrays.graph.arguments import as_array, as_axes, as_dtype, as_integer, as_real_array
 from gpuarrays.graph.summary import as_lazy
 from gpuarrays.model import Block, Region
-from gpuarrays.ndimage.arguments import Axes, Integers, Output
+from gpuarrays.ndimage.arguments import Axes, Integers, Output, in_rising_order
 from gpuarrays.ndimage.footprint import Footprint
 from gpuarrays.ndimage.sweeps import Sweep, depth_of, dilation, erosion, footprints_of, run
 from gpuarrays.runtime.arrays import device_of, meta_for, module_of, to_device
@@ -40,8 +40,7 @@ def binary_erosion(
     The halo grows with `iterations`. Fewer than 1 repeats until nothing changes, which no halo can
     hold, so then the array has to fit in one block. `brute_force` makes no difference.
     """
-    settings = (structure, iterations, mask, output, border_value, origin, axes)
-    return _morph([erosion], input, *settings)
+    return _morph([erosion], input, structure, iterations, mask, output, border_value, origin, axes)
 
 
 def binary_dilation(
@@ -57,8 +56,9 @@ def binary_dilation(
     axes: Axes = None,
 ) -> Any:
     """Grow the objects, as `scipy.ndimage.binary_dilation`. See `binary_erosion`."""
-    settings = (structure, iterations, mask, output, border_value, origin, axes)
-    return _morph([dilation], input, *settings)
+    return _morph(
+        [dilation], input, structure, iterations, mask, output, border_value, origin, axes
+    )
 
 
 def binary_opening(
@@ -79,8 +79,9 @@ def binary_opening(
     --------
     >>> nuclei = ga.ndimage.binary_opening(haematoxylin > 0.05, iterations=2)
     """
-    settings = (structure, iterations, mask, output, border_value, origin, axes)
-    return _morph([erosion, dilation], input, *settings)
+    return _morph(
+        [erosion, dilation], input, structure, iterations, mask, output, border_value, origin, axes
+    )
 
 
 def binary_closing(
@@ -96,8 +97,9 @@ def binary_closing(
     axes: Axes = None,
 ) -> Any:
     """Fill small gaps, as `scipy.ndimage.binary_closing`. See `binary_erosion`."""
-    settings = (structure, iterations, mask, output, border_value, origin, axes)
-    return _morph([dilation, erosion], input, *settings)
+    return _morph(
+        [dilation, erosion], input, structure, iterations, mask, output, border_value, origin, axes
+    )
 
 
 def _morph(
@@ -114,7 +116,8 @@ def _morph(
     from scipy.ndimage import generate_binary_structure
 
     array = as_real_array(input)
-    axes, iterations = as_axes(axes, array.ndim), as_integer("iterations", iterations)
+    axes, origin = in_rising_order(as_axes(axes, array.ndim), array.ndim, origin)
+    iterations = as_integer("iterations", iterations)
     dtype = as_dtype("output", bool if output is None else output)
     members = generate_binary_structure(len(axes), 1) if structure is None else structure
     members, border = small_array("structure", members), int(bool(border_value))
@@ -132,7 +135,7 @@ def _morph(
         dtype,
         tuple(reach * max(iterations, 0) for reach in depth),
         _BYTES_PER_VALUE + dtype.itemsize,
-        whole=axes if iterations < 1 else (),
+        whole=tuple(axes) if iterations < 1 else (),
     )
     return apply_stencil(stencil, array)
 

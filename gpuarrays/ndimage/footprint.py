@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.boundary import as_mode, surround
 from gpuarrays.model import Block, Region
-from gpuarrays.ndimage.arguments import Integers, as_origins
+from gpuarrays.ndimage.arguments import Integers, as_origins, in_rising_order
 from gpuarrays.runtime.arrays import module_of
 from gpuarrays.runtime.kernel import THREADS, Kernel
 
@@ -42,16 +42,14 @@ class Footprint:
         mode: Any,
         cval: Any,
     ) -> Self:
-        """Reads the arguments as SciPy does: the array's axes stand for `axes` in rising order."""
         if members.ndim != len(axes):
             raise ArgumentError(f"a window of shape {members.shape} does not suit axes={axes}")
         if not members.any():
             raise ArgumentError(f"a window of shape {members.shape} has no member")
-        order = np.argsort(axes) if len(axes) < ndim else range(ndim)
-        origins = as_origins(origin, [members.shape[n] for n in np.argsort(order)])
-        centre = [size // 2 + origins[n] for size, n in zip(members.shape, order, strict=True)]
+        axes, origin = in_rising_order(axes, ndim, origin)
+        centre = np.array(members.shape) // 2 + as_origins(origin, members.shape)
         offsets = np.zeros((np.count_nonzero(members), ndim), np.int64)
-        offsets[:, sorted(axes)] = np.argwhere(members) - centre
+        offsets[:, axes] = np.argwhere(members) - centre
         return cls(offsets, None if values is None else values[members], as_mode(mode), cval)
 
     @property
@@ -99,8 +97,9 @@ class Footprint:
         from scipy.ndimage import rank_filter
 
         def select(values: Block) -> Block:
-            members = self._dense(True)
-            return rank_filter(values, rank, footprint=members, mode="constant")[inner.key]
+            # With a single axis, SciPy would ignore the footprint's gaps.
+            members = self._dense(True)[None]
+            return rank_filter(values[None], rank, footprint=members, mode="constant")[0][inner.key]
 
         if padded.dtype.kind != "f" or not (missing := np.isnan(padded)).any():
             return select(padded)

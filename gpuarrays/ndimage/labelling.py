@@ -5,7 +5,6 @@ with the final numbers. In between, a block waits on the host as one bit for eac
 input is computed once and the device holds nothing.
 """
 
-import itertools
 import math
 import operator
 from dataclasses import dataclass
@@ -15,12 +14,14 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import small_array
 from gpuarrays.graph.arguments import as_dtype, as_real_array
-from gpuarrays.graph.gather import Inputs, window_of
+from gpuarrays.graph.gather import Inputs
+from gpuarrays.graph.windows import window_of
 from gpuarrays.model import Block, Device, Region
 from gpuarrays.ndimage import seams
 from gpuarrays.ndimage.arguments import Output
@@ -57,7 +58,10 @@ def label(input: Any, structure: Any = None, output: Output = None) -> tuple[Any
     array = as_real_array(input)
     if not array.ndim:
         raise ArgumentError("expected an array of at least one dimension")
-    structure, dtype = _as_structure(structure, array.ndim), as_dtype("output", output or np.int32)
+    structure, dtype = (
+        _as_structure(structure, array.ndim),
+        as_dtype("output", "i4" if output is None else output),
+    )
     if dtype.kind not in "iu":
         raise ArgumentError(f"output must be an integer dtype, not {dtype}")
     if not isinstance(array, da.Array):
@@ -102,37 +106,43 @@ def _label_lazily(
     array: da.Array, structure: NDArray[np.bool_], dtype: np.dtype[Any]
 ) -> tuple[da.Array, da.Array]:
     token = tokenize(array, structure, dtype)
+    name, count_name = f"label-block-{token}", f"label-count-{token}"
     chunks = tuple(tuple(filter(None, sizes)) for sizes in array.chunks)
-    regions, inputs = Region.grid(chunks), Inputs([array], chunks)
+    regions, inputs = Region.grid(chunks), Inputs(name, [array], chunks)
     directions = seams.directions_of(structure)
-    moves = np.insert(directions, 0, 0, axis=0)
+    neighbours = seams.neighbours_of(directions)
 
     def key(kind: str, *index: int) -> Any:
         return (f"label-{kind}-{token}", *index)
 
     tasks: dict[Any, Any] = {}
+    previous = None
     for number, (index, region) in enumerate(regions.items()):
         survey = partial(_survey, structure, array.shape, number, region)
         tasks[key("survey", *index)] = inputs.task(survey, window_of(region), _BYTES_PER_VALUE)
         for n, kind in enumerate(("bits", "firsts", "rim")):
             tasks[key(kind, *index)] = (operator.getitem, key("survey", *index), n)
-        # A step in any direction may end in any of the blocks that lie that way.
-        around = itertools.product(*map(sorted, map(set, (index + moves).T.tolist())))
-        rims = [key("rim", *other) for other in around if other != index and other in regions]
+        around = (tuple(map(operator.add, index, move)) for move in neighbours)
+        rims = [key("rim", *other) for other in around if other in regions]
         link = partial(seams.links, directions, array.shape)
         tasks[key("links", *index)] = (link, key("rim", *index), rims)
-        tasks[key("numbers", *index)] = (operator.getitem, key("all"), number + 1)
+        # Left free, dask would take the blocks in any order, and a filter would hold most of them.
+        tasks[key("numbers", *index)] = (_item_after, key("all"), number + 1, previous)
+        previous = key("numbers", *index)
         relabel = partial(_relabel, structure)
         tasks[key("block", *index)] = (relabel, key("bits", *index), key("numbers", *index))
     everything = ([key(kind, *index) for index in regions] for kind in ("firsts", "links"))
     tasks[key("all")] = (partial(seams.number, dtype), *everything)
-    tasks[key("count")] = (operator.getitem, key("all"), 0)
 
-    (name,), (count_name,) = key("block"), key("count")
-    count_task = {key("count"): tasks.pop(key("count"))}
     meta = meta_for(device_of(array._meta), array.ndim, dtype)
-    labels = da.Array(inputs.graph(name, tasks), name, chunks, meta=meta)
-    return labels, da.Array(inputs.graph(count_name, count_task, labels), count_name, (), dtype=int)
+    labels = da.Array(inputs.graph(tasks), name, chunks, meta=meta)
+    counting = {key("count"): (operator.getitem, key("all"), 0)}
+    graph = HighLevelGraph.from_collections(count_name, counting, [labels])  # type: ignore[list-item]
+    return labels, da.Array(graph, count_name, (), dtype=int)
+
+
+def _item_after(items: list[Any], number: int, previous: object) -> Any:
+    return items[number]
 
 
 def _survey(

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpuarrays.graph.boundary import MODES
-from gpuarrays.model import Block
+from gpuarrays.model import Block, along
 from gpuarrays.runtime.arrays import as_computable, cast, module_of
 from gpuarrays.runtime.kernel import THREADS, Kernel
 
@@ -52,7 +52,7 @@ class Line:
         result = correlate1d(block, *arguments)
         if self.divisor != 1:
             result /= self.divisor
-        return cast(result[(*(slice(None),) * self.axis, slice(span.start, span.stop))], dtype)
+        return cast(result[along(self.axis, slice(span.start, span.stop))], dtype)
 
     def _on_device(
         self, block: Block, span: range, real: np.dtype[Any], dtype: np.dtype[Any]

@@ -50,7 +50,8 @@ def uniform_filter(
         for n, (axis, length, own, shift) in enumerate(settings)
         if length > 1
     ]
-    lines[-1:] = [replace(last, divisor=math.prod(sizes)) for last in lines[-1:]]
+    if lines:
+        lines[-1] = replace(lines[-1], divisor=math.prod(sizes))
     return filter_lines(array, [lines], output)
 
 

@@ -54,8 +54,8 @@ class Totals:
             return to_host(xp.bincount(row, values.astype(float)))
 
         def extreme(choose: Any, values: Block) -> NDArray[Any]:
-            found = xp.empty(label.size, np.int32)
-            found[row] = values = values.astype(np.int32)
+            found, values = xp.empty(label.size, np.int32), values.astype(np.int32)
+            found[row] = values  # Any of a label's own values will do to start from.
             choose.at(found, row, values)
             return to_host(found)
 

@@ -6,6 +6,7 @@ A position is a pixel's flat index in the whole array. A piece is its block's nu
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +25,12 @@ def directions_of(structure: NDArray[np.bool_]) -> Integers:
     """(directions, axes): one of each two opposite steps that connect."""
     steps = np.argwhere(structure) - 1
     return steps[: len(steps) // 2]
+
+
+def neighbours_of(directions: Integers) -> list[tuple[int, ...]]:
+    """The moves to the blocks in which a step may end. It may leave along any of its axes."""
+    moves = {move for step in directions.tolist() for move in product(*({0, n} for n in step))}
+    return sorted(filter(any, moves))
 
 
 def positions(coordinates: Sequence[Any], region: Region, shape: Sequence[int]) -> Integers:

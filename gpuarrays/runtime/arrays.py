@@ -64,7 +64,7 @@ def meta_for(device: Device, ndim: int, dtype: DTypeLike) -> Block:
     Operations therefore choose their library from each block, never from the meta.
     """
     if device == "cpu" or not ndim or why_no_gpu():  # With no axes, it would not be empty.
-        return np.empty((0,) * ndim, dtype)
+        return np.zeros((0,) * ndim, dtype)
     cupy = module_for(device)
     # Allocating, even nothing, would create a CUDA context.
     nowhere = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(0, 0, None, device_id=0), 0)
@@ -83,7 +83,7 @@ def as_computable(array: Block) -> Block:
 
 
 def cast(array: Block, dtype: np.dtype[Any]) -> Block:
-    """Convert to `dtype`. Integers are rounded half to even and held to their range."""
+    """Convert to `dtype`. Integers are rounded half to even and held to their range; NaN is 0."""
     if dtype.kind not in "biu" or np.can_cast(array.dtype, dtype):
         return array.astype(dtype, copy=False)
     xp = module_of(array)
@@ -96,5 +96,6 @@ def cast(array: Block, dtype: np.dtype[Any]) -> Block:
     ceiling = real(min(high, float(np.finfo(real).max)))
     ceiling = ceiling if float(ceiling) <= high else np.nextafter(ceiling, real(0))
     array = xp.rint(array)
+    xp.copyto(array, 0, where=xp.isnan(array))
     xp.clip(array, real(max(low, float(np.finfo(real).min))), ceiling, out=array)
     return array.astype(dtype)

@@ -60,7 +60,7 @@ def aliases(types: Sequence[DTypeLike]) -> str:
     return "".join(f"using {name} = {_C_TYPES[np.dtype(dtype)]};\n" for name, dtype in pairs)
 
 
-def source_of(path: Path, seen: set[Path] | None = None) -> str:
+def full_text(path: Path, seen: set[Path] | None = None) -> str:
     """A file's text with its headers pasted in. CuPy's disk cache would miss a changed header."""
     seen = set() if seen is None else seen
 
@@ -68,7 +68,7 @@ def source_of(path: Path, seen: set[Path] | None = None) -> str:
         if not match[1] or (header := (path.parent / match[1]).resolve()) in seen:
             return ""
         seen.add(header)
-        return source_of(header, seen)
+        return full_text(header, seen)
 
     return _INCLUDE.sub(paste, path.read_text())
 
@@ -77,7 +77,7 @@ def source_of(path: Path, seen: set[Path] | None = None) -> str:
 def _compiled(kernel: Kernel) -> Any:
     import cupy
 
-    source = aliases(kernel.types) + source_of(kernel.path)
+    source = aliases(kernel.types) + full_text(kernel.path)
     function = cupy.RawKernel(source, kernel.name, COMPILE_OPTIONS)
     function.compile()
     return function

@@ -37,13 +37,14 @@ __device__ inline T value_of(Key<T> key) {
   }
 }
 
-// As `cast` in arrays.py: an integer is rounded half to even and held to its range.
+// As `cast` in arrays.py: an integer is rounded half to even and held to its range; NaN is 0.
 template <class T, class Float>
 __device__ inline T cast(Float value) {
   if constexpr (!IS_FLOAT<T>) {
     const T lowest = value_of<T>(0), highest = value_of<T>(LAST_KEY<T>);
     value = rint(value);
-    if (!(value > lowest)) return lowest;
+    if (value != value) return 0;
+    if (value <= lowest) return lowest;
     if (value >= highest) return highest;
   }
   return static_cast<T>(value);

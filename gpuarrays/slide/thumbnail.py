@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuarrays.graph import Derived, Source, choose_chunks
+from gpuarrays.graph import Derived, LevelSource, choose_chunks
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import cast, finish, module_of
 from gpuarrays.runtime.gpus import require_gpu
 
 
-def shrink(source: Source, height: int, width: int) -> Block:
+def shrink(source: LevelSource, height: int, width: int) -> Block:
     if source.device == "cuda":
         require_gpu()
-    level = source.origin.level
+    level = source.level
     y_axis = level.y_axis
     shape = (*source.shape[:y_axis], height, width, *source.shape[y_axis + 2 :])
     shrunk = _Shrunk(shape, source.dtype, source.device, source, y_axis)

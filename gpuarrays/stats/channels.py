@@ -79,6 +79,10 @@ class Channels:
         return computable(self.array.dtype)
 
     @property
+    def device(self) -> Device:
+        return device_of(getattr(self.array, "_meta", self.array))
+
+    @property
     def few(self) -> bool:
         return math.prod(self.shape) <= MOST_CHANNELS
 
@@ -93,9 +97,11 @@ class Channels:
         ones = (1 if n in self.reduced else length for n, length in enumerate(self.array.shape))
         return tuple(ones) if keepdims else self.shape
 
-    def given(self, rows: Rows) -> Any:
+    def given(self, value: Any) -> Any:
         """A summary that is known already."""
-        return delayed(rows, pure=True) if isinstance(self.array, da.Array) else rows
+        return (
+            delayed(value, pure=True, traverse=False) if isinstance(self.array, da.Array) else value
+        )
 
     def tabulate(
         self, measure: Callable[..., Rows], combine: Callable[[Rows, Rows], Rows], *plans: Any
@@ -117,7 +123,7 @@ class Channels:
         value = then(partial(_deliver, function, tuple(shape), np.dtype(dtype)), *summaries)
         if not isinstance(self.array, da.Array):
             return value
-        meta = meta_for(device_of(self.array._meta), len(shape), dtype)
+        meta = meta_for(self.device, len(shape), dtype)
         return da.from_delayed(value, tuple(shape), meta=meta)
 
 

@@ -63,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) count_digits(const DigitsJ
   const int shift = job.shift, bits = job.bits;
   u64* counts = job.counts + (blockIdx.y * job.prefix_count << bits);
   count(job.values, counts, [&](In value) -> u32 {
-    if (sizeof(In) <= 2) return key_of(value);  // It is all one digit.
+    if (bits == 8 * sizeof(In)) return key_of(value);
     const Key<In> key = key_of(value) >> shift;
     const u64 prefix = key >> bits;
     const u32 at = find(prefixes, job.prefix_count, prefix);

@@ -13,6 +13,9 @@ from gpuarrays.stats import walk
 from gpuarrays.stats.channels import Channels, Rows
 from gpuarrays.stats.keys import keys_of, values_of
 
+MOST_WIDE_ROWS = 64
+"""Rows of 65,536 counts in one table, which every block makes anew: 32 MiB."""
+
 
 def digit_bits(dtype: np.dtype[Any]) -> int:
     return min(16, 8 * dtype.itemsize)
@@ -28,17 +31,18 @@ def every_value(dtype: np.dtype[Any]) -> NDArray[Any]:
     return values_of(np.arange(1 << digit_bits(dtype)), dtype)
 
 
-def first_digits(channels: Channels) -> Any:
+def first_digits(channels: Channels, bits: int | None = None) -> Any:
     """A table of (channels, 1, digits)."""
-    return channels.tabulate(_count_first_digits, np.add)
+    count = partial(_count_first_digits, bits or digit_bits(channels.dtype))
+    return channels.tabulate(count, np.add)
 
 
-def later_digits(channels: Channels, place: int, prefixes: Any) -> Any:
+def later_digits(channels: Channels, bits: int, place: int, prefixes: Any) -> Any:
     """A table of (channels, prefixes, digits), for the keys that start with a channel's prefixes.
 
     They are `place` digits long, and sorted. Of several equal ones, the last gets the counts.
     """
-    return channels.tabulate(partial(_count_digits, place), np.add, prefixes)
+    return channels.tabulate(partial(_count_digits, bits, place), np.add, prefixes)
 
 
 def between_edges(channels: Channels, edges: Any) -> Any:
@@ -46,12 +50,12 @@ def between_edges(channels: Channels, edges: Any) -> Any:
     return channels.tabulate(_count_between, np.add, edges)
 
 
-def _count_first_digits(values: Block) -> Rows:
-    return _count_digits(0, values, np.zeros((len(values), 1), np.uint64))
+def _count_first_digits(bits: int, values: Block) -> Rows:
+    return _count_digits(bits, 0, values, np.zeros((len(values), 1), np.uint64))
 
 
-def _count_digits(place: int, values: Block, prefixes: Rows) -> Rows:
-    xp, bits = module_of(values), digit_bits(values.dtype)
+def _count_digits(bits: int, place: int, values: Block, prefixes: Rows) -> Rows:
+    xp = module_of(values)
     shift = 8 * values.itemsize - (place + 1) * bits
     counts = xp.zeros((*prefixes.shape, 1 << bits), np.int64)
     if Kernel.takes(values):

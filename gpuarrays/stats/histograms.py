@@ -12,7 +12,13 @@ from gpuarrays.graph import small_array
 from gpuarrays.graph.arguments import as_integer, as_real_array
 from gpuarrays.graph.summary import then
 from gpuarrays.stats.channels import Axis, Channels, Rows, Table
-from gpuarrays.stats.counts import between_edges, every_value, first_digits, is_narrow
+from gpuarrays.stats.counts import (
+    MOST_WIDE_ROWS,
+    between_edges,
+    every_value,
+    first_digits,
+    is_narrow,
+)
 from gpuarrays.stats.moments import moments_of
 
 Range = Sequence[float] | None
@@ -28,7 +34,7 @@ def histogram(
     a
         A dask, CuPy or NumPy array.
     bins, range, density
-        As in NumPy; `bins` is a number or the edges. Integers of up to 16 bits always take one
+        As in NumPy; `bins` is a number or the edges. Integers of up to 16 bits take one
         pass. Other values take a second to find their range, unless it or the edges are given.
     axis
         The axes to count over. The others come first in the counts, and share the edges.
@@ -45,20 +51,22 @@ def histogram(
     bins = as_integer("bins", bins, 1) if np.isscalar(bins) else small_array("bins", bins)
     edges_for = partial(_edges, dtype, bins, range)
     known = edges_for(0, 1)
-    narrow = is_narrow(channels.dtype)
-    if range is not None or np.ndim(bins):
+    small = channels.dtype.itemsize == 1 or math.prod(channels.shape) <= MOST_WIDE_ROWS
+    by_value = is_narrow(channels.dtype) and small
+    is_fixed = range is not None or np.ndim(bins) > 0
+    if is_fixed:
         edges = channels.given(known)
-    elif narrow:
+    elif by_value:
         edges = then(partial(_edges_of_counts, edges_for, channels.dtype), first_digits(channels))
     else:
         edges = then(partial(_edges_of_moments, edges_for), moments_of(channels))
-    table = first_digits(channels) if narrow else between_edges(channels, edges)
-    heights = partial(_heights, channels.dtype, bool(density))
+    table = first_digits(channels) if by_value else between_edges(channels, edges)
+    heights = partial(_heights, channels.dtype if by_value else None, bool(density))
     shape = (*channels.shape, known.size - 1)
-    return (
-        channels.deliver(heights, shape, float if density else np.int64, table, edges),
-        channels.deliver(_second, (known.size,), known.dtype, table, edges),
-    )
+    counts = channels.deliver(heights, shape, float if density else np.int64, table, edges)
+    # Edges that are known do not wait for a pass.
+    placed = channels.given(Table({(0,): known}, channels.device)) if is_fixed else table
+    return counts, channels.deliver(_second, (known.size,), known.dtype, placed, edges)
 
 
 def _edges(dtype: np.dtype[Any], bins: Any, range: Any, low: Any, high: Any) -> Rows:
@@ -85,9 +93,11 @@ def _edges_of_moments(edges_for: Any, table: Table) -> Any:
     return edges_for(table.rows["low"].min(), table.rows["high"].max())
 
 
-def _heights(dtype: np.dtype[Any], density: bool, rows: Rows, edges: Rows) -> Any:
-    if is_narrow(dtype):
-        rows = np.array([np.histogram(every_value(dtype), edges[0], weights=r)[0] for (r,) in rows])
+def _heights(counted: np.dtype[Any] | None, density: bool, rows: Rows, edges: Rows) -> Any:
+    """`counted` is the dtype whose every value has a column, if they are not yet in bins."""
+    if counted is not None:
+        values = every_value(counted)
+        rows = np.array([np.histogram(values, edges[0], weights=row)[0] for (row,) in rows])
     return rows / np.diff(edges).astype(float) / rows.sum(1, keepdims=True) if density else rows
 
 

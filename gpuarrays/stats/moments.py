@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuarrays.graph.arguments import as_array, as_number
+from gpuarrays.graph.arguments import as_array, as_axes, as_number
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import module_of, to_host
 from gpuarrays.runtime.kernel import Kernel
@@ -27,7 +27,7 @@ def mean(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Any:
     """
     channels = Channels.of(array := as_array(a), axis)
     if not _suits(array, channels):
-        return array.mean(axis=axis, keepdims=keepdims)
+        return _directly("mean", array, axis, keepdims=keepdims)
     shape = channels.result_shape(keepdims)
     return channels.deliver(_mean, shape, _float_dtype(array), moments_of(channels))
 
@@ -36,7 +36,7 @@ def std(a: Any, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -
     """The standard deviation, as `numpy.std`. Computed together with `mean`, it costs nothing."""
     channels, ddof = Channels.of(array := as_array(a), axis), as_number("ddof", ddof)
     if not _suits(array, channels):
-        return array.std(axis=axis, ddof=ddof, keepdims=keepdims)
+        return _directly("std", array, axis, ddof=ddof, keepdims=keepdims)
     shape = channels.result_shape(keepdims)
     return channels.deliver(partial(_std, ddof), shape, _float_dtype(array), moments_of(channels))
 
@@ -49,6 +49,12 @@ def moments_of(channels: Channels) -> Any:
 def _suits(array: Any, channels: Channels) -> bool:
     """With many results, the array's own reduction has enough to do in parallel."""
     return channels.few and array.dtype.kind != "c" and array.ndim > 0
+
+
+def _directly(name: str, array: Any, axis: Axis, **options: Any) -> Any:
+    double = array.astype(np.result_type(array.dtype, float), copy=False)
+    dtype = getattr(np, name)(np.ones(1, array.dtype)).dtype
+    return getattr(double, name)(as_axes(axis, array.ndim), **options).astype(dtype)
 
 
 def _float_dtype(array: Any) -> Any:

@@ -1,5 +1,6 @@
 """Exact percentiles, by finding the keys at the wanted ranks one digit a pass."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -16,9 +17,11 @@ from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import device_of, meta_for, to_device, to_host
 from gpuarrays.runtime.settings import choice
 from gpuarrays.stats.channels import Axis, Channels, Rows, Table
-from gpuarrays.stats.counts import digit_bits, first_digits, later_digits
+from gpuarrays.stats.counts import MOST_WIDE_ROWS, digit_bits, first_digits, is_narrow, later_digits
 from gpuarrays.stats.keys import values_of
 
+_SHORT = 1 << 20
+"""A channel of this many values is cheaper to sort than to count many times."""
 _NEIGHBOURS = {
     "linear": (np.floor, np.ceil),
     "midpoint": (np.floor, np.ceil),
@@ -35,7 +38,7 @@ def percentile(
     """Percentiles, as `numpy.percentile`. They are exact, where dask's are estimates.
 
     Integers of up to 16 bits take one pass. No single pass in bounded memory is exact for wider
-    values, so 32 bits take two and 64 bits four, however many percentiles are asked for.
+    values, so 32 bits take two and 64 bits four. Dozens of channels or of percentiles double that.
 
     Parameters
     ----------
@@ -59,16 +62,18 @@ def percentile(
         raise ArgumentError(f"q must be numbers from 0 to 100, not {q!r}")
     given = np.dtype("u1") if array.dtype == bool else array.dtype.newbyteorder("=")
     dtype = np.percentile(np.zeros(2, given), q, method=method).dtype  # type: ignore[call-overload]
-    if not channels.few:
+    rows = math.prod(channels.shape) * (1 if is_narrow(channels.dtype) else 2 * np.size(q) + 1)
+    bits = digit_bits(channels.dtype) if rows <= MOST_WIDE_ROWS else 8
+    if not channels.few or (rows > MOST_WIDE_ROWS and channels.length <= _SHORT):
         return _by_sorting(channels, q, method, keepdims, dtype)
 
     wanted = np.ravel(q).astype(float) / 100 * (channels.length - 1)
     # The last rank tells whether there is a NaN.
     ranks = np.concatenate([*(f(wanted) for f in _NEIGHBOURS[method]), [channels.length - 1]])
-    table = first_digits(channels)
+    table = first_digits(channels, bits)
     search = then(partial(_Search.start, ranks.astype(np.int64)), table)
-    for place in range(1, 8 * channels.dtype.itemsize // digit_bits(channels.dtype)):
-        table = later_digits(channels, place, then(_Search.prefixes, search))
+    for place in range(1, 8 * channels.dtype.itemsize // bits):
+        table = later_digits(channels, bits, place, then(_Search.prefixes, search))
         search = then(_Search.refine, search, table)
     weights = np.full_like(wanted, 0.5) if method == "midpoint" else wanted % 1
     shape = (*np.shape(q), *channels.result_shape(keepdims)[: array.ndim])
@@ -86,7 +91,7 @@ class _Search:
 
     @classmethod
     def start(cls, ranks: NDArray[np.int64], table: Table) -> Self:
-        ranks = np.tile(ranks, (len(table.rows), 1))
+        ranks = np.tile(ranks, (sum(map(len, table.parts)), 1))
         return cls(np.zeros(ranks.shape, np.uint64), ranks).refine(table)
 
     def prefixes(self) -> Rows:
@@ -120,7 +125,7 @@ def _between(
 
 def _by_sorting(channels: Channels, q: Any, method: str, keepdims: bool, dtype: Any) -> Any:
     """For many short channels, such as each pixel of a stack, by NumPy on the host."""
-    array, function = channels.array, partial(_sort, q, channels.reduced, method)
+    array, function = channels.array, partial(_sort, q, channels.reduced, method, dtype)
     if isinstance(array, da.Array):
         whole = tuple(-1 if axis in channels.reduced else "auto" for axis in range(array.ndim))
         array = with_chunks(array, array.rechunk(whole).chunks)
@@ -137,6 +142,7 @@ def _by_sorting(channels: Channels, q: Any, method: str, keepdims: bool, dtype: 
     return result[(..., *dropped)]
 
 
-def _sort(q: Any, axes: tuple[int, ...], method: Any, block: Block) -> Block:
-    values = to_host(block.view("u1") if block.dtype == bool else block)
-    return to_device(np.percentile(values, q, axes, method=method, keepdims=True), device_of(block))
+def _sort(q: Any, axes: tuple[int, ...], method: Any, dtype: np.dtype[Any], block: Block) -> Block:
+    values = to_host(block).astype(float if dtype.kind == "f" else dtype)
+    found = np.percentile(values, q, axes, method=method, keepdims=True, overwrite_input=True)
+    return to_device(found.astype(dtype), device_of(block))

@@ -33,16 +33,14 @@ def _level(path: str, size: int, edge: int) -> da.Array:
     return da.map_blocks(read, chunks=chunks, meta=cupy.empty((0, 0, 0), "u1"))
 
 
-def _overlapped(function: Any, level: da.Array, **options: Any) -> da.Array:
-    depth = (4 * SIGMA, 4 * SIGMA, 0)
-    return level.map_overlap(function, depth, "none", meta=level._meta.astype("f4"), **options)
-
-
 def _gaussian(level: da.Array) -> Any:
     from cucim.skimage.filters import gaussian
 
     options = {"sigma": SIGMA, "channel_axis": -1, "mode": "reflect", "preserve_range": True}
-    return _overlapped(partial(gaussian, **options), level).sum()
+    depth, meta = (4 * SIGMA, 4 * SIGMA, 0), level._meta.astype("f4")
+    smooth = level.map_overlap(partial(gaussian, **options), depth, "none", meta=meta)
+    # CuPy sums the trimmed views far more slowly than copies of them.
+    return smooth.map_blocks(lambda block: block.copy(), meta=smooth._meta).sum()
 
 
 def _histogram(level: da.Array) -> Any:

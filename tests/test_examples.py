@@ -1,10 +1,15 @@
-"""The notebook and the benchmark run as shipped."""
+"""The notebook, the benchmark and the manual's examples run as shipped."""
 
+import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import pytest
+
+import gpuarrays as ga
 
 ROOT = Path(__file__).parents[1]
 
@@ -26,3 +31,19 @@ def test_the_benchmark():
     assert rows["gpuarrays, CPU"][-1] == "0; 0"
     assert max(map(float, rows["scanner"][-2:] + rows["ycbcr"][-2:])) < 1e-3
     assert float(rows["rgb2hed, Gaussian, threshold, count"][1]) == 0
+
+
+def test_the_examples_of_analysis(device, sample, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(ga, "open", partial(ga.open, device=device.device))
+    for name in ("scan.svs", "reference.svs"):
+        Path(name).symlink_to(sample)
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/analysis.md").read_text(), re.S):
+        exec(code, names)
+    nuclei = pd.read_csv("nuclei.csv")
+    assert len(nuclei) > 1000
+    assert 100 < nuclei.area.median() < 250  # They are drawn with about 145 pixels.
+    opened = ga.ndimage.binary_opening(names["stained"])
+    assert len(opened.dask) == opened.npartitions
+    assert names["labels"].shape == names["normal"].shape[:2]

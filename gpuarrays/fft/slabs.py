@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -22,36 +21,42 @@ _WORKING_COPIES = 2
 
 
 def transform_lazily(array: da.Array, passes: Sequence[Pass]) -> da.Array:
-    device, dtype, shapes = device_of(array._meta), array.dtype, [array.shape]
-    passes = _whole_axes_first(passes, array.chunks)
+    device, passes = device_of(array._meta), _whole_axes_first(passes, array.chunks)
+    shapes = [array.shape]
     for step in passes:
         shapes.append(step.shape_after(shapes[-1]))
     if not array.size:
-        meta = meta_for(device, array.ndim, passes[-1].dtype_after(dtype))
+        meta = meta_for(device, array.ndim, passes[-1].dtype_after(array.dtype))
         zeros: da.Array = da.zeros_like(da.from_array(meta), shape=shapes[-1], chunks=-1)
         return zeros
-    itemsize, block = 2 * real_dtype(dtype).itemsize, block_size(device)
-    total = max(map(math.prod, shapes)) * itemsize
-    values = np.clip(total // _SLABS, block, _MOST_BLOCKS_PER_SLAB * block) // itemsize
     longest = np.max(shapes, axis=0).tolist()
+    itemsize, block = 2 * real_dtype(array.dtype).itemsize, block_size(device)
+    total = max(map(math.prod, shapes)) * itemsize
+    values = int(np.clip(total // _SLABS, block, _MOST_BLOCKS_PER_SLAB * block)) // itemsize
 
-    steps, chunks, remaining = [], array.chunks, list(passes)
-    while remaining:
-        # Passes share a step while their axes fit in one slab together.
-        count = sum(
-            math.prod(longest[step.axis] for step in remaining[: n + 1]) <= values
-            for n in range(len(remaining))
-        )
-        group, remaining = remaining[: max(count, 1)], remaining[max(count, 1) :]
-        chunks = takes = _slabs(chunks, {step.axis: longest[step.axis] for step in group}, values)
+    steps, chunks, dtype = [], array.chunks, array.dtype
+    for group in _groups(passes, longest, values):
+        whole = {step.axis: longest[step.axis] for step in group}
+        chunks = takes = _slabs(chunks, whole, values)
         for step in group:
             length = step.shape_after([1] * array.ndim)[step.axis]
             chunks = (*chunks[: step.axis], (length,), *chunks[step.axis + 1 :])
             dtype = step.dtype_after(dtype)
-        growth = math.prod(longest[step.axis] / sum(takes[step.axis]) for step in group)
-        size = math.ceil(_WORKING_COPIES * itemsize * growth)
+        padding = math.prod(length / sum(takes[axis]) for axis, length in whole.items())
+        size = math.ceil(_WORKING_COPIES * itemsize * padding)
         steps.append(Step(partial(run_passes, group), takes, chunks, dtype, size))
     return run_steps(array, steps, passes[0].kind)
+
+
+def _groups(passes: Sequence[Pass], lengths: Sequence[int], values: int) -> list[list[Pass]]:
+    """Passes share a step while their axes fit in one slab together."""
+    groups = [[passes[0]]]
+    for step in passes[1:]:
+        if math.prod(lengths[other.axis] for other in (*groups[-1], step)) <= values:
+            groups[-1].append(step)
+        else:
+            groups.append([step])
+    return groups
 
 
 def _whole_axes_first(passes: Sequence[Pass], chunks: Chunks) -> list[Pass]:
@@ -62,9 +67,9 @@ def _whole_axes_first(passes: Sequence[Pass], chunks: Chunks) -> list[Pass]:
     return [next(movable) if step.is_complex else step for step in passes]
 
 
-def _slabs(chunks: Chunks, whole: dict[int, int], values: Any) -> Chunks:
+def _slabs(chunks: Chunks, whole: dict[int, int], values: int) -> Chunks:
     """Chunks of at most `values`, or of one line. `whole` gives those axes' longest lengths."""
-    room = max(1, int(values) // math.prod(whole.values()))
+    room = max(1, values // math.prod(whole.values()))
     others = [sizes for axis, sizes in enumerate(chunks) if axis not in whole]
     suits = math.prod(map(max, others)) <= _MOST_BLOCKS_PER_SLAB * room and all(map(all, others))
     if suits and all(len(chunks[axis]) == 1 for axis in whole):

@@ -202,6 +202,14 @@ def test_statistics_of_8_bits_read_each_block_once_between_them(device, tmp_path
         assert len(reads) == level.npartitions
 
 
+def test_an_eager_histogram_counts_once(monkeypatch):
+    made, count = [], ga.stats.counts._count_digits
+    monkeypatch.setattr(ga.stats.counts, "_count_digits", lambda *a: made.append(a) or count(*a))
+    values = Case((9, 9), (), "u1").values
+    assert_array_equal(ga.stats.histogram(values)[0], np.histogram(values)[0])
+    assert len(made) == 1
+
+
 def test_results_combine_with_the_array_while_lazy(device, tmp_path):
     path, pixels = files.jpeg_tiff(tmp_path / "a.tif")
     level = device.open(path, chunks=64)[0]

@@ -213,5 +213,10 @@ def _joined(parts: Sequence[Sequence[int]]) -> range | tuple[int, ...]:
     _expect(all(parts))
     first, last = parts[0][0], parts[-1][-1]
     run = range(first, last + 1) if first <= last else range(first, last - 1, -1)
-    indices = tuple(itertools.chain(*parts))
-    return run if len(run) == len(indices) and tuple(run) == indices else indices
+    rest = run
+    for part in parts:
+        # Ranges compare without being spelt out, which matters along an axis of a slide.
+        due, rest = rest[: len(part)], rest[len(part) :]
+        if part != (due if isinstance(part, range) else tuple(due)):
+            return tuple(itertools.chain(*parts))
+    return run

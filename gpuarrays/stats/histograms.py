@@ -54,13 +54,14 @@ def histogram(
     small = channels.dtype.itemsize == 1 or math.prod(channels.shape) <= MOST_WIDE_ROWS
     by_value = is_narrow(channels.dtype) and small
     is_fixed = range is not None or np.ndim(bins) > 0
+    each_value = first_digits(channels) if by_value else None
     if is_fixed:
         edges = channels.given(known)
     elif by_value:
-        edges = then(partial(_edges_of_counts, edges_for, channels.dtype), first_digits(channels))
+        edges = then(partial(_edges_of_counts, edges_for, channels.dtype), each_value)
     else:
         edges = then(partial(_edges_of_moments, edges_for), moments_of(channels))
-    table = first_digits(channels) if by_value else between_edges(channels, edges)
+    table = each_value if by_value else between_edges(channels, edges)
     heights = partial(_heights, channels.dtype if by_value else None, bool(density))
     shape = (*channels.shape, known.size - 1)
     counts = channels.deliver(heights, shape, float if density else np.int64, table, edges)

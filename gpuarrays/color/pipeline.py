@@ -14,6 +14,7 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import Stencil, apply_stencil
 from gpuarrays.graph.arguments import as_axis, as_dtype, as_real_array
 from gpuarrays.model import Block, Region
+from gpuarrays.ndimage.arguments import real_dtype
 from gpuarrays.runtime.arrays import as_computable, cast, module_of
 from gpuarrays.runtime.kernel import THREADS, Kernel
 
@@ -58,10 +59,8 @@ def recolour(image: Any, stages: Sequence[Stage], channel_axis: int) -> Any:
     """Run stages that lead from RGB to RGB, and keep the image's dtype and scale."""
     array, axis = as_colour_image(image, channel_axis)
     dtype = array.dtype.newbyteorder("=")
-    # Integers are rounded from doubles, so that devices agree.
-    real = np.result_type(dtype, np.float32) if dtype.kind == "f" else np.dtype(float)
     stages = (*_to_unit(dtype), *stages, clip(0, 1), affine(full_scale(dtype)))
-    return _Pipeline(stages, axis, real, dtype).apply(array, 3)
+    return _Pipeline(stages, axis, real_dtype(dtype, dtype), dtype).apply(array, 3)
 
 
 def _to_unit(dtype: np.dtype[Any]) -> list[Stage]:

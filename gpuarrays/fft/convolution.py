@@ -12,13 +12,12 @@ from numpy.typing import NDArray
 from gpuarrays.errors import ArgumentError
 from gpuarrays.fft.passes import Pass, real_dtype, run_passes
 from gpuarrays.graph import Stencil, apply_stencil, small_array
-from gpuarrays.graph.arguments import as_array, as_axes, as_number, per_axis
+from gpuarrays.graph.arguments import Axes, as_array, as_axes, as_number, per_axis
 from gpuarrays.graph.boundary import as_cval, as_mode, surround
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import module_of
 from gpuarrays.runtime.settings import choice
 
-Axes = int | Sequence[int] | None
 Sigma = float | Sequence[float]
 
 _WORKING_COPIES = 6
@@ -52,9 +51,8 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Axes = None) -> An
         raise ArgumentError("in2 must be finite")
     axes = as_axes(axes, array.ndim)
     pairs = list(zip(array.shape, kernel.shape, strict=True))
-    axes += tuple(
-        a for a, (n, k) in enumerate(pairs) if n == 1 < k and a not in axes
-    )  # Broadcasts.
+    # Broadcasting in1 is the same as convolving it.
+    axes += tuple(a for a, (n, k) in enumerate(pairs) if n == 1 < k and a not in axes)
     if not axes or any(k not in (1, n) for a, (n, k) in enumerate(pairs) if a not in axes):
         raise ArgumentError(f"outside axes={axes}, in2 {kernel.shape} must fit in1 {array.shape}")
     signs = {n > k for n, k in (pairs[axis] for axis in axes) if n != k and min(n, k) > 1}
@@ -73,9 +71,7 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Axes = None) -> An
         }
         box = box.replace(axis, range(*(end - centre for end in ends[mode])))
     real = real_dtype(array.dtype, kernel.dtype)
-    return _Convolution([[kernel]], kernel.shape, axes, ("constant",) * array.ndim, 0, real).apply(
-        array, box
-    )
+    return _Convolution([[kernel]], axes, "constant", 0, real).apply(array, box)
 
 
 def bandpass(
@@ -129,9 +125,8 @@ def bandpass(
 
     terms = [[*map(gaussian, axes, low)], [*map(gaussian, axes, high)]]
     terms[1][0] *= -1
-    shape = tuple(2 * reaches.get(axis, 0) + 1 for axis in range(array.ndim))
-    modes, cval = (as_mode(mode),) * array.ndim, as_cval(cval, array.dtype)
-    job = _Convolution(terms, shape, axes, modes, cval, real_dtype(array.dtype))
+    mode, cval = as_mode(mode), as_cval(cval, array.dtype)
+    job = _Convolution(terms, axes, mode, cval, real_dtype(array.dtype))
     return job.apply(array, Region.whole(array.shape))
 
 
@@ -139,12 +134,15 @@ def bandpass(
 class _Convolution:
     terms: Sequence[Sequence[NDArray[Any]]]
     """The kernel, as a sum of products whose factors lie along different axes."""
-    shape: tuple[int, ...]
-    """The kernel's. Its centre is at ``(length - 1) // 2``."""
     axes: tuple[int, ...]
-    modes: tuple[str, ...]
+    mode: str
     cval: Any
     real: np.dtype[Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The kernel's. Its centre is at ``(length - 1) // 2``."""
+        return np.broadcast_shapes(*(factor.shape for factor in self.terms[0]))
 
     @property
     def depth(self) -> tuple[int, ...]:
@@ -161,7 +159,7 @@ class _Convolution:
 
     def apply(self, array: Any, box: Region) -> Any:
         dtype = self.dtype(array.dtype)
-        wraps = tuple(axis for axis in self.axes if self.modes[axis] == "wrap")
+        wraps = self.axes if self.mode == "wrap" else ()
         size = _WORKING_COPIES * dtype.itemsize
         return apply_stencil(Stencil(self, dtype, self.depth, size, wraps, self.paired), array, box)
 
@@ -169,7 +167,7 @@ class _Convolution:
         from scipy.fft import next_fast_len
 
         window = window.astype(self.dtype(window.dtype), copy=False)
-        padded = surround(window, place, self.depth, self.modes, self.cval)
+        padded = surround(window, place, self.depth, [self.mode] * window.ndim, self.cval)
         axes = [axis for axis in sorted(self.axes, reverse=True) if self.depth[axis]]
         kinds = ["fft" if n or window.dtype.kind == "c" else "rfft" for n in range(len(axes))]
         lengths = [next_fast_len(padded.shape[axis], real=True) for axis in axes]

@@ -1,17 +1,14 @@
 """Moving the zero frequency to the centre and back."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import dask.array as da
 from dask.base import tokenize
 
-from gpuarrays.graph.arguments import as_array, as_axes
+from gpuarrays.graph.arguments import Axes, as_array, as_axes
 from gpuarrays.graph.gather import Inputs
 from gpuarrays.model import Region
 from gpuarrays.runtime.arrays import compact, module_of
-
-Axes = int | Sequence[int] | None
 
 
 def fftshift(x: Any, axes: Axes = None) -> Any:

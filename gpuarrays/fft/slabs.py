@@ -6,8 +6,10 @@ from functools import partial
 
 import dask.array as da
 import numpy as np
+from dask.array.core import normalize_chunks
 
 from gpuarrays.fft.passes import Pass, real_dtype, run_passes
+from gpuarrays.graph.chunks import even_step
 from gpuarrays.graph.exchange import Step, run_steps
 from gpuarrays.model import Chunks
 from gpuarrays.runtime.arrays import device_of, meta_for
@@ -74,10 +76,10 @@ def _slabs(chunks: Chunks, whole: dict[int, int], values: int) -> Chunks:
     suits = math.prod(map(max, others)) <= _MOST_BLOCKS_PER_SLAB * room and all(map(all, others))
     if suits and all(len(chunks[axis]) == 1 for axis in whole):
         return chunks
-    cut: list[tuple[int, ...]] = []
-    for axis, length in reversed(list(enumerate(map(sum, chunks)))):
-        parts = 1 if axis in whole else math.ceil(length / room)
-        step = math.ceil(length / parts)
-        cut.insert(0, (step,) * (length // step) + (length % step,) * (length % step > 0))
-        room = room if axis in whole else max(1, room // step)
-    return tuple(cut)
+    shape = tuple(map(sum, chunks))
+    steps = list(shape)
+    for axis in reversed(range(len(shape))):
+        if axis not in whole:
+            steps[axis] = even_step(shape[axis], room)
+            room = max(1, room // steps[axis])
+    return tuple(normalize_chunks(tuple(steps), shape))

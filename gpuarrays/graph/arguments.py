@@ -1,6 +1,7 @@
 """Checks of the arguments that many operations share. They run as the graph is built."""
 
 import math
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -10,6 +11,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.runtime.arrays import device_of
+
+Axes = int | Sequence[int] | None
 
 
 def as_array(array: Any) -> Any:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_scalar
 from gpuarrays.model import Block, Region, along
-from gpuarrays.runtime.arrays import module_of
+from gpuarrays.runtime.arrays import integer_range, module_of
 from gpuarrays.runtime.settings import choice
 
 MODES = ("reflect", "constant", "nearest", "mirror", "wrap")
@@ -34,7 +34,7 @@ def as_cval(cval: Any, dtype: np.dtype[Any]) -> Any:
 def holds(dtype: np.dtype[Any], value: float) -> bool:
     if dtype.kind in "fc":
         return True
-    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = integer_range(dtype)
     return low <= value <= high and value == int(value)
 
 

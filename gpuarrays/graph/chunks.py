@@ -39,17 +39,21 @@ def _on_the_tile_grid(level: Level, size: int, aspect: int) -> tuple[int, ...]:
     """Blocks of whole tiles, as equal as may be, of at most `size` bytes or else one tile."""
     _, down, across = level.offsets.shape
     tiles = max(1, size // level.tile_bytes)
-    columns = _even(across, min(tiles, max(math.isqrt(tiles * aspect), tiles // down)))
-    rows = _even(down, tiles // columns)
+    columns = even_step(across, min(tiles, max(math.isqrt(tiles * aspect), tiles // down)))
+    rows = even_step(down, tiles // columns)
     planes = tiles // (rows * columns) if (rows, columns) == (down, across) else 1
     leading: list[int] = []
     for length in reversed(level.shape[: level.y_axis]):
-        leading.insert(0, _even(length, planes))
+        leading.insert(0, even_step(length, planes))
         planes = max(1, planes // length)
     height, width = level.tile_shape
     return (*leading, rows * height, columns * width, *level.shape[level.y_axis + 2 :])
 
 
-def _even(length: int, most: int) -> int:
+def even_step(length: int, most: int) -> int:
     """The step, at most `most`, that cuts `length` into the fewest and most equal parts."""
     return math.ceil(length / math.ceil(length / most))
+
+
+def without_empty(chunks: Chunks) -> Chunks:
+    return tuple(tuple(filter(None, sizes)) for sizes in chunks)

@@ -16,6 +16,7 @@ import dask.array as da
 import numpy as np
 from dask.base import tokenize
 
+from gpuarrays.graph.chunks import without_empty
 from gpuarrays.graph.gather import Inputs
 from gpuarrays.graph.recover import source_for
 from gpuarrays.graph.windows import Grid, join, window_of
@@ -59,8 +60,7 @@ def waits_on_host(nbytes: float) -> bool:
 def run_steps(array: da.Array, steps: Sequence[Step], label: str) -> da.Array:
     """Run the steps on an array that is not empty."""
     if steps[0].takes != array.chunks and not source_for(array, steps[0].takes):
-        own = tuple(tuple(filter(None, sizes)) for sizes in array.chunks)
-        steps = [_passing_on(own, array.dtype), *steps]
+        steps = [_passing_on(without_empty(array.chunks), array.dtype), *steps]
     steps = [steps[0], *(step for pair in itertools.pairwise(steps) for step in _rounds(*pair))]
     token = tokenize(array, steps)
     inputs = Inputs(f"{label}-{token}", [array], steps[0].takes)

@@ -10,7 +10,6 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_dtype, as_integer, per_axis
 from gpuarrays.graph.boundary import as_mode
 
-Axes = int | Sequence[int] | None
 Integers = int | Sequence[int]
 Modes = str | Sequence[str]
 Output = DTypeLike | None

@@ -9,10 +9,10 @@ import numpy as np
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import Stencil, apply_stencil, small_array
-from gpuarrays.graph.arguments import as_array, as_axes, as_dtype, as_integer, as_real_array
+from gpuarrays.graph.arguments import Axes, as_array, as_axes, as_dtype, as_integer, as_real_array
 from gpuarrays.graph.summary import as_lazy
 from gpuarrays.model import Block, Region
-from gpuarrays.ndimage.arguments import Axes, Integers, Output, in_rising_order
+from gpuarrays.ndimage.arguments import Integers, Output, in_rising_order
 from gpuarrays.ndimage.footprint import Footprint
 from gpuarrays.ndimage.sweeps import Sweep, depth_of, dilation, erosion, footprints_of, run
 from gpuarrays.runtime.arrays import device_of, meta_for, module_of, to_device

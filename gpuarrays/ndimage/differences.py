@@ -3,9 +3,9 @@
 from typing import Any
 
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph.arguments import as_array, as_axes, as_axis
+from gpuarrays.graph.arguments import Axes, as_array, as_axes, as_axis
 from gpuarrays.graph.boundary import as_cval
-from gpuarrays.ndimage.arguments import Axes, Modes, Output, as_modes
+from gpuarrays.ndimage.arguments import Modes, Output, as_modes
 from gpuarrays.ndimage.line import Line
 from gpuarrays.ndimage.separable import filter_lines
 
@@ -73,10 +73,8 @@ def _edges(
     axis, axes = as_axis(axis, array.ndim), as_axes(axes, array.ndim)
     if axis not in axes:
         raise ArgumentError(f"axis {axis} must be one of axes={axes}")
-    cval, modes = (
-        as_cval(cval, array.dtype),
-        dict(zip(axes, as_modes(mode, len(axes)), strict=True)),
-    )
+    cval = as_cval(cval, array.dtype)
+    modes = dict(zip(axes, as_modes(mode, len(axes)), strict=True))
     lines = [Line(axis, (-1, 0, 1), modes.pop(axis), cval)]
     lines += [Line(other, smoothing, own, cval) for other, own in modes.items()]
     return filter_lines(array, [lines], output)

@@ -80,7 +80,7 @@ class Footprint:
         padded, inner = self._padded(block, place)
         if Kernel.takes(block):
             return self._launch("extreme", padded[inner.key], largest)
-        # NumPy is several times as fast here as SciPy, where a NaN's effect depends on its place.
+        # In SciPy a NaN's effect depends on its place. This is also several times as fast on bytes.
         best = None
         for n, offset in enumerate(self.offsets.tolist()):
             other = padded[inner.shift(offset).key]

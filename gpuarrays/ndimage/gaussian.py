@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuarrays.graph.arguments import as_array, as_axes, as_integer, as_number, per_axis
+from gpuarrays.graph.arguments import Axes, as_array, as_axes, as_integer, as_number, per_axis
 from gpuarrays.graph.boundary import as_cval
-from gpuarrays.ndimage.arguments import Axes, Integers, Modes, Output, as_modes
+from gpuarrays.ndimage.arguments import Integers, Modes, Output, as_modes
 from gpuarrays.ndimage.line import Line
 from gpuarrays.ndimage.separable import Term, filter_lines, magnitude
 

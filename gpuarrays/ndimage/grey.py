@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from gpuarrays.graph.arguments import as_real_array
-from gpuarrays.ndimage.arguments import Axes, Integers, Modes, Output
+from gpuarrays.graph.arguments import Axes, as_real_array
+from gpuarrays.ndimage.arguments import Integers, Modes, Output
 from gpuarrays.ndimage.sweeps import dilation, erosion, footprints_of, sweep_array
 
 

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import small_array
 from gpuarrays.graph.arguments import as_dtype, as_real_array
+from gpuarrays.graph.chunks import without_empty
 from gpuarrays.graph.gather import Inputs
 from gpuarrays.graph.windows import window_of
 from gpuarrays.model import Block, Device, Region
@@ -58,10 +59,8 @@ def label(input: Any, structure: Any = None, output: Output = None) -> tuple[Any
     array = as_real_array(input)
     if not array.ndim:
         raise ArgumentError("expected an array of at least one dimension")
-    structure, dtype = (
-        _as_structure(structure, array.ndim),
-        as_dtype("output", "i4" if output is None else output),
-    )
+    structure = _as_structure(structure, array.ndim)
+    dtype = as_dtype("output", "i4" if output is None else output)
     if dtype.kind not in "iu":
         raise ArgumentError(f"output must be an integer dtype, not {dtype}")
     if not isinstance(array, da.Array):
@@ -107,7 +106,7 @@ def _label_lazily(
 ) -> tuple[da.Array, da.Array]:
     token = tokenize(array, structure, dtype)
     name, count_name = f"label-block-{token}", f"label-count-{token}"
-    chunks = tuple(tuple(filter(None, sizes)) for sizes in array.chunks)
+    chunks = without_empty(array.chunks)
     regions, inputs = Region.grid(chunks), Inputs(name, [array], chunks)
     directions = seams.directions_of(structure)
     neighbours = seams.neighbours_of(directions)

@@ -9,11 +9,10 @@ import numpy as np
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import Stencil, apply_stencil, small_array
-from gpuarrays.graph.arguments import as_array, as_axes
+from gpuarrays.graph.arguments import Axes, as_array, as_axes
 from gpuarrays.graph.boundary import as_cval
 from gpuarrays.model import Block, Region
 from gpuarrays.ndimage.arguments import (
-    Axes,
     Integers,
     Modes,
     Output,

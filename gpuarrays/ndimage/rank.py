@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from gpuarrays.graph.arguments import as_axes, as_number, as_real_array
+from gpuarrays.graph.arguments import Axes, as_axes, as_number, as_real_array
 from gpuarrays.graph.boundary import as_cval
-from gpuarrays.ndimage.arguments import Axes, Integers, Modes, Output
+from gpuarrays.ndimage.arguments import Integers, Modes, Output
 from gpuarrays.ndimage.footprint import Footprint
 from gpuarrays.ndimage.sweeps import Sweep, footprints_of, members_of, sweep_array
 

@@ -82,12 +82,16 @@ def as_computable(array: Block) -> Block:
     return array.view(dtype) if array.dtype == bool else array.astype(dtype, copy=False)
 
 
+def integer_range(dtype: np.dtype[Any]) -> tuple[int, int]:
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
 def cast(array: Block, dtype: np.dtype[Any]) -> Block:
     """Convert to `dtype`. Integers are rounded half to even and held to their range; NaN is 0."""
     if dtype.kind not in "biu" or np.can_cast(array.dtype, dtype):
         return array.astype(dtype, copy=False)
     xp = module_of(array)
-    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = integer_range(dtype)
     if array.dtype.kind in "iu":
         held = np.iinfo(array.dtype)
         return xp.clip(array, max(low, held.min), min(high, held.max)).astype(dtype)

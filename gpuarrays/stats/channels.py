@@ -12,7 +12,7 @@ from dask.delayed import delayed
 from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph.arguments import as_axes
+from gpuarrays.graph.arguments import Axes, as_axes
 from gpuarrays.graph.summary import summarise, then
 from gpuarrays.model import Block, Device, Region
 from gpuarrays.runtime.arrays import (
@@ -25,7 +25,6 @@ from gpuarrays.runtime.arrays import (
     to_device,
 )
 
-Axis = int | Sequence[int] | None
 Rows = NDArray[Any]
 
 MOST_CHANNELS = 1024
@@ -54,7 +53,7 @@ class Channels:
     reduced: tuple[int, ...]
 
     @classmethod
-    def of(cls, array: Any, axis: Axis) -> Self:
+    def of(cls, array: Any, axis: Axes) -> Self:
         if not array.size:
             raise ArgumentError(f"an array of shape {array.shape} has no values")
         reduced = as_axes(axis, array.ndim, "axis")

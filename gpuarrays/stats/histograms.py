@@ -9,9 +9,9 @@ import numpy as np
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import small_array
-from gpuarrays.graph.arguments import as_integer, as_real_array
+from gpuarrays.graph.arguments import Axes, as_integer, as_real_array
 from gpuarrays.graph.summary import then
-from gpuarrays.stats.channels import Axis, Channels, Rows, Table
+from gpuarrays.stats.channels import Channels, Rows, Table
 from gpuarrays.stats.counts import (
     MOST_WIDE_ROWS,
     between_edges,
@@ -25,7 +25,7 @@ Range = Sequence[float] | None
 
 
 def histogram(
-    a: Any, bins: Any = 10, range: Range = None, density: bool = False, *, axis: Axis = None
+    a: Any, bins: Any = 10, range: Range = None, density: bool = False, *, axis: Axes = None
 ) -> tuple[Any, Any]:
     """The counts and the edges of the bins, as `numpy.histogram`.
 

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from gpuarrays.graph.arguments import as_array, as_axes, as_number
+from gpuarrays.graph.arguments import Axes, as_array, as_axes, as_number
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import module_of, to_host
 from gpuarrays.runtime.kernel import Kernel
 from gpuarrays.stats import walk
-from gpuarrays.stats.channels import Axis, Channels, Rows
+from gpuarrays.stats.channels import Channels, Rows
 
 MOMENTS = np.dtype([(name, float) for name in ("count", "sum", "spread", "low", "high")])
 """The spread is the sum of squared distances from the mean. A NaN spoils all but the count."""
 
 
-def mean(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Any:
+def mean(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Any:
     """The mean, as `numpy.mean`, but always added up in double precision.
 
     Use it in place of ``a.mean(axis=(0, 1))``, which CuPy runs many times slower than the read.
@@ -32,7 +32,7 @@ def mean(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Any:
     return channels.deliver(_mean, shape, _float_dtype(array), moments_of(channels))
 
 
-def std(a: Any, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
+def std(a: Any, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
     """The standard deviation, as `numpy.std`. Computed together with `mean`, it costs nothing."""
     channels, ddof = Channels.of(array := as_array(a), axis), as_number("ddof", ddof)
     if not _suits(array, channels):
@@ -51,7 +51,7 @@ def _suits(array: Any, channels: Channels) -> bool:
     return channels.few and array.dtype.kind != "c" and array.ndim > 0
 
 
-def _directly(name: str, array: Any, axis: Axis, **options: Any) -> Any:
+def _directly(name: str, array: Any, axis: Axes, **options: Any) -> Any:
     double = array.astype(np.result_type(array.dtype, float), copy=False)
     dtype = getattr(np, name)(np.ones(1, array.dtype)).dtype
     return getattr(double, name)(as_axes(axis, array.ndim), **options).astype(dtype)

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph.arguments import as_integer, as_real_array
+from gpuarrays.graph.arguments import Axes, as_integer, as_real_array
 from gpuarrays.graph.summary import then
-from gpuarrays.stats.channels import Axis, Channels, Rows, Table
+from gpuarrays.stats.channels import Channels, Rows, Table
 from gpuarrays.stats.counts import between_edges, every_value, first_digits, is_narrow
 from gpuarrays.stats.histograms import Range, as_range, require_finite
 from gpuarrays.stats.moments import moments_of
@@ -18,7 +18,7 @@ from gpuarrays.stats.moments import moments_of
 _MOST_INTEGER_BINS = 1 << 22
 
 
-def threshold_otsu(image: Any, nbins: int = 256, *, range: Range = None, axis: Axis = None) -> Any:
+def threshold_otsu(image: Any, nbins: int = 256, *, range: Range = None, axis: Axes = None) -> Any:
     """The threshold that best parts two classes, as `skimage.filters.threshold_otsu`.
 
     The foreground is ``image > threshold``. Compute the threshold first: comparing with a number

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import small_array, with_chunks
-from gpuarrays.graph.arguments import as_real_array
+from gpuarrays.graph.arguments import Axes, as_real_array
 from gpuarrays.graph.summary import then
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import device_of, meta_for, to_device, to_host
 from gpuarrays.runtime.settings import choice
-from gpuarrays.stats.channels import Axis, Channels, Rows, Table
+from gpuarrays.stats.channels import Channels, Rows, Table
 from gpuarrays.stats.counts import MOST_WIDE_ROWS, digit_bits, first_digits, is_narrow, later_digits
 from gpuarrays.stats.keys import values_of
 
@@ -33,7 +33,7 @@ _NEIGHBOURS = {
 
 
 def percentile(
-    a: Any, q: Any, axis: Axis = None, *, method: str = "linear", keepdims: bool = False
+    a: Any, q: Any, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
 ) -> Any:
     """Percentiles, as `numpy.percentile`. They are exact, where dask's are estimates.
 

@@ -18,6 +18,9 @@ __all__ = [
     "MissingFileError",
     "OpenError",
     "OpenPermissionError",
+    "ResumeError",
+    "StorageError",
+    "StoragePermissionError",
     "TransportError",
     "TruncatedFileWarning",
 ]
@@ -63,6 +66,18 @@ class FileChangedError(GPUArraysError, OSError):
 
 class DestinationExistsError(GPUArraysError, FileExistsError):
     """Writing would destroy something that is already there."""
+
+
+class ResumeError(DestinationExistsError):
+    """The destination has an unfinished conversion of another source, or with other options."""
+
+
+class StorageError(GPUArraysError, OSError):
+    """A destination cannot be written, or a remote store cannot be reached."""
+
+
+class StoragePermissionError(StorageError, PermissionError):
+    """The storage does not allow it."""
 
 
 class HandleError(GPUArraysError, OSError, ValueError):

@@ -1,7 +1,9 @@
 """Builds the images, JPEG streams and TIFF files that tests read."""
 
+import hashlib
 import io
 import itertools
+import json
 import struct
 
 import numpy as np
@@ -16,6 +18,17 @@ _names = itertools.count()
 
 def fresh(folder, suffix=".tif"):
     return folder / f"file{next(_names)}{suffix}"
+
+
+def public_files(public_data, folder):
+    manifest = json.loads((public_data / "slides/manifest.json").read_text())
+    entries = [entry for entry in manifest["files"] if entry["name"].startswith(f"{folder}/")]
+    assert entries
+    return [(public_data / "slides" / entry["name"], entry) for entry in entries]
+
+
+def digest(pixels):
+    return hashlib.sha256(np.ascontiguousarray(pixels)).hexdigest()
 
 
 def picture(height, width, samples=3, seed=0):
@@ -120,10 +133,10 @@ def write_tiff(path, streams, shape, tile, photometric=YCBCR, tables=None, tags=
     return path
 
 
-def jpeg_tiff(path, shape=(200, 300, 3), tile=(64, 64), change=None, **options):
+def jpeg_tiff(path, shape=(200, 300, 3), tile=(64, 64), change=None, tags=None, **options):
     """A JPEG TIFF and its pixels. `change` may rewrite the list of streams before it is saved."""
     streams = [encode(part, **options) for part in cut(picture(*(*shape, 1)[:3]), tile)]
     pixels = paste([decode(stream) for stream in streams], shape)
     if change:
         change(streams)
-    return write_tiff(path, streams, shape, tile), pixels
+    return write_tiff(path, streams, shape, tile, tags=tags), pixels

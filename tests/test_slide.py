@@ -65,7 +65,7 @@ def test_any_slice_of_any_chunking(reader, small, key, chunks):
 def test_a_slice_reads_only_its_tiles(small, monkeypatch, convert):
     path, _ = small
     read, read_runs = [], host.read_runs
-    monkeypatch.setattr(host, "read_runs", lambda f, runs: read.extend(runs) or read_runs(f, runs))
+    monkeypatch.setattr(host, "read_runs", lambda r: read.extend(r.parts[0][1]) or read_runs(r))
     level = convert(ga.open(path, device="cpu")[0])
     assert not read
     level[33:40, 40:70, 1].sum().compute()

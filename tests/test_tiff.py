@@ -1,7 +1,5 @@
 """TIFF layouts, encodings and metadata."""
 
-import hashlib
-import json
 import os
 
 import dask
@@ -14,6 +12,7 @@ from numpy.testing import assert_array_equal
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, FormatError, OpenError
 from tests import files
+from tests.files import digest, public_files
 
 APERIO = "Aperio Image Library v1\r\n64x64 [0,0 64x64] (32x32) JPEG/RGB Q=30"
 
@@ -205,8 +204,8 @@ def test_what_is_not_a_file(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(FileNotFoundError, match=r"absent\.svs"):
         ga.open(tmp_path / "absent.svs")
-    for path in (tmp_path, tmp_path / "pipe", "s3://bucket/a.svs"):
-        with pytest.raises(OpenError, match=r"regular file|URL"):
+    for path in (tmp_path, tmp_path / "pipe", "memory://bucket/a.svs"):
+        with pytest.raises(OpenError, match=r"not a Zarr store|regular file|must be local"):
             ga.open(path)
 
 
@@ -217,17 +216,6 @@ def test_an_unknown_compression_is_refused_at_open(tmp_path):
 
 
 PUBLIC_FOLDERS = ("svs", "tiff", "cog", "ome-tiff")
-
-
-def public_files(public_data, folder):
-    manifest = json.loads((public_data / "slides/manifest.json").read_text())
-    entries = [entry for entry in manifest["files"] if entry["name"].startswith(f"{folder}/")]
-    assert entries
-    return [(public_data / "slides" / entry["name"], entry) for entry in entries]
-
-
-def digest(pixels):
-    return hashlib.sha256(np.ascontiguousarray(pixels)).hexdigest()
 
 
 @pytest.mark.parametrize("folder", PUBLIC_FOLDERS)

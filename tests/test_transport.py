@@ -26,9 +26,10 @@ def calls(kernels, monkeypatch):
     seen = []
 
     def spy(name, function):
-        def call(file, runs, **options):
+        def call(reads, **options):
+            ((_, runs, _),) = reads.parts
             seen.append((name, list(runs), options))
-            return function(file, runs, **options)
+            return function(reads, **options)
 
         monkeypatch.setattr(device, name, call)
 

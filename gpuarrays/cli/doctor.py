@@ -8,13 +8,14 @@ from dask.utils import format_bytes
 
 from gpuarrays import reader
 from gpuarrays.cli.output import print_fields
+from gpuarrays.codecs import nvcomp
 from gpuarrays.model import Device
 from gpuarrays.runtime.gpus import visible_gpus, why_no_gpu
 from gpuarrays.runtime.memory import block_size, device_budget
 from gpuarrays.storage import gds
 from gpuarrays.storage.host import identify
 
-_PACKAGES = ("gpuarrays", "dask", "tifffile", "imagecodecs", "cupy", "kvikio")
+_PACKAGES = ("gpuarrays", "dask", "tifffile", "imagecodecs", "zarr", "cupy", "kvikio")
 
 
 def doctor(
@@ -26,15 +27,17 @@ def doctor(
     if device == "cuda":
         fields |= {f"GPU {g.id}": f"{g.name}, {format_bytes(g.memory)}" for g in visible_gpus()}
         fields["device budget"] = format_bytes(device_budget())
+        fields["compression"] = nvcomp.why_missing() or "nvCOMP"
     fields["block size"] = format_bytes(block_size(device))
 
     key = identify(file) if file else None
-    if reason := gds.why_off(key.path if key else None):
+    levels = reader.layout_of(key, 0).levels if key else ()
+    if reason := reader.why_gds_off(key, levels[0]) if key else gds.why_off():
         fields["GDS"] = f"off: {reason}"
     else:
         fields["GDS"] = "on" if key else "on for this host; name a file to try its file system"
     if key:
-        for level in reader.layout_of(key, 0).levels:
+        for level in levels:
             fields[level.name] = reader.describe_route(key, level, device)
     elif reason:
         fields["reads"] = "host preads" if no_gpu else "pinned staging"

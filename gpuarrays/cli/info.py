@@ -1,23 +1,22 @@
 import json
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from gpuarrays import reader, slide
+from gpuarrays import slide
 from gpuarrays.cli.output import print_fields
-from gpuarrays.storage.host import identify
+from gpuarrays.slide.slide import source_in
 
 
 def info(
-    file: Annotated[Path, typer.Argument(help="An SVS or TIFF file.")],
+    file: Annotated[str, typer.Argument(help="An SVS or TIFF file, or a Zarr store.")],
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON, with all properties.")
     ] = False,
 ) -> None:
     """Describe a slide: its levels, pixel size, channels and associated images."""
     opened = slide.open(file, device="cpu")
-    layout = reader.layout_of(identify(file), 0)
+    layout = source_in(opened, 0).layout
     summary = {
         "path": opened.path,
         "format": layout.format,
@@ -26,13 +25,14 @@ def info(
         "mpp": opened.mpp,
         "channel_names": opened.channel_names,
         "associated": list(opened.associated),
+        "labels": list(opened.labels),
     }
     levels = [
         {
             "shape": level.shape,
             "downsample": downsample,
-            "tile_shape": level.tile_shape,
-            "encoding": level.encoding.name,
+            "tile_shape": (level.grain[level.y_axis], level.grain[level.x_axis]),
+            "encoding": level.codec,
         }
         for level, downsample in zip(layout.levels, opened.downsamples, strict=True)
     ]

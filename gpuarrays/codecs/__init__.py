@@ -8,35 +8,58 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gpuarrays.codecs import raw
+from gpuarrays.codecs import raw, wrapped
 from gpuarrays.codecs.batch import DamagedError, Decoder, Refusal, one_by_one
 from gpuarrays.codecs.jpeg import device as jpeg_device
 from gpuarrays.codecs.jpeg import host as jpeg_host
-from gpuarrays.model import Delegated, Jpeg, Level, Raw
+from gpuarrays.model import Delegated, Encoding, Jpeg, Raw, TiledLevel, Wrapped
+from gpuarrays.model.zarr import JPEG_CODEC
 
-__all__ = ["Refusal", "device_decoder", "host_decoder"]
+__all__ = ["Refusal", "device_decoder", "host_decoder", "register_with_zarr", "why_not_on_device"]
 
 
-def device_decoder(level: Level) -> Decoder | None:
-    """The GPU decoder of a level, if its encoding has one."""
-    match level.encoding:
+def why_not_on_device(level: TiledLevel, *, trusted: bool) -> str | None:
+    """Why the GPU cannot decode a level, or None if it can."""
+    if isinstance(level.encoding, Delegated):
+        return f"{level.codec} has no GPU decoder"
+    if isinstance(level.encoding, Wrapped):
+        return wrapped.why_not_on_device(level, level.encoding, trusted=trusted)
+    return None
+
+
+def device_decoder(level: TiledLevel, encoding: Encoding) -> Decoder:
+    match encoding:
         case Raw():
-            return partial(raw.decode_on_device, level, level.encoding)
+            return partial(raw.decode_on_device, level, encoding)
         case Jpeg():
-            return partial(jpeg_device.decode, level, level.encoding)
-        case Delegated():
-            return None
+            return partial(jpeg_device.decode, level, encoding)
+        case Wrapped():
+            inner = device_decoder(level, encoding.inner)
+            return partial(wrapped.decode, level, encoding, inner, on_device=True)
+    raise AssertionError(f"{encoding.name} has no GPU decoder")
 
 
-def host_decoder(level: Level) -> Decoder:
-    """The host decoder of a level. Every tile that it refuses is damaged."""
-    match level.encoding:
+def host_decoder(level: TiledLevel, encoding: Encoding) -> Decoder:
+    """Every tile that it refuses is damaged."""
+    match encoding:
         case Raw():
-            return partial(one_by_one, partial(raw.decode_tile, level, level.encoding))
+            return partial(one_by_one, partial(raw.decode_tile, level, encoding))
         case Jpeg():
-            return partial(jpeg_host.decode, level, level.encoding)
+            return partial(jpeg_host.decode, level, encoding)
+        case Wrapped():
+            inner = host_decoder(level, encoding.inner)
+            return partial(wrapped.decode, level, encoding, inner, on_device=False)
         case Delegated():
-            return partial(one_by_one, partial(_delegate, level.encoding))
+            return partial(one_by_one, partial(_delegate, encoding))
+
+
+def register_with_zarr() -> None:
+    """What the entry point does, for where the package is on the path but not installed."""
+    from zarr.registry import register_codec
+
+    from gpuarrays.codecs.jpeg.zarr import JpegCodec
+
+    register_codec(JPEG_CODEC, JpegCodec)
 
 
 def _delegate(encoding: Delegated, data: memoryview, number: int) -> NDArray[Any]:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuarrays.model import Block, Level, Tiles
+from gpuarrays.model import Block, TiledLevel, Tiles
 from gpuarrays.runtime.arrays import module_of
 
 _PIXELS_PER_THREAD_BLOCK = 1 << 16
@@ -56,7 +56,9 @@ def one_by_one(
     return refusals
 
 
-def batch_fields(level: Level, data: Block, tiles: Tiles, out: Block) -> tuple[int | Block, ...]:
+def batch_fields(
+    level: TiledLevel, data: Block, tiles: Tiles, out: Block
+) -> tuple[int | Block, ...]:
     """The fields of ``Batch`` in ``tiles.cuh``, for a kernel launch."""
     columns = (tiles.offset, tiles.length, tiles.plane, tiles.top, tiles.left)
     table = module_of(out).asarray(np.stack((*columns, tiles.rows, tiles.columns), axis=1))
@@ -64,7 +66,7 @@ def batch_fields(level: Level, data: Block, tiles: Tiles, out: Block) -> tuple[i
     return (data, table, len(tiles), *level.tile_shape, pixel_bytes, out, *out.shape[1:3])
 
 
-def shared_grid(level: Level, tiles: Tiles) -> tuple[int, int]:
+def shared_grid(level: TiledLevel, tiles: Tiles) -> tuple[int, int]:
     """A launch grid in which several thread blocks share each large tile."""
     height, width = level.tile_shape
     return len(tiles), min(1024, -(-height * width // _PIXELS_PER_THREAD_BLOCK))

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.codecs.batch import DamagedError, Refusal, batch_fields, shared_grid
-from gpuarrays.model import Block, Level, Raw, Tiles
+from gpuarrays.model import Block, Raw, TiledLevel, Tiles
 from gpuarrays.runtime.kernel import Kernel
 
 _PLACE = Kernel(Path(__file__).with_name("raw.cu"), "place_tiles")
 
 
 def decode_on_device(
-    level: Level, encoding: Raw, data: Block, tiles: Tiles, out: Block
+    level: TiledLevel, encoding: Raw, data: Block, tiles: Tiles, out: Block
 ) -> list[Refusal]:
     short = tiles.length < tiles.rows * (level.tile_bytes // level.tile_shape[0])
     if not short.all():
@@ -27,7 +27,7 @@ def decode_on_device(
     ]
 
 
-def decode_tile(level: Level, encoding: Raw, data: memoryview, number: int) -> NDArray[Any]:
+def decode_tile(level: TiledLevel, encoding: Raw, data: memoryview, number: int) -> NDArray[Any]:
     rows, columns = level.extent(number)
     dtype = level.dtype.newbyteorder() if encoding.swapped else level.dtype
     column_bytes = rows * level.samples * dtype.itemsize

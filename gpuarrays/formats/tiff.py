@@ -11,8 +11,8 @@ from tifffile import PHOTOMETRIC, TiffPage, TiffPageSeries
 from gpuarrays.errors import ArgumentError, FormatError, GPUArraysError
 from gpuarrays.formats import aperio
 from gpuarrays.formats.tiff_level import UnreadableError, decodes_to_rgb, read_level
-from gpuarrays.model import Layout, Level
-from gpuarrays.model.ngff import RGB_NAMES
+from gpuarrays.model import Calibration, Channel, Description, Layout, Level
+from gpuarrays.model.layout import RGB_NAMES
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
@@ -58,10 +58,12 @@ def _layout(tiff: tifffile.TiffFile, series: int) -> Layout:
         format="svs" if page.is_svs else "tiff",
         levels=levels,
         associated=dict(_associated(pyramid[0] for pyramid in pyramids[1:])),
-        spacing=spacing,
-        channel_names=_channel_names(page, levels[0]),
-        properties=properties,
-        icc_profile=profile if isinstance(profile, bytes) else None,
+        description=Description(
+            calibrations={axis: Calibration.micrometres(step) for axis, step in spacing.items()},
+            channels=tuple(map(Channel, _channel_names(page, levels[0]))),
+            properties=properties,
+            icc_profile=profile if isinstance(profile, bytes) else None,
+        ),
         cut_off=_is_cut_off(tiff),
     )
 
@@ -124,11 +126,11 @@ def _spacing(page: TiffPage) -> dict[str, float]:
     return spacing
 
 
-def _channel_names(page: TiffPage, level: Level) -> tuple[str, ...] | None:
+def _channel_names(page: TiffPage, level: Level) -> tuple[str, ...]:
     if "s" in level.axes or page.samplesperpixel not in (3, 4):
-        return None
+        return ()
     if decodes_to_rgb(page):
         return (*RGB_NAMES, "alpha")[: page.samplesperpixel]
     if page.photometric == PHOTOMETRIC.YCBCR:
         return ("Y", "Cb", "Cr", "alpha")[: page.samplesperpixel]
-    return None
+    return ()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffPage, TiffPageSeries
 
 from gpuarrays.formats import aperio
-from gpuarrays.model import Delegated, Encoding, Jpeg, Level, Raw
+from gpuarrays.model import Delegated, Encoding, Jpeg, Raw, TiledLevel, TileTable
 
 _JPEG_CODES = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
 _STRIP_BYTES = 1 << 20
@@ -21,7 +21,7 @@ class UnreadableError(Exception):
     """The reason why an image cannot be read. The caller adds the file's name."""
 
 
-def read_level(series: TiffPageSeries, name: str) -> Level:
+def read_level(series: TiffPageSeries, name: str) -> TiledLevel:
     page = series.keyframe
     pages = list(series)
     _check(page, pages, name)
@@ -51,23 +51,22 @@ def read_level(series: TiffPageSeries, name: str) -> Level:
         offsets = [offsets[0] + n * page.nbytes for n in range(series.size // page.size)]
         lengths *= len(offsets)
     axes, shape = _dimensions(series, len(offsets))
-    level = Level(
+    table = TileTable(np.concatenate(offsets), np.concatenate(lengths))
+    level = TiledLevel(
         name=name,
         axes=axes,
         shape=shape,
         dtype=page.dtype.newbyteorder("="),
         tile_shape=tile_shape,
-        offsets=np.concatenate(offsets),
-        lengths=np.concatenate(lengths),
+        index=table,
         encoding=_encoding(page, pages),
         background=_background(page),
     )
-    return (
-        _in_thin_strips(level) if isinstance(level.encoding, Raw) and not page.is_tiled else level
-    )
+    raw_strips = isinstance(level.encoding, Raw) and not page.is_tiled
+    return _in_thin_strips(level, table) if raw_strips else level
 
 
-def _in_thin_strips(level: Level) -> Level:
+def _in_thin_strips(level: TiledLevel, table: TileTable) -> TiledLevel:
     """Index uncompressed strips as thinner ones, so that a region need not read a whole one."""
     rows, width = level.tile_shape
     row_bytes = level.tile_bytes // rows
@@ -76,11 +75,11 @@ def _in_thin_strips(level: Level) -> Level:
         thin = next(n for n in range(thin, 0, -1) if rows % n == 0)
     strip, row = np.divmod(np.arange(0, level.height, thin), rows)
     skip = (row * row_bytes)[:, None]
-    offsets, lengths = level.offsets[:, strip], level.lengths[:, strip]
+    offsets, lengths = table.offsets[:, strip], table.lengths[:, strip]
     # What lies beyond a short strip is too short in turn, and not absent.
     parts = np.where(lengths > 0, (lengths - skip).clip(1, thin * row_bytes), lengths)
     offsets = np.where(offsets > 0, offsets + skip, offsets)
-    return replace(level, tile_shape=(thin, width), offsets=offsets, lengths=parts)
+    return replace(level, tile_shape=(thin, width), index=TileTable(offsets, parts))
 
 
 def decodes_to_rgb(page: TiffPage) -> bool:

@@ -25,7 +25,9 @@ def choose_chunks(level: Level, device: Device, request: Any) -> Chunks:
         chunks = list(request)
     elif request is not None:
         pair = request if isinstance(request, tuple | list) else (request, request)
-        chunks[: level.y_axis + 2] = [1] * level.y_axis + list(pair)
+        edges = dict(zip((level.y_axis, level.x_axis), pair, strict=False))
+        grain = enumerate(level.grain if len(pair) == 2 else ())
+        chunks = [edges.get(axis, edge) for axis, edge in grain]
     try:
         explicit = normalize_chunks(tuple(chunks), level.shape, dtype=level.dtype)
         if len(chunks) != len(level.shape) or not all(n > 0 for axis in explicit for n in axis):
@@ -37,17 +39,18 @@ def choose_chunks(level: Level, device: Device, request: Any) -> Chunks:
 
 def _on_the_tile_grid(level: Level, size: int, aspect: int) -> tuple[int, ...]:
     """Blocks of whole tiles, as equal as may be, of at most `size` bytes or else one tile."""
-    _, down, across = level.offsets.shape
-    tiles = max(1, size // level.tile_bytes)
+    counts = [max(1, math.ceil(n / edge)) for n, edge in zip(level.shape, level.grain, strict=True)]
+    down, across = counts[level.y_axis], counts[level.x_axis]
+    tiles = max(1, size // (math.prod(level.grain) * level.dtype.itemsize))
     columns = even_step(across, min(tiles, max(math.isqrt(tiles * aspect), tiles // down)))
     rows = even_step(down, tiles // columns)
+    steps = {level.y_axis: rows, level.x_axis: columns}
     planes = tiles // (rows * columns) if (rows, columns) == (down, across) else 1
-    leading: list[int] = []
-    for length in reversed(level.shape[: level.y_axis]):
-        leading.insert(0, even_step(length, planes))
-        planes = max(1, planes // length)
-    height, width = level.tile_shape
-    return (*leading, rows * height, columns * width, *level.shape[level.y_axis + 2 :])
+    for axis in reversed(range(len(counts))):
+        if axis not in steps:
+            steps[axis] = even_step(counts[axis], planes)
+            planes = max(1, planes // counts[axis])
+    return tuple(steps[axis] * edge for axis, edge in enumerate(level.grain))
 
 
 def even_step(length: int, most: int) -> int:

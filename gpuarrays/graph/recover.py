@@ -2,7 +2,7 @@
 
 This is the only module that looks inside dask's layers. `source_of` is an optimisation: where
 it finds nothing, callers work on the array's blocks and get the same values. `files_behind` is a
-safeguard, and sees only slides that are still layers of the graph.
+safeguard, and sees only inputs that are still layers of the graph.
 """
 
 import itertools
@@ -55,9 +55,20 @@ def source_for(array: da.Array, chunks: Chunks) -> Source | None:
 
 
 def files_behind(array: da.Array) -> set[str]:
-    """The paths of the slides that computing the array would read."""
-    sources = map(_source_in, _layers(array).values())
-    return {origin.file.path for source in sources if source for origin in source.origins}
+    """The paths of the slides, and of zarr-python's arrays, that computing the array would read."""
+    layers = _layers(array)
+    sources = map(_source_in, layers.values())
+    paths = {origin.file.path for source in sources if source for origin in source.origins}
+    wrapped = (layer.get(name) for name, layer in layers.items() if name.startswith("original-"))
+    return paths | {_place_of(other) for other in wrapped if hasattr(other, "store_path")}
+
+
+def _place_of(array: Any) -> str:
+    """The path or the URL of one of zarr-python's arrays."""
+    if (system := getattr(array.store, "fs", None)) is None:
+        return str(array.store_path)
+    root = getattr(system, "sync_fs", system).unstrip_protocol(array.store.path)
+    return f"{root}/{array.path}"
 
 
 def _layers(array: da.Array) -> Mapping[str, Any]:

@@ -13,7 +13,7 @@ import numpy as np
 from dask.tokenize import normalize_token
 
 from gpuarrays import reader
-from gpuarrays.model import Block, Device, FileKey, Level, Region
+from gpuarrays.model import Block, Device, FileKey, Layout, Level, Region
 from gpuarrays.runtime.arrays import compact, finish, meta_for
 from gpuarrays.runtime.memory import reserve
 from gpuarrays.runtime.process import forget_dask_threads
@@ -86,13 +86,16 @@ class LevelSource(Source):
         return (self,)
 
     @property
+    def layout(self) -> Layout:
+        return reader.layout_of(self.file, self.series)
+
+    @property
     def level(self) -> Level:
-        return reader.layout_of(self.file, self.series).level(self.index)
+        return self.layout.level(self.index)
 
     @property
     def grain(self) -> tuple[int, ...]:
-        level = self.level
-        return (*(1,) * level.y_axis, *level.tile_shape, *self.shape[level.y_axis + 2 :])
+        return self.level.grain
 
     def read(self, region: Region) -> Block:
         return reader.read(self.file, self.level, region, self.device, self.options)

@@ -2,16 +2,29 @@
 
 from typing import Any, Literal, TypeAlias
 
-from gpuarrays.model.encoding import Delegated, Encoding, Jpeg, Raw
-from gpuarrays.model.layout import FileKey, Layout, Level
+from gpuarrays.model.address import FileKey, Url
+from gpuarrays.model.encoding import Delegated, Encoding, Jpeg, Raw, Wrapped
+from gpuarrays.model.layout import Calibration, Channel, Description, Layout
+from gpuarrays.model.level import (
+    DelegatedLevel,
+    Level,
+    Shards,
+    TiledLevel,
+    TileTable,
+    TransposedLevel,
+)
 from gpuarrays.model.region import Region, along
-from gpuarrays.model.runs import Runs
+from gpuarrays.model.runs import Reads, Runs
 from gpuarrays.model.tiles import Tiles
 
 __all__ = [
     "Block",
+    "Calibration",
+    "Channel",
     "Chunks",
     "Delegated",
+    "DelegatedLevel",
+    "Description",
     "Device",
     "Encoding",
     "FileKey",
@@ -19,10 +32,17 @@ __all__ = [
     "Layout",
     "Level",
     "Raw",
+    "Reads",
     "Region",
     "Runs",
+    "Shards",
+    "TileTable",
+    "TiledLevel",
     "Tiles",
     "Transport",
+    "TransposedLevel",
+    "Url",
+    "Wrapped",
     "along",
 ]
 

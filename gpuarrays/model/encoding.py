@@ -38,4 +38,20 @@ class Delegated:
     """For JPEG, turns them into a complete stream, in which to find damage that `decode` hides."""
 
 
-Encoding: TypeAlias = Raw | Jpeg | Delegated
+@dataclass(frozen=True)
+class Wrapped:
+    """Zarr's chunks: tiles in another encoding, which may be compressed and then checksummed."""
+
+    inner: Raw | Jpeg
+    depth: tuple[int, ...]
+    """A chunk's extent along each leading axis. It holds that many planes' tiles, in C order."""
+    zstd: bool
+    checksum: bool
+    """Whether a CRC32C follows each chunk."""
+
+    @property
+    def name(self) -> str:
+        return "zstd" if self.zstd else self.inner.name
+
+
+Encoding: TypeAlias = Raw | Jpeg | Delegated | Wrapped

@@ -1,83 +1,61 @@
-"""What a format module learns from a file: where the tiles are and what the pixels mean."""
+"""What a format module learns from a file: its levels, and what the pixels mean."""
 
-import math
-import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from gpuarrays.model.level import Level
 
-from gpuarrays.model.encoding import Encoding
+RGB_NAMES = ("red", "green", "blue")
 
 
 @dataclass(frozen=True)
-class FileKey:
-    """One version of one file. It stands for the file's tile index in pickles and caches."""
+class Channel:
+    """What a channel is called and how to show it, as far as that is known."""
 
-    path: str
-    size: int
-    mtime_ns: int
+    name: str | None = None
+    colour: str | None = None
+    """Six hexadecimal digits."""
+    window: tuple[float, float] | None = None
+    """The values that are shown as black and as the full colour."""
+
+
+def as_colour(text: Any) -> str | None:
+    found = re.fullmatch("#?([0-9A-Fa-f]{6})", str(text))
+    return found[1].upper() if found else None
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Where level 0's samples lie along an axis."""
+
+    step: float = 1.0
+    unit: str | None = None
+    """As OME-NGFF spells it. Every length is in micrometres."""
+    origin: float = 0.0
 
     @classmethod
-    def of(cls, path: str, status: os.stat_result) -> Self:
-        return cls(path, status.st_size, status.st_mtime_ns)
+    def micrometres(cls, step: float, origin: float = 0.0) -> "Calibration":
+        return cls(step, "micrometer", origin)
 
 
-@dataclass(frozen=True, eq=False)
-class Level:
-    """One tiled image. A strip is a tile as wide as the image.
+@dataclass(frozen=True)
+class Description:
+    """Everything about an image but its pixels."""
 
-    Its axes are any number of leading ones, then y and x, then the interleaved samples if there
-    are several. Each position on the leading axes is a *plane* with its own grid of tiles.
-    """
-
-    name: str
-    """What messages call it: "level 0", "label"."""
-    axes: str
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    tile_shape: tuple[int, int]
-    offsets: NDArray[np.int64]
-    """Where each tile starts in the file, as (planes, tile rows, tile columns)."""
-    lengths: NDArray[np.int64]
-    """Each tile's size in bytes, likewise. Zero marks a tile that was never written."""
-    encoding: Encoding
-    background: float
-    """The value of pixels that the file does not hold."""
+    calibrations: Mapping[str, Calibration] = field(default_factory=dict)
+    channels: tuple[Channel, ...] = ()
+    """One for each channel, or none."""
+    properties: Mapping[str, str] = field(default_factory=dict)
+    icc_profile: bytes | None = None
+    label: Mapping[str, Any] | None = None
+    """If the values number objects, the ``image-label`` metadata of OME-NGFF."""
 
     @property
-    def y_axis(self) -> int:
-        """The position of y, which is also the number of leading axes."""
-        return self.axes.index("y")
-
-    @property
-    def height(self) -> int:
-        return self.shape[self.y_axis]
-
-    @property
-    def width(self) -> int:
-        return self.shape[self.y_axis + 1]
-
-    @property
-    def samples(self) -> int:
-        return math.prod(self.shape[self.y_axis + 2 :])
-
-    @property
-    def tile_bytes(self) -> int:
-        """The size of a decoded tile."""
-        return math.prod(self.tile_shape) * self.samples * self.dtype.itemsize
-
-    def locate(self, number: int) -> tuple[int, int, int]:
-        """A tile's plane, and its row and column in the grid."""
-        _, down, across = self.offsets.shape
-        return number // (down * across), number // across % down, number % across
-
-    def extent(self, number: int) -> tuple[int, int]:
-        """How many of a tile's rows and columns lie in the image."""
-        (_, row, column), (height, width) = self.locate(number), self.tile_shape
-        return min(height, self.height - row * height), min(width, self.width - column * width)
+    def spacing(self) -> dict[str, float]:
+        """Micrometres between samples, for the axes where that is known."""
+        return {axis: at.step for axis, at in self.calibrations.items() if at.unit == "micrometer"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,12 +64,12 @@ class Layout:
 
     format: str
     levels: tuple[Level, ...]
+    description: Description = field(default_factory=Description)
     associated: Mapping[str, Level] = field(default_factory=dict)
-    spacing: Mapping[str, float] = field(default_factory=dict)
-    """Micrometres between level 0's samples, for the axes where the file gives it."""
-    channel_names: tuple[str, ...] | None = None
-    properties: Mapping[str, str] = field(default_factory=dict)
-    icc_profile: bytes | None = None
+    downsamples: tuple[float, ...] | None = None
+    """If the file declares them."""
+    group: str = ""
+    """In a Zarr store, the path of the image."""
     cut_off: bool = False
     """Whether the file refers to further images, which lie beyond its end."""
 

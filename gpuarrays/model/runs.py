@@ -1,12 +1,13 @@
-"""Byte ranges of a file, merged into few reads."""
+"""Byte ranges of files, merged into few reads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from gpuarrays.model.tiles import Column
+from gpuarrays.model.address import FileKey
+from gpuarrays.model.tiles import Column, Tiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,3 +49,31 @@ class Runs:
         """Where these offsets of the file lie in the buffer."""
         shift = np.cumsum(self.length) - self.length - self.offset
         return offset + shift[np.searchsorted(self.offset, offset, side="right") - 1]
+
+
+@dataclass(frozen=True, eq=False)
+class Reads:
+    """The runs that hold a batch of tiles, in one buffer, file after file."""
+
+    parts: Sequence[tuple[FileKey, Runs, int]]
+    """Each file, its runs, and where in the buffer they start."""
+    size: int
+    offsets: Column
+    """Where each tile lies in the buffer."""
+
+    @classmethod
+    def covering(
+        cls, files: Sequence[FileKey], tiles: Tiles, *, gap: int, alignment: int = 1
+    ) -> Self:
+        parts, size, offsets = [], 0, np.empty_like(tiles.offset)
+        for number in np.unique(tiles.file).tolist():
+            file, rows = files[number], tiles.file == number
+            ranges = tiles.offset[rows], tiles.length[rows]
+            runs = Runs.covering(*ranges, file_size=file.size, gap=gap, alignment=alignment)
+            start = size + -size % alignment
+            parts.append((file, runs, start))
+            offsets[rows], size = start + runs.positions(ranges[0]), start + runs.size
+        return cls(parts, size, offsets)
+
+    def __len__(self) -> int:
+        return sum(len(runs) for _, runs, _ in self.parts)

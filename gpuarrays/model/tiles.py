@@ -15,6 +15,8 @@ class Tile(NamedTuple):
 
     number: int
     """Position in the level's flattened tile index."""
+    file: int
+    """Which of a read's files holds it."""
     offset: int
     length: int
     plane: int
@@ -39,6 +41,7 @@ class Tiles:
     """A table with a column for each field of `Tile`."""
 
     number: Column
+    file: Column
     offset: Column
     length: Column
     plane: Column
@@ -55,3 +58,9 @@ class Tiles:
 
     def __iter__(self) -> Iterator[Tile]:
         return map(Tile, *(getattr(self, name).tolist() for name in Tile._fields))
+
+    def by_chunk(self) -> tuple[Self, NDArray[np.bool_]]:
+        """The tiles with those that share their bytes together, and which start each group."""
+        tiles = self[np.lexsort((self.length, self.offset, self.file))]
+        places = np.stack((tiles.file, tiles.offset, tiles.length))
+        return tiles, np.asarray(np.diff(places, prepend=-1).any(axis=0))

@@ -1,7 +1,18 @@
 """From regions of a level to pixels: a pure plan, then its execution."""
 
-from gpuarrays.reader.execute import Options, read, working_bytes
 from gpuarrays.reader.layouts import layout_of
-from gpuarrays.reader.route import describe_route
+from gpuarrays.reader.options import Options
+from gpuarrays.reader.regions import read, working_bytes
+from gpuarrays.reader.route import describe_route, why_gds_off
+from gpuarrays.reader.stored import stored_tiles, tile_lengths
 
-__all__ = ["Options", "describe_route", "layout_of", "read", "working_bytes"]
+__all__ = [
+    "Options",
+    "describe_route",
+    "layout_of",
+    "read",
+    "stored_tiles",
+    "tile_lengths",
+    "why_gds_off",
+    "working_bytes",
+]

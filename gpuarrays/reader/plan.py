@@ -5,24 +5,23 @@ import math
 
 import numpy as np
 
-from gpuarrays.model import Level, Region, Tiles
+from gpuarrays.model import Region, TiledLevel, Tiles
 
 
-def tiles_of(level: Level, region: Region) -> Tiles:
-    """The tiles under a region that lies in the level and is not empty."""
+def tiles_of(level: TiledLevel, region: Region) -> Tiles:
+    """The tiles under a region that lies in the level and is not empty, not yet located."""
     ys, xs = region.spans[level.y_axis : level.y_axis + 2]
     height, width = level.tile_shape
-    planes = np.arange(len(level.offsets)).reshape(level.shape[: level.y_axis])
-    planes = planes[region.key[: level.y_axis]].ravel()
+    planes, down, across = level.grid
+    picked = np.arange(planes).reshape(level.shape[: level.y_axis])
+    picked = picked[region.key[: level.y_axis]].ravel()
     rows = np.arange(ys.start // height, (ys.stop - 1) // height + 1)[:, None]
     columns = np.arange(xs.start // width, (xs.stop - 1) // width + 1)
-    _, down, across = level.offsets.shape
-    number = (planes[:, None, None] * down + rows) * across + columns
+    number = (picked[:, None, None] * down + rows) * across + columns
     fields = {
         "number": number,
-        "offset": level.offsets.take(number),
-        "length": level.lengths.take(number),
-        "plane": np.arange(len(planes))[:, None, None],
+        **dict.fromkeys(("file", "offset", "length"), 0),
+        "plane": np.arange(len(picked))[:, None, None],
         "top": rows * height - ys.start,
         "left": columns * width - xs.start,
         "rows": np.minimum(height, level.height - rows * height),
@@ -34,12 +33,16 @@ def tiles_of(level: Level, region: Region) -> Tiles:
     return Tiles(**dict(zip(fields, table.reshape(len(fields), -1), strict=True)))
 
 
-def batches(level: Level, tiles: Tiles, size: int) -> list[Tiles]:
+def batches(level: TiledLevel, tiles: Tiles, size: int) -> list[Tiles]:
     """Split tiles into equal batches of at most about `size` bytes, stored and decoded together."""
-    cost = tiles.length + level.tile_bytes
+    starts = np.arange(len(tiles))
+    if level.depth > 1:
+        tiles, first = tiles.by_chunk()
+        starts = starts[first]
+    cost = tiles.length[starts] + level.depth * level.tile_bytes
     total = int(cost.sum())
     if total <= size:
         return [tiles] if tiles else []
     batch = (np.cumsum(cost) - cost) // math.ceil(total / math.ceil(total / size))
-    edges = [0, *np.flatnonzero(np.diff(batch)) + 1, len(tiles)]
+    edges = [0, *starts[1:][np.diff(batch) > 0], len(tiles)]
     return [tiles[start:stop] for start, stop in itertools.pairwise(edges)]

@@ -1,10 +1,22 @@
 """Which way a level's bytes reach the GPU, and why."""
 
-from functools import partial
+from collections.abc import Sequence
+from pathlib import Path
 
 from gpuarrays import codecs
 from gpuarrays.errors import TransportError
-from gpuarrays.model import Block, Device, FileKey, Level, Runs, Tiles, Transport
+from gpuarrays.model import (
+    Block,
+    Device,
+    FileKey,
+    Level,
+    Reads,
+    Shards,
+    TiledLevel,
+    Tiles,
+    Transport,
+    TransposedLevel,
+)
 from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.settings import fall_back
 from gpuarrays.storage import device, gds, host
@@ -27,24 +39,43 @@ def uses_gds(file: FileKey, transport: Transport) -> bool:
     return not reason
 
 
-def fetch(file: FileKey, tiles: Tiles, *, direct: bool) -> tuple[Block, Column]:
+def fetch(files: Sequence[FileKey], tiles: Tiles, *, direct: bool) -> tuple[Block, Column]:
     """Read tiles into one device buffer, and return it with their offsets there."""
-    cover = partial(Runs.covering, tiles.offset, tiles.length, file_size=file.size)
-    runs = cover(gap=_GAP, alignment=gds.ALIGNMENT)
-    if direct or (runs.size >= _SMALL_RUN * len(runs) and gds.has_kvikio()):
-        data = device.pread_runs(file, runs, direct=direct)
-    else:
-        runs = cover(gap=host.GAP)
-        data = device.gather_runs(file, runs)
-    return data, runs.positions(tiles.offset)
+    reads = Reads.covering(files, tiles, gap=_GAP, alignment=gds.ALIGNMENT)
+    if direct or (reads.size >= _SMALL_RUN * len(reads) and gds.has_kvikio()):
+        return device.pread_runs(reads, direct=direct), reads.offsets
+    reads = Reads.covering(files, tiles, gap=host.GAP)
+    return device.gather_runs(reads), reads.offsets
+
+
+def decode_on_host(file: FileKey, level: Level, reason: str, transport: Transport) -> None:
+    """Announce or refuse that the CPU decodes a level for the GPU."""
+    why = f"{level.name} of {file.path} is decoded on the CPU: {reason}"
+    if transport == "gds":
+        raise TransportError(f"GPUDirect Storage cannot be used, because {why}")
+    fall_back("codec", why)
 
 
 def describe_route(file: FileKey, level: Level, where: Device) -> str:
     """In words, how this process would read a level by default."""
-    name = level.encoding.name
+    level = level.stored if isinstance(level, TransposedLevel) else level
+    uploaded = ", then uploaded" * (where == "cuda")
+    if not isinstance(level, TiledLevel):
+        return f"zarr-python, {level.codec} decoded on the CPU{uploaded}"
     if where == "cpu":
-        return f"host preads, {name} decoded on the CPU"
-    if codecs.device_decoder(level) is None:
-        return f"host preads, {name} decoded on the CPU (it has no GPU decoder), then uploaded"
-    transport = "pinned staging" if gds.why_off(file.path) else "GPUDirect Storage"
-    return f"{transport}, {name} decoded on the GPU"
+        return f"host preads, {level.codec} decoded on the CPU"
+    if reason := codecs.why_not_on_device(level, trusted=False):
+        return f"host preads, {level.codec} decoded on the CPU ({reason}){uploaded}"
+    transport = "pinned staging" if why_gds_off(file, level) else "GPUDirect Storage"
+    return f"{transport}, {level.codec} decoded on the GPU"
+
+
+def why_gds_off(file: FileKey, level: Level) -> str | None:
+    """Why GDS is off for a slide's file, or for a store's first shard."""
+    level = level.stored if isinstance(level, TransposedLevel) else level
+    if not file.member:
+        return gds.why_off(file.path)
+    if not (isinstance(level, TiledLevel) and isinstance(level.index, Shards)):
+        return "zarr-python reads this store"
+    shard = Path(file.path, level.index.key((0,) * len(level.shape)))
+    return gds.why_off(str(shard) if shard.exists() else None)

@@ -3,6 +3,7 @@
 import operator
 import os
 import warnings
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from gpuarrays import reader
@@ -12,7 +13,7 @@ from gpuarrays.runtime.gpus import settle, why_no_gpu
 from gpuarrays.runtime.settings import choice
 from gpuarrays.slide.slide import Slide
 from gpuarrays.storage import gds
-from gpuarrays.storage.host import identify
+from gpuarrays.storage.location import identify, locate
 
 __all__ = ["Slide", "open"]
 
@@ -25,15 +26,18 @@ def open(
     chunks: Any = "auto",
     series: int = 0,
     on_error: Literal["raise", "fill"] = "raise",
+    trusted: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Slide:
-    """Open an SVS or TIFF file as a lazy pyramid.
+    """Open an SVS or TIFF file, or a Zarr store, as a lazy pyramid.
 
     This reads the file's directories only. It starts no CUDA context and leaves no file open.
 
     Parameters
     ----------
     path
-        A local file, which is recognised by its content. Workers have to see it at the same path.
+        A local file or folder, which is recognised by its content, or the fsspec URL of a Zarr
+        store. Workers have to see it at the same path.
     device
         "cuda" gives CuPy blocks and "cpu" NumPy blocks, with the same pixels. "auto" takes the GPU
         if this process can use one.
@@ -48,6 +52,11 @@ def open(
     on_error
         What a corrupt tile does: raise `CorruptTileError`, or become background and issue a
         `CorruptTileWarning`.
+    trusted
+        Let nvCOMP decode zstd chunks that have no checksum. A damaged one may then crash the
+        process or give wrong pixels. By default the CPU decodes them.
+    storage_options
+        For a URL, the arguments of its fsspec file system.
 
     Examples
     --------
@@ -57,8 +66,9 @@ def open(
     options = reader.Options(
         transport=choice("transport", transport, ("auto", "gds", "staged")),
         on_error=choice("on_error", on_error, ("raise", "fill")),
+        trusted=bool(trusted),
     )
-    file = identify(path)
+    file = identify(locate(path, storage_options))
     settled = settle(device)
     # With "cuda" and no GPU here, only the workers can tell.
     if transport == "gds" and (settled == "cpu" or not why_no_gpu()):

@@ -5,16 +5,18 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, overload
 
 import dask.array as da
 
-from gpuarrays import reader
+from gpuarrays import formats, reader
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import LevelSource, choose_chunks
 from gpuarrays.model import Block, Device, FileKey, Layout, Level, Region
 from gpuarrays.runtime.arrays import finish, module_for
 from gpuarrays.slide.thumbnail import shrink
+from gpuarrays.storage.location import identify
 
 
 class Slide(Sequence[da.Array]):
@@ -59,7 +61,7 @@ class Slide(Sequence[da.Array]):
 
     @property
     def path(self) -> str:
-        """The file's absolute path."""
+        """The absolute path of the file or store, or its URL without any credentials."""
         return self._file.path
 
     @property
@@ -75,19 +77,22 @@ class Slide(Sequence[da.Array]):
     @property
     def spacing(self) -> Mapping[str, float | None]:
         """For every axis, the micrometres between level 0's samples, or None if unknown."""
-        return {axis: self._layout.spacing.get(axis) for axis in self.axes}
+        return {axis: self._layout.description.spacing.get(axis) for axis in self.axes}
 
     @property
     def mpp(self) -> tuple[float, float] | None:
         """Micrometres per pixel at level 0, as (x, y), or None if the file gives none."""
-        spacing = self._layout.spacing
-        return (spacing["x"], spacing["y"]) if "x" in spacing else None
+        spacing = self._layout.description.spacing
+        return (spacing["x"], spacing["y"]) if {"x", "y"} <= spacing.keys() else None
 
     @property
     def downsamples(self) -> tuple[float, ...]:
-        """How much coarser than level 0 each level is: the mean over x and y, as in OpenSlide."""
+        """How much coarser than level 0 each level is: the mean over x and y, as in OpenSlide.
+
+        For OME-Zarr it follows from the declared scales, where they agree with the shapes.
+        """
         base = self._layout.levels[0]
-        return tuple(
+        return self._layout.downsamples or tuple(
             (base.width / level.width + base.height / level.height) / 2
             for level in self._layout.levels
         )
@@ -95,22 +100,34 @@ class Slide(Sequence[da.Array]):
     @property
     def channel_names(self) -> tuple[str, ...] | None:
         """A name for each index of the c axis, or None if they are unknown."""
-        return self._layout.channel_names
+        channels = self._layout.description.channels
+        if "c" not in self.axes or not any(channel.name for channel in channels):
+            return None
+        return tuple(channel.name or "" for channel in channels)
 
     @property
     def properties(self) -> Mapping[str, str]:
         """The file's text fields, under names such as "aperio.AppMag" and "tiff.Software"."""
-        return dict(self._layout.properties)
+        return dict(self._layout.description.properties)
 
     @property
     def icc_profile(self) -> bytes | None:
         """The embedded colour profile. It is never applied to the pixels."""
-        return self._layout.icc_profile
+        return self._layout.description.icc_profile
 
     @property
     def associated(self) -> Mapping[str, Block]:
         """The "label", "macro" and "thumbnail" that the file has. Each is read when looked up."""
         return _ReadOnLookup(self._layout.associated, lambda name: self._eager(name)[()])
+
+    @property
+    def labels(self) -> Mapping[str, "Slide"]:
+        """The label images of an OME-Zarr image, by name."""
+        file, found = self._file, {}
+        for name, path in formats.label_paths(file, self._layout.group).items():
+            key = identify(file.url / path if file.url else Path(file.path, path))
+            found[name] = Slide(key, 0, self.device, self._options, "auto")
+        return found
 
     def read_region(self, location: Sequence[int], size: Sequence[int], level: int = 0) -> Block:
         """Read a rectangle now. Whatever lies outside the slide is background.
@@ -135,7 +152,7 @@ class Slide(Sequence[da.Array]):
         x, y = (math.floor(origin / self.downsamples[level] + 0.5) for origin in (x, y))
         stored = self._layout.levels[level]
         wanted = Region.whole(stored.shape).replace(stored.y_axis, range(y, y + height))
-        wanted = wanted.replace(stored.y_axis + 1, range(x, x + width))
+        wanted = wanted.replace(stored.x_axis, range(x, x + width))
         held = wanted.clip(stored.shape)
         pixels = self._eager(level)[held.key]
         if held.shape == wanted.shape:
@@ -174,6 +191,11 @@ class Slide(Sequence[da.Array]):
         if isinstance(index, str) and options.transport == "gds":
             options = replace(options, transport="auto")  # Labels are LZW, which the host decodes.
         return replace(self._source(index), options=options)
+
+
+def source_in(slide: Slide, index: int | str) -> LevelSource:
+    """A level, or an associated image, as the layers above read it."""
+    return slide._source(index) if isinstance(index, int) else slide._eager(index)
 
 
 class _ReadOnLookup(Mapping[str, Block]):

@@ -16,24 +16,25 @@ def shrink(source: LevelSource, height: int, width: int) -> Block:
     if source.device == "cuda":
         require_gpu()
     level = source.level
-    y_axis = level.y_axis
-    shape = (*source.shape[:y_axis], height, width, *source.shape[y_axis + 2 :])
-    shrunk = _Shrunk(shape, source.dtype, source.device, source, y_axis)
-    # Each block of the result is made from about one block of the source.
-    rows, columns = (sizes[0] for sizes in choose_chunks(level, source.device, "auto")[y_axis:][:2])
-    edges = math.ceil(rows * height / level.height), math.ceil(columns * width / level.width)
-    chunks = (*(1,) * y_axis, *edges, *shape[y_axis + 2 :])
-    return finish(shrunk.to_dask(chunks).compute(scheduler="threads"))
+    blocks = choose_chunks(level, source.device, "auto")
+    shape, chunks = list(source.shape), list(level.grain)
+    for axis, length in ((level.y_axis, height), (level.x_axis, width)):
+        # Each block of the result is made from about one block of the source.
+        shape[axis], chunks[axis] = length, math.ceil(blocks[axis][0] * length / source.shape[axis])
+    plane = level.y_axis, level.x_axis
+    shrunk = _Shrunk(tuple(shape), source.dtype, source.device, source, plane)
+    return finish(shrunk.to_dask(tuple(chunks)).compute(scheduler="threads"))
 
 
 @dataclass(frozen=True)
 class _Shrunk(Derived):
-    y_axis: int
+    plane: tuple[int, int]
+    """The axes y and x."""
 
     def read(self, region: Region) -> Block:
         under = self._under(region)
         block = self.source.read(under)
-        for axis in (self.y_axis, self.y_axis + 1):
+        for axis in self.plane:
             span, start = region.spans[axis], under.spans[axis].start
             edges = (
                 np.arange(span.start, span.stop + 1) * self.source.shape[axis] / self.shape[axis]
@@ -47,7 +48,7 @@ class _Shrunk(Derived):
 
     def _under(self, region: Region) -> Region:
         """The part of the source that a region covers."""
-        for axis in (self.y_axis, self.y_axis + 1):
+        for axis in self.plane:
             span, fine, coarse = region.spans[axis], self.source.shape[axis], self.shape[axis]
             covered = range(span.start * fine // coarse, -(-span.stop * fine // coarse))
             region = region.replace(axis, covered)

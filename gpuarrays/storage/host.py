@@ -11,39 +11,62 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.errors import FileChangedError, OpenError
-from gpuarrays.model import FileKey, Runs
+from gpuarrays.model import FileKey, Reads
+from gpuarrays.model.zarr import ROOT_FILES
 
 GAP = 256
 """Ranges this close are read as one: writers pad tiles, or put a few bytes between them."""
 
 
 def identify(path: str | os.PathLike[str]) -> FileKey:
-    """The key of a file as it is now."""
-    path = os.fsdecode(path)
-    if "://" in path:
-        raise OpenError("only local files can be opened, not URLs")
-    absolute = str(Path(path).expanduser().resolve())
-    with _opened(absolute) as fd:
+    """The key of a file or of a Zarr store, as it is now."""
+    absolute = Path(os.path.realpath(path))
+    if absolute.name in ROOT_FILES:
+        absolute = absolute.parent
+    if not (member := root_file(absolute)) and absolute.is_dir():
+        raise OpenError(f"{absolute} is a folder, and not a Zarr store: it has no zarr.json")
+    with _opened(str(absolute / member)) as fd:
         status = os.fstat(fd)
     if not stat.S_ISREG(status.st_mode):
         raise OpenError(f"{absolute} is not a regular file")
-    return FileKey.of(absolute, status)
+    return FileKey.of(str(absolute), status, member)
+
+
+def root_file(folder: Path) -> str:
+    """The file that makes a folder a Zarr store, if it has one."""
+    try:
+        return next((name for name in ROOT_FILES if (folder / name).is_file()), "")
+    except OSError as error:
+        raise OpenError.wrap(error) from None
 
 
 @contextmanager
 def opened(file: FileKey) -> Iterator[int]:
     """A descriptor of the file. Raises if the file changes before or while it is used."""
-
-    def check(fd: int) -> None:
-        if FileKey.of(file.path, os.fstat(fd)) != file:
-            raise FileChangedError(f"{file.path} has changed since it was opened; open it again")
-
     with _opened(file.path) as fd:
-        check(fd)
+        _check(file, os.fstat(fd))
         try:
             yield fd
         finally:
-            check(fd)
+            _check(file, os.fstat(fd))
+
+
+@contextmanager
+def unchanged(store: FileKey) -> Iterator[None]:
+    """Raises if a local store is replaced or removed, which would look like absent chunks."""
+    try:
+        yield
+    finally:
+        if store.member and not store.url:
+            try:
+                _check(store, Path(store.path, store.member).stat())
+            except FileNotFoundError as error:
+                raise OpenError.wrap(error) from None
+
+
+def _check(file: FileKey, status: os.stat_result) -> None:
+    if FileKey.of(file.path, status, file.member) != file:
+        raise FileChangedError(f"{file.path} has changed since it was opened; open it again")
 
 
 @contextmanager
@@ -67,12 +90,14 @@ def read_into(fd: int, buffer: memoryview, offset: int) -> int:
     return done
 
 
-def read_runs(file: FileKey, runs: Runs, out: NDArray[Any] | None = None) -> NDArray[np.uint8]:
+def read_runs(reads: Reads, out: NDArray[Any] | None = None) -> NDArray[np.uint8]:
     """Read each run to its position in `out`, or in a new array."""
-    out = np.empty(runs.size, np.uint8) if out is None else out
-    with opened(file) as fd:
-        for offset, length, position in runs:
-            check_count(file, read_into(fd, out[position : position + length].data, offset), length)
+    out = np.empty(reads.size, np.uint8) if out is None else out
+    for file, runs, start in reads.parts:
+        with opened(file) as fd:
+            for offset, length, position in runs:
+                buffer = out[start + position :][:length]
+                check_count(file, read_into(fd, buffer.data, offset), length)
     return out
 
 

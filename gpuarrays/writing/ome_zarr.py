@@ -1,24 +1,22 @@
-"""`to_zarr`: from a slide or an array to a multiscale OME-Zarr image."""
+"""`to_zarr`: from its arguments to a conversion."""
 
-import json
-import math
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import dask.array as da
-import numpy as np
-from numpy.typing import NDArray
-
-from gpuarrays.errors import ArgumentError, DestinationExistsError
-from gpuarrays.graph import files_behind, with_chunks
-from gpuarrays.graph.arguments import as_array
-from gpuarrays.model import ngff
+from gpuarrays.errors import ArgumentError
 from gpuarrays.slide import Slide
-from gpuarrays.writing.publish import staged_folder, write_file
-from gpuarrays.writing.pyramid import plan_levels, write_levels
-from gpuarrays.writing.shards import ShardedArray
+from gpuarrays.storage.location import locate
+from gpuarrays.writing.conversion import Conversion
+from gpuarrays.writing.folder import Folder
+from gpuarrays.writing.image import as_image, as_label, associated_images
+from gpuarrays.writing.labels import labelled_image
+from gpuarrays.writing.options import CodecName, Format, Options
+from gpuarrays.writing.output import Contents
+from gpuarrays.writing.remote import Remote
+from gpuarrays.writing.store import Store
 
 
 def to_zarr(
@@ -27,115 +25,113 @@ def to_zarr(
     *,
     axes: str | None = None,
     mpp: float | Sequence[float] | None = None,
+    channels: Sequence[str | Mapping[str, Any]] | None = None,
+    labels: Mapping[str, Any] | None = None,
+    associated: bool | Sequence[str] = False,
+    format: Format | None = None,
+    codec: CodecName | None = None,
+    chunks: int | None = None,
+    shards: str | None = None,
+    levels: int | None = None,
     overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> None:
-    """Compute an image and write it, with coarser levels, as sharded OME-Zarr 0.5.
+    """Compute an image and write it, with coarser levels, as OME-Zarr.
 
-    Each block of the input is computed once. The destination appears only when it is complete.
+    Each block of the input is computed once, and is halved and compressed on its device. The
+    destination appears only when it is whole. After a kill or a failure, the same call resumes.
 
     Parameters
     ----------
     image
-        A slide, whose level 0 is written, or a dask, CuPy or NumPy array.
+        A slide, whose level 0 and metadata are written, or a dask, CuPy or NumPy array.
     destination
-        A folder, which workers have to see at the same path.
+        A folder, which workers have to see at the same path, or an fsspec URL. In
+        ``IMAGE/labels/NAME``, the array is added to an OME-Zarr image as a label image.
     axes
         A letter of "tczyx" for each of the image's axes, such as "yxc". They are stored in the
         order t, c, z, y, x. By default a slide's own, or "yx" for two dimensions.
     mpp
-        Micrometres per pixel, as one number or (x, y). By default a slide's own.
+        Micrometres per pixel, as one number, (x, y) or (x, y, z). By default a slide's own.
+    channels
+        For each channel a name, or a dict with any of "name", "color" (such as "FF00FF") and
+        "window" (start, end). By default a slide's own.
+    labels
+        Integer or boolean arrays by name. Each has the image's axes, or those without c, or y and
+        x alone. By default a slide's own.
+    associated
+        True, or their names, to keep a slide's label, macro and thumbnail photographs. They can
+        show patient details.
+    format
+        "0.5" (the default) for sharded OME-Zarr, "0.4" for viewers that need Zarr v2, or "array"
+        for one Zarr v3 array of any rank, with its axes left in their order.
+    codec
+        "zstd" (the default), "gzip" or "none". Format "0.4" also has "zlib", its default. "copy"
+        keeps a slide's JPEG tiles, which only zarr-python with gpuarrays installed can read.
+    chunks
+        The edge of a chunk in pixels. By default 512.
+    shards
+        The most that a shard holds before compression. By default "256 MiB" on a large GPU, and
+        "48 MiB" on the CPU.
+    levels
+        How many to write. By default, until the coarsest is 512 pixels or less.
     overwrite
-        Replace a destination that holds Zarr, once the new image is complete.
+        Replace a destination that holds Zarr, once the new image is whole, and discard an
+        unfinished conversion that this one cannot resume.
+    storage_options
+        For a URL, the arguments of its fsspec file system.
 
     Examples
     --------
     >>> ga.to_zarr(slide, "scan.ome.zarr")
-    >>> ga.to_zarr(smooth, "smooth.ome.zarr", axes="yxc", mpp=slide.mpp)
+    >>> ga.to_zarr(nuclei, "scan.ome.zarr/labels/nuclei")
+    >>> ga.to_zarr(smooth, "s3://bucket/smooth.ome.zarr", axes="yxc", mpp=slide.mpp)
     """
-    if "://" in os.fspath(destination):
-        raise ArgumentError("the destination must be a local folder, not a URL")
-    folder = Path(destination).expanduser().resolve()
-    names = None
-    if isinstance(image, Slide):
-        names = image.channel_names if axes in (None, image.axes) else None
-        axes, mpp = axes or image.axes, image.mpp if mpp is None else mpp
-        image = image[0]
-    array = _lazy(image)
-    axes = _checked_axes(axes, array.ndim)
-    spacing = _spacing(mpp)
-    if inside := [path for path in files_behind(array) if Path(path).is_relative_to(folder)]:
-        raise DestinationExistsError(f"{folder} holds {inside[0]}, which is being read")
-    order = [axes.index(axis) for axis in ngff.AXIS_TYPES if axis in axes]
-    stored = "".join(axes[index] for index in order)
+    store = store_at(destination, storage_options)
+    found = labelled_image(store)
+    options = Options.of(format or (found[1] if found else "0.5"), codec, chunks, levels, shards)
+    if not found:
+        contents = contents_of(image, options, axes, mpp, channels, labels, associated)
+        return Conversion(contents, options, store, overwrite).run()
 
-    with staged_folder(folder, overwrite=overwrite) as staging:
-        shape = tuple(array.shape[index] for index in order)
-        levels = plan_levels(staging, stored, shape, array.dtype.newbyteorder("="))
-        for level in levels:
-            for shard_folder in level.shard_folders():
-                shard_folder.mkdir(parents=True)
-        blocks = with_chunks(array, tuple(levels[0].shard[stored.index(axis)] for axis in axes))
-        extremes = write_levels(blocks.transpose(order), levels)
-
-        # Metadata comes last: until it is there, no reader takes the folder for an image.
-        channels = _channels(levels[0], names, extremes)
-        ome = ngff.image_metadata(stored, spacing, len(levels), channels)
-        for level in levels:
-            _write_metadata(level.folder, level.metadata())
-        _write_metadata(
-            staging, {"zarr_format": 3, "node_type": "group", "attributes": {"ome": ome}}
-        )
-
-
-def _lazy(image: Any) -> da.Array:
-    array = as_array(image)
-    if array.dtype.kind == "c" or array.dtype.itemsize > 8:
-        raise ArgumentError(f"an image cannot hold {array.dtype}; write abs(x) or x.real")
-    if not array.size:
-        raise ArgumentError(f"an image of shape {array.shape} has no pixels")
-    return array if isinstance(array, da.Array) else da.from_array(array, -1, name=False)
-
-
-def _checked_axes(axes: str | None, ndim: int) -> str:
-    if axes is None and ndim == 2:
-        return "yx"
-    letters = set(axes or "")
-    if not axes or not len(axes) == len(letters) == ndim or not {*"yx"} <= letters <= {*"tczyx"}:
+    layout, version = found
+    if options.format != version or any(v is not None for v in (mpp, channels, labels, levels)):
         raise ArgumentError(
-            f"axes must name each of the {ndim} dimensions with its own letter of 'tczyx', "
-            f"y and x among them, such as 'yxc'; not {axes!r}"
+            f"a label image takes its format ({version}), levels and pixel size from its image, "
+            "and has no channels or labels"
         )
-    return axes
+    base = layout.levels[0]
+    label = as_label(store.name, image, base.axes, base.shape, layout.description, axes)
+    options = replace(options.lossless, levels=len(layout.levels))
+    contents = Contents(store.name, label, axes=base.axes)
+    return Conversion(contents, options, store, overwrite, adds_label=True).run()
 
 
-def _spacing(mpp: Any) -> dict[str, float]:
-    if mpp is None:
-        return {}
-    try:
-        x, y = map(float, np.broadcast_to(mpp, 2))
-    except (ValueError, TypeError):
-        x = y = math.nan
-    if not (0 < x < math.inf and 0 < y < math.inf):
-        raise ArgumentError(f"mpp must be a positive number, or two as (x, y), not {mpp!r}")
-    return {"x": x, "y": y}
+def store_at(
+    destination: str | os.PathLike[str], options: Mapping[str, Any] | None = None
+) -> Store:
+    place = locate(destination, options)
+    return Folder(place) if isinstance(place, Path) else Remote(place)
 
 
-def _channels(
-    level: ShardedArray, names: Sequence[str] | None, extremes: NDArray[np.float64]
-) -> list[ngff.Channel]:
-    """8-bit images show their whole range. Others show what the coarsest level holds."""
-    planes = np.moveaxis(extremes, level.axes.index("c"), 0) if "c" in level.axes else [extremes]
-    channels = []
-    for index, values in enumerate(planes):
-        low, high = float(values[..., 0].min()), float(values[..., 1].max())
-        window = (low, high) if low < high else (0.0, 1.0) if low > high else (low, low + 1)
-        limits = window
-        if level.dtype.kind in "iu":
-            limits = (np.iinfo(level.dtype).min, np.iinfo(level.dtype).max)
-        name = names[index] if names else f"channel {index}"
-        channels.append(ngff.Channel(name, limits, limits if level.dtype.itemsize == 1 else window))
-    return channels
-
-
-def _write_metadata(folder: Path, metadata: Mapping[str, Any]) -> None:
-    write_file(folder / "zarr.json", [json.dumps(metadata, indent=2).encode()])
+def contents_of(
+    value: Any,
+    options: Options,
+    axes: str | None = None,
+    mpp: Any = None,
+    channels: Any = None,
+    labels: Mapping[str, Any] | None = None,
+    associated: bool | Sequence[str] = False,
+) -> Contents:
+    image = as_image(value, axes, mpp, channels, ome=options.format != "array")
+    others = associated_images(value, associated)
+    if options.format == "array":
+        if labels or others:
+            raise ArgumentError("a plain array has no place for labels or associated images")
+        return Contents("image", image)
+    if labels is None:
+        labels = value.labels if isinstance(value, Slide) else {}
+    if not isinstance(labels, Mapping):
+        raise ArgumentError("labels must map names to arrays, as in {'nuclei': array}")
+    like = image.axes or "", image.array.shape, image.description
+    return Contents("image", image, {n: as_label(n, v, *like) for n, v in labels.items()}, others)

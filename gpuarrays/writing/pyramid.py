@@ -1,74 +1,97 @@
-"""The graph that writes every level in one pass over the input.
+"""The arrays that one image is written to."""
 
-A block is a shard. Its task writes it and returns it halved, and those halves are joined into the
-blocks of the next level.
-"""
+import posixpath
+from dataclasses import dataclass, replace
+from typing import Self
 
-import math
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from gpuarrays.model.zarr import AXIS_TYPES, guess_axes
+from gpuarrays.writing import geometry, ngff
+from gpuarrays.writing.arrays import Codec, Compressed, ZarrArray
+from gpuarrays.writing.halve import Method, halved
+from gpuarrays.writing.image import Image
+from gpuarrays.writing.jpeg import CopiedJpeg
+from gpuarrays.writing.options import Options
 
-import dask.array as da
-import numpy as np
-from numpy.typing import NDArray
-
-from gpuarrays.graph import with_chunks
-from gpuarrays.model import Block
-from gpuarrays.runtime.arrays import cast, device_of, finish, meta_for, module_of, to_host
-from gpuarrays.writing.shards import CHUNK_EDGE, ShardedArray
+_SMALLEST_JPEG = 128
+"""In a smaller chunk, the tables would take up much of the room."""
 
 
-def plan_levels(
-    folder: Path, axes: str, shape: tuple[int, ...], dtype: np.dtype[Any]
-) -> list[ShardedArray]:
-    """Levels that halve y and x, rounding up, until one chunk covers a plane."""
-    levels = [ShardedArray.plan(folder / "0", axes, shape, dtype)]
-    while max(shape[-2:]) > CHUNK_EDGE:
-        shape = (*shape[:-2], *_halved(shape[-2:]))
-        levels.append(ShardedArray.plan(folder / str(len(levels)), axes, shape, dtype))
-    return levels
+@dataclass(frozen=True)
+class Pyramid:
+    image: Image
+    order: tuple[int | None, ...]
+    """For each stored axis, which of the image's it is. None adds one of length 1."""
+    levels: tuple[ZarrArray, ...]
+    measured: bool = False
+    """Whether each channel's extremes are wanted."""
+
+    @property
+    def method(self) -> Method:
+        return "mean" if self.image.description.label is None else "mode"
+
+    @classmethod
+    def plain(cls, image: Image, path: str, options: Options) -> Self:
+        """One array, with its axes as they are."""
+        axes, ndim = image.axes or guess_axes(image.array.shape), image.array.ndim
+        first = max(axes.find("yx"), axes.find("xy"))
+        plane = (first, first + 1) if first >= 0 and ndim > 1 else tuple(range(ndim)[-2:])
+        order = tuple(range(ndim))
+        return cls(image, order, (_array(image, order, image.axes, path, plane, options),))
+
+    @classmethod
+    def multiscale(cls, image: Image, path: str, options: Options, like: str = "") -> Self:
+        """Levels that halve y and x. It also gets the axes in `like`."""
+        own = image.axes or ""
+        axes = "".join(axis for axis in AXIS_TYPES if axis in own + like)
+        order = tuple(own.index(axis) if axis in own else None for axis in axes)
+        plane = len(axes) - 2, len(axes) - 1
+        levels = [_array(image, order, axes, posixpath.join(path, "0"), plane, options)]
+        base, codec = levels[0], levels[0].codec
+        chunk, count = base.chunk, options.levels or _count_levels(base.shape[-2:])
+        if isinstance(codec, CopiedJpeg) and count > 1:
+            codec = codec.for_coarser_levels()
+            if min(chunk[-2:]) < _SMALLEST_JPEG or max(chunk[-2:]) > 4 * min(chunk[-2:]):
+                chunk = (*chunk[:-2], geometry.CHUNK_EDGE, geometry.CHUNK_EDGE)
+        for number in range(1, count):
+            shape = (*base.shape[:-2], *map(halved, levels[-1].shape[-2:]))
+            chunk = tuple(map(min, chunk, shape))
+            shard = tuple(map(min, geometry.cover(base.shard, chunk), geometry.cover(shape, chunk)))
+            if chunk[-2:] != tuple(map(min, base.chunk, shape))[-2:]:
+                most = options.shard_size // base.dtype.itemsize
+                shard = geometry.choose_shard(shape, plane, chunk, base.shard, most)
+            place = posixpath.join(path, str(number))
+            levels.append(
+                replace(base, path=place, shape=shape, chunk=chunk, shard=shard, codec=codec)
+            )
+        measured = image.description.label is None and ngff.needs_extremes(base.dtype)
+        return cls(image, order, tuple(levels), measured)
 
 
-def write_levels(array: da.Array, levels: Sequence[ShardedArray]) -> NDArray[np.float64]:
-    """Write the shards, and return each plane's extremes at the coarsest level, as (..., 1, 2)."""
-    meta = meta_for(device_of(array._meta), array.ndim, array.dtype)
-    for level in levels[:-1]:
-        array = with_chunks(array, level.shard)
-        chunks = (*array.chunks[:-2], *map(_halved, array.chunks[-2:]))
-        array = array.map_blocks(_write_and_halve, level, chunks=chunks, meta=meta)
-    array = with_chunks(array, levels[-1].shard)
-    extremes = array.map_blocks(
-        _write_and_measure,
-        levels[-1],
-        chunks=(*array.chunks[:-2], (1,), (2,)),
-        meta=np.empty((0,) * array.ndim),
+def _count_levels(plane: tuple[int, ...]) -> int:
+    """Until a viewer can show the coarsest at once."""
+    return 1 + ((max(plane) - 1) // geometry.CHUNK_EDGE).bit_length()
+
+
+def _array(
+    image: Image,
+    order: tuple[int | None, ...],
+    axes: str | None,
+    path: str,
+    plane: tuple[int, ...],
+    options: Options,
+) -> ZarrArray:
+    dtype = image.array.dtype.newbyteorder("=")
+    shape, grain = (
+        tuple(1 if axis is None else lengths[axis] for axis in order)
+        for lengths in (image.array.shape, image.grain)
     )
-    return np.asarray(extremes.compute())
-
-
-def _halved(lengths: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.ceil(length / 2) for length in lengths)
-
-
-def _write_and_halve(block: Block, level: ShardedArray, block_id: tuple[int, ...] = ()) -> Block:
-    level.write(block_id, block)
-    xp = module_of(block)
-    if any(length % 2 for length in block.shape[-2:]):
-        # Repeating an odd edge makes its pixels the mean of those that exist.
-        padding = [(0, 0)] * (block.ndim - 2) + [(0, length % 2) for length in block.shape[-2:]]
-        block = xp.pad(block, padding, mode="edge")
-    quarter = np.result_type(block.dtype, np.float32).type(0.25)
-    corners = (block[..., y::2, x::2] * quarter for y in (0, 1) for x in (0, 1))
-    return finish(cast(sum(corners), level.dtype))
-
-
-def _write_and_measure(
-    block: Block, level: ShardedArray, block_id: tuple[int, ...] = ()
-) -> NDArray[np.float64]:
-    level.write(block_id, block)
-    values = to_host(block).astype(np.float64)
-    over: dict[str, Any] = {"axis": (-2, -1), "keepdims": True, "where": np.isfinite(values)}
-    return np.concatenate(
-        [values.min(initial=np.inf, **over), values.max(initial=-np.inf, **over)], -1
-    )
+    codec: Codec
+    if options.codec == "copy":
+        codec = CopiedJpeg.of(image.source, tuple(axis or 0 for axis in order), axes or "")
+        chunk = codec.chunk
+    else:
+        codec = Compressed(options.codec)
+        chunk = geometry.choose_chunk(shape, plane, dtype.itemsize, options.chunks)
+    shard = geometry.choose_shard(shape, plane, chunk, grain, options.shard_size // dtype.itemsize)
+    zarr_format = options.zarr_format
+    return ZarrArray(path, zarr_format, axes, shape, dtype, image.fill, plane, chunk, shard, codec)

@@ -2,12 +2,14 @@
 
 import ctypes
 import functools
+import gzip
 import subprocess
 import tempfile
 import threading
 from contextlib import nullcontext
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 
 from gpuarrays.runtime.kernel import THREADS, Kernel, aliases
@@ -38,8 +40,25 @@ def _compile(kernel, flags):
     return launch
 
 
+def _compress(algorithm, chunks, size):
+    encode = imagecodecs.zstd_encode if algorithm == "Zstd" else gzip.compress
+    streams = [encode(chunk[:size].tobytes()) for chunk in chunks]
+    rows = np.full((len(chunks), 2 * size + 64), 0xAA, np.uint8)
+    for row, stream in zip(rows, streams, strict=True):
+        row[: len(stream)] = np.frombuffer(stream, np.uint8)
+    return rows, np.array([*map(len, streams)])
+
+
+def _decompress(algorithm, data, offsets, lengths, out, size):
+    """Fails the test where nvCOMP might crash."""
+    plain = [imagecodecs.zstd_decode(data[at:][:n]) for at, n in zip(offsets, lengths, strict=True)]
+    for row, values in zip(out, plain, strict=True):
+        row[: min(size, len(values))] = np.frombuffer(values[:size], np.uint8)
+    return np.flatnonzero([len(values) != size for values in plain])
+
+
 def install(monkeypatch, flags=()):
-    """Make ``device="cuda"`` work without a GPU."""
+    """Make ``device="cuda"`` work without a GPU. The host's compressors stand in for nvCOMP."""
 
     def launch(kernel, grid, struct):
         across, down = (*grid, 1)[:2]
@@ -52,12 +71,17 @@ def install(monkeypatch, flags=()):
     monkeypatch.setattr(Kernel, "_launch", launch)
     monkeypatch.setattr(Kernel, "takes", staticmethod(lambda block: True))
     for name, stand_in in {
+        "codecs.encode.side_stream": nullcontext,
+        "codecs.nvcomp.compress": _compress,
+        "codecs.nvcomp.decompress": _decompress,
+        "codecs.nvcomp.why_missing": lambda: None,
+        "reader.regions.module_for": lambda device: np,
         "reader.execute.module_for": lambda device: np,
         "reader.execute.side_stream": nullcontext,
         "slide.slide.module_for": lambda device: np,
         "slide.thumbnail.require_gpu": lambda: None,
         "storage.device.gather_runs": host.read_runs,
-        "storage.device.pread_runs": lambda file, runs, direct: host.read_runs(file, runs),
+        "storage.device.pread_runs": lambda reads, direct: host.read_runs(reads),
         "storage.gds.has_kvikio": lambda: True,
         "storage.gds.why_off": lambda path=None: "this is the host shim",
     }.items():

@@ -4,13 +4,14 @@ Five kernels run in turn over the whole batch, and the host reads nothing but a 
 tile. Headers are parsed on the device too, so tiles may differ in tables and in sampling.
 """
 
+import math
 from pathlib import Path
 
 import numpy as np
 
 from gpuarrays.codecs.batch import Refusal, batch_fields, shared_grid
 from gpuarrays.codecs.jpeg.headers import largest_frame, table_segments
-from gpuarrays.model import Block, Jpeg, Level, Tiles
+from gpuarrays.model import Block, Jpeg, TiledLevel, Tiles
 from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.arrays import finish, module_of, to_host
 from gpuarrays.runtime.kernel import THREADS, Kernel
@@ -35,12 +36,14 @@ _REFUSALS = {  # By ``Status`` in job.cuh: the reason, and whether it proves dam
 }
 
 
-def decode(level: Level, encoding: Jpeg, data: Block, tiles: Tiles, out: Block) -> list[Refusal]:
+def decode(
+    level: TiledLevel, encoding: Jpeg, data: Block, tiles: Tiles, out: Block
+) -> list[Refusal]:
     xp = module_of(out)
     count = len(tiles)
     height, width = largest_frame(level)
     plane_blocks = height * width // 64
-    tables, table_spans = _tables(encoding, tiles.number // level.offsets[0].size)
+    tables, table_spans = _tables(encoding, tiles.number // math.prod(level.grid[1:]))
     scan_words = tiles.length // 4 + 1
     status = xp.empty(count, np.int32)
     job = (  # The fields of ``Job`` in job.cuh.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpuarrays.codecs.batch import DamagedError
-from gpuarrays.model import Level
+from gpuarrays.model import TiledLevel
 
 START_OF_IMAGE = b"\xff\xd8"
 END_OF_IMAGE = b"\xff\xd9"
@@ -18,7 +18,7 @@ _LOSSLESS_FRAME = 0xC3
 _LARGEST_MCU = 16
 
 
-def largest_frame(level: Level) -> tuple[int, int]:
+def largest_frame(level: TiledLevel) -> tuple[int, int]:
     """The height and width that a tile's frame may have: the tile's, padded to whole MCUs."""
     height, width = (-(-edge // _LARGEST_MCU) * _LARGEST_MCU for edge in level.tile_shape)
     return height, width

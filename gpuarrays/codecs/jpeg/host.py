@@ -20,7 +20,7 @@ from gpuarrays.codecs.jpeg.headers import (
     largest_frame,
     table_segments,
 )
-from gpuarrays.model import Jpeg, Level, Tiles
+from gpuarrays.model import Jpeg, TiledLevel, Tiles, TileTable
 
 _ADOBE_SEGMENT = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
 """With one more byte, it tells libjpeg whether the components are YCbCr."""
@@ -32,7 +32,7 @@ _OWN_ZEROS = 1
 
 
 def decode(
-    level: Level, encoding: Jpeg, data: NDArray[np.uint8], tiles: Tiles, out: NDArray[Any]
+    level: TiledLevel, encoding: Jpeg, data: NDArray[np.uint8], tiles: Tiles, out: NDArray[Any]
 ) -> list[Refusal]:
     """Decode neighbouring tiles in a tight loop, and copy them into place together.
 
@@ -56,6 +56,13 @@ def decode(
     return one_by_one(decoder.decode, data, tiles[left_over], out)
 
 
+def decode_alone(encoding: Jpeg, stream: bytes, shape: tuple[int, int, int]) -> NDArray[Any]:
+    """One tile of at most about this shape, as (rows, columns, samples)."""
+    table = TileTable(np.zeros((1, 1, 1), np.int64), np.full((1, 1, 1), len(stream)))
+    level = TiledLevel("tile", "yxc", shape, np.dtype("u1"), 0, shape[:2], table, encoding)
+    return _Decoder(level, encoding).decode(memoryview(stream), 0)
+
+
 def _runs_of_neighbours(tiles: Tiles, width: int, out_width: int, most: int) -> Iterator[slice]:
     """Runs of at most `most` tiles that lie side by side in the output, at their full width."""
     whole = (tiles.left >= 0) & (tiles.left + width <= out_width)
@@ -69,7 +76,7 @@ def _runs_of_neighbours(tiles: Tiles, width: int, out_width: int, most: int) -> 
 class _Decoder:
     """For one thread. It keeps the last header, which the next tile usually repeats."""
 
-    def __init__(self, level: Level, encoding: Jpeg) -> None:
+    def __init__(self, level: TiledLevel, encoding: Jpeg) -> None:
         self._level = level
         self._encoding = encoding
         self._colours = "RGB" if level.samples == 3 else "GRAY"

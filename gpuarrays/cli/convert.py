@@ -1,0 +1,122 @@
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+
+from gpuarrays import slide
+from gpuarrays.cli import batch
+from gpuarrays.cli.output import printable
+from gpuarrays.cli.progress import progress_bar
+from gpuarrays.errors import ClusterError, GPUArraysError
+from gpuarrays.runtime.gpus import why_no_gpu
+from gpuarrays.runtime.settings import choice
+from gpuarrays.storage.location import locate
+from gpuarrays.writing.conversion import Conversion
+from gpuarrays.writing.ome_zarr import contents_of, store_at
+from gpuarrays.writing.options import Options
+
+_CONNECT_SECONDS = 15
+
+
+def _option(text: str, **settings: Any) -> Any:
+    return typer.Option(help=text, **settings)
+
+
+def convert(
+    sources: Annotated[list[str], typer.Argument(help="Slides, or folders to search for slides.")],
+    destination: Annotated[
+        str, typer.Argument(help="NAME.zarr for one slide, or else a folder. It may be a URL.")
+    ],
+    format: Annotated[str, _option("0.5, 0.4 (Zarr v2), or array.")] = "0.5",
+    codec: Annotated[
+        str | None, _option("zstd, gzip, none, zlib (the default for 0.4), or copy.")
+    ] = None,
+    chunks: Annotated[int | None, _option("The edge of a chunk in pixels.")] = None,
+    shards: Annotated[str | None, _option("The size of a shard, such as 64MiB.")] = None,
+    levels: Annotated[int | None, _option("How many levels to write.")] = None,
+    associated: Annotated[
+        bool,
+        typer.Option(
+            "--associated", help="Keep label and macro photographs, which may name patients."
+        ),
+    ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace outputs, each once its successor is whole.")
+    ] = False,
+    series: Annotated[int, _option("Which image of each file to convert.")] = 0,
+    on_error: Annotated[str, _option("For a corrupt tile: raise, or fill.")] = "raise",
+    device: Annotated[str, _option("auto, cuda or cpu.")] = "auto",
+    scheduler: Annotated[
+        str | None, _option("Run on this dask cluster.", metavar="ADDRESS")
+    ] = None,
+) -> None:
+    """Convert slides to OME-Zarr. After a kill or a failure, the same command resumes."""
+    options = Options.of(format, codec, chunks, levels, shards)
+    choice("--device", device, ("auto", "cuda", "cpu"))
+    choice("--on-error", on_error, ("raise", "fill"))
+    target = store_at(destination)
+    many = batch.is_batch(sources, destination, target)
+    suffix = ".zarr" if format == "array" else ".ome.zarr"
+    items = batch.items_of(sources, target, suffix) if many else [batch.Item(sources[0], target)]
+
+    outcomes: Counter[str] = Counter()
+    with _device_on(scheduler, device) as settled:
+        opening: dict[str, Any] = {"device": settled, "series": series, "on_error": on_error}
+        for number, item in enumerate(items, 1):
+            title = f"[{number}/{len(items)}] " * many + str(locate(item.source))
+            try:
+                opened = slide.open(item.source, **opening)
+                contents = contents_of(opened, options, associated=associated)
+                conversion = Conversion(contents, options, item.destination, overwrite)
+                outcome, detail = _convert(conversion, title, skip=many and not overwrite)
+            except Exception as error:  # Whatever is wrong with one slide, the others go on.
+                outcome, detail = "failed", _explain(error)
+            outcomes[outcome] += 1
+            stream = sys.stderr if outcome == "failed" else sys.stdout
+            print(printable(f"{title}: {outcome}: {detail}"), file=stream, flush=True)
+    if many:
+        print(", ".join(f"{outcomes[key]} {key}" for key in ("converted", "skipped", "failed")))
+    raise typer.Exit(int("failed" in outcomes))
+
+
+def _convert(conversion: Conversion, title: str, *, skip: bool) -> tuple[str, str]:
+    if skip and conversion.is_done():
+        return "skipped", f"{conversion.destination} is finished"
+    image, start = conversion.contents.image, time.perf_counter()
+    channels = dict(zip(image.axes or "", image.array.shape, strict=False)).get("c", 1)
+    with progress_bar(title, image.array.size // channels) as progress:
+        conversion.run(progress)
+    return "converted", f"{conversion.destination} in {time.perf_counter() - start:.1f} s"
+
+
+def _explain(error: Exception) -> str:
+    message = str(error) if isinstance(error, GPUArraysError | OSError) else repr(error)
+    message = message.replace("pass overwrite=True", "pass --overwrite")
+    message = message.replace("with overwrite=True", "with --overwrite")
+    message = message.replace("Open with on_error='fill'", "Pass --on-error fill")
+    return " ".join([message, *getattr(error, "__notes__", ())])
+
+
+@contextmanager
+def _device_on(scheduler: str | None, device: str) -> Iterator[str]:
+    """Connect to a cluster, if one is named. There "auto" depends on the workers."""
+    if scheduler is None:
+        yield device
+        return
+    from distributed import Client
+
+    try:
+        client = Client(scheduler, timeout=_CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise ClusterError(f"no scheduler answers at {scheduler}: {error}") from None
+    with client:
+        if not client.nthreads():
+            print(printable(f"Waiting for a worker to join {scheduler}"), file=sys.stderr)
+            client.wait_for_workers(1)
+        if device == "auto":
+            device = "cpu" if any(client.run(why_no_gpu).values()) else "cuda"
+        yield device

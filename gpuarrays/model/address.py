@@ -1,0 +1,47 @@
+"""Where an image is, and which version of it is meant."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+_SECRETS = re.compile(r"(?<=://)[^/]*@|\?.*")
+
+
+@dataclass(frozen=True, repr=False)
+class Url:
+    """An fsspec URL with its options. It prints without the parts that may hold credentials."""
+
+    text: str
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    def __repr__(self) -> str:
+        return _SECRETS.sub("", self.text)
+
+    def __truediv__(self, name: str) -> Self:
+        return replace(self, text=f"{self.text}/{name}")
+
+    def redact(self, error: BaseException) -> str:
+        """The message of a library's error, which may quote the URL."""
+        message = str(error) or type(error).__name__
+        for secret in _SECRETS.findall(self.text):
+            message = message.replace(secret, "")
+        return message
+
+
+@dataclass(frozen=True)
+class FileKey:
+    """One version of one file or Zarr store. It stands for the layout in pickles and caches."""
+
+    path: str
+    size: int
+    mtime_ns: int
+    """For a URL, some number that changes with the file."""
+    member: str = ""
+    """In a store, the metadata file whose size and time these are."""
+    url: Url | None = None
+
+    @classmethod
+    def of(cls, path: str, status: os.stat_result, member: str = "") -> Self:
+        return cls(path, status.st_size, status.st_mtime_ns, member)

@@ -1,0 +1,165 @@
+"""One image of a pyramid, in each of the ways in which it can be stored."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuarrays.model.encoding import Encoding, Wrapped
+from gpuarrays.model.region import Region
+from gpuarrays.model.tiles import Column
+
+
+@dataclass(frozen=True, eq=False)
+class Level(ABC):
+    name: str
+    """What messages call it: "level 0", "label"."""
+    axes: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    background: float
+    """The value of pixels that the file does not hold."""
+
+    @property
+    @abstractmethod
+    def grain(self) -> tuple[int, ...]:
+        """The shape of what is decoded together."""
+
+    @property
+    @abstractmethod
+    def codec(self) -> str: ...
+
+    @property
+    def y_axis(self) -> int:
+        return self.axes.index("y")
+
+    @property
+    def x_axis(self) -> int:
+        return self.axes.index("x")
+
+    @property
+    def height(self) -> int:
+        return self.shape[self.y_axis]
+
+    @property
+    def width(self) -> int:
+        return self.shape[self.x_axis]
+
+
+@dataclass(frozen=True, eq=False)
+class TileTable:
+    """Where the tiles lie in the slide's one file, as (planes, tile rows, tile columns)."""
+
+    offsets: Column
+    lengths: Column
+    """Zero marks a tile that was never written."""
+
+
+@dataclass(frozen=True, eq=False)
+class Shards:
+    """The files of a sharded Zarr array, each of which holds its own table."""
+
+    shape: tuple[int, ...]
+    """Of a shard, in pixels."""
+    key: Callable[[tuple[int, ...]], str]
+    """From a place in the grid of shards to a path in the store."""
+    table_at_end: bool
+    table_checksum: bool
+
+
+@dataclass(frozen=True, eq=False)
+class TiledLevel(Level):
+    """A level whose tiles the reader fetches itself. A strip is a tile as wide as the image.
+
+    Its axes are any number of leading ones, then y and x, then the interleaved samples if there
+    are several. Each position on the leading axes is a *plane* with its own grid of tiles.
+    """
+
+    tile_shape: tuple[int, int]
+    index: TileTable | Shards
+    encoding: Encoding
+
+    @property
+    def grain(self) -> tuple[int, ...]:
+        depth = self.encoding.depth if isinstance(self.encoding, Wrapped) else (1,) * self.y_axis
+        return (*depth, *self.tile_shape, *self.shape[self.y_axis + 2 :])
+
+    @property
+    def codec(self) -> str:
+        return self.encoding.name
+
+    @property
+    def grid(self) -> tuple[int, int, int]:
+        """The number of planes, and of tiles down and across each."""
+        (height, width), planes = self.tile_shape, math.prod(self.shape[: self.y_axis])
+        return planes, -(-self.height // height), -(-self.width // width)
+
+    @property
+    def depth(self) -> int:
+        """How many planes' tiles are stored as one."""
+        return math.prod(self.grain[: self.y_axis])
+
+    @property
+    def samples(self) -> int:
+        return math.prod(self.shape[self.y_axis + 2 :])
+
+    @property
+    def tile_bytes(self) -> int:
+        """The size of a decoded tile."""
+        return math.prod(self.tile_shape) * self.samples * self.dtype.itemsize
+
+    def locate(self, number: int) -> tuple[int, int, int]:
+        """A tile's plane, and its row and column in the grid."""
+        _, down, across = self.grid
+        return number // (down * across), number // across % down, number % across
+
+    def places(self, numbers: Column) -> tuple[Column, ...]:
+        """Tiles' positions on each leading axis, then their rows and columns."""
+        return np.unravel_index(numbers, (*self.shape[: self.y_axis], *self.grid[1:]))
+
+    def extent(self, number: int) -> tuple[int, int]:
+        """How many of a tile's rows and columns lie in the image."""
+        (_, row, column), (height, width) = self.locate(number), self.tile_shape
+        return min(height, self.height - row * height), min(width, self.width - column * width)
+
+
+@dataclass(frozen=True, eq=False)
+class TransposedLevel(Level):
+    """A level whose tiles interleave the channels, though its axes put them before y and x."""
+
+    stored: TiledLevel
+    order: tuple[int, ...]
+    """For each axis of `stored`, which of this level's it is."""
+
+    @property
+    def grain(self) -> tuple[int, ...]:
+        return tuple(self.stored.grain[axis] for axis in np.argsort(self.order))
+
+    @property
+    def codec(self) -> str:
+        return self.stored.codec
+
+    def stored_region(self, region: Region) -> Region:
+        return Region(tuple(region.spans[axis] for axis in self.order))
+
+
+@dataclass(frozen=True, eq=False)
+class DelegatedLevel(Level):
+    """A level that another library reads, on the host."""
+
+    chunk_shape: tuple[int, ...]
+    encoding: str
+    read: Callable[[Region], NDArray[Any]]
+    """Raises `CorruptTileError`, with the reason alone, if a chunk of the region is damaged."""
+
+    @property
+    def grain(self) -> tuple[int, ...]:
+        return self.chunk_shape
+
+    @property
+    def codec(self) -> str:
+        return self.encoding

@@ -1,0 +1,108 @@
+"""Finds the bytes of tiles: in a file's tile index, or in the tables of Zarr's shards."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from gpuarrays.codecs import Refusal, checksums
+from gpuarrays.codecs.batch import DamagedError
+from gpuarrays.errors import OpenError
+from gpuarrays.model import FileKey, Shards, TiledLevel, Tiles, TileTable
+from gpuarrays.model.tiles import Column
+from gpuarrays.model.zarr import CHECKSUM_BYTES
+from gpuarrays.runtime.process import per_process
+from gpuarrays.storage import host
+
+_ENTRY_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Located:
+    files: Sequence[FileKey]
+    tiles: Tiles
+    """Those whose bytes lie in one of the files."""
+    lost: list[Refusal]
+    """Those that should. The rest were never written."""
+
+
+def locate(file: FileKey, level: TiledLevel, tiles: Tiles) -> Located:
+    if isinstance(level.index, TileTable):
+        return _in_table(file, level.index, tiles)
+    return _in_shards(file, level, level.index, tiles)
+
+
+def _in_table(file: FileKey, table: TileTable, tiles: Tiles) -> Located:
+    offset, length = table.offsets.take(tiles.number), table.lengths.take(tiles.number)
+    tiles = replace(tiles, offset=offset, length=length)
+    inside = (offset > 0) & (length > 0) & (offset <= file.size - length)
+    if inside.all():
+        return Located([file], tiles, [])
+    return Located(
+        [file], tiles[inside], _outside(tiles[~inside & (length != 0)], file, "the file")
+    )
+
+
+def _in_shards(store: FileKey, level: TiledLevel, shards: Shards, tiles: Tiles) -> Located:
+    axes = level.y_axis + 2
+    chunks = np.stack(level.places(tiles.number), axis=1) // (*level.grain[: axes - 2], 1, 1)
+    per_shard = np.floor_divide(shards.shape[:axes], level.grain[:axes])
+    places, within = np.divmod(chunks, per_shard)
+    entry = np.ravel_multi_index(tuple(within.T), tuple(per_shard))
+    shard_of = np.ravel_multi_index(tuple(places.T), tuple(places.max(axis=0) + 1))
+
+    files: list[FileKey] = []
+    lost: list[Refusal] = []
+    found = np.zeros(len(tiles), bool)
+    order = np.argsort(shard_of, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(shard_of[order])) + 1):
+        key = shards.key((*places[rows[0]].tolist(), *(0,) * (len(level.shape) - axes)))
+        if (file := _shard(Path(store.path, key))) is None:
+            continue
+        try:
+            table = _table(file, math.prod(per_shard), shards.table_at_end, shards.table_checksum)
+        except DamagedError as error:
+            reason = f"the table of shard {key} {error}"
+            lost += [Refusal(n, reason, damaged=True) for n in tiles.number[rows].tolist()]
+            continue
+        offset, length = table[entry[rows]].T
+        tiles.file[rows], tiles.offset[rows], tiles.length[rows] = len(files), offset, length
+        found[rows] = (offset >= 0) & (length > 0) & (offset <= file.size - length)
+        absent = (offset == -1) & (length == -1)
+        lost += _outside(tiles[rows[~found[rows] & ~absent]], file, f"shard {key}")
+        files.append(file)
+    return Located(files, tiles[found], lost)
+
+
+def _shard(path: Path) -> FileKey | None:
+    """Zarr leaves out a shard that holds nothing but the fill value."""
+    try:
+        return FileKey.of(str(path), path.stat())
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise OpenError.wrap(error) from None
+
+
+@per_process(maxsize=256)
+def _table(file: FileKey, count: int, at_end: bool, checksum: bool) -> Column:
+    """The offset and the length of each chunk. Both are -1 if it is absent."""
+    size = count * _ENTRY_BYTES + checksum * CHECKSUM_BYTES
+    if file.size < size:
+        raise DamagedError(f"needs {size} bytes, and the shard has {file.size}")
+    data = np.empty(size, np.uint8)
+    with host.opened(file) as fd:
+        host.check_count(file, host.read_into(fd, data.data, (file.size - size) * at_end), size)
+    if checksum and not checksums.holds(data):
+        raise DamagedError("does not match its checksum")
+    return data[: count * _ENTRY_BYTES].view("<i8").reshape(count, 2)
+
+
+def _outside(tiles: Tiles, file: FileKey, name: str) -> list[Refusal]:
+    place = f"{name} of {file.size} bytes"
+    return [
+        Refusal(t.number, f"its {t.length} bytes at offset {t.offset} are not in {place}", True)
+        for t in tiles
+    ]

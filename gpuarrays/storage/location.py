@@ -1,0 +1,74 @@
+"""Tells local paths from URLs, and finds the key of what is there."""
+
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from gpuarrays.errors import (
+    ArgumentError,
+    GPUArraysError,
+    MissingFileError,
+    StorageError,
+    StoragePermissionError,
+)
+from gpuarrays.model import FileKey, Url
+from gpuarrays.model.zarr import ROOT_FILES
+from gpuarrays.storage import host
+
+
+def locate(path: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Path | Url:
+    """An absolute path, or a URL with its options."""
+    text = os.fsdecode(path).removeprefix("file://")
+    if "://" in text:
+        return Url(text.rstrip("/") if text.count("/") > 2 else text, dict(options or {}))
+    if options:
+        raise ArgumentError(f"storage_options are for URLs, and {text} is a local path")
+    return Path(os.path.realpath(Path(text).expanduser()))
+
+
+def identify(place: Path | Url) -> FileKey:
+    """The key of a file or of a Zarr store, as it is now."""
+    if isinstance(place, Path):
+        return host.identify(place)
+    with explained(place, "read"):
+        system, root = file_system(place)
+        system.invalidate_cache()
+        for member in ROOT_FILES:
+            try:
+                size = len(system.cat_file(f"{root}/{member}"))
+            except FileNotFoundError:
+                continue
+            version = zlib.crc32(str(system.ukey(f"{root}/{member}")).encode())
+            return FileKey(repr(place), size, version, member, place)
+    raise MissingFileError(f"there is no Zarr store at {place}, and other formats must be local")
+
+
+def file_system(url: Url) -> tuple[Any, str]:
+    """The fsspec file system of a URL, and the path in it."""
+    from fsspec.core import url_to_fs
+
+    try:
+        system, path = url_to_fs(url.text, **url.options)
+    except (ImportError, ValueError, TypeError) as error:
+        raise ArgumentError(f"{url} cannot be used: {url.redact(error)}") from None
+    return system, path
+
+
+@contextmanager
+def explained(place: Path | Url, verb: str) -> Iterator[None]:
+    """Turn a failure of the storage into an error that names the place, and no credentials."""
+    try:
+        yield
+    except (GPUArraysError, MemoryError):
+        raise
+    except Exception as error:  # Each file system's client has exception classes of its own.
+        if isinstance(place, Path) and not isinstance(error, OSError):
+            raise
+        reason = getattr(error, "strerror", None) or error
+        reason = place.redact(error) if isinstance(place, Url) else reason
+        kind = StoragePermissionError if isinstance(error, PermissionError) else StorageError
+        number = [error.errno] if isinstance(error, OSError) and error.errno else []
+        raise kind(*number, f"cannot {verb} {place}: {reason}") from None

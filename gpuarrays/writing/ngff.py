@@ -1,0 +1,97 @@
+"""The OME-NGFF attributes of an image, of a label image and of a list of labels."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuarrays.model import Calibration, Channel, Description
+from gpuarrays.model.layout import RGB_NAMES
+from gpuarrays.model.zarr import AXIS_TYPES
+from gpuarrays.runtime.arrays import integer_range
+from gpuarrays.writing.arrays import ZarrArray
+
+Extremes = Mapping[int, tuple[float, float]]
+"""The least and the greatest finite value of each channel, where they were measured."""
+
+_COLOURS = ("FF0000", "00FF00", "0000FF", "FF00FF", "00FFFF", "FFFF00")
+_METHODS = {
+    "mean": "Each level is the 2 x 2 mean of the one before, rounded half to even.",
+    "mode": "Each level has the commonest value of each 2 x 2 of the one before.",
+}
+
+
+def image_attributes(
+    name: str, levels: Sequence[ZarrArray], description: Description, extremes: Extremes
+) -> dict[str, Any]:
+    base, calibrations = levels[0], description.calibrations
+    axes = {axis: calibrations.get(axis, Calibration()) for axis in base.axes or ""}
+    method = "mean" if description.label is None else "mode"
+    version = {"version": "0.4"} if base.zarr_format == 2 else {}
+    multiscale = version | {
+        "name": name,
+        "type": method,
+        "metadata": {"description": _METHODS[method]},
+        "axes": [
+            {"name": axis, "type": AXIS_TYPES[axis]} | ({"unit": at.unit} if at.unit else {})
+            for axis, at in axes.items()
+        ],
+        "datasets": [_dataset(axes, level) for level in range(len(levels))],
+    }
+    attributes: dict[str, Any] = {"multiscales": [multiscale]}
+    if description.label is None:
+        attributes["omero"] = _rendering(base, description.channels, extremes)
+    else:
+        label = {key: value for key, value in description.label.items() if key != "version"}
+        attributes["image-label"] = label | version
+    return nested(base.zarr_format, attributes)
+
+
+def nested(zarr_format: int, attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(attributes) if zarr_format == 2 else {"ome": {"version": "0.5", **attributes}}
+
+
+def needs_extremes(dtype: np.dtype[Any]) -> bool:
+    """An 8-bit image is shown in its whole range."""
+    return dtype.itemsize > 1
+
+
+def _dataset(axes: Mapping[str, Calibration], level: int) -> dict[str, Any]:
+    factors = [(at, 2**level if axis in "yx" else 1) for axis, at in axes.items()]
+    # Coordinates name pixel centres, and averaging f pixels moves the first by (f - 1) / 2.
+    origins = [at.origin + at.step * (factor - 1) / 2 for at, factor in factors]
+    return {
+        "path": str(level),
+        "coordinateTransformations": [
+            {"type": "scale", "scale": [at.step * factor for at, factor in factors]},
+            {"type": "translation", "translation": origins},
+        ],
+    }
+
+
+def _rendering(base: ZarrArray, channels: Sequence[Channel], extremes: Extremes) -> dict[str, Any]:
+    count = dict(zip(base.axes or "", base.shape, strict=True)).get("c", 1)
+    colours = _COLOURS if count > 1 else ("FFFFFF",)
+    is_rgba = tuple(channel.name for channel in channels) == (*RGB_NAMES, "alpha")
+    entries = [
+        {
+            "label": channel.name or f"channel {n}",
+            "color": channel.colour or colours[n % len(colours)],
+            "active": not (is_rgba and n == len(RGB_NAMES)),
+            "window": _window(base.dtype, channel, extremes.get(n)),
+        }
+        for n, channel in enumerate(channels or [Channel()] * count)
+    ]
+    return {"channels": entries, "rdefs": {"model": "color" if count > 1 else "greyscale"}}
+
+
+def _window(
+    dtype: np.dtype[Any], channel: Channel, extremes: tuple[float, float] | None
+) -> dict[str, float]:
+    """``min`` and ``max`` bound a viewer's slider, and ``start`` and ``end`` set it."""
+    low, high = extremes or integer_range(dtype)
+    if low >= high:
+        low, high = (low, low + max(1, abs(low) / 2**20)) if low == high else (0, 1)
+    start, end = channel.window or (low, high)
+    low, high = integer_range(dtype) if dtype.kind != "f" else (low, high)
+    return {"min": min(low, start), "max": max(high, end), "start": start, "end": end}

@@ -1,0 +1,132 @@
+"""A store at an fsspec URL.
+
+Object stores cannot rename, so a finished image is copied into place on the server, its metadata
+last. Only fsspec's calls for single files are used: the others would take a name for a pattern.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from posixpath import basename, dirname
+from typing import Any, Self, TypeVar
+
+from gpuarrays.errors import StorageError
+from gpuarrays.model import Url
+from gpuarrays.model.zarr import ROOT_FILES
+from gpuarrays.storage.location import explained, file_system
+from gpuarrays.writing.arrays import File
+from gpuarrays.writing.store import Store
+
+T = TypeVar("T")
+
+_REQUESTS = 32
+
+
+@dataclass(frozen=True)
+class Remote(Store):
+    place: Url
+
+    @property
+    def parent(self) -> Self:
+        return type(self)(replace(self.place, text=self.place.text.rpartition("/")[0]))
+
+    def __truediv__(self, key: str) -> Self:
+        return type(self)(self.place / key)
+
+    def why_unusable(self) -> str | None:
+        with self._opened("write to") as (system, root):
+            if "?" in self.place.text or "::" in self.place.text:
+                return "a URL with a query, or a chain of URLs, cannot name a folder"
+            return "it is a whole bucket" if system.async_impl and "/" not in root else None
+
+    def names(self) -> list[str]:
+        with self._opened("read") as (system, root), suppress(FileNotFoundError):
+            found = (path.rstrip("/") for path in system.ls(root, detail=False))
+            return [basename(path) for path in found if path != root or system.isfile(root)]
+        return []
+
+    def sizes(self) -> dict[str, int]:
+        with self._opened("read") as (system, root):
+            found = system.find(root, detail=True).items()
+        return {path.removeprefix(root).lstrip("/"): about["size"] for path, about in found}
+
+    def read(self, keys: Iterable[str]) -> list[bytes | None]:
+        def fetch(key: str) -> bytes | None:
+            with suppress(FileNotFoundError):
+                return bytes(system.cat_file(f"{root}/{key}"))
+            return None
+
+        with self._opened("read") as (system, root):
+            return _each(fetch, keys)
+
+    def make_folders(self, keys: Iterable[str]) -> None:
+        with self._opened("write to") as (system, root):
+            # Object stores have no folders, and asking for one would create the bucket.
+            for key in () if system.async_impl else keys:
+                system.makedirs(f"{root}/{key}".rstrip("/"), exist_ok=True)
+
+    def write(self, files: Mapping[str, File], *, durable: bool = True) -> None:
+        def put(key: str) -> None:
+            system.pipe_file(f"{root}/{key}", b"".join(map(bytes, files[key].pieces)))
+
+        with self._opened("write to") as (system, root):
+            _each(put, files)
+
+    def sync(self) -> None:
+        """The server has stored whatever it has acknowledged."""
+
+    def remove(self) -> None:
+        with self._opened("remove") as (system, root):
+            # Without its metadata, what is left of an image opens in no reader.
+            for keys in reversed(_in_order(self.sizes())):
+                _each(lambda key: system.rm_file(f"{root}/{key}" if key else root), keys)
+            if not system.async_impl:
+                for folder in sorted({root, *system.find(root, withdirs=True)}, reverse=True):
+                    with suppress(OSError):
+                        system.rmdir(folder)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.make_folders([""])
+        try:
+            yield
+        finally:
+            with suppress(StorageError):
+                if not self.names():
+                    self.remove()
+
+    def take(self, image: Self, spare: Self) -> None:
+        self.remove()
+        keys = list(image.sizes())
+        self.make_folders(sorted({dirname(key) for key in keys}))
+        with self._opened("write to") as (system, root), image._opened("read") as (_, staged):
+            for group in _in_order(keys):
+                _each(lambda key: system.cp_file(f"{staged}/{key}", f"{root}/{key}"), group)
+
+    def is_taking(self, image: Self) -> bool:
+        root = self.root()
+        return root.keys() <= {".zattrs"} or root == image.root()
+
+    @contextmanager
+    def _opened(self, verb: str) -> Iterator[tuple[Any, str]]:
+        with explained(self.place, verb):
+            system, root = file_system(self.place)
+            system.invalidate_cache()  # Workers write to it too.
+            yield system, root
+
+
+def _in_order(keys: Iterable[str]) -> list[list[str]]:
+    """The data, then the metadata from the deepest up. What opens a node in Zarr v2 comes last."""
+    groups: dict[tuple[bool, int, bool], list[str]] = {}
+    for key in keys:
+        rank = (True, -key.count("/"), basename(key) != ".zattrs")
+        groups.setdefault(rank if basename(key) in ROOT_FILES else (False, 0, False), []).append(
+            key
+        )
+    return [groups[rank] for rank in sorted(groups)]
+
+
+def _each(function: Callable[[str], T], keys: Iterable[str]) -> list[T]:
+    with ThreadPoolExecutor(_REQUESTS) as pool:
+        return list(pool.map(function, keys))

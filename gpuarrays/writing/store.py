@@ -1,0 +1,104 @@
+"""What a conversion needs of the place that it writes to."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Self
+
+from gpuarrays.model import Url
+from gpuarrays.model.zarr import ROOT_FILES
+from gpuarrays.writing.arrays import File
+
+LOCK = "lock"
+
+
+class Store(ABC):
+    """A folder, which need not exist. Its files go by keys with slashes. It pickles."""
+
+    place: Path | Url
+
+    def __str__(self) -> str:
+        return str(self.place)
+
+    @property
+    def name(self) -> str:
+        return str(self).rpartition("/")[2]
+
+    @property
+    @abstractmethod
+    def parent(self) -> Self: ...
+
+    @abstractmethod
+    def __truediv__(self, key: str) -> Self: ...
+
+    @abstractmethod
+    def why_unusable(self) -> str | None:
+        """Why no output can be put in this place."""
+
+    @abstractmethod
+    def names(self) -> list[str]:
+        """Of what it holds directly. A file holds its own name."""
+
+    @abstractmethod
+    def sizes(self) -> dict[str, int]:
+        """Of all its files, by their keys."""
+
+    @abstractmethod
+    def read(self, keys: Iterable[str]) -> list[bytes | None]:
+        """None for each file that does not exist."""
+
+    @abstractmethod
+    def make_folders(self, keys: Iterable[str]) -> None:
+        """Only the client makes folders, so a task that outlives its conversion fails."""
+
+    @abstractmethod
+    def write(self, files: Mapping[str, File], *, durable: bool = True) -> None:
+        """Put each file in place whole. A task that runs twice does no harm."""
+
+    @abstractmethod
+    def sync(self) -> None:
+        """Make sure that the names of the files are on disk, as their bytes are."""
+
+    @abstractmethod
+    def remove(self) -> None:
+        """With all that it holds."""
+
+    @abstractmethod
+    def locked(self) -> AbstractContextManager[None]:
+        """Make the folder, lock it if the storage can, and remove it afterwards if it is empty."""
+
+    @abstractmethod
+    def take(self, image: Self, spare: Self) -> None:
+        """Replace what is here with a finished image. If this is cut short, it can be repeated."""
+
+    @abstractmethod
+    def is_taking(self, image: Self) -> bool:
+        """Whether what is here may be the work of a `take` that was cut short."""
+
+    def root(self) -> dict[str, bytes]:
+        """The files that make it a Zarr store. There are none if it is not one."""
+        found = zip(ROOT_FILES, self.read(ROOT_FILES), strict=True)
+        return {key: data for key, data in found if data is not None}
+
+    def attributes(self) -> dict[str, Any]:
+        """Of the Zarr store that it is."""
+        root = self.root()
+        found = parsed(root.get("zarr.json")).get("attributes") or parsed(root.get(".zattrs"))
+        return found if isinstance(found, dict) else {}
+
+    def write_json(self, documents: Mapping[str, Any], *, durable: bool = True) -> None:
+        """One after the other."""
+        for key, document in documents.items():
+            text = json.dumps(document, indent=2).encode()
+            self.write({key: File(len(text), [text])}, durable=durable)
+
+
+def parsed(text: bytes | None) -> dict[str, Any]:
+    """A JSON object. It is empty if the file is missing or torn."""
+    try:
+        document = json.loads(text or b"")
+    except ValueError:
+        return {}
+    return document if isinstance(document, dict) else {}

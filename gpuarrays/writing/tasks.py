@@ -1,0 +1,191 @@
+"""The graph that writes every level of a pyramid in one pass over its input.
+
+One task reads or computes a shard of level 0, writes it, and returns it halved. Those halves are
+joined into the shards of the next level, and so on. A shard that an earlier run finished is not
+written again, and is read back only if a coarser one is missing.
+"""
+
+import math
+import uuid
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+
+from gpuarrays import reader
+from gpuarrays.codecs import encode
+from gpuarrays.errors import ArgumentError
+from gpuarrays.graph.gather import Inputs
+from gpuarrays.graph.windows import Grid, join, window_of
+from gpuarrays.model import Block, Chunks, Device, Region
+from gpuarrays.runtime.arrays import device_of, finish, to_device
+from gpuarrays.runtime.kernel import Kernel
+from gpuarrays.runtime.memory import reserve
+from gpuarrays.runtime.serialise import pickle_cupy_blocks
+from gpuarrays.writing.arrays import Index, ZarrArray
+from gpuarrays.writing.extremes import extremes
+from gpuarrays.writing.halve import Method, halve, halved
+from gpuarrays.writing.pyramid import Pyramid
+from gpuarrays.writing.staging import Attempt, shard_name
+
+Key = tuple[Any, ...]
+
+
+class Tasks:
+    def __init__(self, pyramid: Pyramid, attempt: Attempt, finished: Container[str]) -> None:
+        self._pyramid, self._attempt, self._finished = pyramid, attempt, finished
+        self._token, self._device = uuid.uuid4().hex, pyramid.image.device
+        chunks = _as_input(pyramid.order, pyramid.levels[0].shards)
+        self._inputs = Inputs(
+            f"to-zarr-{self._token}", [_lazy(pyramid.image.array, chunks)], chunks
+        )
+        self._halves = [
+            Grid((*level.shards[:-2], *(tuple(map(halved, axis)) for axis in level.shards[-2:])))
+            for level in pyramid.levels
+        ]
+        self._tasks: dict[Key, Any] = {}
+        self.weights: dict[Key, int] = {}
+        """For each shard to write, a key whose result is None, and the shard's size in values."""
+        for number, level in enumerate(pyramid.levels):
+            for index, region in Region.grid(level.shards).items():
+                if not self._is_finished(number, index):
+                    self.weights[self._written(number, index)] = region.size
+
+    @property
+    def graph(self) -> HighLevelGraph:
+        return self._inputs.graph(self._tasks)
+
+    def _is_finished(self, number: int, index: Index) -> bool:
+        return shard_name(self._pyramid.levels[number], index) in self._finished
+
+    def _shard(self, number: int, index: Index) -> "_Shard":
+        measured = self._pyramid.measured and number == 0
+        return _Shard(self._attempt, self._pyramid.levels[number], index, measured)
+
+    def _key(self, step: str, number: int, index: Index) -> Key:
+        return (f"{step}-level{number}-{self._token}", *index)
+
+    def _written(self, number: int, index: Index) -> Key:
+        key = self._key("write", number, index)
+        if number == 0:
+            self._tasks[key] = (_drop, self._half(0, index))
+        else:  # Apart from the halving, so that the coarsest levels do not wait for each other.
+            self._tasks[key] = (self._shard(number, index).write, self._block(number, index))
+        return key
+
+    def _half(self, number: int, index: Index) -> Key:
+        if (key := self._key("halve", number, index)) in self._tasks:
+            return key
+        pyramid, shard = self._pyramid, self._shard(number, index)
+        finished = self._is_finished(number, index)
+        if finished and shard.array.codec.lossless:
+            self._tasks[key] = (partial(shard.halve_stored, self._device, pyramid.method),)
+        elif number > 0:
+            self._tasks[key] = (partial(_halve, pyramid.method), self._block(number, index))
+        else:
+            region = Region(_as_input(pyramid.order, shard.array.region(index).spans))
+            method = pyramid.method if len(pyramid.levels) > 1 else None
+            work = partial(_first_level, pyramid.order, None if finished else shard, method)
+            size = encode.working_bytes(region.size * shard.array.dtype.itemsize)
+            self._tasks[key] = self._inputs.task(work, window_of(region), size // region.size)
+        return key
+
+    def _block(self, number: int, index: Index) -> Key:
+        if (key := self._key("join", number, index)) not in self._tasks:
+            region = self._pyramid.levels[number].region(index)
+            sizes, pieces = self._halves[number - 1].cut(window_of(region))
+            halves = [self._half(number - 1, finer) for finer, _ in pieces]
+            self._tasks[key] = (partial(_join, sizes, [part for _, part in pieces]), *halves)
+        return key
+
+
+@dataclass(frozen=True)
+class _Shard:
+    attempt: Attempt
+    array: ZarrArray
+    index: Index
+    measured: bool
+
+    def checked(self, block: Block) -> Block:
+        """dask takes a function's word for the dtype and the shape of its blocks."""
+        dtype, shape = self.array.dtype, self.array.region(self.index).shape
+        if block.shape != shape or not np.can_cast(block.dtype, dtype):
+            raise ArgumentError(
+                f"the array gave {block.shape} of {block.dtype}, but declares {shape} of {dtype}"
+            )
+        return block.astype(dtype, copy=False)
+
+    def write(self, block: Block) -> None:
+        notes = []
+        with reserve(device_of(block), encode.working_bytes(block.nbytes)):
+            if self.measured:
+                c = (self.array.axes or "").find("c")
+                first = self.array.region(self.index).start[c] if c >= 0 else 0
+                notes = list(enumerate(extremes(block, c if c >= 0 else None), first))
+            files = self.array.files(self.index, block)
+            self.attempt.put(shard_name(self.array, self.index), files, notes)
+
+    def halve_stored(self, device: Device, method: Method) -> Block:
+        from gpuarrays.formats.zarr import unlisted_level
+
+        file, array = self.attempt.key, self.array
+        level = unlisted_level(file, array.path, array.metadata(), array.axes or "")
+        region = array.region(self.index)
+        with reserve(device, reader.working_bytes(level, region)):
+            return _halve(method, reader.read(file, level, region, device, reader.Options()))
+
+
+def _first_level(
+    order: Sequence[int | None], shard: _Shard | None, method: Method | None, block: Block
+) -> Block | None:
+    block = block.transpose([axis for axis in order if axis is not None])
+    block = block[tuple(None if axis is None else slice(None) for axis in order)]
+    if not (Kernel.takes(block) and block.dtype.isnative):
+        block = np.ascontiguousarray(block, block.dtype.newbyteorder("="))
+    if shard:
+        block = shard.checked(block)
+    half = halve(block, method) if method else None
+    if shard:
+        shard.write(block)
+    return half
+
+
+def _halve(method: Method, block: Block) -> Block:
+    pickle_cupy_blocks()
+    return finish(halve(block, method))
+
+
+def _join(sizes: Chunks, parts: Sequence[Region], *halves: Block) -> Block:
+    pickle_cupy_blocks()
+    # Those that were read back are on the device that the input claimed to be on.
+    device: Device = "cuda" if "cuda" in map(device_of, halves) else "cpu"
+    with reserve(device, math.prod(map(sum, sizes)) * halves[0].itemsize):
+        pieces = (
+            to_device(half[part.key], device) for half, part in zip(halves, parts, strict=True)
+        )
+        return finish(join(sizes, pieces))
+
+
+def _drop(half: Block) -> None:
+    """Tells that a shard is written, without keeping its half alive."""
+
+
+def _as_input(order: Sequence[int | None], stored: Sequence[Any]) -> tuple[Any, ...]:
+    """From a value for each stored axis to one for each of the input's."""
+    return tuple(stored[order.index(axis)] for axis in sorted(a for a in order if a is not None))
+
+
+def _lazy(array: Any, chunks: Chunks) -> da.Array:
+    """`from_array` would copy all of an eager array, and a memory map may not fit."""
+    if isinstance(array, da.Array):
+        return array
+    name, plain = (
+        f"array-{uuid.uuid4().hex}",
+        array if device_of(array) == "cuda" else np.asarray(array),
+    )
+    views = {(name, *index): plain[region.key] for index, region in Region.grid(chunks).items()}
+    return da.Array(views, name, chunks, meta=np.empty((0,) * array.ndim, array.dtype))

@@ -1,0 +1,148 @@
+"""``gpuarrays convert``."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import pytest
+from numpy.testing import assert_array_equal
+from typer.testing import CliRunner
+
+import gpuarrays as ga
+from gpuarrays.cli import app
+from gpuarrays.cli.progress import Pace
+from gpuarrays.deploy import local
+from gpuarrays.errors import ArgumentError
+from gpuarrays.runtime.gpus import visible_gpus
+from tests import files, zarrs
+
+COMMAND = [sys.executable, "-m", "gpuarrays", "convert"]
+
+
+def convert(*arguments):
+    return CliRunner().invoke(app, ["convert", *map(str, arguments)], catch_exceptions=False)
+
+
+def outputs(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*.zarr"))
+
+
+@pytest.fixture
+def scans(tmp_path):
+    (folder := tmp_path / "scans/more").mkdir(parents=True)
+    for name in ("../a.svs", "../a.tif", "../B.OME.TIFF", "no extension"):
+        files.jpeg_tiff(folder / name)
+    (folder / "notes.txt").write_text("not a slide")
+    return folder.parent
+
+
+def test_a_batch_goes_on_past_a_bad_slide_and_skips_what_is_finished(scans, tmp_path):
+    (bad := scans / "A\x1b[2J.svs").write_text("not a slide")
+    files.jpeg_tiff(scans / "torn.tif", change=lambda streams: streams.__setitem__(3, b"junk"))
+    out = tmp_path / "out"
+    result = convert(scans, tmp_path / "missing.svs", out)
+    assert (result.exit_code, result.stdout.splitlines()[-1]) == (
+        1,
+        "4 converted, 0 skipped, 3 failed",
+    )
+    assert r"A\x1b[2J.svs is not an SVS or TIFF" in result.stderr
+    assert "tile 3 (row 0, column 3) is corrupt" in result.stderr
+    names = ["B.ome.zarr", "a.svs.ome.zarr", "a.tif.ome.zarr", "more/no extension.ome.zarr"]
+    assert outputs(out) == names
+
+    bad.unlink()
+    files.jpeg_tiff(scans / "torn.tif")
+    before = (out / names[0]).stat()
+    result = convert(scans, out)
+    assert (result.exit_code, result.stdout.splitlines()[-1]) == (
+        0,
+        "1 converted, 4 skipped, 0 failed",
+    )
+    assert (out / names[0]).stat() == before
+
+
+def test_an_output_of_something_else_is_not_taken_for_finished(scans, tmp_path):
+    out = tmp_path / "out"
+    assert convert(scans / "a.svs", f"{out}/").exit_code == 0
+    for arguments in ([scans / "a.tif", out], [scans / "a.svs", out, "--codec", "gzip"]):
+        result = convert(*arguments)
+        assert result.exit_code == 1
+        assert "exists; pass --overwrite" in result.stderr
+    assert convert(scans / "a.tif", out, "--overwrite", "--format", "0.4").exit_code == 0
+    assert (out / "a.ome.zarr/.zgroup").exists()
+
+
+def test_outputs_beside_their_slides_are_not_converted_in_turn(scans):
+    for summary in ("4 converted, 0 skipped", "0 converted, 4 skipped"):
+        assert summary in convert(scans, scans).stdout
+    assert len(outputs(scans)) == 4
+
+
+def test_two_slides_never_share_an_output(scans, tmp_path):
+    files.jpeg_tiff(scans / "more/a.svs")
+    with pytest.raises(ArgumentError, match="would both be written"):
+        convert(scans / "a.svs", scans / "more/a.svs", tmp_path / "out")
+    with pytest.raises(ArgumentError, match="names one image"):
+        convert(scans / "a.svs", scans / "a.tif", tmp_path / "out.zarr")
+    # The shell's *.svs with the destination forgotten.
+    assert convert(scans / "a.svs", scans / "a.tif").exit_code == 1
+    assert convert(scans / "a.svs", scans / "B.OME.TIFF", scans / "a.tif").exit_code == 1
+    assert not outputs(tmp_path)
+
+
+def test_the_rate_leaves_out_what_was_resumed():
+    pace = Pace(pixels=10**9)
+    assert pace.describe(0.5, now=100) == " 50%"
+    assert pace.describe(0.6, now=120) == " 60%, 5 MPix/s, 0:01:20 left"
+
+
+def test_a_terminal_gets_a_bar(sample, tmp_path):
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
+    command, shown = [*COMMAND, sample, tmp_path / "a.zarr", "--device", "cpu"], b""
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment) as process:
+        os.close(theirs)
+        with suppress(OSError):
+            while text := os.read(ours, 4096):
+                shown += text
+    os.close(ours)
+    assert process.returncode == 0
+    assert all(part in shown.decode() for part in ("━", "MPix/s", " left", "converted"))
+
+
+def test_the_same_command_finishes_after_a_kill(device, sample, tmp_path):
+    out = tmp_path / "a.zarr"
+    arguments = [sample, out, "--shards", "1MiB", "--device", device.device]
+    with subprocess.Popen([*COMMAND, *arguments]) as process:
+        while len(list(tmp_path.glob("*.partial/*/image/0/c/0/*/*"))) < 20:
+            assert process.poll() is None
+            time.sleep(0.002)
+        process.send_signal(signal.SIGKILL)
+    assert not out.exists()
+    finished = {path.stat().st_ino for path in tmp_path.glob("*.partial/*/image/0/c/0/*/*")}
+    assert convert(*arguments).exit_code == 0
+    assert finished <= {path.stat().st_ino for path in out.glob("0/c/0/*/*")}
+    _, levels = zarrs.read(out)
+    assert_array_equal(levels[0], ga.open(sample, device="cpu")[0].transpose(2, 0, 1))
+    zarrs.check_means(levels[1:])
+    assert_array_equal(levels[1][:, :900], zarrs.quads(levels[0][:, :1800]).mean(axis=0).round())
+
+
+def test_a_cluster_does_the_work(device, scans, tmp_path):
+    gpu = visible_gpus()[0].id if device.device == "cuda" else None
+    with local.running([local.WorkerPlan(2, gpu)] * 2) as client:
+        options = ["--scheduler", client.scheduler.address, "--shards", "16KiB", "--chunks", "32"]
+        options += ["--levels", "3", *["--device", "cpu"] * (gpu is None)]
+        result = subprocess.run(
+            [*COMMAND, scans, tmp_path, *options], capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stderr
+        assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+    assert "100%" in result.stderr
+    _, levels = zarrs.read(tmp_path / "B.ome.zarr")
+    assert_array_equal(levels[0], ga.open(scans / "a.svs", device="cpu")[0].transpose(2, 0, 1))
+    zarrs.check_means(levels)

@@ -1,22 +1,18 @@
 """Makes two slides, checks pixels, and times gpuarrays beside the peers that are installed."""
 
 import argparse
-import multiprocessing
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from dask.system import CPU_COUNT
 
 import gpuarrays as ga
 from benchmarks import cucim_dask, host_peers, nvtiff, operations, ours, slides
 from benchmarks.jobs import JOBS
-from benchmarks.timing import UnavailableError
+from benchmarks.timing import UnavailableError, isolated, row
 
 GAUSSIAN_BUDGET = 4_000_000_000
 LARGEST_ERROR = 1e-5
@@ -30,20 +26,6 @@ READERS = {
     "cucim": (f"cuCIM, {CPU_COUNT} processes", host_peers.cucim),
     "openslide": (f"OpenSlide, {CPU_COUNT} processes", host_peers.openslide),
 }
-
-
-def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call in a new process, which inherits no caches, threads or CUDA state."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def row(cells: Iterable[object], *, header: bool = False) -> None:
-    cells = list(map(str, cells))
-    print(
-        "\n" * header + f"| {' | '.join(cells)} |" + header * f"\n{'|---' * len(cells)}|",
-        flush=True,
-    )
 
 
 def compare_readers(keys: list[str], mosaics: dict[str, slides.Mosaic]) -> bool:

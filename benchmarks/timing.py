@@ -1,8 +1,10 @@
-"""How every reader is timed and checked."""
+"""How everything is timed, checked and printed."""
 
+import multiprocessing
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,16 +28,39 @@ class Result:
     """The largest one from libjpeg-turbo."""
 
 
+def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call in a new process, which inherits no caches, threads or CUDA state."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def row(cells: Iterable[object], *, header: bool = False) -> None:
+    cells = list(map(str, cells))
+    print(
+        "\n" * header + f"| {' | '.join(cells)} |" + header * f"\n{'|---' * len(cells)}|",
+        flush=True,
+    )
+
+
 def _seconds(run: Callable[[], object]) -> float:
     start = time.perf_counter()
     run()
     return time.perf_counter() - start
 
 
-def median_seconds(run: Callable[[], object], repeats: int) -> float:
-    """After one run that is not timed."""
-    run()
-    return statistics.median(_seconds(run) for _ in range(repeats))
+def median_seconds(
+    run: Callable[[], object],
+    repeats: int,
+    before: Callable[[], object] = lambda: None,
+    *,
+    warm: bool = False,
+) -> float:
+    """After one run that is not timed, unless it is `warm` already. Nor is `before` timed."""
+    times = []
+    for _ in range(repeats + (not warm)):
+        before()
+        times.append(_seconds(run))
+    return statistics.median(times[-repeats:])
 
 
 def best_seconds(variants: Sequence[Callable[[], object]], repeats: int) -> float:

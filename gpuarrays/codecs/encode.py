@@ -61,7 +61,7 @@ def encode(planes: Block, chunk: tuple[int, int], codec: Compression, *, checksu
         reason = codec != "none" and nvcomp.why_not(math.prod(chunk) * planes.itemsize)
         if not reason:
             # The result belongs to the side stream, so it is only ever read by blocking copies.
-            with in_turn(), side_stream():
+            with in_turn("encode"), side_stream("encode"):
                 return _on_device(planes, chunk, codec, checksum)
         fall_back("codec", f"chunks are compressed on the CPU: {reason}")
     pixels = to_host(planes)

@@ -5,16 +5,17 @@ from contextlib import contextmanager
 from typing import Any
 
 from gpuarrays.runtime.process import per_process
-from gpuarrays.runtime.turns import waiting
+from gpuarrays.runtime.turns import Work, waiting
 
 
 @per_process()
-def _idle_streams(device_id: int) -> list[Any]:
+def _idle_streams(device_id: int, work: Work) -> list[Any]:
+    """CuPy keeps freed memory for each stream, so each stream keeps to one kind of work."""
     return []
 
 
 @contextmanager
-def side_stream() -> Iterator[None]:
+def side_stream(work: Work = "read") -> Iterator[None]:
     """Run the body on a stream of its own, after the caller's queued work, and wait for it.
 
     Allocate whatever outlives the body before entering it. CuPy returns freed memory to the
@@ -24,7 +25,7 @@ def side_stream() -> Iterator[None]:
     """
     import cupy
 
-    idle = _idle_streams(cupy.cuda.get_device_id())
+    idle = _idle_streams(cupy.cuda.get_device_id(), work)
     try:
         stream = idle.pop()
     except IndexError:

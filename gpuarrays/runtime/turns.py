@@ -9,16 +9,20 @@ its turn only while it waits for the disk, the GPU or other threads.
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal, get_args
 
 from gpuarrays.runtime.process import per_process
 
-_READS_IN_FLIGHT = 4
-"""Enough to overlap disk, Python and GPU. Each one more keeps scratch memory on its own stream."""
+Work = Literal["read", "encode"]
+
+_IN_FLIGHT = 4
+"""Of each kind of work. That overlaps disk, Python and GPU, and as many calls of nvCOMP fill an
+H200. Each one more keeps scratch memory on its own stream."""
 
 
 class _Turns:
     def __init__(self) -> None:
-        self.admitted = threading.BoundedSemaphore(_READS_IN_FLIGHT)
+        self.admitted = {work: threading.BoundedSemaphore(_IN_FLIGHT) for work in get_args(Work)}
         self._lock = threading.Lock()
         self._holder: int | None = None
 
@@ -39,9 +43,9 @@ _turns = per_process()(_Turns)
 
 
 @contextmanager
-def in_turn() -> Iterator[None]:
+def in_turn(work: Work = "read") -> Iterator[None]:
     turns = _turns()
-    with turns.admitted:
+    with turns.admitted[work]:
         try:
             turns.take()
             yield

@@ -27,8 +27,8 @@ CHECKSUM = {"name": "crc32c"}
 @dataclass(frozen=True)
 class File:
     size: int
-    pieces: Iterable[Any]
-    """Buffers, each of which is valid until the next is asked for."""
+    pieces: Iterable[bytes | memoryview]
+    """Each is valid until the next is asked for."""
 
 
 class Codec(Protocol):
@@ -100,7 +100,7 @@ class ZarrArray:
         lengths, ends = packed.lengths, np.cumsum(packed.lengths)
         if self.zarr_format == 2:
             first, data = np.floor_divide(region.start, self.chunk), to_host(packed.data)
-            keys = (self._key(first + place) for place in np.ndindex(*grid))
+            keys = map(self._key, itertools.product(*map(range, first, first + grid)))
             parts = zip(keys, np.split(data, ends[:-1]), strict=True)
             return {key: File(part.size, [part.data]) for key, part in parts}
         entries = np.column_stack((ends - lengths, lengths)).astype("<u8")
@@ -152,7 +152,7 @@ class ZarrArray:
         return {posixpath.join(self.path, name): content for name, content in documents.items()}
 
     def _key(self, index: Iterable[int]) -> str:
-        return posixpath.join(self.path, *["c"] * (self.zarr_format == 3), *map(str, index))
+        return "/".join([self.path, *["c"] * (self.zarr_format == 3), *map(str, index)]).lstrip("/")
 
 
 def group_documents(path: str, zarr_format: int, attributes: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,6 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -40,9 +39,8 @@ class Folder(Store):
             return [path.name for path in self.place.iterdir()]
 
     def sizes(self) -> dict[str, int]:
-        paths = (Path(folder, name) for folder, _, names in os.walk(self.place) for name in names)
         with explained(self.place, "read"):
-            return {str(path.relative_to(self.place)): path.stat().st_size for path in paths}
+            return dict(_sizes(self.place, ""))
 
     def read(self, keys: Iterable[str]) -> list[bytes | None]:
         with explained(self.place, "read"):
@@ -55,23 +53,16 @@ class Folder(Store):
                 (self.place / key).mkdir(parents=True, exist_ok=True)
 
     def write(self, files: Mapping[str, File], *, durable: bool = True) -> None:
-        write = partial(self._write, files, durable)
-        with explained(self.place, "write to"):
-            map_on_all_cores(write, files) if len(files) > 1 else write(*files)
+        drafts = self._unused("draft")
 
-    def _write(self, files: Mapping[str, File], durable: bool, key: str) -> None:
-        draft = self._unused("draft")
-        try:
-            with draft.open("xb") as file:
-                file.writelines(files[key].pieces)
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
-            draft.replace(self.place / key)
-        except BaseException:
-            with suppress(OSError):
-                draft.unlink()
-            raise
+        def put(number: int, key: str) -> None:
+            _write(f"{drafts}-{number}", f"{self.place}/{key}", files[key], durable)
+
+        with explained(self.place, "write to"):
+            if len(files) == 1:
+                put(0, *files)
+            else:  # Each waits for the disk.
+                map_on_all_cores(lambda entry: put(*entry), enumerate(files))
 
     def sync(self) -> None:
         with explained(self.place, "write to"):
@@ -123,6 +114,34 @@ class Folder(Store):
 
     def _unused(self, purpose: str) -> Path:
         return self.place / f"{purpose}-{uuid.uuid4().hex}"
+
+
+def _write(draft: str, path: str, file: File, durable: bool) -> None:
+    """Zarr v2 has thousands of files, so this makes as few calls as it can."""
+    fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    try:
+        try:
+            for piece in file.pieces:
+                while len(piece):
+                    piece = piece[os.write(fd, piece) :]
+            if durable:
+                os.fsync(fd)
+        finally:
+            os.close(fd)
+        os.replace(draft, path)  # noqa: PTH105
+    except BaseException:
+        with suppress(OSError):
+            Path(draft).unlink()
+        raise
+
+
+def _sizes(folder: str | Path, prefix: str) -> Iterator[tuple[str, int]]:
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir():
+                yield from _sizes(entry.path, f"{prefix}{entry.name}/")
+            else:
+                yield prefix + entry.name, entry.stat().st_size
 
 
 def _sync(folder: str | Path) -> None:

@@ -8,6 +8,8 @@ from gpuarrays.runtime.memory import block_size
 
 CHUNK_EDGE = 512
 """nvCOMP is as fast here as at 256, and a viewer needs a quarter of the requests."""
+_FILE_EDGE = 1024
+"""In Zarr v2 each chunk is a file, and making files is what takes the time."""
 
 _LARGEST_CHUNK = 4 << 20
 _LARGEST_SHARD = 256 << 20
@@ -20,12 +22,12 @@ def shard_size(device: Device) -> int:
 
 
 def choose_chunk(
-    shape: Sequence[int], plane: Sequence[int], itemsize: int, edge: int | None
+    shape: Sequence[int], plane: Sequence[int], itemsize: int, edge: int | None, *, sharded: bool
 ) -> tuple[int, ...]:
     """A square of one plane, with all of the axes that follow the plane's."""
     trailing = shape[plane[-1] + 1 :]
     if edge is None:
-        edge = CHUNK_EDGE ** (2 // len(plane))
+        edge = (CHUNK_EDGE if sharded else _FILE_EDGE) ** (2 // len(plane))
         while edge > 1 and edge ** len(plane) * math.prod(trailing) * itemsize > _LARGEST_CHUNK:
             edge //= 2
     return (*(1,) * plane[0], *(min(edge, shape[axis]) for axis in plane), *trailing)

@@ -91,7 +91,9 @@ def _array(
         chunk = codec.chunk
     else:
         codec = Compressed(options.codec)
-        chunk = geometry.choose_chunk(shape, plane, dtype.itemsize, options.chunks)
+        chunk = geometry.choose_chunk(
+            shape, plane, dtype.itemsize, options.chunks, sharded=options.zarr_format == 3
+        )
     shard = geometry.choose_shard(shape, plane, chunk, grain, options.shard_size // dtype.itemsize)
     zarr_format = options.zarr_format
     return ZarrArray(path, zarr_format, axes, shape, dtype, image.fill, plane, chunk, shard, codec)

@@ -4,6 +4,7 @@ Object stores cannot rename, so a finished image is copied into place on the ser
 last. Only fsspec's calls for single files are used: the others would take a name for a pattern.
 """
 
+import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -68,7 +69,9 @@ class Remote(Store):
 
     def write(self, files: Mapping[str, File], *, durable: bool = True) -> None:
         def put(key: str) -> None:
-            system.pipe_file(f"{root}/{key}", b"".join(map(bytes, files[key].pieces)))
+            data = io.BytesIO()
+            data.writelines(files[key].pieces)
+            system.pipe_file(f"{root}/{key}", data.getvalue())
 
         with self._opened("write to") as (system, root):
             _each(put, files)

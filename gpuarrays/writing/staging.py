@@ -25,7 +25,7 @@ from gpuarrays.writing.store import LOCK, Store, parsed
 SUFFIX = ".partial"
 
 _JOB = "job.json"
-_OWN_NAMES = re.compile(rf"{_JOB}|{LOCK}|(draft-|trash-)?[0-9a-f]{{32}}|\.nfs\w+")
+_OWN_NAMES = re.compile(rf"{_JOB}|{LOCK}|(draft-|trash-)?[0-9a-f]{{32}}(-0)?|\.nfs\w+")
 
 
 @dataclass(frozen=True)

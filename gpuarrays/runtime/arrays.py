@@ -1,7 +1,6 @@
 """The few things that differ between NumPy and CuPy arrays."""
 
 import sys
-from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -12,8 +11,6 @@ from gpuarrays.model import Block, Device
 from gpuarrays.runtime.gpus import require_gpu, why_no_gpu
 from gpuarrays.runtime.load import load_cupy
 from gpuarrays.runtime.turns import waiting
-
-_PIECE_BYTES = 16 << 20
 
 
 def device_of(array: Block) -> Device:
@@ -49,19 +46,6 @@ def address_of(array: Block) -> int:
 def planes_fields(planes: Block) -> tuple[int | Block, ...]:
     """The fields of ``Planes`` in ``planes.cuh``, for a kernel launch."""
     return (planes, *planes.shape, *(stride // planes.itemsize for stride in planes.strides))
-
-
-def host_pieces(data: Block) -> Iterator[memoryview]:
-    """An array of bytes, in pieces on the host. Each is valid until the next is asked for."""
-    if device_of(data) == "cpu":
-        yield data.data
-        return
-    import cupyx
-
-    pinned = cupyx.empty_pinned(_PIECE_BYTES, np.uint8)
-    for start in range(0, len(data), len(pinned)):
-        piece = data[start : start + len(pinned)]
-        yield piece.get(out=pinned[: len(piece)]).data
 
 
 def compact(array: Block) -> Block:

@@ -17,7 +17,7 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import LevelSource
 from gpuarrays.model import Block, Jpeg, Region, TiledLevel, TransposedLevel, Wrapped
 from gpuarrays.model.zarr import CHECKSUM_BYTES, JPEG_CODEC
-from gpuarrays.runtime.arrays import module_of, to_host
+from gpuarrays.runtime import download
 from gpuarrays.runtime.process import map_on_all_cores
 from gpuarrays.writing.arrays import CHECKSUM, ZarrArray
 from gpuarrays.writing.halve import halve
@@ -113,7 +113,7 @@ class NewJpeg:
             block[None] if samples == 1 else np.moveaxis(block, array.chunk.index(samples), 0)
         )
         planes = channels.reshape(samples, -1, *block.shape[-2:]).transpose(1, 2, 3, 0)
-        pixels = to_host(module_of(block).ascontiguousarray(planes))
+        pixels = download.whole(planes)
         bands = (plane[y : y + height] for plane in pixels for y in range(0, len(plane), height))
         encoded = map_on_all_cores(partial(self._band, height, width), bands)
         return Packed.of((stream for band in encoded for stream in band), checksum=True)

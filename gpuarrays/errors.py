@@ -101,7 +101,7 @@ class FallbackError(GPUArraysError, RuntimeError):
 
 
 class ClusterError(GPUArraysError, RuntimeError):
-    """The workers of a cluster did not start."""
+    """A cluster did not start, cannot be reached, or has gone."""
 
 
 class GPUArraysWarning(UserWarning):

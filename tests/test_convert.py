@@ -8,7 +8,9 @@ import sys
 import time
 from contextlib import suppress
 
+import numpy as np
 import pytest
+import tifffile
 from numpy.testing import assert_array_equal
 from typer.testing import CliRunner
 
@@ -51,6 +53,7 @@ def test_a_batch_goes_on_past_a_bad_slide_and_skips_what_is_finished(scans, tmp_
     )
     assert r"A\x1b[2J.svs is not an SVS or TIFF" in result.stderr
     assert "tile 3 (row 0, column 3) is corrupt" in result.stderr
+    assert "Pass --on-error fill" in result.stderr
     names = ["B.ome.zarr", "a.svs.ome.zarr", "a.tif.ome.zarr", "more/no extension.ome.zarr"]
     assert outputs(out) == names
 
@@ -80,6 +83,24 @@ def test_outputs_beside_their_slides_are_not_converted_in_turn(scans):
     for summary in ("4 converted, 0 skipped", "0 converted, 4 skipped"):
         assert summary in convert(scans, scans).stdout
     assert len(outputs(scans)) == 4
+
+
+def test_no_source_is_dropped_and_no_other_image_is_taken_for_an_output(scans, tmp_path):
+    ga.to_zarr(files.picture(9, 9, 1), scans / "B.ome.zarr")
+    (scans / "link.svs").symlink_to(scans / "a.svs")
+    (tmp_path / "empty").mkdir()
+    result = convert(scans, tmp_path / "empty", "~nobody-here/a", tmp_path)
+    assert result.stdout.splitlines()[-1] == "6 converted, 0 skipped, 2 failed"
+    assert convert(scans, scans, "--overwrite").exit_code == 0
+    assert ga.open(scans / "B.ome.zarr")[0].shape == (9, 9)
+
+
+def test_a_mask_becomes_a_label_image(tmp_path):
+    mask = np.indices((600, 9), "u1").sum(axis=0, dtype="u1") % 2 * 100
+    tifffile.imwrite(tmp_path / "mask.tif", mask)
+    ga.to_zarr(mask, tmp_path / "a.zarr", format="0.4")
+    assert convert(tmp_path / "mask.tif", tmp_path / "a.zarr/labels/m").exit_code == 0
+    assert_array_equal(ga.open(tmp_path / "a.zarr", device="cpu").labels["m"][1], zarrs.modes(mask))
 
 
 def test_two_slides_never_share_an_output(scans, tmp_path):
@@ -114,14 +135,16 @@ def test_a_terminal_gets_a_bar(sample, tmp_path):
     assert all(part in shown.decode() for part in ("━", "MPix/s", " left", "converted"))
 
 
-def test_the_same_command_finishes_after_a_kill(device, sample, tmp_path):
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_the_same_command_finishes_after_a_kill(device, sample, tmp_path, how):
     out = tmp_path / "a.zarr"
     arguments = [sample, out, "--shards", "1MiB", "--device", device.device]
-    with subprocess.Popen([*COMMAND, *arguments]) as process:
+    with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE) as process:
         while len(list(tmp_path.glob("*.partial/*/image/0/c/0/*/*"))) < 20:
             assert process.poll() is None
             time.sleep(0.002)
-        process.send_signal(signal.SIGKILL)
+        process.send_signal(how)
+        assert (b"for a resume" in process.stderr.read()) == (how == signal.SIGINT)
     assert not out.exists()
     finished = {path.stat().st_ino for path in tmp_path.glob("*.partial/*/image/0/c/0/*/*")}
     assert convert(*arguments).exit_code == 0

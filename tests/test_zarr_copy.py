@@ -11,7 +11,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 import gpuarrays as ga
-from gpuarrays.errors import ArgumentError, CorruptTileError
+from gpuarrays.errors import ArgumentError, CorruptTileError, CorruptTileWarning
 from tests import files, zarrs
 
 
@@ -98,6 +98,24 @@ def test_the_output_is_small_and_its_levels_are_true(device, public_data, tmp_pa
         exact = zarrs.quads(exact).mean(axis=0)
         assert abs(level - exact).mean() < 7
         assert abs(level.mean() - exact.mean()) < 0.5
+
+
+def test_a_sparse_slide_stays_small(tmp_path, out):
+    def thin(streams):
+        streams[:] = [stream if n in (0, 1, 16, 17) else b"" for n, stream in enumerate(streams)]
+
+    path, _ = files.jpeg_tiff(tmp_path / "a.tif", (2048, 2048, 3), (128, 128), thin, quality=90)
+    ga.to_zarr(ga.open(path), out, codec="copy", levels=2)
+    assert sum(map(len, zarrs.contents(out).values())) < 1.5 * path.stat().st_size
+    assert (zarrs.read(out)[1][1][:, 128:] == 255).all()
+
+
+def test_a_tile_that_was_filled_is_not_copied(reader, tmp_path, out):
+    path, pixels = files.jpeg_tiff(tmp_path / "a.tif", change=lambda s: s.__setitem__(6, b"junk"))
+    with pytest.warns(CorruptTileWarning):
+        ga.to_zarr(reader.open(path, on_error="fill"), out, codec="copy")
+    pixels[64:128, 64:128] = 255
+    assert_array_equal(zarrs.read(out)[1][0], pixels.transpose(2, 0, 1))
 
 
 def test_a_chunk_is_the_scanners_bytes(tmp_path, out):

@@ -174,6 +174,39 @@ def test_scales_that_the_shapes_contradict_are_not_downsamples(out):
     assert slide.downsamples == pytest.approx([1, 1.96], abs=0.01)
 
 
+@pytest.mark.parametrize(
+    ("shape", "names", "axes"),
+    [
+        ((9, 9, 3), None, "yxc"),
+        ((3, 9, 3), None, "qyx"),
+        ((2, 9, 9, 5), None, "qqyx"),
+        ((9, 9, 30), ["y", "x", "wavelength"], "yxc"),
+        ((9, 9, 8), ["row", "col", "channel"], "yxc"),
+        ((3, 9, 9), ["band", "Y", None], "cyx"),
+        ((10, 9, 3), ["time", "lat", "lon"], "tyx"),
+        ((9, 9), ["time", "channel"], "yx"),
+    ],
+)
+def test_the_axes_of_a_plain_array(out, shape, names, axes):
+    zarr.create_array(out, shape=shape, dtype="u1", dimension_names=names)
+    assert ga.open(out).axes == axes
+
+
+def test_an_image_that_has_grown_opens_as_it_is_now(out):
+    ga.to_zarr(np.ones((1, 9, 9)), out, axes="tyx")
+    assert ga.open(out)[0].shape == (1, 9, 9)
+    zarr.open_array(out / "0").append(np.ones((1, 9, 9)))
+    assert ga.open(out)[0].sum().compute() == 2 * 81
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(50, 60)])
+def test_a_shard_with_its_table_first_that_is_cut_short(out, rows):
+    sharded(out, (64, 64), (16, 16), (64, 64), [BytesCodec(), BloscCodec()], at="start")
+    (out / "c/0/0").write_bytes((out / "c/0/0").read_bytes()[:2000])
+    with pytest.raises(CorruptTileError, match="cut short"):
+        ga.open(out)[0][rows].compute()
+
+
 def test_a_plate_gives_its_fields_as_series(out):
     zarr.create_group(out, attributes={"ome": {"plate": {"wells": [{"path": "A/1"}]}}})
     zarr.create_group(
@@ -190,6 +223,10 @@ def test_a_plate_gives_its_fields_as_series(out):
     ("make", "cause"),
     [
         (zarr.create_group, "no image"),
+        (
+            lambda path: zarr.create_array(path, shape=(10**12, 9), chunks=(9, 9), dtype="u1"),
+            "large",
+        ),
         (lambda path: zarr.create_array(path, data=np.arange(5)), "no image"),
         (lambda path: zarr.create_array(path, shape=(2, 2), dtype=str), "no image"),
         (
@@ -231,7 +268,9 @@ def test_any_damage_to_a_shard_is_an_error(reader, tmp_path, out, codec):
     flipped = [bytearray(sound) for _ in range(8)]
     for data, at in zip(flipped, [0, 5, -1, -20, *rng.integers(len(sound), size=4)], strict=True):
         data[at] ^= 1 << rng.integers(8)
-    for number, data in enumerate([*flipped, sound[:-1], sound[:9], sound[7:], bytes(len(sound))]):
+    for number, data in enumerate(
+        [*flipped, sound[:-1], sound[:9], b"", sound[7:], bytes(len(sound))]
+    ):
         copy = shutil.copytree(out, tmp_path / str(number))
         (copy / "0/c/0/0/0").write_bytes(data)
         with pytest.raises(CorruptTileError, match=rf"{copy}, level 0: (tile|chunk) .* is corrupt"):

@@ -148,7 +148,7 @@ def test_what_is_on_s3_is_not_destroyed(s3, bucket, options):
     ga.to_zarr(values, f"{bucket}/a.zarr", **access)
     s3.pipe({f"{bucket}/notes/1.txt": b"keep", f"{bucket}/a.zarr2/1.txt": b"keep"})
     ga.to_zarr(values + 1, f"{bucket}/a.zarr/", overwrite=True, **access)
-    before = objects(s3, bucket)
+    before, alias = objects(s3, bucket), f"{bucket}/a.zarr".replace("s3:", "s3a:")
     assert "a.zarr2/1.txt" in before
     with pytest.raises(DestinationExistsError, match="overwrite=True"):
         ga.to_zarr(values, f"{bucket}/a.zarr", **access)
@@ -159,6 +159,8 @@ def test_what_is_on_s3_is_not_destroyed(s3, bucket, options):
         ga.to_zarr(
             ga.open(f"{bucket}/a.zarr", **access), f"{bucket}/a.zarr", overwrite=True, **access
         )
+    with pytest.raises(DestinationExistsError, match="is being read"):
+        ga.to_zarr(ga.open(f"{bucket}/a.zarr", **access), alias, overwrite=True, **access)
     with pytest.raises(ArgumentError, match="whole bucket"):
         ga.to_zarr(values, bucket, **access)
     with pytest.raises(StorageError, match=r"s3://absent/a\.zarr.*bucket does not exist"):
@@ -168,12 +170,50 @@ def test_what_is_on_s3_is_not_destroyed(s3, bucket, options):
     assert objects(s3, bucket) == before
 
 
+def test_a_move_that_failed_is_completed_only_where_that_is_safe(s3, bucket, options, monkeypatch):
+    values, url = files.picture(9, 9, 1), f"{bucket}/a.zarr"
+
+    def convert():
+        ga.to_zarr(values, url, storage_options=options)
+
+    async def refuse(*arguments, **named):
+        raise PermissionError("no copies")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(type(s3), "_copy_basic", refuse)
+        with pytest.raises(PermissionError, match=f"cannot write to {url}: no copies") as raised:
+            convert()
+    assert "The image is whole" in raised.value.__notes__[0]
+    s3.pipe(f"{url}/results.csv", b"keep")
+    with pytest.raises(DestinationExistsError, match="not Zarr"):
+        convert()
+    s3.rm([f"{url}/results.csv", *(key for key in s3.find(bucket) if key.endswith("c/0/0"))])
+    convert()
+    assert_array_equal(zarrs.read(url, storage_options=options)[1][0], values)
+
+
 def test_a_file_system_with_folders(device, tmp_path):
     values, url = files.picture(99, 99, 1), f"local://{tmp_path}/new/a[1].zarr"
     for format in ("0.4", "0.5"):
         ga.to_zarr(device.xp.asarray(values), url, format=format, levels=2, overwrite=True, **SMALL)
         assert_array_equal(device.host(device.open(url)[0]), values)
         assert os.listdir(tmp_path / "new") == ["a[1].zarr"]  # noqa: PTH208
+
+
+@pytest.mark.parametrize("part", [slice(None), slice(30)])
+def test_a_chunk_that_cannot_be_fetched_is_not_filled_in(monkeypatch, part):
+    url, system = f"memory://{uuid.uuid4().hex}/a.zarr", type(fsspec.filesystem("memory"))
+    ga.to_zarr(files.picture(64, 64, 1), url, chunks=32)
+    fetch = system.cat_file
+
+    def flaky(self, path, start=None, end=None, **options):
+        if path.endswith("c/0/0") and (start or 0) >= 0:
+            raise TimeoutError
+        return fetch(self, path, start, end, **options)
+
+    monkeypatch.setattr(system, "cat_file", flaky)
+    with pytest.raises(StorageError, match="cannot read 0/c/0/0"):
+        ga.open(url, device="cpu", on_error="fill")[0][part, part].compute()
 
 
 def test_credentials_in_a_url_are_not_shown():

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import dask
@@ -17,7 +18,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 import gpuarrays as ga
-from gpuarrays.errors import DestinationExistsError, ResumeError, StorageError
+from gpuarrays.errors import ArgumentError, DestinationExistsError, ResumeError, StorageError
 from tests import files, zarrs
 from tests.zarrs import SMALL, contents, read
 
@@ -180,6 +181,64 @@ def test_a_slide_that_has_changed_does_not_resume(tmp_path, out):
         ga.to_zarr(ga.open(path), out, **SMALL)
 
 
+@pytest.mark.parametrize("lazy", [lambda path: ga.open(path, device="cpu"), da.from_zarr])
+def test_a_store_that_was_edited_does_not_resume(tmp_path, out, lazy):
+    source = zarr.create_array(tmp_path / "b.zarr", data=np.ones((256, 256), "f4"))
+
+    def convert():
+        ga.to_zarr(lazy(tmp_path / "b.zarr"), out, **SMALL)
+
+    assert zarrs.killed(convert, watch_files, 25)
+    source[:] = 2
+    with pytest.raises(ResumeError, match="before it changed"):
+        convert()
+
+
+def test_a_filter_of_a_slide_resumes_with_other_blocks(tmp_path, out):
+    path, pixels = files.jpeg_tiff(tmp_path / "a.tif")
+
+    def convert(chunks):
+        level = ga.open(path, device="cpu", chunks=chunks)[0]
+        ga.to_zarr(ga.ndimage.maximum_filter(level[..., 0], 3), out, chunks=32, shards="4 KiB")
+
+    assert zarrs.killed(partial(convert, 64), watch_files, 25)
+    convert(128)
+    assert_array_equal(read(out)[1][0], ga.ndimage.maximum_filter(pixels[..., 0], 3))
+
+
+def test_a_shard_that_is_damaged_after_it_was_finished_is_not_built_on(out):
+    values = np.random.default_rng(0).normal(size=(256, 250)).astype("f4")
+    interrupt(values, out, levels=4, **SMALL)
+    for shard in out.parent.glob("*.partial/*/image/*/c/*/*"):
+        shard.write_bytes(bytes(50) + shard.read_bytes()[50:])
+    with pytest.raises(ResumeError, match=r"damaged; delete .*a\.zarr\.partial to start again"):
+        ga.to_zarr(failing(values, None), out, levels=4, **SMALL)
+
+
+@pytest.mark.parametrize("lost", ["*.partial/*/image/0/c", "*.partial/*/image", "a.zarr"])
+def test_what_is_deleted_after_a_kill_is_written_again(out, lost):
+    def convert():
+        ga.to_zarr(OLD + 1, out, overwrite=True)
+
+    for step in itertools.count(8):
+        ga.to_zarr(OLD, out, overwrite=True)
+        if not zarrs.killed(convert, watch_files, step):
+            break
+        for folder in list(out.parent.glob(lost)):
+            shutil.rmtree(folder)
+        convert()
+        assert_array_equal(read(out)[1][0], OLD + 1)
+    assert step > 15
+
+
+def test_labels_can_be_added_at_the_same_time(out):
+    ga.to_zarr(OLD, out)
+    names = [f"label {number}" for number in range(24)]
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda name: ga.to_zarr(OLD > 9, out / "labels" / name), names))
+    assert sorted(ga.open(out).labels) == sorted(names)
+
+
 def test_two_conversions_do_not_share_a_destination(out):
     started, release = threading.Event(), threading.Event()
 
@@ -250,6 +309,8 @@ def test_a_destination_that_holds_the_source_is_refused(out):
     ):
         with pytest.raises(DestinationExistsError, match="is being read"):
             ga.to_zarr(source, destination, overwrite=True)
+    with pytest.raises(DestinationExistsError, match="is being read"):
+        ga.to_zarr(OLD, out, labels={"a": np.load(out / "values.npy", "r")}, overwrite=True)
     assert contents(out) == before
 
 
@@ -285,6 +346,17 @@ def test_a_read_only_and_a_full_disk(tmp_path):
     for line, number in zip(output.decode().splitlines(), (errno.EROFS, errno.ENOSPC), strict=True):
         assert f"cannot write to {tmp_path}/disk/a.zarr.partial" in line
         assert os.strerror(number) in line
+
+
+def test_ways_to_name_a_folder(tmp_path, out, monkeypatch):
+    monkeypatch.chdir(out.parent)
+    for name in ("a.zarr/", f"file://{out}", f"file://localhost{out}", f"file:{out}"):
+        ga.to_zarr(OLD, name, overwrite=True)
+        assert list(out.parent.iterdir()) == [out]
+    shutil.rmtree(out)
+    for name in ("", "."):
+        with pytest.raises(ArgumentError):
+            ga.to_zarr(OLD, name)
 
 
 def test_a_destination_under_a_file_is_a_clear_error(tmp_path):

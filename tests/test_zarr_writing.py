@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import shutil
 from fractions import Fraction
 
 import dask
@@ -246,6 +247,46 @@ def test_each_block_is_computed_once(out):
     assert list(calls.values()) == [1] * array.npartitions
 
 
+def test_labels_made_from_a_filtered_slide_do_not_compute_it_again(tmp_path, out, reads):
+    path, pixels = files.jpeg_tiff(tmp_path / "a.tif")
+    image = ga.map_overlap(np.invert, ga.open(path, device="cpu")[0][..., 0], depth=0)
+    ga.to_zarr(image, out, labels={"a": image > 100, "b": image > 200}, **SMALL)
+    assert sum(region.size for _, region in reads) == image.size
+    assert_array_equal(read(out / "labels/b")[1][0], ~pixels[..., 0] > 200)
+
+
+def test_a_stores_own_labels_stay_where_they_are(tmp_path, out):
+    ga.to_zarr(np.ones((40, 40)), out, channels=[{"window": (0, 2)}], labels={"a": np.eye(40) > 0})
+    half = zarr.create_array(out / "labels/a/0", data=np.eye(20, dtype="u1"), overwrite=True)
+    image, label = zarr.open_group(out), zarr.open_group(out / "labels/a")
+    ome = label.attrs["ome"]
+    scale, translation = ome["multiscales"][0]["datasets"][0]["coordinateTransformations"]
+    scale["scale"], translation["translation"] = [2, 2], [50, 50]
+    label.attrs["ome"], image.attrs["stain"] = ome, {"kind": "H&E"}
+    ga.to_zarr(ga.open(out), tmp_path / "b.zarr")
+    copied, (level,) = read(tmp_path / "b.zarr/labels/a")
+    assert copied["multiscales"][0]["datasets"] == ome["multiscales"][0]["datasets"]
+    assert_array_equal(level, half)
+    assert ga.open(tmp_path / "b.zarr").properties == {"zarr.stain": '{"kind": "H&E"}'}
+
+
+def test_labels_are_never_written_as_an_ordinary_image(public_data, tmp_path, out):
+    ga.to_zarr(np.ones((9, 9)), out, format="array")
+    coins = shutil.copytree(public_data / "slides/ome-zarr/coins.ome.zarr", tmp_path / "c.zarr")
+    mask = np.eye(480, 640, dtype="u1") * 100
+    for image, cause in (
+        (out, "plain array"),
+        (coins, "c.zarr/0/labels"),
+        (tmp_path / "d.zarr", "first"),
+    ):
+        with pytest.raises(ArgumentError, match=cause):
+            ga.to_zarr(mask, image / "labels/a")
+    ga.to_zarr(mask, coins / "0/labels/a")
+    assert [
+        np.unique(level.compute()).tolist() for level in ga.open(coins, device="cpu").labels["a"]
+    ] == [[0, 100]] * 3
+
+
 def test_a_filtered_slide_is_read_once_and_so_are_wide_strips(tmp_path, out, reads):
     pixels = files.picture(64, 500)
     tifffile.imwrite(tmp_path / "a.tif", pixels, rowsperstrip=16, compression="zlib")
@@ -309,6 +350,7 @@ IMAGE = np.zeros((4, 4))
         (IMAGE, {"format": "0.6"}),
         (IMAGE, {"chunks": 0}),
         (IMAGE, {"levels": 0}),
+        (IMAGE, {"overwrite": "no"}),
         (IMAGE, {"storage_options": {"anon": True}}),
         (da.ones((4, 4)).map_blocks(lambda block: block / 2, dtype="u1"), {}),
         (np.zeros((4, 4), complex), {}),

@@ -9,9 +9,11 @@ from pathlib import Path, PurePosixPath
 
 from gpuarrays import formats
 from gpuarrays.errors import ArgumentError
-from gpuarrays.model.zarr import ROOT_FILES
+from gpuarrays.model.zarr import ATTRIBUTE, ROOT_FILES
 from gpuarrays.storage.location import locate
 from gpuarrays.writing import staging
+from gpuarrays.writing.folder import Folder
+from gpuarrays.writing.request import store_at
 from gpuarrays.writing.store import Store
 
 _SLIDE_SUFFIX = re.compile(
@@ -23,52 +25,66 @@ _SLIDE_SUFFIX = re.compile(
 @dataclass(frozen=True)
 class Item:
     source: str
-    destination: Store
+    destination: Store | None
+    """None for a folder that holds no slide."""
+
+
+def shown(source: str) -> str:
+    """Without the credentials that a URL may hold."""
+    return source if isinstance(place := locate(source), Path) else str(place)
 
 
 def is_batch(sources: Sequence[str], destination: str, store: Store) -> bool:
     """As with ``cp``, unless the destination is named as Zarr is, or holds it."""
-    if len(sources) > 1 or _is_plain_folder(sources[0]):
+    if len(sources) > 1 or _plain_folder(sources[0]):
         return True
     if store.name.lower().endswith(".zarr") or store.root():
         return False
-    return destination.endswith("/") or _is_plain_folder(destination)
+    return destination.endswith("/") or bool(_plain_folder(destination))
 
 
 def items_of(sources: Sequence[str], folder: Store, suffix: str) -> list[Item]:
     """Outputs are named after their slides, and mirror the folders that those were found in."""
     if folder.name.lower().endswith(".zarr") or folder.root():
         raise ArgumentError(f"{folder} names one image, and a batch needs a folder")
-    found: dict[str, tuple[str, str]] = {}
+    found: dict[tuple[str, str], str] = {}
+    empty = []
     for source in sources:
-        named = [(source, PurePosixPath(str(locate(source)) if "://" in source else source).name)]
-        if _is_plain_folder(source):
-            named = [(str(p), str(p.relative_to(source))) for p in _slides_in(Path(source), folder)]
-            if not named:
-                raise ArgumentError(f"there is no slide in {source}")
-        found |= {str(locate(path)): (path, name) for path, name in named}
+        named = {source: PurePosixPath(shown(source)).name or store_at(source).name}
+        if top := _plain_folder(source):
+            # Where the outputs lie among the sources, those of an earlier run are not sources.
+            outputs = Path(str(folder))
+            paths = _slides_in(top, outputs if outputs.is_relative_to(top) else None)
+            named = {str(path): str(path.relative_to(top)) for path in paths}
+            empty += [] if named else [Item(source, None)]
+        found |= {(str(locate(path)), name): path for path, name in named.items()}
 
-    stems = {path: _SLIDE_SUFFIX.sub("", name) for path, name in found.values()}
-    uses = Counter(stem.casefold() for stem in stems.values())
-    outputs: dict[str, Item] = {}
-    for path, name in found.values():
+    uses = Counter(_SLIDE_SUFFIX.sub("", name).casefold() for _, name in found)
+    items: dict[str, Item] = {}
+    for (_, name), path in found.items():
         # a.svs and a.tif keep their extensions.
-        key = (stems[path] if uses[stems[path].casefold()] == 1 else name) + suffix
-        if other := outputs.get(key):
-            raise ArgumentError(f"{other.source} and {path} would both be written to {key}")
-        outputs[key] = Item(path, folder / key)
-    return list(outputs.values())
+        stem = _SLIDE_SUFFIX.sub("", name)
+        key = (stem if uses[stem.casefold()] == 1 else name) + suffix
+        if other := items.get(key):
+            raise ArgumentError(
+                f"{shown(other.source)} and {shown(path)} would both be written to {key}"
+            )
+        items[key] = Item(path, store_at((folder / key).place))
+    return [*empty, *items.values()]
 
 
-def _is_plain_folder(path: str) -> bool:
-    return Path(path).is_dir() and not _is_store(Path(path))
+def _plain_folder(source: str) -> Path | None:
+    place = locate(source)
+    if isinstance(place, Path) and os.access(f"{place}/.", os.F_OK) and not _is_store(place):
+        return place
+    return None
 
 
 def _is_store(folder: Path) -> bool:
     return any(os.access(folder / name, os.F_OK) for name in ROOT_FILES)
 
 
-def _slides_in(folder: Path, outputs: Store) -> Iterator[Path]:
+def _slides_in(folder: Path, outputs: Path | None) -> Iterator[Path]:
     """Links to folders are followed only where they are slides, so that no loop is."""
     try:
         paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
@@ -80,10 +96,14 @@ def _slides_in(folder: Path, outputs: Store) -> Iterator[Path]:
             if _SLIDE_SUFFIX.search(path.name) or _starts_as_slide(path):
                 yield path
         elif _is_store(path):
-            if not (path.parent.resolve() / path.name).is_relative_to(str(outputs)):
+            if not (outputs and path.is_relative_to(outputs) and _is_converted(path)):
                 yield path
         elif not (path.is_symlink() or path.name.endswith(f".zarr{staging.SUFFIX}")):
             yield from _slides_in(path, outputs)
+
+
+def _is_converted(store: Path) -> bool:
+    return "job" in Folder(store).attributes().get(ATTRIBUTE, ())
 
 
 def _starts_as_slide(path: Path) -> bool:

@@ -11,15 +11,14 @@ from gpuarrays import slide
 from gpuarrays.cli import batch
 from gpuarrays.cli.output import printable
 from gpuarrays.cli.progress import progress_bar
-from gpuarrays.errors import ClusterError, GPUArraysError
+from gpuarrays.errors import ArgumentError, ClusterError, GPUArraysError
 from gpuarrays.runtime.gpus import why_no_gpu
 from gpuarrays.runtime.settings import choice
-from gpuarrays.storage.location import locate
 from gpuarrays.writing.conversion import Conversion
-from gpuarrays.writing.ome_zarr import contents_of, store_at
-from gpuarrays.writing.options import Options
+from gpuarrays.writing.request import Request, store_at
 
 _CONNECT_SECONDS = 15
+_FLAGS = {"overwrite=True": "--overwrite", "Open with on_error='fill'": "Pass --on-error fill"}
 
 
 def _option(text: str, **settings: Any) -> Any:
@@ -31,7 +30,7 @@ def convert(
     destination: Annotated[
         str, typer.Argument(help="NAME.zarr for one slide, or else a folder. It may be a URL.")
     ],
-    format: Annotated[str, _option("0.5, 0.4 (Zarr v2), or array.")] = "0.5",
+    format: Annotated[str | None, _option("0.5 (the default), 0.4 (Zarr v2), or array.")] = None,
     codec: Annotated[
         str | None, _option("zstd, gzip, none, zlib (the default for 0.4), or copy.")
     ] = None,
@@ -45,7 +44,7 @@ def convert(
         ),
     ] = False,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace outputs, each once its successor is whole.")
+        bool, typer.Option("--overwrite", help="Replace outputs, finished ones too.")
     ] = False,
     series: Annotated[int, _option("Which image of each file to convert.")] = 0,
     on_error: Annotated[str, _option("For a corrupt tile: raise, or fill.")] = "raise",
@@ -55,24 +54,30 @@ def convert(
     ] = None,
 ) -> None:
     """Convert slides to OME-Zarr. After a kill or a failure, the same command resumes."""
-    options = Options.of(format, codec, chunks, levels, shards)
+    storage: dict[str, Any] = {"codec": codec, "chunks": chunks, "shards": shards, "levels": levels}
+    request = Request(associated=associated, format=format, overwrite=overwrite, **storage)
+    suffix = ".zarr" if request.options().format == "array" else ".ome.zarr"
     choice("--device", device, ("auto", "cuda", "cpu"))
     choice("--on-error", on_error, ("raise", "fill"))
     target = store_at(destination)
     many = batch.is_batch(sources, destination, target)
-    suffix = ".zarr" if format == "array" else ".ome.zarr"
     items = batch.items_of(sources, target, suffix) if many else [batch.Item(sources[0], target)]
 
     outcomes: Counter[str] = Counter()
     with _device_on(scheduler, device) as settled:
         opening: dict[str, Any] = {"device": settled, "series": series, "on_error": on_error}
         for number, item in enumerate(items, 1):
-            title = f"[{number}/{len(items)}] " * many + str(locate(item.source))
+            title = f"[{number}/{len(items)}] " * many + batch.shown(item.source)
             try:
-                opened = slide.open(item.source, **opening)
-                contents = contents_of(opened, options, associated=associated)
-                conversion = Conversion(contents, options, item.destination, overwrite)
+                if item.destination is None:
+                    raise ArgumentError("there is no slide in this folder")
+                conversion = request.conversion(
+                    slide.open(item.source, **opening), item.destination
+                )
                 outcome, detail = _convert(conversion, title, skip=many and not overwrite)
+            except (KeyboardInterrupt, ClusterError) as error:
+                print(printable(f"{title}: stopped: {_explain(error)}"), file=sys.stderr)
+                raise typer.Exit(1 if isinstance(error, ClusterError) else 130) from None
             except Exception as error:  # Whatever is wrong with one slide, the others go on.
                 outcome, detail = "failed", _explain(error)
             outcomes[outcome] += 1
@@ -93,11 +98,11 @@ def _convert(conversion: Conversion, title: str, *, skip: bool) -> tuple[str, st
     return "converted", f"{conversion.destination} in {time.perf_counter() - start:.1f} s"
 
 
-def _explain(error: Exception) -> str:
+def _explain(error: BaseException) -> str:
+    """In terms of flags, where the library's message names an argument."""
     message = str(error) if isinstance(error, GPUArraysError | OSError) else repr(error)
-    message = message.replace("pass overwrite=True", "pass --overwrite")
-    message = message.replace("with overwrite=True", "with --overwrite")
-    message = message.replace("Open with on_error='fill'", "Pass --on-error fill")
+    for argument, flag in _FLAGS.items():
+        message = message.replace(argument, flag)
     return " ".join([message, *getattr(error, "__notes__", ())])
 
 

@@ -58,15 +58,13 @@ def compress(algorithm: Algorithm, chunks: Block, size: int) -> tuple[Block, Col
     return out, lengths
 
 
-def decompress(
-    algorithm: Algorithm, data: Block, offsets: Column, lengths: Column, out: Block, size: int
-) -> Column:
-    """Fill the first `size` bytes of each row of `out`. Returns the rows where that failed.
+def decompress(data: Block, offsets: Column, lengths: Column, out: Block, size: int) -> Column:
+    """From zstd, fill the first `size` bytes of each row. Returns the rows where that failed.
 
     nvCOMP trusts its input: a damaged stream can hang the GPU, or write anywhere.
     """
     xp, count = module_of(out), len(out)
-    name, options = f"{algorithm}Decompress", _Options()
+    name, options = "ZstdDecompress", _Options()
     columns = [address_of(data) + offsets, lengths, np.full(count, size), _rows(out)]
     table, results = xp.asarray(np.stack(columns)), xp.zeros((2, count), np.int64)
     scratch = _scratch(name, options, out, size)

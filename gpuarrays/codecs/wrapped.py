@@ -79,7 +79,7 @@ def _inflate_on_device(
 ) -> dict[int, str]:
     if not len(stack):
         return {}
-    failed = nvcomp.decompress("Zstd", data, offsets, lengths, stack, size)
+    failed = nvcomp.decompress(data, offsets, lengths, stack, size)
     return dict.fromkeys(failed.tolist(), "nvCOMP does not decode it")
 
 

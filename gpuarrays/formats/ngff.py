@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuarrays.model import Calibration, Channel, Level
+from gpuarrays.model.axes import AXIS_TYPES, UNKNOWN, guess_axes, letter_of
 from gpuarrays.model.layout import as_colour
-from gpuarrays.model.zarr import AXIS_TYPES
 
 Multiscale = Mapping[str, Any]
 
@@ -27,31 +27,18 @@ _MICROMETRES = {
     "nm": 1e-3,
     "mm": 1e3,
 }
-_LETTERS = {axis: axis for axis in AXIS_TYPES} | {"time": "t", "channel": "c", "channels": "c"}
-
-
-def by_name(names: Sequence[Any]) -> str | None:
-    """A letter for each axis, if y and x are among the names. Those that are unknown get q."""
-    letters = "".join(_LETTERS.get(str(name).lower(), "q") for name in names)
-    known = letters.replace("q", "")
-    return letters if {"y", "x"} <= {*known} and len({*known}) == len(known) else None
 
 
 def axes_of(multiscale: Multiscale) -> str:
     """By the axes' names, or else by their types: the last ones in space are z, y and x."""
-    axes, space, letters = _axes(multiscale), list("zyx"), ""
-    names = [axis["name"] for axis in axes]
-    for axis in reversed(axes):
-        kind = axis.get("type", "space" if len(letters) < 2 else None)
-        letters = (space.pop() if kind == "space" and space else _LETTERS.get(kind, "q")) + letters
-    if named := by_name(names):
-        pairs = zip(named, letters, strict=True)
-        return "".join(
-            typed if name == "q" and typed not in named else name for name, typed in pairs
-        )
-    if by_name(letters) is None:
-        raise ValueError(f"the axes {names} do not include two in space")
-    return letters
+    axes = _axes(multiscale)
+    letters = [letter_of(axis["name"]) for axis in axes]
+    space = [letter for letter in "zyx" if letter not in letters]
+    for n, axis in reversed([*enumerate(axes)]):
+        if letters[n] == UNKNOWN:
+            in_space = axis.get("type") == "space" and space
+            letters[n] = space.pop() if in_space else letter_of(axis.get("type"))
+    return guess_axes([0] * len(axes), letters)
 
 
 def calibrations(multiscale: Multiscale, axes: str) -> dict[str, Calibration]:
@@ -95,7 +82,8 @@ def _channel(entry: Mapping[str, Any]) -> Channel:
     match entry.get("window"):
         case {"start": int(start) | float(start), "end": int(end) | float(end)}:
             window = (start, end) if math.isfinite(end - start) else None
-    return Channel(None if name is None else str(name), as_colour(entry.get("color")), window)
+    colour, active = as_colour(entry.get("color")), entry.get("active") is not False
+    return Channel(None if name is None else str(name), colour, window, active)
 
 
 def _axes(multiscale: Multiscale) -> list[Mapping[str, Any]]:

@@ -1,6 +1,7 @@
 """Zarr stores: the images in them, and their metadata. zarr-python parses the structure."""
 
 import itertools
+import json
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,7 +17,11 @@ from gpuarrays.formats import ngff
 from gpuarrays.formats.zarr_level import read_level
 from gpuarrays.formats.zarr_store import store_of
 from gpuarrays.model import Calibration, Channel, Description, FileKey, Layout, Level
-from gpuarrays.model.zarr import ATTRIBUTE, LABELS, guess_axes
+from gpuarrays.model.axes import guess_axes
+from gpuarrays.model.zarr import ATTRIBUTE, LABELS
+
+_UNDERSTOOD = (ATTRIBUTE, "ome", "multiscales", "omero", "image-label", "_ARRAY_DIMENSIONS")
+"""Other attributes become properties."""
 
 
 def read_layout(file: FileKey, series: int) -> Layout:
@@ -99,7 +104,7 @@ def _unnamed(file: FileKey, array: Any, name: str) -> Level:
     if array.ndim < 2:
         raise FormatError(f"{file.path} is an array of shape {array.shape}, which is no image")
     names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
-    return read_level(file, array, name, ngff.by_name(names or ()) or guess_axes(array.shape))
+    return read_level(file, array, name, guess_axes(array.shape, names or ()))
 
 
 def _pyramid(file: FileKey, group: zarr.Group, multiscale: Mapping[str, Any]) -> Layout:
@@ -110,7 +115,7 @@ def _pyramid(file: FileKey, group: zarr.Group, multiscale: Mapping[str, Any]) ->
     axes, datasets = ngff.axes_of(multiscale), multiscale["datasets"]
     arrays: list[Any] = [group.get(dataset["path"]) for dataset in datasets]
     for dataset, array in zip(datasets, arrays, strict=True):
-        if not isinstance(array, zarr.Array) or array.ndim != len(axes):
+        if not isinstance(array, zarr.Array) or not 1 < array.ndim == len(axes):
             raise FormatError(f"{file.path} has no array {dataset['path']!r} with axes {axes!r}")
     levels = tuple(read_level(file, array, f"level {n}", axes) for n, array in enumerate(arrays))
     channels = levels[0].shape[axes.index("c")] if "c" in axes else 1
@@ -118,6 +123,7 @@ def _pyramid(file: FileKey, group: zarr.Group, multiscale: Mapping[str, Any]) ->
     among_labels = PurePosixPath(file.path, group.path).parent.name == LABELS
     is_label = "image-label" in ome or (among_labels and "omero" not in ome)
     description = Description(
+        name=str(multiscale.get("name") or "") or None,
         calibrations=ngff.calibrations(multiscale, axes),
         channels=ngff.channels(ome, channels),
         label=dict(ome.get("image-label", {})) if is_label else None,
@@ -134,15 +140,17 @@ def _with_extras(file: FileKey, node: Any, layout: Layout) -> Layout:
         return zarr.open_array(node.store_path / path, mode="r")
 
     profile = extras.get("icc_profile")
+    own = {f"zarr.{key}": value for key, value in node.attrs.items() if key not in _UNDERSTOOD}
+    properties = (own | extras.get("properties", {})).items()
     description = replace(
         layout.description,
-        properties={str(key): str(value) for key, value in extras.get("properties", {}).items()},
+        properties={key: v if isinstance(v, str) else json.dumps(v) for key, v in properties},
         icc_profile=array(profile)[...].tobytes() if profile else None,
     )
     if spacing := extras.get("spacing"):
         steps = {axis: Calibration.micrometres(float(step)) for axis, step in spacing.items()}
         description = replace(description, calibrations=steps)
-    if names := extras.get("channel_names"):
+    if any(names := extras.get("channel_names", ())):
         description = replace(description, channels=tuple(Channel(str(name)) for name in names))
     paths = extras.get("associated", {})
     associated = {name: _unnamed(file, array(path), name) for name, path in paths.items()}

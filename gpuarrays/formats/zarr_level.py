@@ -1,6 +1,7 @@
 """One Zarr array as a level. The reader fetches the shards that it can decode itself."""
 
 import base64
+import math
 import posixpath
 import sys
 from collections.abc import Mapping
@@ -8,9 +9,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import zarr
 from numpy.typing import NDArray
+from zarr.storage import StorePath
 
 from gpuarrays.errors import CorruptTileError, FormatError, GPUArraysError
+from gpuarrays.formats.zarr_store import store_of
 from gpuarrays.model import (
     DelegatedLevel,
     FileKey,
@@ -23,41 +27,63 @@ from gpuarrays.model import (
     TransposedLevel,
     Wrapped,
 )
-from gpuarrays.model.zarr import JPEG_CODEC
+from gpuarrays.model.zarr import ENTRY_BYTES, JPEG_CODEC
 
-_LARGEST_CHUNK = 1 << 31
+_LARGEST_CHUNK = _LONGEST_AXIS = 1 << 31
+_MOST_VALUES = 1 << 50
 
 
 def read_level(file: FileKey, array: Any, name: str, axes: str) -> Level:
     if array.dtype.kind not in "biufc" or not array.size:
         raise FormatError(f"{file.path} holds {array.shape} of {array.dtype}, which is no image")
     dtype, metadata = array.dtype.newbyteorder("="), array.metadata.to_dict()
+    _check_sizes(file, array)
     background = 0 if array.fill_value is None else dtype.type(array.fill_value).item()
-    level = DelegatedLevel(
-        name,
-        axes,
-        array.shape,
-        dtype,
-        background,
-        array.chunks,
-        _codec_name(metadata),
-        partial(_read, array),
+    (first, *outer) = metadata.get("codecs", [{}])
+    sharding = (
+        first["configuration"] if first.get("name") == "sharding_indexed" and not outer else {}
     )
-    if np.prod(level.chunk_shape, dtype=float) * dtype.itemsize > _LARGEST_CHUNK:
-        raise FormatError(f"{file.path} has chunks of {level.chunk_shape}, which exceed 2 GiB")
-    match metadata.get("codecs"):
-        case [{"name": "sharding_indexed", "configuration": sharding}] if not file.url:
-            return _sharded(level, array, sharding) or level
-    return level
+    # A table at the end is lost when its shard is cut short, but one at the start is not.
+    at_start = _text(sharding.get("index_location")) == "start"
+    entries = math.prod(array.shards) // math.prod(array.chunks) if at_start else 0
+    place = StorePath(store_of(file, partial(_needs, entries)), array.path)
+    read = partial(_read, zarr.Array(zarr.AsyncArray(array.metadata, place)))
+    codec = _codec_name(metadata)
+    level = DelegatedLevel(name, axes, array.shape, dtype, background, array.chunks, codec, read)
+    return (sharding and not file.url and _sharded(level, array, sharding)) or level
+
+
+def _check_sizes(file: FileKey, array: Any) -> None:
+    shard = array.shards or array.chunks
+    if (
+        0 in (*array.chunks, *shard)
+        or math.prod(array.chunks) * array.dtype.itemsize > _LARGEST_CHUNK
+    ):
+        raise FormatError(
+            f"{file.path} has chunks of {array.chunks}, which are empty or over 2 GiB"
+        )
+    if max(array.shape) > _LONGEST_AXIS or math.prod(array.shape) > _MOST_VALUES:
+        raise FormatError(f"{file.path} has the shape {array.shape}, which is too large to be true")
+
+
+def _needs(entries: int, data: NDArray[np.uint8]) -> int:
+    """The least size of a chunk's file, or of a shard that starts with a table of `entries`."""
+    size = entries * ENTRY_BYTES
+    if len(data) < size:
+        return size
+    return int(data[:size].view("<i8").reshape(-1, 2).sum(axis=1).max(initial=1))
 
 
 def _read(array: Any, region: Region) -> NDArray[Any]:
     try:
         return np.asarray(array[region.key], array.dtype.newbyteorder("="))
-    except (GPUArraysError, MemoryError):
-        raise
     except Exception as error:  # Each codec library has exception classes of its own.
-        raise CorruptTileError(str(error) or repr(error)) from error
+        cause = error
+        while isinstance(cause, ExceptionGroup):
+            cause = cause.exceptions[0]
+        if isinstance(cause, GPUArraysError | MemoryError):
+            raise cause from None
+        raise CorruptTileError(str(cause) or repr(cause)) from error
 
 
 def _codec_name(metadata: Mapping[str, Any]) -> str:
@@ -96,7 +122,7 @@ def _sharded(level: DelegatedLevel, array: Any, sharding: Mapping[str, Any]) -> 
         return None
     if isinstance(inner, Jpeg) and ({*chunk[:y]} - {1} or shape[y + 2 :] not in ((), (1,), (3,))):
         return None
-    shards = Shards(shard, key, sharding.get("index_location", "end") == "end", checksummed)
+    shards = Shards(shard, key, _text(sharding.get("index_location")) != "start", checksummed)
     encoding = Wrapped(inner, chunk[:y], "zstd" in names, "crc32c" in names)
     tiled = TiledLevel(
         level.name, axes, shape, level.dtype, level.background, chunk[y : y + 2], shards, encoding
@@ -123,5 +149,9 @@ def _encoding(level: Level, codec: Mapping[str, Any], wrappers: list[str]) -> Ra
 
 
 def _endian(codec: Mapping[str, Any]) -> str:
-    endian = codec.get("configuration", {}).get("endian") or "little"
-    return str(getattr(endian, "value", endian))
+    return _text(codec.get("configuration", {}).get("endian") or "little")
+
+
+def _text(setting: Any) -> str:
+    """Some versions of zarr-python give an enum."""
+    return str(getattr(setting, "value", setting))

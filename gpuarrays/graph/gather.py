@@ -32,11 +32,24 @@ _THIN = 4
 class Inputs:
     """Makes the tasks of a layer that reads the same windows of some arrays."""
 
-    def __init__(self, name: str, arrays: Sequence[da.Array], chunks: Chunks | None = None) -> None:
-        """The windows are about as large as `chunks`, which by default are the first array's."""
+    def __init__(
+        self,
+        name: str,
+        arrays: Sequence[da.Array],
+        chunks: Chunks | None = None,
+        *,
+        from_blocks: bool = False,
+    ) -> None:
+        """The windows are about as large as `chunks`, which by default are the first array's.
+
+        With `from_blocks`, no source is read anew.
+        """
         self.chunks: Chunks = chunks or arrays[0].chunks
         self._name, self._arrays = name, arrays
-        self._sources = [source_for(a, self.chunks + a.chunks[len(self.chunks) :]) for a in arrays]
+        self._sources = [
+            None if from_blocks else source_for(a, self.chunks + a.chunks[len(self.chunks) :])
+            for a in arrays
+        ]
         self._grids = [Grid(array.chunks) for array in arrays]
         self._rims: defaultdict[tuple[Any, Any], set[Region]] = defaultdict(set)
 

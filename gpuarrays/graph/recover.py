@@ -7,6 +7,7 @@ safeguard, and sees only inputs that are still layers of the graph.
 
 import itertools
 import operator
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Number
@@ -19,9 +20,9 @@ from dask.array.core import getter
 from dask.blockwise import Blockwise, blockwise_token
 from dask.task_spec import TaskRef
 
-from gpuarrays.graph.source import Source
+from gpuarrays.graph.source import LevelSource, Source
 from gpuarrays.graph.views import Arithmetic, Call, Indexed, Pick, Result, reads_apart
-from gpuarrays.model import Chunks, Region
+from gpuarrays.model import Chunks, Region, Url
 
 _LONGEST_CHAIN = 32
 """Halos add up along a chain. A loop that builds a longer one goes on by exchanging them."""
@@ -54,13 +55,24 @@ def source_for(array: da.Array, chunks: Chunks) -> Source | None:
     return source
 
 
-def files_behind(array: da.Array) -> set[str]:
-    """The paths of the slides, and of zarr-python's arrays, that computing the array would read."""
+def files_behind(array: da.Array) -> set[str | Url]:
+    """Where the slides, and zarr-python's arrays, are that computing the array would read."""
     layers = _layers(array)
     sources = map(_source_in, layers.values())
-    paths = {origin.file.path for source in sources if source for origin in source.origins}
+    places = {origin.place for source in sources if source for origin in source.origins}
     wrapped = (layer.get(name) for name, layer in layers.items() if name.startswith("original-"))
-    return paths | {_place_of(other) for other in wrapped if hasattr(other, "store_path")}
+    return places | {_place_of(other) for other in wrapped if hasattr(other, "store_path")}
+
+
+def share_work(arrays: Sequence[da.Array]) -> bool:
+    """Whether any two are made from the same blocks, beyond those that a file holds."""
+    uses = Counter(
+        name
+        for array in arrays
+        for name, layer in _layers(array).items()
+        if not isinstance(_source_in(layer), LevelSource)
+    )
+    return max(uses.values(), default=0) > 1
 
 
 def _place_of(array: Any) -> str:

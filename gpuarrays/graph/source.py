@@ -13,7 +13,7 @@ import numpy as np
 from dask.tokenize import normalize_token
 
 from gpuarrays import reader
-from gpuarrays.model import Block, Device, FileKey, Layout, Level, Region
+from gpuarrays.model import Block, Device, FileKey, Layout, Level, Region, Url
 from gpuarrays.runtime.arrays import compact, finish, meta_for
 from gpuarrays.runtime.memory import reserve
 from gpuarrays.runtime.process import forget_dask_threads
@@ -88,6 +88,14 @@ class LevelSource(Source):
     @property
     def layout(self) -> Layout:
         return reader.layout_of(self.file, self.series)
+
+    @property
+    def place(self) -> str | Url:
+        """Of the file, or of the image in its store."""
+        file = self.file
+        if not (file.member and (group := self.layout.group)):
+            return file.url or file.path
+        return file.url / group if file.url else f"{file.path}/{group}"
 
     @property
     def level(self) -> Level:

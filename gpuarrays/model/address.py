@@ -41,6 +41,8 @@ class FileKey:
     member: str = ""
     """In a store, the metadata file whose size and time these are."""
     url: Url | None = None
+    edition: int = 0
+    """In a store, a digest of the image's own metadata."""
 
     @classmethod
     def of(cls, path: str, status: os.stat_result, member: str = "") -> Self:

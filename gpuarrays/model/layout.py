@@ -19,6 +19,7 @@ class Channel:
     """Six hexadecimal digits."""
     window: tuple[float, float] | None = None
     """The values that are shown as black and as the full colour."""
+    active: bool = True
 
 
 def as_colour(text: Any) -> str | None:
@@ -44,6 +45,7 @@ class Calibration:
 class Description:
     """Everything about an image but its pixels."""
 
+    name: str | None = None
     calibrations: Mapping[str, Calibration] = field(default_factory=dict)
     channels: tuple[Channel, ...] = ()
     """One for each channel, or none."""

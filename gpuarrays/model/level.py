@@ -34,6 +34,11 @@ class Level(ABC):
     def codec(self) -> str: ...
 
     @property
+    def as_stored(self) -> "Level":
+        """With its axes in the order in which its tiles hold them."""
+        return self
+
+    @property
     def y_axis(self) -> int:
         return self.axes.index("y")
 
@@ -142,6 +147,10 @@ class TransposedLevel(Level):
     @property
     def codec(self) -> str:
         return self.stored.codec
+
+    @property
+    def as_stored(self) -> Level:
+        return self.stored
 
     def stored_region(self, region: Region) -> Region:
         return Region(tuple(region.spans[axis] for axis in self.order))

@@ -1,6 +1,6 @@
 """From regions of a level to pixels: a pure plan, then its execution."""
 
-from gpuarrays.reader.layouts import layout_of
+from gpuarrays.reader.layouts import current, layout_of
 from gpuarrays.reader.options import Options
 from gpuarrays.reader.regions import read, working_bytes
 from gpuarrays.reader.route import describe_route, why_gds_off
@@ -8,6 +8,7 @@ from gpuarrays.reader.stored import stored_tiles, tile_lengths
 
 __all__ = [
     "Options",
+    "current",
     "describe_route",
     "layout_of",
     "read",

@@ -1,6 +1,7 @@
 """Finds the bytes of tiles: in a file's tile index, or in the tables of Zarr's shards."""
 
 import math
+import stat
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,11 +13,9 @@ from gpuarrays.codecs.batch import DamagedError
 from gpuarrays.errors import OpenError
 from gpuarrays.model import FileKey, Shards, TiledLevel, Tiles, TileTable
 from gpuarrays.model.tiles import Column
-from gpuarrays.model.zarr import CHECKSUM_BYTES
+from gpuarrays.model.zarr import CHECKSUM_BYTES, ENTRY_BYTES
 from gpuarrays.runtime.process import per_process
 from gpuarrays.storage import host
-
-_ENTRY_BYTES = 16
 
 
 @dataclass(frozen=True)
@@ -79,17 +78,20 @@ def _in_shards(store: FileKey, level: TiledLevel, shards: Shards, tiles: Tiles) 
 def _shard(path: Path) -> FileKey | None:
     """Zarr leaves out a shard that holds nothing but the fill value."""
     try:
-        return FileKey.of(str(path), path.stat())
+        status = path.stat()
     except FileNotFoundError:
         return None
     except OSError as error:
         raise OpenError.wrap(error) from None
+    if not stat.S_ISREG(status.st_mode):
+        raise OpenError(f"{path} should be a shard, and is not a regular file")
+    return FileKey.of(str(path), status)
 
 
 @per_process(maxsize=256)
 def _table(file: FileKey, count: int, at_end: bool, checksum: bool) -> Column:
     """The offset and the length of each chunk. Both are -1 if it is absent."""
-    size = count * _ENTRY_BYTES + checksum * CHECKSUM_BYTES
+    size = count * ENTRY_BYTES + checksum * CHECKSUM_BYTES
     if file.size < size:
         raise DamagedError(f"needs {size} bytes, and the shard has {file.size}")
     data = np.empty(size, np.uint8)
@@ -97,7 +99,7 @@ def _table(file: FileKey, count: int, at_end: bool, checksum: bool) -> Column:
         host.check_count(file, host.read_into(fd, data.data, (file.size - size) * at_end), size)
     if checksum and not checksums.holds(data):
         raise DamagedError("does not match its checksum")
-    return data[: count * _ENTRY_BYTES].view("<i8").reshape(count, 2)
+    return data[: count * ENTRY_BYTES].view("<i8").reshape(count, 2)
 
 
 def _outside(tiles: Tiles, file: FileKey, name: str) -> list[Refusal]:

@@ -12,9 +12,10 @@ def tiles_of(level: TiledLevel, region: Region) -> Tiles:
     """The tiles under a region that lies in the level and is not empty, not yet located."""
     ys, xs = region.spans[level.y_axis : level.y_axis + 2]
     height, width = level.tile_shape
-    planes, down, across = level.grid
-    picked = np.arange(planes).reshape(level.shape[: level.y_axis])
-    picked = picked[region.key[: level.y_axis]].ravel()
+    _, down, across = level.grid
+    picked = np.zeros(1, np.int64)
+    for span, length in zip(region.spans[: level.y_axis], level.shape, strict=False):
+        picked = (picked[:, None] * length + np.arange(span.start, span.stop)).ravel()
     rows = np.arange(ys.start // height, (ys.stop - 1) // height + 1)[:, None]
     columns = np.arange(xs.start // width, (xs.stop - 1) // width + 1)
     number = (picked[:, None, None] * down + rows) * across + columns

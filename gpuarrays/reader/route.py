@@ -15,7 +15,6 @@ from gpuarrays.model import (
     TiledLevel,
     Tiles,
     Transport,
-    TransposedLevel,
 )
 from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.settings import fall_back
@@ -58,7 +57,7 @@ def decode_on_host(file: FileKey, level: Level, reason: str, transport: Transpor
 
 def describe_route(file: FileKey, level: Level, where: Device) -> str:
     """In words, how this process would read a level by default."""
-    level = level.stored if isinstance(level, TransposedLevel) else level
+    level = level.as_stored
     uploaded = ", then uploaded" * (where == "cuda")
     if not isinstance(level, TiledLevel):
         return f"zarr-python, {level.codec} decoded on the CPU{uploaded}"
@@ -72,7 +71,7 @@ def describe_route(file: FileKey, level: Level, where: Device) -> str:
 
 def why_gds_off(file: FileKey, level: Level) -> str | None:
     """Why GDS is off for a slide's file, or for a store's first shard."""
-    level = level.stored if isinstance(level, TransposedLevel) else level
+    level = level.as_stored
     if not file.member:
         return gds.why_off(file.path)
     if not (isinstance(level, TiledLevel) and isinstance(level.index, Shards)):

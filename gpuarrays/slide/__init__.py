@@ -75,7 +75,7 @@ def open(
         reason = "device is 'cpu'" if device == "cpu" else gds.why_off_on_host()
         if reason:
             raise TransportError(f"GPUDirect Storage is off for {file.path}: {reason}")
-    series = operator.index(series)
+    file = reader.current(file, series := operator.index(series))
     if reader.layout_of(file, series).cut_off:
         message = f"{file.path} ends before its last directory, so levels or pages may be missing"
         warnings.warn(message, TruncatedFileWarning, stacklevel=2)

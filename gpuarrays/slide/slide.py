@@ -126,7 +126,7 @@ class Slide(Sequence[da.Array]):
         file, found = self._file, {}
         for name, path in formats.label_paths(file, self._layout.group).items():
             key = identify(file.url / path if file.url else Path(file.path, path))
-            found[name] = Slide(key, 0, self.device, self._options, "auto")
+            found[name] = Slide(reader.current(key, 0), 0, self.device, self._options, "auto")
         return found
 
     def read_region(self, location: Sequence[int], size: Sequence[int], level: int = 0) -> Block:

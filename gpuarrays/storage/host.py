@@ -65,7 +65,7 @@ def unchanged(store: FileKey) -> Iterator[None]:
 
 
 def _check(file: FileKey, status: os.stat_result) -> None:
-    if FileKey.of(file.path, status, file.member) != file:
+    if (status.st_size, status.st_mtime_ns) != (file.size, file.mtime_ns):
         raise FileChangedError(f"{file.path} has changed since it was opened; open it again")
 
 

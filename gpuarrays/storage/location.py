@@ -1,11 +1,16 @@
 """Tells local paths from URLs, and finds the key of what is there."""
 
 import os
+import re
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
+
+from fsspec.core import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.registry import known_implementations
 
 from gpuarrays.errors import (
     ArgumentError,
@@ -15,18 +20,26 @@ from gpuarrays.errors import (
     StoragePermissionError,
 )
 from gpuarrays.model import FileKey, Url
-from gpuarrays.model.zarr import ROOT_FILES
+from gpuarrays.model.zarr import LABELS, ROOT_FILES
 from gpuarrays.storage import host
 
+_FILE_URL = re.compile(r"^file:(//(localhost(?=/))?|(?=/))")
+_VERSION_FIELDS = ("size", "mtime", "ETag", "etag")
 
-def locate(path: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Path | Url:
+
+def locate(
+    path: str | os.PathLike[str] | Url, options: Mapping[str, Any] | None = None
+) -> Path | Url:
     """An absolute path, or a URL with its options."""
-    text = os.fsdecode(path).removeprefix("file://")
+    if isinstance(path, Url):
+        return path
+    if not (text := _FILE_URL.sub("", os.fsdecode(path))):
+        raise ArgumentError("the path is empty")
     if "://" in text:
         return Url(text.rstrip("/") if text.count("/") > 2 else text, dict(options or {}))
     if options:
         raise ArgumentError(f"storage_options are for URLs, and {text} is a local path")
-    return Path(os.path.realpath(Path(text).expanduser()))
+    return Path(os.path.realpath(os.path.expanduser(text)))  # noqa: PTH111
 
 
 def identify(place: Path | Url) -> FileKey:
@@ -46,10 +59,36 @@ def identify(place: Path | Url) -> FileKey:
     raise MissingFileError(f"there is no Zarr store at {place}, and other formats must be local")
 
 
+def canonical(place: Path | Url) -> PurePosixPath:
+    """What tells whether one place lies in another, however their URLs are spelt."""
+    if isinstance(place, Path):
+        return PurePosixPath(place)
+    protocol, _, rest = repr(place).partition("://")
+    kind = known_implementations.get(protocol, {}).get("class", protocol)
+    return (
+        canonical(locate(rest)) if kind.endswith(".LocalFileSystem") else PurePosixPath(kind, rest)
+    )
+
+
+def stamp(place: Path | Url) -> int:
+    """A number that changes with any file of an image. Its label images do not count."""
+    if isinstance(place, Url) and place.text.startswith("http"):  # It cannot be listed.
+        return 0
+    system, root = file_system(place) if isinstance(place, Url) else (LocalFileSystem(), str(place))
+    with explained(place, "read"):
+        system.invalidate_cache()
+        tops = [
+            entry
+            for entry in system.ls(root, detail=False)
+            if entry.rstrip("/") != f"{root}/{LABELS}"
+        ]
+        files = {path: info for top in tops for path, info in system.find(top, detail=True).items()}
+    versions = [(path, *map(info.get, _VERSION_FIELDS)) for path, info in sorted(files.items())]
+    return zlib.crc32(ascii(versions).encode())
+
+
 def file_system(url: Url) -> tuple[Any, str]:
     """The fsspec file system of a URL, and the path in it."""
-    from fsspec.core import url_to_fs
-
     try:
         system, path = url_to_fs(url.text, **url.options)
     except (ImportError, ValueError, TypeError) as error:

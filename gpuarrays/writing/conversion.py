@@ -1,22 +1,26 @@
 """One conversion, from its checks to its published output."""
 
+import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
-from pathlib import PurePosixPath
+from functools import cached_property
 from typing import Any
 
+import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
 from gpuarrays.errors import ArgumentError, DestinationExistsError, StorageError
+from gpuarrays.graph.recover import share_work
 from gpuarrays.model.zarr import ATTRIBUTE
-from gpuarrays.storage.location import locate
+from gpuarrays.storage.location import canonical, locate
 from gpuarrays.writing import geometry, labels, ngff, schedule
+from gpuarrays.writing.attempt import Attempt, shard_name
 from gpuarrays.writing.options import Options
 from gpuarrays.writing.output import Contents, Output
-from gpuarrays.writing.staging import Attempt, Job, Staging, shard_name
+from gpuarrays.writing.staging import Job, Staging
 from gpuarrays.writing.store import Store
 from gpuarrays.writing.tasks import Tasks
 
@@ -35,62 +39,65 @@ class Conversion:
 
     def is_done(self) -> bool:
         """Whether the destination is what this slide and these options give."""
-        job, extras = self._job(), self.destination.attributes().get(ATTRIBUTE)
-        same = isinstance(extras, dict) and extras.get("job") == job.digest
-        return same and not Staging(self.destination, job, overwrite=False).exists()
+        extras = self.destination.attributes().get(ATTRIBUTE)
+        same = isinstance(extras, dict) and extras.get("job") == self._job.digest
+        return same and not self._staging().is_under_way()
 
     def run(self, progress: Progress | None = None) -> None:
         if reason := self.destination.why_unusable():
             raise ArgumentError(f"{self.destination} cannot be a destination, because {reason}")
         self._spare_the_sources()
-        job = self._job()
-        size = self.options.shard_size or geometry.shard_size(self.contents.image.device)
-        output = Output(self.contents, replace(self.options, shard_size=size))
-        staging = Staging(self.destination, job, overwrite=self.overwrite)
-        with staging.opened(size):
-            if staging.shard_size != size:
+        staging = self._staging()
+        with staging.opened(
+            self.options.shard_size or geometry.shard_size(self.contents.image.device)
+        ):
+            if not staging.is_published:
                 output = Output(self.contents, replace(self.options, shard_size=staging.shard_size))
-            if not staging.is_whole:
                 extremes = _write_shards(output, staging.attempt, progress)
                 # Only a slide's digest means anything to a later run.
-                digest = job.digest if self.contents.image.source else None
-                staging.complete(output.documents(extremes, digest))
-            staging.publish()
+                digest = self._job.digest if self.contents.image.source else None
+                staging.publish(output.documents(extremes, digest))
             if self.adds_label:
                 labels.register(self.destination, self.options.zarr_format)
 
+    def _staging(self) -> Staging:
+        return Staging(self.destination, self._job, overwrite=self.overwrite)
+
+    @cached_property
     def _job(self) -> Job:
-        contents, image = self.contents, self.contents.image
-        options = asdict(self.options) | {
+        contents, image, options = self.contents, self.contents.image, asdict(self.options)
+        spacing, size = image.description.spacing, options.pop("shard_size")
+        options |= {
+            "shards": f"{size} B" if size else None,
             "axes": image.axes,
-            "mpp": repr(sorted(image.description.spacing.items())),
-            "channels": repr(image.description.channels),
+            "mpp": [spacing[axis] for axis in "xyz" if axis in spacing] or None,
+            "channels": [asdict(channel) for channel in image.description.channels] or None,
             "labels": list(contents.labels),
             "associated": list(contents.associated),
             "on_error": image.source and image.source.options.on_error,
         }
-        return Job(tokenize([each.token for each in contents.images]), options)
+        source = tokenize([each.token for each in contents.images])
+        return Job(source, json.loads(json.dumps(options)))
 
     def _spare_the_sources(self) -> None:
-        destination = PurePosixPath(str(self.destination))
-        for path in {file for image in self.contents.images for file in image.files}:
-            source = PurePosixPath(str(locate(path)))
-            if source.is_relative_to(destination):
-                raise DestinationExistsError(
-                    f"{self.destination} holds {path}, which is being read"
-                )
-            inside = destination.is_relative_to(source) and not self.adds_label
-            if inside and self.destination.names():
-                raise DestinationExistsError(
-                    f"{self.destination} is part of {path}, which is being read"
-                )
+        store, destination = self.destination, canonical(self.destination.place)
+        for file in {locate(file) for image in self.contents.images for file in image.files}:
+            if canonical(file).is_relative_to(destination):
+                raise DestinationExistsError(f"{store} holds {file}, which is being read")
+            if destination.is_relative_to(canonical(file)) and not self.adds_label:
+                raise DestinationExistsError(f"{store} lies in {file}, which is being read")
 
 
 def _write_shards(output: Output, attempt: Attempt, progress: Progress | None) -> ngff.Extremes:
     arrays = [level for pyramid in output.pyramids for level in pyramid.levels]
     attempt.prepare(arrays)
     finished = attempt.finished()
-    tasks = [Tasks(pyramid, attempt, finished) for pyramid in output.pyramids]
+    inputs = (pyramid.image.array for pyramid in output.pyramids)
+    shared = share_work([array for array in inputs if isinstance(array, da.Array)])
+    tasks = [
+        Tasks(pyramid, attempt, finished, shared=shared and not pyramid.image.source)
+        for pyramid in output.pyramids
+    ]
     weights = {key: weight for each in tasks for key, weight in each.weights.items()}
     total, left = sum(math.prod(array.shape) for array in arrays), sum(weights.values())
 

@@ -5,7 +5,7 @@ import fcntl
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +21,7 @@ from gpuarrays.writing.store import LOCK, Store
 @dataclass(frozen=True)
 class Folder(Store):
     place: Path
+    renames = True
 
     @property
     def parent(self) -> Self:
@@ -30,6 +31,9 @@ class Folder(Store):
         return type(self)(self.place / key)
 
     def why_unusable(self) -> str | None:
+        with suppress(OSError):
+            if self.place == Path.cwd():
+                return "it is the working directory"
         return "it is a mount point" if os.path.ismount(self.place) else None
 
     def names(self) -> list[str]:
@@ -64,15 +68,22 @@ class Folder(Store):
             else:  # Each waits for the disk.
                 map_on_all_cores(lambda entry: put(*entry), enumerate(files))
 
-    def sync(self) -> None:
+    def sync(self, keys: Iterable[str]) -> None:
         with explained(self.place, "write to"):
-            map_on_all_cores(_sync, [folder for folder, _, _ in os.walk(self.place)])
+            map_on_all_cores(_sync, [self.place / key for key in keys])
+            for folder in (self.place, *self.place.parents):
+                with suppress(PermissionError):
+                    _sync(folder)
 
     def remove(self) -> None:
         with explained(self.place, "remove"), suppress(FileNotFoundError):
             if self.place.is_dir():
                 # Tasks may still be running. Under another name, they can add nothing to it.
-                shutil.rmtree(self.place.rename(self.parent._unused("trash")), ignore_errors=True)
+                trash = self.place.rename(self.parent._unused("trash"))
+                for folder, _, _ in os.walk(trash):
+                    with suppress(OSError):
+                        Path(folder).chmod(0o700)
+                shutil.rmtree(trash, ignore_errors=True)
             else:
                 self.place.unlink()
 
@@ -97,20 +108,17 @@ class Folder(Store):
                         lock.close()  # Until then, NFS keeps the file under another name.
                         self.place.rmdir()
 
-    def take(self, image: Self, spare: Self) -> None:
+    def take(self, image: Self, keys: Collection[str], aside: Self) -> None:
         with explained(self.place, "write to"):
-            if image.place.exists():
-                if self.place.exists():
-                    spare.remove()
-                    self.place.rename(spare.place)
-                image.place.rename(self.place)
-            # The folders above it may be new too.
-            for folder in self.place.parents:
-                with suppress(PermissionError):
-                    _sync(folder)
+            if self.place.exists():
+                aside.remove()
+                self.place.rename(aside.place)
+            image.place.rename(self.place)
 
-    def is_taking(self, image: Self) -> bool:
-        return not image.place.exists()
+    def restore(self, aside: Self) -> None:
+        with explained(self.place, "write to"):
+            if aside.place.exists() and not self.place.exists():
+                aside.place.rename(self.place)
 
     def _unused(self, purpose: str) -> Path:
         return self.place / f"{purpose}-{uuid.uuid4().hex}"

@@ -13,11 +13,12 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import LevelSource, files_behind
 from gpuarrays.graph.arguments import as_array, as_number
 from gpuarrays.graph.recover import source_of
-from gpuarrays.model import Calibration, Channel, Description, Device
+from gpuarrays.model import Calibration, Channel, Description, Device, Url
+from gpuarrays.model.axes import AXIS_TYPES, MOST_SAMPLES, guess_axes
 from gpuarrays.model.layout import as_colour
-from gpuarrays.model.zarr import AXIS_TYPES
 from gpuarrays.runtime.arrays import device_of
 from gpuarrays.slide.slide import Slide, source_in
+from gpuarrays.storage.location import locate, stamp
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,21 @@ class Image:
 
     @property
     def token(self) -> str:
-        """Stands for the pixels. A slide's does not depend on the device or on its blocks."""
+        """Stands for the pixels, however they are cut into blocks; a slide's, on any device."""
+        # The contents of a URL that another library reads are out of our reach.
+        known = [
+            file
+            for file in self.files
+            if isinstance(file, Url) or "://" not in file.removeprefix("file://")
+        ]
+        stamps = sorted(stamp(locate(file)) for file in known)
         if self.source:
-            file = self.source.file
             return tokenize(
-                file.path, file.size, file.mtime_ns, self.source.series, self.source.index
+                replace(self.source.file, url=None), self.source.series, self.source.index, stamps
             )
-        return str(self.array.name if isinstance(self.array, da.Array) else tokenize(self.array))
+        if not isinstance(self.array, da.Array):
+            return tokenize(self.array)
+        return tokenize(source_of(self.array) or self.array.name, stamps)
 
     @property
     def device(self) -> Device:
@@ -48,27 +57,42 @@ class Image:
     def grain(self) -> tuple[int, ...]:
         """The shape of what is computed together."""
         if not isinstance(self.array, da.Array):
-            return tuple(n if n <= 4 else 1 for n in self.array.shape)
+            return tuple(n if n <= MOST_SAMPLES else 1 for n in self.array.shape)
         source = source_of(self.array)
         return source.grain if source else tuple(map(int, self.array.chunksize))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """As it is stored. Labels have to be integers."""
+        is_mask = self.description.label is not None and self.array.dtype == bool
+        return np.dtype("u1" if is_mask else self.array.dtype).newbyteorder("=")
 
     @property
     def fill(self) -> float:
         return self.source.level.background if self.source else 0
 
     @property
-    def files(self) -> set[str]:
+    def files(self) -> set[str | Url]:
         if isinstance(self.array, da.Array):
             return files_behind(self.array)
         return {str(path)} if (path := getattr(self.array, "filename", None)) else set()
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Where an image's level 0 lies."""
+
+    axes: str
+    shape: tuple[int, ...]
+    calibrations: Mapping[str, Calibration]
 
 
 def as_image(
     value: Any, axes: str | None = None, mpp: Any = None, channels: Any = None, *, ome: bool = True
 ) -> Image:
     """`ome` asks for what OME-Zarr can hold, and not just any array."""
-    image = Image(value) if not isinstance(value, Slide) else _of_slide(value)
-    array = as_array(image.array)
+    image = _of(value)
+    array = image.array
     if not array.size or not array.ndim:
         raise ArgumentError(f"an array of shape {array.shape} has no pixels")
     if ome and array.dtype.kind == "c":
@@ -85,38 +109,44 @@ def as_image(
     if mpp is not None:
         description = replace(description, calibrations=_calibrated(description, mpp))
     if channels is not None:
-        count = array.shape[axes.index("c")] if axes and "c" in axes else 1
+        count = dict(zip(axes or guess_axes(array.shape), array.shape, strict=True)).get("c", 1)
         description = replace(description, channels=_channels(channels, count))
-    # A memory map stays one, so that its file is known.
-    array = value if isinstance(value, np.memmap) else array
+    if description.label:  # It no longer lies under its image.
+        label = {key: entry for key, entry in description.label.items() if key != "source"}
+        description = replace(description, label=label)
     return Image(array, axes, description, image.source)
 
 
-def as_label(
-    name: Any, value: Any, axes: str, shape: Sequence[int], of: Description, own: str | None = None
-) -> Image:
-    """A label image of one with these axes and this shape. Axes that it lacks get length 1."""
+def as_label(name: Any, value: Any, frame: Frame, axes: str | None = None) -> Image:
+    """A label image that covers an image's level 0."""
+    label = own_label(name, value)
+    array, by_rank = label.array, ("yx", frame.axes.replace("c", ""), frame.axes)
+    guess = label.axes or {len(option): option for option in by_rank}.get(array.ndim)
+    axes = _checked_axes(axes, array.ndim) if axes else guess
+    lengths = dict(zip(frame.axes, frame.shape, strict=True))
+    allowed = {axis: {n} if axis in "yx" else {n, 1} for axis, n in lengths.items()}
+    if not axes or any(n not in allowed.get(a, ()) for a, n in zip(axes, array.shape, strict=True)):
+        raise ArgumentError(
+            f"label image {name!r} has shape {array.shape}, which does not suit an image of "
+            f"{frame.shape} with axes {frame.axes!r}"
+        )
+    description = replace(label.description, calibrations=frame.calibrations)
+    return replace(label, axes=axes, description=description)
+
+
+def own_label(name: Any, value: Any) -> Image:
+    """A label image, which stays where its own metadata puts it."""
     named = isinstance(name, str) and name.isprintable() and not {*name} & {*"/\\"}
     if not named or name in ("", "zarr.json") or name.startswith((".", "__")):
         raise ArgumentError(f"{name!r} cannot name a label image: it has to suit a folder")
-    label = _of_slide(value) if isinstance(value, Slide) else Image(as_array(value))
-    array = label.array.astype(np.uint8) if label.array.dtype == bool else label.array
-    if array.dtype.kind not in "iu":
-        raise ArgumentError(f"label image {name!r} must hold integers, not {array.dtype}")
-    by_rank = {len(option): option for option in ("yx", axes.replace("c", ""), axes)}
-    own = _checked_axes(own, array.ndim) if own else label.axes or by_rank.get(array.ndim, "")
-    lengths = dict(zip(axes, shape, strict=True))
-    pairs = zip(own, array.shape, strict=False)
-    if not own or any(
-        n != lengths.get(a) and (n != 1 or a in "yx" or a not in axes) for a, n in pairs
-    ):
-        raise ArgumentError(
-            f"label image {name!r} has shape {array.shape}, which does not suit an image of "
-            f"{tuple(shape)} with axes {axes!r}"
-        )
+    label = _of(value)
+    if label.array.dtype.kind not in "biu":
+        raise ArgumentError(f"label image {name!r} must hold integers, not {label.array.dtype}")
     metadata = {**(label.description.label or {}), "source": {"image": "../../"}}
-    description = Description(of.calibrations, label=metadata)
-    return Image(array, own, description, label.source if array is label.array else None)
+    description = Description(name, label.description.calibrations, label=metadata)
+    return replace(
+        label, axes=label.axes and _with_known_letters(label.axes), description=description
+    )
 
 
 def associated_images(slide: Any, wanted: bool | Sequence[str]) -> dict[str, Image]:
@@ -128,9 +158,13 @@ def associated_images(slide: Any, wanted: bool | Sequence[str]) -> dict[str, Ima
     return {name: Image(s.to_dask(-1), s.level.axes, source=s) for name, s in sources.items()}
 
 
-def _of_slide(slide: Slide) -> Image:
-    source = source_in(slide, 0)
-    return Image(slide[0], slide.axes, source.layout.description, source)
+def _of(value: Any) -> Image:
+    if isinstance(value, Slide):
+        source = source_in(value, 0)
+        return Image(value[0], value.axes, source.layout.description, source)
+    array = as_array(value)
+    # A memory map stays one, so that its file is known.
+    return Image(value if isinstance(value, np.memmap) else array)
 
 
 def _with_known_letters(axes: str) -> str:

@@ -2,6 +2,7 @@
 
 import base64
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -58,7 +59,7 @@ class CopiedJpeg:
         return _metadata(_shared_tables(jpeg) or b"", jpeg.ycbcr)
 
     def encode(self, array: ZarrArray, region: Region, block: Block) -> Packed:
-        """The tiles have been decoded into `block`, so they are known to be sound."""
+        """The tiles have been decoded into `block`, so each is sound or has been filled."""
         level = _tiled(self.source)
         region = Region(tuple(region.spans[axis] for axis in np.argsort(self.order)))
         stored, jpeg = reader.stored_tiles(self.source.file, level, region), _jpeg(level)
@@ -72,7 +73,12 @@ class CopiedJpeg:
             return data[:2] + table_segments(jpeg.tables[level.locate(number)[0]]) + data[2:]
 
         numbers = _numbers(level, region).transpose(self.order).ravel().tolist()
-        return Packed.of(map(stream, numbers), checksum=True)
+        streams: Iterator[bytes] = map(stream, numbers)
+        if self.source.options.on_error == "fill":
+            tiles = (tile for band in _bands(array, block) for tile in _tiles(array, band))
+            pairs = zip(streams, tiles, strict=True)
+            streams = (b"" if _is_blank(array, tile) else data for data, tile in pairs)
+        return Packed.of(streams, checksum=True)
 
     def for_coarser_levels(self) -> "NewJpeg":
         """At the best quality that keeps them small beside level 0, as judged from a few tiles."""
@@ -107,23 +113,35 @@ class NewJpeg:
         return _metadata(b"", ycbcr=True)
 
     def encode(self, array: ZarrArray, region: Region, block: Block) -> Packed:
-        *leading, height, width = array.chunk
-        samples = math.prod(leading)
-        channels = (
-            block[None] if samples == 1 else np.moveaxis(block, array.chunk.index(samples), 0)
-        )
-        planes = channels.reshape(samples, -1, *block.shape[-2:]).transpose(1, 2, 3, 0)
-        pixels = download.whole(planes)
-        bands = (plane[y : y + height] for plane in pixels for y in range(0, len(plane), height))
-        encoded = map_on_all_cores(partial(self._band, height, width), bands)
+        encoded = map_on_all_cores(partial(self._band, array), _bands(array, block))
         return Packed.of((stream for band in encoded for stream in band), checksum=True)
 
-    def _band(self, height: int, width: int, band: NDArray[Any]) -> list[bytes]:
-        # A step at the image's edge would ring into it.
-        padding = (0, height - len(band)), (0, -band.shape[1] % width), (0, 0)
-        band = np.pad(band, padding, mode="edge") if any(map(any, padding)) else band
-        tiles = band.reshape(height, -1, width, band.shape[2]).swapaxes(0, 1)
-        return [_encode(self.quality, tile) for tile in np.ascontiguousarray(tiles)]
+    def _band(self, array: ZarrArray, band: NDArray[Any]) -> list[bytes]:
+        tiles = np.ascontiguousarray(_tiles(array, band))
+        return [b"" if _is_blank(array, tile) else _encode(self.quality, tile) for tile in tiles]
+
+
+def _bands(array: ZarrArray, block: Block) -> list[NDArray[Any]]:
+    """On the host, each row of a shard's chunks as (y, x, samples)."""
+    *leading, height, _ = array.chunk
+    samples = math.prod(leading)
+    channels = block[None] if samples == 1 else np.moveaxis(block, leading.index(samples), 0)
+    planes = channels.reshape(samples, -1, *block.shape[-2:]).transpose(1, 2, 3, 0)
+    starts = range(0, block.shape[-2], height)
+    return [plane[y : y + height] for plane in download.whole(planes) for y in starts]
+
+
+def _tiles(array: ZarrArray, band: NDArray[Any]) -> NDArray[Any]:
+    """The image's edge is repeated, since a step there would ring into it."""
+    height, width = array.chunk[-2:]
+    padding = (0, height - len(band)), (0, -band.shape[1] % width), (0, 0)
+    band = np.pad(band, padding, mode="edge") if any(map(any, padding)) else band
+    return band.reshape(height, -1, width, band.shape[2]).swapaxes(0, 1)
+
+
+def _is_blank(array: ZarrArray, tile: NDArray[Any]) -> bool:
+    """Such a chunk is left out."""
+    return bool(tile[0, 0, 0] == array.fill and (tile == array.fill).all())
 
 
 def _encode(quality: int, pixels: NDArray[Any]) -> bytes:
@@ -141,12 +159,14 @@ def _metadata(tables: bytes, ycbcr: bool) -> Any:
 
 
 def _tiled(source: LevelSource) -> TiledLevel:
-    level = source.level
-    level = level.stored if isinstance(level, TransposedLevel) else level
+    level = source.level.as_stored
     if not (isinstance(level, TiledLevel) and isinstance(_jpeg(level), Jpeg)):
+        found = f"{level.codec} of {level.dtype}"
+        if "jpeg" in level.codec.split(".") and level.dtype == np.uint8:
+            found = "JPEG at a URL, with over three components, or in restart intervals as NDPI has"
         raise ArgumentError(
-            f"codec='copy' needs local tiles of 8-bit grey or colour JPEG, and {source.file.path} "
-            f"has {level.codec} of {level.dtype}; use another codec"
+            f"codec='copy' needs tiles that are each an 8-bit JPEG, and {source.file.path} has "
+            f"{found}; use another codec"
         )
     return level
 

@@ -1,32 +1,53 @@
 """Adds a label image to an OME-Zarr image that exists."""
 
 from gpuarrays import reader
+from gpuarrays.errors import ArgumentError
 from gpuarrays.model import Layout
-from gpuarrays.model.zarr import LABELS
+from gpuarrays.model.zarr import ATTRIBUTE, LABELS
 from gpuarrays.storage.location import identify
-from gpuarrays.writing import ngff
+from gpuarrays.writing import ngff, staging
 from gpuarrays.writing.arrays import group_documents
+from gpuarrays.writing.options import Format
 from gpuarrays.writing.store import Store
 
 
-def labelled_image(destination: Store) -> tuple[Layout, str] | None:
-    """If the destination is IMAGE/labels/NAME, that image and the format to write."""
+def labelled_image(destination: Store) -> tuple[Layout, Format] | None:
+    """If the destination is IMAGE/labels/NAME, that image and its format."""
     if destination.parent.name != LABELS:
         return None
     image = destination.parent.parent
-    attributes = image.attributes()
-    if "multiscales" not in attributes and "multiscales" not in attributes.get("ome", ()):
+    if not image.root():
+        if image.name.lower().endswith(".zarr"):
+            raise ArgumentError(f"there is no image at {image} to add labels to; write it first")
         return None
-    file = identify(image.place)
-    return reader.layout_of(file, 0), "0.5" if file.member == "zarr.json" else "0.4"
+    file = reader.current(identify(image.place), 0)
+    layout = reader.layout_of(file, 0)
+    if layout.format == "zarr":
+        raise ArgumentError(f"{image} is a plain array, which has no place for labels")
+    if layout.group:
+        raise ArgumentError(
+            f"labels belong under their image, as in {image / layout.group}/{LABELS}"
+        )
+    return layout, "0.5" if file.member == "zarr.json" else "0.4"
 
 
 def register(label: Store, zarr_format: int) -> None:
-    """Add a finished label image to the list, and keep whatever else the group says."""
-    attributes = label.parent.attributes()
-    listing = attributes.pop("ome", {})
-    # Some writers leave the list of version 0.5 where it was in 0.4.
-    names = [*attributes.pop(LABELS, ()), *listing.get(LABELS, ()), label.name]
-    attributes |= ngff.nested(zarr_format, listing | {LABELS: list(dict.fromkeys(names))})
-    label.parent.write_json(group_documents("", zarr_format, attributes))
-    label.parent.sync()
+    """Add a finished label image to the list, and keep whatever else the group says.
+
+    Another writer may put back an older list. So each also adds the finished label images of the
+    others, and looks again after it has written.
+    """
+    group = label.parent
+    while True:
+        attributes = group.attributes()
+        listing = attributes.pop("ome", {})
+        # Some writers leave the list of version 0.5 where it was in 0.4.
+        names = [*attributes.pop(LABELS, ()), *listing.get(LABELS, ())]
+        unlisted = (
+            n for n in sorted({*group.names()} - {*names}) if not n.endswith(staging.SUFFIX)
+        )
+        if not (added := [name for name in unlisted if ATTRIBUTE in (group / name).attributes()]):
+            return
+        attributes |= ngff.nested(zarr_format, listing | {LABELS: [*dict.fromkeys(names + added)]})
+        group.write_json(group_documents("", zarr_format, attributes))
+        group.sync([""])

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from gpuarrays.model import Calibration, Channel, Description
+from gpuarrays.model.axes import AXIS_TYPES
 from gpuarrays.model.layout import RGB_NAMES
-from gpuarrays.model.zarr import AXIS_TYPES
 from gpuarrays.runtime.arrays import integer_range
 from gpuarrays.writing.arrays import ZarrArray
+from gpuarrays.writing.halve import method_for
 
 Extremes = Mapping[int, tuple[float, float]]
 """The least and the greatest finite value of each channel, where they were measured."""
@@ -22,14 +23,14 @@ _METHODS = {
 
 
 def image_attributes(
-    name: str, levels: Sequence[ZarrArray], description: Description, extremes: Extremes
+    levels: Sequence[ZarrArray], description: Description, extremes: Extremes
 ) -> dict[str, Any]:
     base, calibrations = levels[0], description.calibrations
     axes = {axis: calibrations.get(axis, Calibration()) for axis in base.axes or ""}
-    method = "mean" if description.label is None else "mode"
+    method = method_for(description)
     version = {"version": "0.4"} if base.zarr_format == 2 else {}
     multiscale = version | {
-        "name": name,
+        "name": description.name or "image",
         "type": method,
         "metadata": {"description": _METHODS[method]},
         "axes": [
@@ -74,10 +75,10 @@ def _rendering(base: ZarrArray, channels: Sequence[Channel], extremes: Extremes)
     colours = _COLOURS if count > 1 else ("FFFFFF",)
     is_rgba = tuple(channel.name for channel in channels) == (*RGB_NAMES, "alpha")
     entries = [
-        {
-            "label": channel.name or f"channel {n}",
+        ({"label": channel.name} if channel.name else {})
+        | {
             "color": channel.colour or colours[n % len(colours)],
-            "active": not (is_rgba and n == len(RGB_NAMES)),
+            "active": channel.active and not (is_rgba and n == len(RGB_NAMES)),
             "window": _window(base.dtype, channel, extremes.get(n)),
         }
         for n, channel in enumerate(channels or [Channel()] * count)

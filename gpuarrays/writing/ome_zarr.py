@@ -1,22 +1,12 @@
-"""`to_zarr`: from its arguments to a conversion."""
+"""`to_zarr`."""
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from gpuarrays.errors import ArgumentError
 from gpuarrays.slide import Slide
-from gpuarrays.storage.location import locate
-from gpuarrays.writing.conversion import Conversion
-from gpuarrays.writing.folder import Folder
-from gpuarrays.writing.image import as_image, as_label, associated_images
-from gpuarrays.writing.labels import labelled_image
-from gpuarrays.writing.options import CodecName, Format, Options
-from gpuarrays.writing.output import Contents
-from gpuarrays.writing.remote import Remote
-from gpuarrays.writing.store import Store
+from gpuarrays.writing.options import CodecName, Format
+from gpuarrays.writing.request import Request, store_at
 
 
 def to_zarr(
@@ -69,7 +59,7 @@ def to_zarr(
         "zstd" (the default), "gzip" or "none". Format "0.4" also has "zlib", its default. "copy"
         keeps a slide's JPEG tiles, which only zarr-python with gpuarrays installed can read.
     chunks
-        The edge of a chunk in pixels. By default 512.
+        The edge of a chunk in pixels. By default 512, and 1,024 for format "0.4".
     shards
         The most that a shard holds before compression. By default "256 MiB" on a large GPU, and
         "48 MiB" on the CPU.
@@ -87,51 +77,7 @@ def to_zarr(
     >>> ga.to_zarr(nuclei, "scan.ome.zarr/labels/nuclei")
     >>> ga.to_zarr(smooth, "s3://bucket/smooth.ome.zarr", axes="yxc", mpp=slide.mpp)
     """
-    store = store_at(destination, storage_options)
-    found = labelled_image(store)
-    options = Options.of(format or (found[1] if found else "0.5"), codec, chunks, levels, shards)
-    if not found:
-        contents = contents_of(image, options, axes, mpp, channels, labels, associated)
-        return Conversion(contents, options, store, overwrite).run()
-
-    layout, version = found
-    if options.format != version or any(v is not None for v in (mpp, channels, labels, levels)):
-        raise ArgumentError(
-            f"a label image takes its format ({version}), levels and pixel size from its image, "
-            "and has no channels or labels"
-        )
-    base = layout.levels[0]
-    label = as_label(store.name, image, base.axes, base.shape, layout.description, axes)
-    options = replace(options.lossless, levels=len(layout.levels))
-    contents = Contents(store.name, label, axes=base.axes)
-    return Conversion(contents, options, store, overwrite, adds_label=True).run()
-
-
-def store_at(
-    destination: str | os.PathLike[str], options: Mapping[str, Any] | None = None
-) -> Store:
-    place = locate(destination, options)
-    return Folder(place) if isinstance(place, Path) else Remote(place)
-
-
-def contents_of(
-    value: Any,
-    options: Options,
-    axes: str | None = None,
-    mpp: Any = None,
-    channels: Any = None,
-    labels: Mapping[str, Any] | None = None,
-    associated: bool | Sequence[str] = False,
-) -> Contents:
-    image = as_image(value, axes, mpp, channels, ome=options.format != "array")
-    others = associated_images(value, associated)
-    if options.format == "array":
-        if labels or others:
-            raise ArgumentError("a plain array has no place for labels or associated images")
-        return Contents("image", image)
-    if labels is None:
-        labels = value.labels if isinstance(value, Slide) else {}
-    if not isinstance(labels, Mapping):
-        raise ArgumentError("labels must map names to arrays, as in {'nuclei': array}")
-    like = image.axes or "", image.array.shape, image.description
-    return Contents("image", image, {n: as_label(n, v, *like) for n, v in labels.items()}, others)
+    request = Request(
+        axes, mpp, channels, labels, associated, format, codec, chunks, shards, levels, overwrite
+    )
+    request.conversion(image, store_at(destination, storage_options)).run()

@@ -19,7 +19,6 @@ _FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Contents:
-    name: str
     image: Image
     labels: Mapping[str, Image] = field(default_factory=dict)
     associated: Mapping[str, Image] = field(default_factory=dict)
@@ -64,7 +63,7 @@ class Output:
             for level in pyramid.levels:
                 documents |= level.documents() if level.path else {}
         for name, label in self._labels.items():
-            attributes = ngff.image_attributes(name, label.levels, label.image.description, {})
+            attributes = ngff.image_attributes(label.levels, label.image.description, {})
             documents |= group_documents(f"{LABELS}/{name}", zarr_format, attributes)
         if self._labels:
             listing = ngff.nested(zarr_format, {LABELS: list(self._labels)})
@@ -74,8 +73,7 @@ class Output:
         extras = {ATTRIBUTE: self._extras(job)}
         if self._options.format == "array":
             return documents | main.levels[0].documents(extras)
-        name, description = self._contents.name, main.image.description
-        attributes = ngff.image_attributes(name, main.levels, description, extremes)
+        attributes = ngff.image_attributes(main.levels, main.image.description, extremes)
         return documents | group_documents("", zarr_format, attributes | extras)
 
     def _extras(self, job: str | None) -> dict[str, Any]:

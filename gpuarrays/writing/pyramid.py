@@ -4,10 +4,10 @@ import posixpath
 from dataclasses import dataclass, replace
 from typing import Self
 
-from gpuarrays.model.zarr import AXIS_TYPES, guess_axes
+from gpuarrays.model.axes import AXIS_TYPES, guess_axes
 from gpuarrays.writing import geometry, ngff
 from gpuarrays.writing.arrays import Codec, Compressed, ZarrArray
-from gpuarrays.writing.halve import Method, halved
+from gpuarrays.writing.halve import Method, halved, method_for
 from gpuarrays.writing.image import Image
 from gpuarrays.writing.jpeg import CopiedJpeg
 from gpuarrays.writing.options import Options
@@ -27,7 +27,7 @@ class Pyramid:
 
     @property
     def method(self) -> Method:
-        return "mean" if self.image.description.label is None else "mode"
+        return method_for(self.image.description)
 
     @classmethod
     def plain(cls, image: Image, path: str, options: Options) -> Self:
@@ -80,7 +80,7 @@ def _array(
     plane: tuple[int, ...],
     options: Options,
 ) -> ZarrArray:
-    dtype = image.array.dtype.newbyteorder("=")
+    dtype = image.dtype
     shape, grain = (
         tuple(1 if axis is None else lengths[axis] for axis in order)
         for lengths in (image.array.shape, image.grain)

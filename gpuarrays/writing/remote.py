@@ -5,7 +5,7 @@ last. Only fsspec's calls for single files are used: the others would take a nam
 """
 
 import io
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -27,6 +27,7 @@ _REQUESTS = 32
 @dataclass(frozen=True)
 class Remote(Store):
     place: Url
+    renames = False
 
     @property
     def parent(self) -> Self:
@@ -76,7 +77,7 @@ class Remote(Store):
         with self._opened("write to") as (system, root):
             _each(put, files)
 
-    def sync(self) -> None:
+    def sync(self, keys: Iterable[str]) -> None:
         """The server has stored whatever it has acknowledged."""
 
     def remove(self) -> None:
@@ -99,17 +100,16 @@ class Remote(Store):
                 if not self.names():
                     self.remove()
 
-    def take(self, image: Self, spare: Self) -> None:
+    def take(self, image: Self, keys: Collection[str], aside: Self) -> None:
         self.remove()
-        keys = list(image.sizes())
         self.make_folders(sorted({dirname(key) for key in keys}))
-        with self._opened("write to") as (system, root), image._opened("read") as (_, staged):
+        with self._opened("write to") as (system, root):
+            _, staged = file_system(image.place)
             for group in _in_order(keys):
                 _each(lambda key: system.cp_file(f"{staged}/{key}", f"{root}/{key}"), group)
 
-    def is_taking(self, image: Self) -> bool:
-        root = self.root()
-        return root.keys() <= {".zattrs"} or root == image.root()
+    def restore(self, aside: Self) -> None:
+        """Nothing is moved aside."""
 
     @contextmanager
     def _opened(self, verb: str) -> Iterator[tuple[Any, str]]:

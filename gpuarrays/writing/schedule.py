@@ -8,6 +8,8 @@ from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.highlevelgraph import HighLevelGraph
 
+from gpuarrays.errors import ClusterError
+
 
 def run(graph: HighLevelGraph, keys: Collection[Any], done: Callable[[Any], None] | None) -> None:
     get, optimised = get_scheduler(cls=da.Array), da.Array.__dask_optimize__(graph, list(keys))
@@ -28,8 +30,11 @@ def _on_cluster(
     futures = client.get(graph, list(keys), sync=False)
     try:
         for future in as_completed(futures, loop=client.loop):
+            if future.cancelled():
+                raise ClusterError("the cluster has gone, or has cancelled the conversion")
             if future.status != "finished":
                 future.result()
             done(future.key)
     finally:
-        client.cancel(futures)
+        if client.status == "running":
+            client.cancel(futures)

@@ -2,10 +2,10 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from gpuarrays.model import Url
 from gpuarrays.model.zarr import ROOT_FILES
@@ -18,6 +18,8 @@ class Store(ABC):
     """A folder, which need not exist. Its files go by keys with slashes. It pickles."""
 
     place: Path | Url
+    renames: ClassVar[bool]
+    """Whether `take` moves an image in one step."""
 
     def __str__(self) -> str:
         return str(self.place)
@@ -58,8 +60,8 @@ class Store(ABC):
         """Put each file in place whole. A task that runs twice does no harm."""
 
     @abstractmethod
-    def sync(self) -> None:
-        """Make sure that the names of the files are on disk, as their bytes are."""
+    def sync(self, keys: Iterable[str]) -> None:
+        """Put on disk the names in these folders, and the names that lead here."""
 
     @abstractmethod
     def remove(self) -> None:
@@ -70,12 +72,12 @@ class Store(ABC):
         """Make the folder, lock it if the storage can, and remove it afterwards if it is empty."""
 
     @abstractmethod
-    def take(self, image: Self, spare: Self) -> None:
-        """Replace what is here with a finished image. If this is cut short, it can be repeated."""
+    def take(self, image: Self, keys: Collection[str], aside: Self) -> None:
+        """Replace what is here with the files of an image. If cut short, it can be repeated."""
 
     @abstractmethod
-    def is_taking(self, image: Self) -> bool:
-        """Whether what is here may be the work of a `take` that was cut short."""
+    def restore(self, aside: Self) -> None:
+        """Put back what a `take` that was cut short has moved aside."""
 
     def root(self) -> dict[str, bytes]:
         """The files that make it a Zarr store. There are none if it is not one."""

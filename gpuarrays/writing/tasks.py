@@ -18,7 +18,7 @@ from dask.highlevelgraph import HighLevelGraph
 
 from gpuarrays import reader
 from gpuarrays.codecs import encode
-from gpuarrays.errors import ArgumentError
+from gpuarrays.errors import ArgumentError, CorruptTileError, ResumeError
 from gpuarrays.graph.gather import Inputs
 from gpuarrays.graph.windows import Grid, join, window_of
 from gpuarrays.model import Block, Chunks, Device, Region
@@ -27,21 +27,27 @@ from gpuarrays.runtime.kernel import Kernel
 from gpuarrays.runtime.memory import reserve
 from gpuarrays.runtime.serialise import pickle_cupy_blocks
 from gpuarrays.writing.arrays import Index, ZarrArray
+from gpuarrays.writing.attempt import Attempt, shard_name
 from gpuarrays.writing.extremes import extremes
 from gpuarrays.writing.halve import Method, halve, halved
 from gpuarrays.writing.pyramid import Pyramid
-from gpuarrays.writing.staging import Attempt, shard_name
 
 Key = tuple[Any, ...]
 
 
 class Tasks:
-    def __init__(self, pyramid: Pyramid, attempt: Attempt, finished: Container[str]) -> None:
+    def __init__(
+        self, pyramid: Pyramid, attempt: Attempt, finished: Container[str], *, shared: bool
+    ) -> None:
+        """If the input is `shared` with other pyramids, all take its blocks."""
         self._pyramid, self._attempt, self._finished = pyramid, attempt, finished
         self._token, self._device = uuid.uuid4().hex, pyramid.image.device
         chunks = _as_input(pyramid.order, pyramid.levels[0].shards)
         self._inputs = Inputs(
-            f"to-zarr-{self._token}", [_lazy(pyramid.image.array, chunks)], chunks
+            f"to-zarr-{self._token}",
+            [_lazy(pyramid.image.array, chunks)],
+            chunks,
+            from_blocks=shared,
         )
         self._halves = [
             Grid((*level.shards[:-2], *(tuple(map(halved, axis)) for axis in level.shards[-2:])))
@@ -136,7 +142,11 @@ class _Shard:
         level = unlisted_level(file, array.path, array.metadata(), array.axes or "")
         region = array.region(self.index)
         with reserve(device, reader.working_bytes(level, region)):
-            return _halve(method, reader.read(file, level, region, device, reader.Options()))
+            try:
+                return _halve(method, reader.read(file, level, region, device, reader.Options()))
+            except CorruptTileError as error:
+                advice = f"delete {self.attempt.store.parent} to start again"
+                raise ResumeError(f"a finished shard has since been damaged; {advice}") from error
 
 
 def _first_level(

@@ -49,7 +49,7 @@ def _compress(algorithm, chunks, size):
     return rows, np.array([*map(len, streams)])
 
 
-def _decompress(algorithm, data, offsets, lengths, out, size):
+def _decompress(data, offsets, lengths, out, size):
     """Fails the test where nvCOMP might crash."""
     plain = [imagecodecs.zstd_decode(data[at:][:n]) for at, n in zip(offsets, lengths, strict=True)]
     for row, values in zip(out, plain, strict=True):

@@ -9,7 +9,6 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
 from gpuarrays.errors import ArgumentError, DestinationExistsError, StorageError
@@ -17,7 +16,7 @@ from gpuarrays.graph.recover import share_work
 from gpuarrays.model.zarr import ATTRIBUTE
 from gpuarrays.storage.location import canonical, locate
 from gpuarrays.writing import geometry, labels, ngff, schedule
-from gpuarrays.writing.attempt import Attempt, shard_name
+from gpuarrays.writing.attempt import Attempt, digest, shard_name
 from gpuarrays.writing.options import Options
 from gpuarrays.writing.output import Contents, Output
 from gpuarrays.writing.staging import Job, Staging
@@ -55,8 +54,8 @@ class Conversion:
                 output = Output(self.contents, replace(self.options, shard_size=staging.shard_size))
                 extremes = _write_shards(output, staging.attempt, progress)
                 # Only a slide's digest means anything to a later run.
-                digest = self._job.digest if self.contents.image.source else None
-                staging.publish(output.documents(extremes, digest))
+                job = self._job.digest if self.contents.image.source else None
+                staging.publish(output.documents(extremes, job))
             if self.adds_label:
                 labels.register(self.destination, self.options.zarr_format)
 
@@ -76,7 +75,7 @@ class Conversion:
             "associated": list(contents.associated),
             "on_error": image.source and image.source.options.on_error,
         }
-        source = tokenize([each.token for each in contents.images])
+        source = digest([each.token for each in contents.images])
         return Job(source, json.loads(json.dumps(options)))
 
     def _spare_the_sources(self) -> None:

@@ -1,24 +1,19 @@
-"""What is to be written: pixels, with axes and a description, from checked arguments."""
+"""What is to be written: pixels, with their axes and description."""
 
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
 
-from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import LevelSource, files_behind
-from gpuarrays.graph.arguments import as_array, as_number
 from gpuarrays.graph.recover import source_of
-from gpuarrays.model import Calibration, Channel, Description, Device, Url
-from gpuarrays.model.axes import AXIS_TYPES, MOST_SAMPLES, guess_axes
-from gpuarrays.model.layout import as_colour
+from gpuarrays.model import Description, Device, Url
+from gpuarrays.model.axes import MOST_SAMPLES
 from gpuarrays.runtime.arrays import device_of
-from gpuarrays.slide.slide import Slide, source_in
 from gpuarrays.storage.location import locate, stamp
+from gpuarrays.writing.attempt import digest
 
 
 @dataclass(frozen=True)
@@ -33,17 +28,10 @@ class Image:
     @property
     def token(self) -> str:
         """Stands for the pixels, however they are cut into blocks; a slide's, on any device."""
-        # The contents of a URL that another library reads are out of our reach.
-        known = [
-            file
-            for file in self.files
-            if isinstance(file, Url) or "://" not in file.removeprefix("file://")
-        ]
-        stamps = sorted(stamp(locate(file)) for file in known)
-        if self.source:
-            return tokenize(
-                replace(self.source.file, url=None), self.source.series, self.source.index, stamps
-            )
+        stamps = sorted(stamp(locate(file)) for file in self.files if not _is_foreign_url(file))
+        if source := self.source:
+            file = source.file
+            return digest(file.path, file.size, file.mtime_ns, source.series, source.index, stamps)
         if not isinstance(self.array, da.Array):
             return tokenize(self.array)
         return tokenize(source_of(self.array) or self.array.name, stamps)
@@ -78,147 +66,6 @@ class Image:
         return {str(path)} if (path := getattr(self.array, "filename", None)) else set()
 
 
-@dataclass(frozen=True)
-class Frame:
-    """Where an image's level 0 lies."""
-
-    axes: str
-    shape: tuple[int, ...]
-    calibrations: Mapping[str, Calibration]
-
-
-def as_image(
-    value: Any, axes: str | None = None, mpp: Any = None, channels: Any = None, *, ome: bool = True
-) -> Image:
-    """`ome` asks for what OME-Zarr can hold, and not just any array."""
-    image = _of(value)
-    array = image.array
-    if not array.size or not array.ndim:
-        raise ArgumentError(f"an array of shape {array.shape} has no pixels")
-    if ome and array.dtype.kind == "c":
-        raise ArgumentError(f"an image cannot hold {array.dtype}; write abs(x), or format='array'")
-    if axes is None and image.axes:
-        axes = _with_known_letters(image.axes) if ome else None
-    if ome or axes is not None:
-        axes = _checked_axes(axes, array.ndim)
-    description = image.description
-    if image.axes and axes and axes != image.axes:
-        description = _renamed(description, image.axes, axes)
-    elif image.axes and len({*image.axes}) == len(image.axes):
-        axes = image.axes
-    if mpp is not None:
-        description = replace(description, calibrations=_calibrated(description, mpp))
-    if channels is not None:
-        count = dict(zip(axes or guess_axes(array.shape), array.shape, strict=True)).get("c", 1)
-        description = replace(description, channels=_channels(channels, count))
-    if description.label:  # It no longer lies under its image.
-        label = {key: entry for key, entry in description.label.items() if key != "source"}
-        description = replace(description, label=label)
-    return Image(array, axes, description, image.source)
-
-
-def as_label(name: Any, value: Any, frame: Frame, axes: str | None = None) -> Image:
-    """A label image that covers an image's level 0."""
-    label = own_label(name, value)
-    array, by_rank = label.array, ("yx", frame.axes.replace("c", ""), frame.axes)
-    guess = label.axes or {len(option): option for option in by_rank}.get(array.ndim)
-    axes = _checked_axes(axes, array.ndim) if axes else guess
-    lengths = dict(zip(frame.axes, frame.shape, strict=True))
-    allowed = {axis: {n} if axis in "yx" else {n, 1} for axis, n in lengths.items()}
-    if not axes or any(n not in allowed.get(a, ()) for a, n in zip(axes, array.shape, strict=True)):
-        raise ArgumentError(
-            f"label image {name!r} has shape {array.shape}, which does not suit an image of "
-            f"{frame.shape} with axes {frame.axes!r}"
-        )
-    description = replace(label.description, calibrations=frame.calibrations)
-    return replace(label, axes=axes, description=description)
-
-
-def own_label(name: Any, value: Any) -> Image:
-    """A label image, which stays where its own metadata puts it."""
-    named = isinstance(name, str) and name.isprintable() and not {*name} & {*"/\\"}
-    if not named or name in ("", "zarr.json") or name.startswith((".", "__")):
-        raise ArgumentError(f"{name!r} cannot name a label image: it has to suit a folder")
-    label = _of(value)
-    if label.array.dtype.kind not in "biu":
-        raise ArgumentError(f"label image {name!r} must hold integers, not {label.array.dtype}")
-    metadata = {**(label.description.label or {}), "source": {"image": "../../"}}
-    description = Description(name, label.description.calibrations, label=metadata)
-    return replace(
-        label, axes=label.axes and _with_known_letters(label.axes), description=description
-    )
-
-
-def associated_images(slide: Any, wanted: bool | Sequence[str]) -> dict[str, Image]:
-    held = list(slide.associated) if isinstance(slide, Slide) else []
-    names = held * wanted if isinstance(wanted, bool) else np.atleast_1d(wanted).tolist()
-    if missing := [name for name in names if name not in held]:
-        raise ArgumentError(f"there is no associated image {missing[0]!r}, only {held}")
-    sources = {name: source_in(slide, name) for name in names}
-    return {name: Image(s.to_dask(-1), s.level.axes, source=s) for name, s in sources.items()}
-
-
-def _of(value: Any) -> Image:
-    if isinstance(value, Slide):
-        source = source_in(value, 0)
-        return Image(value[0], value.axes, source.layout.description, source)
-    array = as_array(value)
-    # A memory map stays one, so that its file is known.
-    return Image(value if isinstance(value, np.memmap) else array)
-
-
-def _with_known_letters(axes: str) -> str:
-    """A stack whose kind the file does not give is taken to be in z, or else in t or c."""
-    spare = (axis for axis in "ztc" if axis not in axes)
-    return "".join(axis if axis in AXIS_TYPES else next(spare, axis) for axis in axes)
-
-
-def _checked_axes(axes: Any, ndim: int) -> str:
-    if axes is None and ndim == 2:
-        return "yx"
-    letters = {*axes} if isinstance(axes, str) else set()
-    if not ({*"yx"} <= letters <= {*AXIS_TYPES} and len(axes) == len(letters) == ndim):
-        raise ArgumentError(
-            f"axes must name each of the {ndim} dimensions with its own letter of 'tczyx', "
-            f"y and x among them, such as 'yxc'; not {axes!r}"
-        )
-    return str(axes)
-
-
-def _renamed(description: Description, old: str, new: str) -> Description:
-    """What is known of an axis holds only while it keeps its kind."""
-    kept = {a: b for a, b in zip(old, new, strict=True) if AXIS_TYPES.get(a) == AXIS_TYPES[b]}
-    calibrations = {kept[a]: at for a, at in description.calibrations.items() if a in kept}
-    channels = description.channels if old.find("c") == new.find("c") else ()
-    return replace(description, calibrations=calibrations, channels=channels)
-
-
-def _calibrated(description: Description, mpp: Any) -> dict[str, Calibration]:
-    try:
-        steps = [float(step) for step in (mpp if np.ndim(mpp) else (mpp, mpp))]
-    except (ValueError, TypeError):
-        steps = []
-    if len(steps) not in (2, 3) or not all(0 < step < math.inf for step in steps):
-        raise ArgumentError(f"mpp must be a positive number, (x, y) or (x, y, z), not {mpp!r}")
-    given = {axis: Calibration.micrometres(step) for axis, step in zip("xyz", steps, strict=False)}
-    return {**description.calibrations, **given}
-
-
-def _channels(given: Any, count: int) -> tuple[Channel, ...]:
-    entries = [given] if isinstance(given, str | Mapping) or not np.iterable(given) else [*given]
-    if len(entries) != count:
-        raise ArgumentError(f"channels has {len(entries)} entries for {count} channels")
-    return tuple(_channel({"name": e} if isinstance(e, str) else e) for e in entries)
-
-
-def _channel(entry: Any) -> Channel:
-    if not (isinstance(entry, Mapping) and {*entry} <= {"name", "color", "window"}):
-        raise ArgumentError(f"a channel is a name, or a dict of name, color and window: {entry!r}")
-    name, colour, window = map(entry.get, ("name", "color", "window"))
-    if colour is not None and not as_colour(colour):
-        raise ArgumentError(f"a color is six hexadecimal digits, such as 'FF00FF', not {colour!r}")
-    if window is not None:
-        if np.shape(window) != (2,):
-            raise ArgumentError(f"a window is (start, end), not {window!r}")
-        window = tuple(as_number("a window's end", end, least=-math.inf) for end in window)
-    return Channel(None if name is None else str(name), as_colour(colour), window)
+def _is_foreign_url(file: str | Url) -> bool:
+    """Another library reads it, with options that we do not have."""
+    return isinstance(file, str) and isinstance(locate(file), Url)

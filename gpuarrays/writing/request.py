@@ -11,9 +11,9 @@ from gpuarrays.model import Layout, Url
 from gpuarrays.runtime.settings import choice
 from gpuarrays.slide import Slide
 from gpuarrays.storage.location import locate
+from gpuarrays.writing.arguments import Frame, as_image, as_label, associated_images, own_label
 from gpuarrays.writing.conversion import Conversion
 from gpuarrays.writing.folder import Folder
-from gpuarrays.writing.image import Frame, as_image, as_label, associated_images, own_label
 from gpuarrays.writing.labels import labelled_image
 from gpuarrays.writing.options import Options
 from gpuarrays.writing.output import Contents

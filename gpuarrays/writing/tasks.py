@@ -193,9 +193,7 @@ def _lazy(array: Any, chunks: Chunks) -> da.Array:
     """`from_array` would copy all of an eager array, and a memory map may not fit."""
     if isinstance(array, da.Array):
         return array
-    name, plain = (
-        f"array-{uuid.uuid4().hex}",
-        array if device_of(array) == "cuda" else np.asarray(array),
-    )
+    name = f"array-{uuid.uuid4().hex}"
+    plain = np.asarray(array) if isinstance(array, np.memmap) else array
     views = {(name, *index): plain[region.key] for index, region in Region.grid(chunks).items()}
     return da.Array(views, name, chunks, meta=np.empty((0,) * array.ndim, array.dtype))

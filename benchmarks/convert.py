@@ -70,7 +70,8 @@ def ours(
         first = time.perf_counter() - start
         seconds = median_seconds(run, 3, partial(shutil.rmtree, out), warm=True)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        read_seconds = median_seconds(read, 1 if options.get("format") else 3)
+        # Zarr v2 is read by zarr-python, which would take minutes.
+        read_seconds = math.nan if "format" in options else median_seconds(read, 2)
     _check(mosaic, out, exact_levels=options.get("codec") != "copy")
     size = _size(out)
     shutil.rmtree(out)

@@ -11,6 +11,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import tifffile
+import zarr
 from numpy.testing import assert_array_equal
 from typer.testing import CliRunner
 
@@ -93,6 +94,33 @@ def test_no_source_is_dropped_and_no_other_image_is_taken_for_an_output(scans, t
     assert result.stdout.splitlines()[-1] == "6 converted, 0 skipped, 2 failed"
     assert convert(scans, scans, "--overwrite").exit_code == 0
     assert ga.open(scans / "B.ome.zarr")[0].shape == (9, 9)
+
+
+def test_an_output_never_replaces_another_source(scans):
+    ga.to_zarr(files.picture(9, 9, 1), scans / "more/B.ome.zarr")
+    result = convert(scans, scans / "more", "--overwrite")
+    assert (result.exit_code, "holds a source of this batch" in result.stderr) == (1, True)
+    assert ga.open(scans / "more/B.ome.zarr")[0].shape == (9, 9)
+
+
+def test_links_are_followed(scans, tmp_path):
+    for name in ("top", "scratch"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "top/linked").symlink_to(scans)
+    (scans / "loop").symlink_to(scans)
+    assert "4 converted" in convert(tmp_path / "top", tmp_path / "out").stdout
+    (tmp_path / "a.zarr").symlink_to(tmp_path / "scratch")
+    assert convert(scans / "a.svs", tmp_path / "a.zarr").exit_code == 0
+    assert ga.open(tmp_path / "a.zarr").axes == "cyx"
+
+
+def test_labels_that_cannot_be_written_can_be_left_out(tmp_path):
+    source, out = tmp_path / "a.zarr", tmp_path / "b.zarr"
+    ga.to_zarr(np.eye(9), source, labels={"a": np.eye(9) > 0})
+    zarr.create_array(source / "labels/a/0", data=np.eye(9), overwrite=True)
+    assert "pass --no-labels" in convert(source, out).stderr
+    assert convert(source, out, "--no-labels").exit_code == 0
+    assert not ga.open(out).labels
 
 
 def test_a_mask_becomes_a_label_image(tmp_path):

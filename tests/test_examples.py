@@ -33,6 +33,14 @@ def test_the_benchmark():
     assert float(rows["rgb2hed, Gaussian, threshold, count"][1]) == 0
 
 
+def test_the_benchmark_of_conversions(sample, tmp_path):
+    command = [sys.executable, "-m", "benchmarks.convert", sample, "--size", "2048", "--peers"]
+    command += ["--ways", "cpu", "--memory", tmp_path, "--disk", tmp_path]
+    report = subprocess.check_output(command, cwd=ROOT, text=True)
+    assert re.search(r"^\| cpu( \| [\d.e-]+){5} \|$", report, re.MULTILINE)
+    assert "% of its synced" in report
+
+
 def test_the_examples_of_analysis(device, sample, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(ga, "open", partial(ga.open, device=device.device))

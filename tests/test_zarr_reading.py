@@ -15,6 +15,7 @@ from zarr.codecs import (
     BloscCodec,
     BytesCodec,
     Crc32cCodec,
+    GzipCodec,
     ShardingCodec,
     TransposeCodec,
     ZstdCodec,
@@ -92,6 +93,13 @@ def test_shards_are_read_without_zarr_python(
         crop = tuple(slice(n // 3, n - 1) for n in shape)
         assert_array_equal(reader.host(slide[0][crop]), values[crop])
         assert_array_equal(reader.host(reader.open(out, trusted=True, chunks=21)[0]), values)
+
+
+@pytest.mark.parametrize("codecs", [[GzipCodec()], [GzipCodec(), CRC]])
+def test_gzip_shards_are_read_without_zarr_python_too(reader, out, monkeypatch, codecs):
+    values = sharded(out, (5, 70, 90), (2, 16, 16), (4, 32, 32), [BytesCodec(), *codecs])
+    monkeypatch.delattr(zarr.Array, "__getitem__")
+    assert_array_equal(reader.host(reader.open(out)[0]), values)
 
 
 def test_tensorstores_shards(reader, out):
@@ -192,10 +200,13 @@ def test_the_axes_of_a_plain_array(out, shape, names, axes):
     assert ga.open(out).axes == axes
 
 
-def test_an_image_that_has_grown_opens_as_it_is_now(out):
+def test_an_image_that_has_changed_opens_as_it_is_now(out):
     ga.to_zarr(np.ones((1, 9, 9)), out, axes="tyx")
     assert ga.open(out)[0].shape == (1, 9, 9)
     zarr.open_array(out / "0").append(np.ones((1, 9, 9)))
+    assert ga.open(out)[0].sum().compute() == 2 * 81
+    layout = {"chunks": (1, 9, 9), "chunk_key_encoding": {"name": "default", "separator": "."}}
+    zarr.create_array(out / "0", data=np.ones((2, 9, 9)), overwrite=True, **layout)
     assert ga.open(out)[0].sum().compute() == 2 * 81
 
 

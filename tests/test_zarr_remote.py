@@ -1,12 +1,15 @@
 """Zarr at fsspec URLs: S3 on a server of our own, and a file system that has folders."""
 
+import http.server
 import itertools
 import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 import uuid
+from functools import partial
 
 import dask.array as da
 import fsspec
@@ -76,6 +79,10 @@ def test_s3_holds_what_a_folder_does(s3, bucket, options, tmp_path, how):
     remote = ga.open(url, device="cpu", storage_options=options)
     assert_array_equal(remote[0], pixels.transpose(2, 0, 1))
     assert_array_equal(remote.labels["mask"][0][0], pixels[..., 0] > 99)
+    assert (
+        ga.open(url, device="cpu", storage_options=options | {"secret": "new"})[0].name
+        == remote[0].name
+    )
     assert SECRET not in f"{remote!r}{dict(remote[0].dask)}"
 
 
@@ -173,8 +180,8 @@ def test_what_is_on_s3_is_not_destroyed(s3, bucket, options):
 def test_a_move_that_failed_is_completed_only_where_that_is_safe(s3, bucket, options, monkeypatch):
     values, url = files.picture(9, 9, 1), f"{bucket}/a.zarr"
 
-    def convert():
-        ga.to_zarr(values, url, storage_options=options)
+    def convert(overwrite=False):
+        ga.to_zarr(values, url, storage_options=options, overwrite=overwrite)
 
     async def refuse(*arguments, **named):
         raise PermissionError("no copies")
@@ -185,8 +192,9 @@ def test_a_move_that_failed_is_completed_only_where_that_is_safe(s3, bucket, opt
             convert()
     assert "The image is whole" in raised.value.__notes__[0]
     s3.pipe(f"{url}/results.csv", b"keep")
-    with pytest.raises(DestinationExistsError, match="not Zarr"):
-        convert()
+    for overwrite in (False, True):
+        with pytest.raises(DestinationExistsError, match="not Zarr"):
+            convert(overwrite)
     s3.rm([f"{url}/results.csv", *(key for key in s3.find(bucket) if key.endswith("c/0/0"))])
     convert()
     assert_array_equal(zarrs.read(url, storage_options=options)[1][0], values)
@@ -196,6 +204,9 @@ def test_a_file_system_with_folders(device, tmp_path):
     values, url = files.picture(99, 99, 1), f"local://{tmp_path}/new/a[1].zarr"
     for format in ("0.4", "0.5"):
         ga.to_zarr(device.xp.asarray(values), url, format=format, levels=2, overwrite=True, **SMALL)
+        for name in "ab":
+            ga.to_zarr(values, f"{url}/labels/{name}")
+        assert_array_equal(device.host(device.open(url).labels["b"][0]), values)
         assert_array_equal(device.host(device.open(url)[0]), values)
         assert os.listdir(tmp_path / "new") == ["a[1].zarr"]  # noqa: PTH208
 
@@ -216,9 +227,25 @@ def test_a_chunk_that_cannot_be_fetched_is_not_filled_in(monkeypatch, part):
         ga.open(url, device="cpu", on_error="fill")[0][part, part].compute()
 
 
+def test_a_server_that_ignores_ranges_is_not_taken_for_damage(tmp_path, monkeypatch):
+    pytest.importorskip("aiohttp")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    values = files.picture(64, 64, 1)
+    for format in ("0.4", "0.5"):
+        ga.to_zarr(values, tmp_path / format, format=format, chunks=32)
+    handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        v2, v3 = (f"http://127.0.0.1:{server.server_port}/{name}" for name in ("0.4", "0.5"))
+        assert_array_equal(ga.open(v2, device="cpu")[0], values)
+        with pytest.raises(StorageError, match="does not serve parts"):
+            ga.open(v3, device="cpu", on_error="fill")[0][:9, :9].compute()
+        server.shutdown()
+
+
 def test_credentials_in_a_url_are_not_shown():
     url = Url(f"nowhere://user:{SECRET}@host/a.zarr?token={SECRET}", {"key": SECRET})
     assert repr(url) == "nowhere://host/a.zarr"
     assert url.redact(OSError(f"no {url.text}")) == "no nowhere://host/a.zarr"
     with pytest.raises(ArgumentError, match=r"nowhere://host/a\.zarr cannot be used"):
-        ga.open(url.text)
+        ga.open(url.text.partition("?")[0])

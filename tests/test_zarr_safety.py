@@ -181,9 +181,12 @@ def test_a_slide_that_has_changed_does_not_resume(tmp_path, out):
         ga.to_zarr(ga.open(path), out, **SMALL)
 
 
-@pytest.mark.parametrize("lazy", [lambda path: ga.open(path, device="cpu"), da.from_zarr])
+@pytest.mark.parametrize(
+    "lazy", [partial(ga.open, device="cpu"), da.from_zarr, partial(da.from_zarr, inline_array=True)]
+)
 def test_a_store_that_was_edited_does_not_resume(tmp_path, out, lazy):
     source = zarr.create_array(tmp_path / "b.zarr", data=np.ones((256, 256), "f4"))
+    (tmp_path / "b.zarr/c/0").symlink_to((tmp_path / "b.zarr/c/0").rename(tmp_path / "elsewhere"))
 
     def convert():
         ga.to_zarr(lazy(tmp_path / "b.zarr"), out, **SMALL)

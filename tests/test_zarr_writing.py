@@ -270,6 +270,23 @@ def test_a_stores_own_labels_stay_where_they_are(tmp_path, out):
     assert ga.open(tmp_path / "b.zarr").properties == {"zarr.stain": '{"kind": "H&E"}'}
 
 
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("format", ["0.5", "0.4"])
+def test_a_label_joins_consolidated_metadata(out, format):
+    ga.to_zarr(np.eye(9), out, format=format)
+    zarr.consolidate_metadata(out)
+    ga.to_zarr(np.eye(9) > 0, out / "labels/a")
+    assert_array_equal(zarr.open_consolidated(out, mode="r")["labels/a/0"], np.eye(9))
+
+
+def test_labels_may_be_kept_elsewhere_through_a_link(out, tmp_path):
+    ga.to_zarr(np.eye(9), out)
+    (tmp_path / "scratch").mkdir()
+    (out / "labels").symlink_to(tmp_path / "scratch")
+    ga.to_zarr(np.eye(9) > 0, out / "labels/a")
+    assert list(ga.open(out).labels) == ["a"]
+
+
 def test_labels_are_never_written_as_an_ordinary_image(public_data, tmp_path, out):
     ga.to_zarr(np.ones((9, 9)), out, format="array")
     coins = shutil.copytree(public_data / "slides/ome-zarr/coins.ome.zarr", tmp_path / "c.zarr")
@@ -342,7 +359,10 @@ IMAGE = np.zeros((4, 4))
         *((IMAGE, {"codec": codec}) for codec in ("lz4", "zlib", "copy")),
         *((IMAGE, {"shards": size}) for size in (4096, "4096", "large")),
         *((IMAGE, {"channels": c}) for c in ([*"ab"], [{"color": "red"}], [{"window": 3}], [7])),
-        *((IMAGE, {"labels": {name: IMAGE > 0}}) for name in ("", "../up", "zarr.json", ".z", 1)),
+        *(
+            (IMAGE, {"labels": {name: IMAGE > 0}})
+            for name in ("", "../up", "zarr.json", ".z", "a.partial", 1)
+        ),
         *((IMAGE, {"labels": {"a": label}}) for label in (IMAGE, IMAGE[:2] > 0, IMAGE[0] > 0)),
         (IMAGE, {"labels": IMAGE > 0}),
         (IMAGE, {"labels": {"a": IMAGE > 0}, "format": "array"}),

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from gpuarrays import formats
 from gpuarrays.errors import ArgumentError
 from gpuarrays.model.zarr import ATTRIBUTE, ROOT_FILES
-from gpuarrays.storage.location import locate
+from gpuarrays.storage.location import canonical, locate
 from gpuarrays.writing import staging
 from gpuarrays.writing.folder import Folder
 from gpuarrays.writing.request import store_at
@@ -25,8 +25,8 @@ _SLIDE_SUFFIX = re.compile(
 @dataclass(frozen=True)
 class Item:
     source: str
-    destination: Store | None
-    """None for a folder that holds no slide."""
+    destination: Store
+    problem: str | None = None
 
 
 def shown(source: str) -> str:
@@ -38,7 +38,7 @@ def is_batch(sources: Sequence[str], destination: str, store: Store) -> bool:
     """As with ``cp``, unless the destination is named as Zarr is, or holds it."""
     if len(sources) > 1 or _plain_folder(sources[0]):
         return True
-    if store.name.lower().endswith(".zarr") or store.root():
+    if destination.rstrip("/").lower().endswith(".zarr") or store.root():
         return False
     return destination.endswith("/") or bool(_plain_folder(destination))
 
@@ -56,10 +56,12 @@ def items_of(sources: Sequence[str], folder: Store, suffix: str) -> list[Item]:
             outputs = Path(str(folder))
             paths = _slides_in(top, outputs if outputs.is_relative_to(top) else None)
             named = {str(path): str(path.relative_to(top)) for path in paths}
-            empty += [] if named else [Item(source, None)]
+            empty += [] if named else [Item(source, folder, "there is no slide in this folder")]
         found |= {(str(locate(path)), name): path for path, name in named.items()}
 
     uses = Counter(_SLIDE_SUFFIX.sub("", name).casefold() for _, name in found)
+    places = [canonical(locate(path)) for path in found.values()]
+    held = {above for place in places for above in (place, *place.parents)}
     items: dict[str, Item] = {}
     for (_, name), path in found.items():
         # a.svs and a.tif keep their extensions.
@@ -69,7 +71,11 @@ def items_of(sources: Sequence[str], folder: Store, suffix: str) -> list[Item]:
             raise ArgumentError(
                 f"{shown(other.source)} and {shown(path)} would both be written to {key}"
             )
-        items[key] = Item(path, store_at((folder / key).place))
+        output = store_at((folder / key).place)
+        problem = (
+            f"{output} holds a source of this batch" if canonical(output.place) in held else None
+        )
+        items[key] = Item(path, output, problem)
     return [*empty, *items.values()]
 
 
@@ -84,8 +90,9 @@ def _is_store(folder: Path) -> bool:
     return any(os.access(folder / name, os.F_OK) for name in ROOT_FILES)
 
 
-def _slides_in(folder: Path, outputs: Path | None) -> Iterator[Path]:
-    """Links to folders are followed only where they are slides, so that no loop is."""
+def _slides_in(folder: Path, outputs: Path | None, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    if (real := folder.resolve()) in above:  # A link has led back.
+        return
     try:
         paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     except OSError:
@@ -98,8 +105,8 @@ def _slides_in(folder: Path, outputs: Path | None) -> Iterator[Path]:
         elif _is_store(path):
             if not (outputs and path.is_relative_to(outputs) and _is_converted(path)):
                 yield path
-        elif not (path.is_symlink() or path.name.endswith(f".zarr{staging.SUFFIX}")):
-            yield from _slides_in(path, outputs)
+        elif not path.name.endswith(f".zarr{staging.SUFFIX}"):
+            yield from _slides_in(path, outputs, (*above, real))
 
 
 def _is_converted(store: Path) -> bool:

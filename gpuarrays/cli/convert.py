@@ -18,7 +18,11 @@ from gpuarrays.writing.conversion import Conversion
 from gpuarrays.writing.request import Request, store_at
 
 _CONNECT_SECONDS = 15
-_FLAGS = {"overwrite=True": "--overwrite", "Open with on_error='fill'": "Pass --on-error fill"}
+_FLAGS = {
+    "overwrite=True": "--overwrite",
+    "labels={}": "--no-labels",
+    "Open with on_error='fill'": "Pass --on-error fill",
+}
 
 
 def _option(text: str, **settings: Any) -> Any:
@@ -43,6 +47,9 @@ def convert(
             "--associated", help="Keep label and macro photographs, which may name patients."
         ),
     ] = False,
+    no_labels: Annotated[
+        bool, typer.Option("--no-labels", help="Leave out an OME-Zarr source's label images.")
+    ] = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace outputs, finished ones too.")
     ] = False,
@@ -55,7 +62,13 @@ def convert(
 ) -> None:
     """Convert slides to OME-Zarr. After a kill or a failure, the same command resumes."""
     storage: dict[str, Any] = {"codec": codec, "chunks": chunks, "shards": shards, "levels": levels}
-    request = Request(associated=associated, format=format, overwrite=overwrite, **storage)
+    request = Request(
+        labels={} if no_labels else None,
+        associated=associated,
+        format=format,
+        overwrite=overwrite,
+        **storage,
+    )
     suffix = ".zarr" if request.options().format == "array" else ".ome.zarr"
     choice("--device", device, ("auto", "cuda", "cpu"))
     choice("--on-error", on_error, ("raise", "fill"))
@@ -69,8 +82,8 @@ def convert(
         for number, item in enumerate(items, 1):
             title = f"[{number}/{len(items)}] " * many + batch.shown(item.source)
             try:
-                if item.destination is None:
-                    raise ArgumentError("there is no slide in this folder")
+                if item.problem:
+                    raise ArgumentError(item.problem)
                 conversion = request.conversion(
                     slide.open(item.source, **opening), item.destination
                 )
@@ -101,9 +114,10 @@ def _convert(conversion: Conversion, title: str, *, skip: bool) -> tuple[str, st
 def _explain(error: BaseException) -> str:
     """In terms of flags, where the library's message names an argument."""
     message = str(error) if isinstance(error, GPUArraysError | OSError) else repr(error)
+    message = " ".join([message, *getattr(error, "__notes__", ())])
     for argument, flag in _FLAGS.items():
         message = message.replace(argument, flag)
-    return " ".join([message, *getattr(error, "__notes__", ())])
+    return message
 
 
 @contextmanager

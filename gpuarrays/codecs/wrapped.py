@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import imagecodecs
@@ -17,8 +18,8 @@ from gpuarrays.runtime.arrays import module_of
 
 
 def why_not_on_device(level: TiledLevel, encoding: Wrapped, *, trusted: bool) -> str | None:
-    if not encoding.zstd:
-        return None
+    if encoding.compression != "zstd":
+        return encoding.compression and f"{encoding.compression} has no GPU decoder"
     if not (encoding.checksum or trusted):
         return "its zstd chunks have no checksum, and the store was not opened with trusted=True"
     return nvcomp.why_not(level.depth * level.tile_bytes)
@@ -43,10 +44,12 @@ def decode(
         lengths = (lengths - CHECKSUM_BYTES).clip(0)
         sound = checksums.hold(data, tiles.offset[first], tiles.length[first], on_device=on_device)
         faults |= dict.fromkeys(np.flatnonzero(~sound), ("its checksum does not match", True))
-    if encoding.zstd:
+    if encoding.compression:
         chunks = np.setdiff1d(np.arange(len(offsets)), list(faults))
         stack = module_of(out).empty((len(chunks), nvcomp.aligned(size)), np.uint8)
-        inflate = _inflate_on_device if on_device else _inflate_on_host
+        inflate: Any = (
+            _inflate_on_device if on_device else partial(_inflate_on_host, encoding.compression)
+        )
         for row, reason in inflate(data, offsets[chunks], lengths[chunks], stack, size).items():
             faults[chunks[row]] = reason, not on_device
         offsets[chunks], lengths[chunks] = np.arange(len(chunks)) * stack.shape[1], size
@@ -84,14 +87,14 @@ def _inflate_on_device(
 
 
 def _inflate_on_host(
-    data: NDArray[Any], offsets: Column, lengths: Column, stack: NDArray[Any], size: int
+    codec: str, data: NDArray[Any], offsets: Column, lengths: Column, stack: NDArray[Any], size: int
 ) -> dict[int, str]:
-    failed = {}
+    inflate, failed = getattr(imagecodecs, f"{codec}_decode"), {}
     for row, (offset, length) in enumerate(zip(offsets.tolist(), lengths.tolist(), strict=True)):
-        stream: Any = data[offset : offset + length]
+        stream = data[offset : offset + length]
         try:
-            if (count := len(imagecodecs.zstd_decode(stream, out=stack[row, :size].data))) != size:
+            if (count := len(inflate(stream, out=stack[row, :size].data))) != size:
                 failed[row] = f"it decompresses to {count} bytes, and needs {size}"
         except (RuntimeError, ValueError) as error:
-            failed[row] = f"zstd cannot decompress it ({error})"
+            failed[row] = f"{codec} cannot decompress it ({error})"
     return failed

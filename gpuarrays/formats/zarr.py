@@ -3,6 +3,7 @@
 import itertools
 import json
 import warnings
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -97,7 +98,7 @@ def _labels(image: zarr.Group) -> Iterator[tuple[str, zarr.Group]]:
 
 
 def _plain(file: FileKey, array: Any) -> Layout:
-    return Layout("zarr", (_unnamed(file, array, "level 0"),))
+    return Layout("zarr", (_unnamed(file, array, "level 0"),), edition=_edition(array))
 
 
 def _unnamed(file: FileKey, array: Any, name: str) -> Level:
@@ -129,7 +130,20 @@ def _pyramid(file: FileKey, group: zarr.Group, multiscale: Mapping[str, Any]) ->
         label=dict(ome.get("image-label", {})) if is_label else None,
     )
     downsamples = ngff.downsamples(multiscale, levels)
-    return Layout(f"ome-zarr {version}", levels, description, {}, downsamples, group.path)
+    return Layout(
+        f"ome-zarr {version}",
+        levels,
+        description,
+        {},
+        downsamples,
+        group.path,
+        _edition(group, *arrays),
+    )
+
+
+def _edition(*nodes: Any) -> int:
+    documents = [(node.path, node.metadata.to_dict()) for node in nodes]
+    return zlib.crc32(json.dumps(documents, sort_keys=True, default=str).encode())
 
 
 def _with_extras(file: FileKey, node: Any, layout: Layout) -> Layout:

@@ -123,7 +123,8 @@ def _sharded(level: DelegatedLevel, array: Any, sharding: Mapping[str, Any]) -> 
     if isinstance(inner, Jpeg) and ({*chunk[:y]} - {1} or shape[y + 2 :] not in ((), (1,), (3,))):
         return None
     shards = Shards(shard, key, _text(sharding.get("index_location")) != "start", checksummed)
-    encoding = Wrapped(inner, chunk[:y], "zstd" in names, "crc32c" in names)
+    compression: Any = next((name for name in names if name != "crc32c"), None)
+    encoding = Wrapped(inner, chunk[:y], compression, "crc32c" in names)
     tiled = TiledLevel(
         level.name, axes, shape, level.dtype, level.background, chunk[y : y + 2], shards, encoding
     )
@@ -135,9 +136,10 @@ def _sharded(level: DelegatedLevel, array: Any, sharding: Mapping[str, Any]) -> 
 
 
 def _encoding(level: Level, codec: Mapping[str, Any], wrappers: list[str]) -> Raw | Jpeg | None:
-    if codec["name"] == "bytes" and wrappers in ([], ["zstd"], ["crc32c"], ["zstd", "crc32c"]):
+    wrappers = wrappers[:-1] if wrappers[-1:] == ["crc32c"] else wrappers
+    if codec["name"] == "bytes" and wrappers in ([], ["zstd"], ["gzip"]):
         return Raw(swapped=_endian(codec) != sys.byteorder)
-    if codec["name"] == JPEG_CODEC and wrappers in ([], ["crc32c"]) and level.axes.endswith("yx"):
+    if codec["name"] == JPEG_CODEC and not wrappers and level.axes.endswith("yx"):
         planes = np.prod(
             [n for axis, n in zip(level.axes[:-2], level.shape, strict=False) if axis != "c"],
             dtype=int,

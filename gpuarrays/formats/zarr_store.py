@@ -44,6 +44,8 @@ class _Checked(WrapperStore[Any]):
         else:
             span = getattr(byte_range, "end", 0) - getattr(byte_range, "start", 0)
             needed = getattr(byte_range, "suffix", span)
+            if len(data) > needed > 0:
+                raise StorageError(f"the server of {self._file.path} does not serve parts of files")
         if len(data) < needed:
             raise CorruptTileError(f"{key} is cut short")
         return data

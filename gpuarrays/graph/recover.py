@@ -60,7 +60,8 @@ def files_behind(array: da.Array) -> set[str | Url]:
     layers = _layers(array)
     sources = map(_source_in, layers.values())
     places = {origin.place for source in sources if source for origin in source.origins}
-    wrapped = (layer.get(name) for name, layer in layers.items() if name.startswith("original-"))
+    wrapped = [layer.get(name) for name, layer in layers.items() if name.startswith("original-")]
+    wrapped += map(_array_in, layers.values())
     return places | {_place_of(other) for other in wrapped if hasattr(other, "store_path")}
 
 
@@ -87,11 +88,15 @@ def _layers(array: da.Array) -> Mapping[str, Any]:
     return getattr(array.dask, "layers", {})
 
 
-def _source_in(layer: object) -> Source | None:
+def _array_in(layer: object) -> Any:
+    """What a layer of ``from_array(..., inline_array=True)`` reads."""
     if isinstance(layer, Blockwise) and getattr(layer.task, "func", None) is getter:
-        candidate = layer.indices[0][0]
-        return candidate if isinstance(candidate, Source) else None
+        return layer.indices[0][0]
     return None
+
+
+def _source_in(layer: object) -> Source | None:
+    return candidate if isinstance(candidate := _array_in(layer), Source) else None
 
 
 class _UnknownError(Exception):

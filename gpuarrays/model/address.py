@@ -42,7 +42,11 @@ class FileKey:
     """In a store, the metadata file whose size and time these are."""
     url: Url | None = None
     edition: int = 0
-    """In a store, a digest of the image's own metadata."""
+    """In a store, that of the image's `Layout`."""
+
+    def __dask_tokenize__(self) -> object:
+        """The same file, whatever credentials it is read with."""
+        return self.path, self.size, self.mtime_ns, self.edition
 
     @classmethod
     def of(cls, path: str, status: os.stat_result, member: str = "") -> Self:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -45,13 +45,13 @@ class Wrapped:
     inner: Raw | Jpeg
     depth: tuple[int, ...]
     """A chunk's extent along each leading axis. It holds that many planes' tiles, in C order."""
-    zstd: bool
+    compression: Literal["zstd", "gzip"] | None
     checksum: bool
     """Whether a CRC32C follows each chunk."""
 
     @property
     def name(self) -> str:
-        return "zstd" if self.zstd else self.inner.name
+        return self.compression or self.inner.name
 
 
 Encoding: TypeAlias = Raw | Jpeg | Delegated | Wrapped

@@ -72,6 +72,8 @@ class Layout:
     """If the file declares them."""
     group: str = ""
     """In a Zarr store, the path of the image."""
+    edition: int = 0
+    """In a Zarr store, a digest of the metadata of the image and of its levels."""
     cut_off: bool = False
     """Whether the file refers to further images, which lie beyond its end."""
 

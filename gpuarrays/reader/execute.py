@@ -65,10 +65,12 @@ def working_bytes(level: TiledLevel, region: Region) -> int:
     # Callers may pass a region of the right shape only, so it counts as badly aligned.
     chunks = math.prod(min((len(s) + 2 * e - 2) // e, -(-n // e)) for s, e, n in spans)
     decoded = chunks * level.depth * level.tile_bytes
-    scratch = (
-        _ZSTD_SCRATCH if isinstance(level.encoding, Wrapped) and level.encoding.zstd else _SCRATCH
-    )
+    scratch = _ZSTD_SCRATCH if _is_compressed(level) else _SCRATCH
     return decoded + int(min(decoded, _BLOCKS_PER_DEVICE_BATCH * block_size("cuda")) * scratch)
+
+
+def _is_compressed(level: TiledLevel) -> bool:
+    return isinstance(level.encoding, Wrapped) and level.encoding.compression is not None
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class _Read:
     def decode_on_host(self, tiles: Tiles, out: NDArray[Any]) -> None:
         spread = map_on_all_cores if self.parallel else map
         # Chunks are decompressed a batch at a time and then copied, which a warm cache speeds up.
-        small = self.parallel or self.level.codec == "zstd"
+        small = self.parallel or _is_compressed(self.level)
         batches = plan.batches(self.level, tiles, _HOST_BATCH if small else 2 * block_size("cpu"))
         for refusals in spread(partial(self._decode_host_batch, out), batches):
             self._give_up_on(tiles, refusals, out)

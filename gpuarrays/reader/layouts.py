@@ -1,6 +1,5 @@
 """Each process parses a file's tile index once, so that tasks need carry only its key."""
 
-import zlib
 from dataclasses import replace
 
 from gpuarrays import codecs, formats
@@ -12,13 +11,13 @@ from gpuarrays.storage import host
 
 def current(file: FileKey, series: int) -> FileKey:
     """The key of an image as it is now. A store's arrays can change while its root does not."""
-    return replace(file, edition=_edition(_read(file, series))) if file.member else file
+    return replace(file, edition=_read(file, series).edition) if file.member else file
 
 
 @per_process(maxsize=64)
 def layout_of(file: FileKey, series: int) -> Layout:
     layout = _read(file, series)
-    if file.edition and file.edition != _edition(layout):
+    if file.edition and file.edition != layout.edition:
         raise FileChangedError(f"{file.path} has changed since it was opened; open it again")
     return layout
 
@@ -28,8 +27,3 @@ def _read(file: FileKey, series: int) -> Layout:
         codecs.register_with_zarr()
     with host.unchanged(file) if file.member else host.opened(file):
         return formats.read_layout(file, series)
-
-
-def _edition(layout: Layout) -> int:
-    levels = [(at.shape, at.dtype, at.grain, at.background) for at in layout.levels]
-    return zlib.crc32(ascii((layout.group, levels, layout.description)).encode())

@@ -4,12 +4,11 @@ import os
 import re
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fsspec.core import url_to_fs
-from fsspec.implementations.local import LocalFileSystem
 from fsspec.registry import known_implementations
 
 from gpuarrays.errors import (
@@ -46,16 +45,20 @@ def identify(place: Path | Url) -> FileKey:
     """The key of a file or of a Zarr store, as it is now."""
     if isinstance(place, Path):
         return host.identify(place)
+    if "?" in place.text:
+        raise ArgumentError(
+            f"{place} has a query, so the files of a store cannot be named after it"
+        )
     with explained(place, "read"):
         system, root = file_system(place)
         system.invalidate_cache()
         for member in ROOT_FILES:
             try:
-                size = len(system.cat_file(f"{root}/{member}"))
+                text = system.cat_file(f"{root}/{member}")
             except FileNotFoundError:
                 continue
-            version = zlib.crc32(str(system.ukey(f"{root}/{member}")).encode())
-            return FileKey(repr(place), size, version, member, place)
+            version = zlib.crc32(str(system.ukey(f"{root}/{member}")).encode() + text)
+            return FileKey(repr(place), len(text), version, member, place)
     raise MissingFileError(f"there is no Zarr store at {place}, and other formats must be local")
 
 
@@ -72,19 +75,29 @@ def canonical(place: Path | Url) -> PurePosixPath:
 
 def stamp(place: Path | Url) -> int:
     """A number that changes with any file of an image. Its label images do not count."""
-    if isinstance(place, Url) and place.text.startswith("http"):  # It cannot be listed.
-        return 0
-    system, root = file_system(place) if isinstance(place, Url) else (LocalFileSystem(), str(place))
     with explained(place, "read"):
+        versions = _local_versions(place) if isinstance(place, Path) else _remote_versions(place)
+        return zlib.crc32(ascii(sorted(versions)).encode())
+
+
+def _local_versions(top: Path) -> Iterator[tuple[Any, ...]]:
+    paths = [] if top.is_dir() else [str(top)]
+    for folder, folders, names in os.walk(top, followlinks=True):
+        folders[:] = [name for name in folders if (folder, name) != (str(top), LABELS)]
+        paths += [f"{folder}/{name}" for name in names]
+    for path in paths:
+        with suppress(FileNotFoundError):  # A link that leads nowhere.
+            status = os.stat(path)  # noqa: PTH116
+            yield path, status.st_size, status.st_mtime_ns
+
+
+def _remote_versions(url: Url) -> Iterator[tuple[Any, ...]]:
+    if not url.text.startswith("http"):  # That cannot be listed.
+        system, root = file_system(url)
         system.invalidate_cache()
-        tops = [
-            entry
-            for entry in system.ls(root, detail=False)
-            if entry.rstrip("/") != f"{root}/{LABELS}"
-        ]
-        files = {path: info for top in tops for path, info in system.find(top, detail=True).items()}
-    versions = [(path, *map(info.get, _VERSION_FIELDS)) for path, info in sorted(files.items())]
-    return zlib.crc32(ascii(versions).encode())
+        for path, about in system.find(root, detail=True).items():
+            if not path.startswith(f"{root}/{LABELS}/"):
+                yield path, *map(about.get, _VERSION_FIELDS)
 
 
 def file_system(url: Url) -> tuple[Any, str]:

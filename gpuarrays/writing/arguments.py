@@ -14,6 +14,7 @@ from gpuarrays.model.axes import AXIS_TYPES, guess_axes
 from gpuarrays.model.layout import as_colour
 from gpuarrays.slide.slide import Slide, source_in
 from gpuarrays.writing.image import Image
+from gpuarrays.writing.staging import SUFFIX
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,12 @@ def as_label(name: Any, value: Any, frame: Frame, axes: str | None = None) -> Im
 def own_label(name: Any, value: Any) -> Image:
     """A label image, which stays where its own metadata puts it."""
     named = isinstance(name, str) and name.isprintable() and not {*name} & {*"/\\"}
-    if not named or name in ("", "zarr.json") or name.startswith((".", "__")):
+    if (
+        not named
+        or name in ("", "zarr.json")
+        or name.startswith((".", "__"))
+        or name.endswith(SUFFIX)
+    ):
         raise ArgumentError(f"{name!r} cannot name a label image: it has to suit a folder")
     label = _of(value)
     if label.array.dtype.kind not in "biu":

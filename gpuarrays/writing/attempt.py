@@ -3,6 +3,7 @@
 image/           the output, which gets its metadata last
 receipts/        for each shard, the sizes of its files
 manifest.json    once the image is whole, the sizes of all its files
+old.json         on an object store, the keys of the image that is being replaced
 replaced/        the old image, between the two renames that replace it
 """
 
@@ -16,7 +17,7 @@ from gpuarrays.model import FileKey, Url
 from gpuarrays.writing.arrays import File, Index, ZarrArray
 from gpuarrays.writing.store import Store, parsed
 
-_MANIFEST = "manifest.json"
+_MANIFEST, _OLD = "manifest.json", "old.json"
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,12 @@ class Attempt:
         self.image.sync(_folders(documents))
         manifest = Manifest(self.image.sizes(), root_digest(self.image))
         self.store.write_json({_MANIFEST: asdict(manifest)})
+
+    def note_old(self, keys: Iterable[str]) -> None:
+        self.store.write_json({_OLD: dict.fromkeys(keys)})
+
+    def old_keys(self) -> set[str]:
+        return set(parsed(self.store.read([_OLD])[0]))
 
     def manifest(self) -> Manifest | None:
         fields = parsed(self.store.read([_MANIFEST])[0])

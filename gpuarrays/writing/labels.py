@@ -1,14 +1,17 @@
 """Adds a label image to an OME-Zarr image that exists."""
 
+import warnings
+from typing import Any
+
 from gpuarrays import reader
 from gpuarrays.errors import ArgumentError
-from gpuarrays.model import Layout
-from gpuarrays.model.zarr import ATTRIBUTE, LABELS
-from gpuarrays.storage.location import identify
+from gpuarrays.model import Layout, Url
+from gpuarrays.model.zarr import ATTRIBUTE, LABELS, ROOT_FILES
+from gpuarrays.storage.location import explained, identify
 from gpuarrays.writing import ngff, staging
 from gpuarrays.writing.arrays import group_documents
 from gpuarrays.writing.options import Format
-from gpuarrays.writing.store import Store
+from gpuarrays.writing.store import Store, parsed
 
 
 def labelled_image(destination: Store) -> tuple[Layout, Format] | None:
@@ -44,10 +47,26 @@ def register(label: Store, zarr_format: int) -> None:
         # Some writers leave the list of version 0.5 where it was in 0.4.
         names = [*attributes.pop(LABELS, ()), *listing.get(LABELS, ())]
         unlisted = (
-            n for n in sorted({*group.names()} - {*names}) if not n.endswith(staging.SUFFIX)
+            n
+            for n in sorted({*group.names()} - {*names, *ROOT_FILES})
+            if not n.endswith(staging.SUFFIX)
         )
         if not (added := [name for name in unlisted if ATTRIBUTE in (group / name).attributes()]):
-            return
+            break
         attributes |= ngff.nested(zarr_format, listing | {LABELS: [*dict.fromkeys(names + added)]})
         group.write_json(group_documents("", zarr_format, attributes))
         group.sync([""])
+    _consolidate_again(group.parent)
+
+
+def _consolidate_again(image: Store) -> None:
+    """If the image keeps a copy of all its metadata at its root, zarr-python reads only that."""
+    import zarr
+
+    v2, v3 = map(parsed, image.read([".zmetadata", "zarr.json"]))
+    if v2 or v3.get("consolidated_metadata"):
+        store: Any = image.place
+        if isinstance(store, Url):
+            store = zarr.storage.FsspecStore.from_url(store.text, dict(store.options))
+        with explained(image.place, "write to"), warnings.catch_warnings(action="ignore"):
+            zarr.consolidate_metadata(store)

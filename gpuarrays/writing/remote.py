@@ -55,7 +55,7 @@ class Remote(Store):
 
     def read(self, keys: Iterable[str]) -> list[bytes | None]:
         def fetch(key: str) -> bytes | None:
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError, NotADirectoryError):
                 return bytes(system.cat_file(f"{root}/{key}"))
             return None
 

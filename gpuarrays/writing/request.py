@@ -3,11 +3,13 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.model import Layout, Url
+from gpuarrays.model.zarr import LABELS
 from gpuarrays.runtime.settings import choice
 from gpuarrays.slide import Slide
 from gpuarrays.storage.location import locate
@@ -57,14 +59,18 @@ class Request:
             if self.labels or others:
                 raise ArgumentError("a plain array has no place for labels or associated images")
             return Contents(image)
-        given = (
-            value.labels if self.labels is None and isinstance(value, Slide) else self.labels or {}
-        )
-        if self.labels is None and self.mpp is None and self.axes is None:
-            labels = {name: own_label(name, label) for name, label in given.items()}
-        else:
-            frame = Frame(image.axes or "", image.array.shape, image.description.calibrations)
-            labels = {name: as_label(name, label, frame) for name, label in given.items()}
+        given = self.labels or {}
+        if self.labels is None and isinstance(value, Slide):
+            given = {name.replace("/", "-"): label for name, label in value.labels.items()}
+        frame = Frame(image.axes or "", image.array.shape, image.description.calibrations)
+        as_stored = self.labels is None and self.mpp is None and self.axes is None
+        check = own_label if as_stored else partial(as_label, frame=frame)
+        try:
+            labels = {name: check(name, label) for name, label in given.items()}
+        except ArgumentError as error:
+            if self.labels is None:
+                error.add_note("To leave the slide's labels out, pass labels={}.")
+            raise
         return Contents(image, labels, others)
 
     def _label(self, value: Any, name: str, image: Layout, format: str) -> tuple[Contents, Options]:
@@ -84,4 +90,10 @@ def store_at(
     destination: str | os.PathLike[str] | Url, options: Mapping[str, Any] | None = None
 ) -> Store:
     place = locate(destination, options)
-    return Folder(place) if isinstance(place, Path) else Remote(place)
+    if isinstance(place, Url):
+        return Remote(place)
+    typed = Path(str(destination))
+    if typed.parent.name == LABELS and os.path.islink(typed.parent):  # noqa: PTH114
+        # With that link resolved, nothing would show that it is a label image.
+        return Folder(typed.parent.parent.resolve() / LABELS / typed.name)
+    return Folder(place)

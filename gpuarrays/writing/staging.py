@@ -132,6 +132,8 @@ class Staging:
         if manifest.describes(attempt.image):
             if not self._holds_remains(manifest):
                 self._check_destination()
+                if not destination.renames:
+                    attempt.note_old(destination.sizes())
             destination.take(attempt.image, manifest.sizes, attempt.replaced)
         elif not (destination.renames and manifest.describes(destination)):
             if self._holds_remains(manifest) and root_digest(destination) != manifest.root:
@@ -148,9 +150,8 @@ class Staging:
         if destination.renames:
             return False
         opens = bool(destination.root().keys() - {".zattrs"})
-        if destination.sizes().items() <= manifest.sizes.items():
-            return not opens or root_digest(destination) == manifest.root
-        return self._overwrite and not opens
+        known = destination.sizes().keys() <= manifest.sizes.keys() | self.attempt.old_keys()
+        return known and (not opens or root_digest(destination) == manifest.root)
 
     def _check_destination(self) -> None:
         destination = self._destination

@@ -77,8 +77,10 @@ class Attempt:
     def note_old(self, keys: Iterable[str]) -> None:
         self.store.write_json({_OLD: dict.fromkeys(keys)})
 
-    def old_keys(self) -> set[str]:
-        return set(parsed(self.store.read([_OLD])[0]))
+    def old_keys(self) -> set[str] | None:
+        """None until a move has begun."""
+        (text,) = self.store.read([_OLD])
+        return None if text is None else set(parsed(text))
 
     def manifest(self) -> Manifest | None:
         fields = parsed(self.store.read([_MANIFEST])[0])

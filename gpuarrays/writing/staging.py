@@ -147,10 +147,10 @@ class Staging:
     def _holds_remains(self, manifest: Manifest) -> bool:
         """Whether the destination holds what a move that was cut short leaves behind."""
         destination = self._destination
-        if destination.renames:
+        if destination.renames or (old := self.attempt.old_keys()) is None:
             return False
         opens = bool(destination.root().keys() - {".zattrs"})
-        known = destination.sizes().keys() <= manifest.sizes.keys() | self.attempt.old_keys()
+        known = destination.sizes().keys() <= manifest.sizes.keys() | old
         return known and (not opens or root_digest(destination) == manifest.root)
 
     def _check_destination(self) -> None:

@@ -36,6 +36,12 @@ def test_doctor_says_which_route_and_why(sample, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("command", ["info", "doctor"])
+def test_a_path_may_start_with_a_tilde(sample, monkeypatch, command):
+    monkeypatch.setenv("HOME", str(sample.parent))
+    assert "jpeg" in run(command, f"~/{sample.name}").stdout
+
+
 @pytest.mark.parametrize("command", ["info", "doctor", "demo"])
 def test_a_bad_file_is_one_line_of_plain_text(tmp_path, command):
     path = tmp_path / "\x1b[2J[bold].svs"

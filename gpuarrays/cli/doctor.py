@@ -13,7 +13,7 @@ from gpuarrays.model import Device
 from gpuarrays.runtime.gpus import visible_gpus, why_no_gpu
 from gpuarrays.runtime.memory import block_size, device_budget
 from gpuarrays.storage import gds
-from gpuarrays.storage.host import identify
+from gpuarrays.storage.location import identify, locate
 
 _PACKAGES = ("gpuarrays", "dask", "tifffile", "imagecodecs", "zarr", "cupy", "kvikio")
 
@@ -30,7 +30,7 @@ def doctor(
         fields["compression"] = nvcomp.why_missing() or "nvCOMP"
     fields["block size"] = format_bytes(block_size(device))
 
-    key = identify(file) if file else None
+    key = identify(locate(file)) if file else None
     levels = reader.layout_of(key, 0).levels if key else ()
     if reason := reader.why_gds_off(key, levels[0]) if key else gds.why_off():
         fields["GDS"] = f"off: {reason}"

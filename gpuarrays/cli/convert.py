@@ -12,6 +12,7 @@ from gpuarrays.cli import batch
 from gpuarrays.cli.output import printable
 from gpuarrays.cli.progress import progress_bar
 from gpuarrays.errors import ArgumentError, ClusterError, GPUArraysError
+from gpuarrays.model.axes import channel_count
 from gpuarrays.runtime.gpus import why_no_gpu
 from gpuarrays.runtime.settings import choice
 from gpuarrays.writing.conversion import Conversion
@@ -61,13 +62,15 @@ def convert(
     ] = None,
 ) -> None:
     """Convert slides to OME-Zarr. After a kill or a failure, the same command resumes."""
-    storage: dict[str, Any] = {"codec": codec, "chunks": chunks, "shards": shards, "levels": levels}
     request = Request(
         labels={} if no_labels else None,
         associated=associated,
         format=format,
+        codec=codec,
+        chunks=chunks,
+        shards=shards,
+        levels=levels,
         overwrite=overwrite,
-        **storage,
     )
     suffix = ".zarr" if request.options().format == "array" else ".ome.zarr"
     choice("--device", device, ("auto", "cuda", "cpu"))
@@ -105,7 +108,7 @@ def _convert(conversion: Conversion, title: str, *, skip: bool) -> tuple[str, st
     if skip and conversion.is_done():
         return "skipped", f"{conversion.destination} is finished"
     image, start = conversion.contents.image, time.perf_counter()
-    channels = dict(zip(image.axes or "", image.array.shape, strict=False)).get("c", 1)
+    channels = channel_count(image.axes, image.array.shape)
     with progress_bar(title, image.array.size // channels) as progress:
         conversion.run(progress)
     return "converted", f"{conversion.destination} in {time.perf_counter() - start:.1f} s"

@@ -18,7 +18,7 @@ from gpuarrays.formats import ngff
 from gpuarrays.formats.zarr_level import read_level
 from gpuarrays.formats.zarr_store import store_of
 from gpuarrays.model import Calibration, Channel, Description, FileKey, Layout, Level
-from gpuarrays.model.axes import guess_axes
+from gpuarrays.model.axes import channel_count, guess_axes
 from gpuarrays.model.zarr import ATTRIBUTE, LABELS
 
 _UNDERSTOOD = (ATTRIBUTE, "ome", "multiscales", "omero", "image-label", "_ARRAY_DIMENSIONS")
@@ -119,14 +119,13 @@ def _pyramid(file: FileKey, group: zarr.Group, multiscale: Mapping[str, Any]) ->
         if not isinstance(array, zarr.Array) or not 1 < array.ndim == len(axes):
             raise FormatError(f"{file.path} has no array {dataset['path']!r} with axes {axes!r}")
     levels = tuple(read_level(file, array, f"level {n}", axes) for n, array in enumerate(arrays))
-    channels = levels[0].shape[axes.index("c")] if "c" in axes else 1
     # Some writers mark a label image only by where they put it.
     among_labels = PurePosixPath(file.path, group.path).parent.name == LABELS
     is_label = "image-label" in ome or (among_labels and "omero" not in ome)
     description = Description(
         name=str(multiscale.get("name") or "") or None,
         calibrations=ngff.calibrations(multiscale, axes),
-        channels=ngff.channels(ome, channels),
+        channels=ngff.channels(ome, channel_count(axes, levels[0].shape)),
         label=dict(ome.get("image-label", {})) if is_label else None,
     )
     downsamples = ngff.downsamples(multiscale, levels)

@@ -6,7 +6,7 @@ from typing import Any
 from dask.array.core import normalize_chunks
 
 from gpuarrays.errors import ArgumentError
-from gpuarrays.model import Chunks, Device, Level
+from gpuarrays.model import Chunks, Device, Level, grid_shape
 from gpuarrays.runtime.memory import block_size
 from gpuarrays.runtime.settings import byte_size
 
@@ -39,7 +39,7 @@ def choose_chunks(level: Level, device: Device, request: Any) -> Chunks:
 
 def _on_the_tile_grid(level: Level, size: int, aspect: int) -> tuple[int, ...]:
     """Blocks of whole tiles, as equal as may be, of at most `size` bytes or else one tile."""
-    counts = [max(1, math.ceil(n / edge)) for n, edge in zip(level.shape, level.grain, strict=True)]
+    counts = [max(1, count) for count in grid_shape(level.shape, level.grain)]
     down, across = counts[level.y_axis], counts[level.x_axis]
     tiles = max(1, size // (math.prod(level.grain) * level.dtype.itemsize))
     columns = even_step(across, min(tiles, max(math.isqrt(tiles * aspect), tiles // down)))

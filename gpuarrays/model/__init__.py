@@ -13,7 +13,7 @@ from gpuarrays.model.level import (
     TileTable,
     TransposedLevel,
 )
-from gpuarrays.model.region import Region, along
+from gpuarrays.model.region import Region, along, grid_shape
 from gpuarrays.model.runs import Reads, Runs
 from gpuarrays.model.tiles import Tiles
 
@@ -44,6 +44,7 @@ __all__ = [
     "Url",
     "Wrapped",
     "along",
+    "grid_shape",
 ]
 
 Block: TypeAlias = Any

@@ -23,6 +23,10 @@ def letter_of(name: Any) -> str:
     return _LETTERS.get(str(name).lower(), UNKNOWN)
 
 
+def channel_count(axes: str | None, shape: Sequence[int]) -> int:
+    return shape[axes.index("c")] if axes and "c" in axes else 1
+
+
 def guess_axes(shape: Sequence[int], names: Sequence[Any] = ()) -> str:
     """Names count first. Of the other axes, y and x are the last two, or precede a few channels."""
     named = [*map(letter_of, names if len(names) == len(shape) else [None] * len(shape))]

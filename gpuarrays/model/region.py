@@ -86,6 +86,11 @@ class Region:
         )
 
 
+def grid_shape(shape: Sequence[int], step: Sequence[int]) -> tuple[int, ...]:
+    """How many boxes of shape `step` it takes to cover each axis."""
+    return tuple(-(-length // edge) for length, edge in zip(shape, step, strict=True))
+
+
 def along(axis: int, item: Any) -> tuple[Any, ...]:
     """The key that indexes one axis."""
     return (*(slice(None),) * axis, item)

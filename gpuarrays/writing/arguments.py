@@ -10,7 +10,7 @@ import numpy as np
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_array, as_number
 from gpuarrays.model import Calibration, Channel, Description
-from gpuarrays.model.axes import AXIS_TYPES, guess_axes
+from gpuarrays.model.axes import AXIS_TYPES, channel_count, guess_axes
 from gpuarrays.model.layout import as_colour
 from gpuarrays.slide.slide import Slide, source_in
 from gpuarrays.writing.image import Image
@@ -48,7 +48,7 @@ def as_image(
     if mpp is not None:
         description = replace(description, calibrations=_calibrated(description, mpp))
     if channels is not None:
-        count = dict(zip(axes or guess_axes(array.shape), array.shape, strict=True)).get("c", 1)
+        count = channel_count(axes or guess_axes(array.shape), array.shape)
         description = replace(description, channels=_channels(channels, count))
     if description.label:  # It no longer lies under its image.
         label = {key: entry for key, entry in description.label.items() if key != "source"}

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+from dask.array.core import normalize_chunks
 
 from gpuarrays.codecs import checksums, encode
 from gpuarrays.codecs.encode import Compression, Packed
-from gpuarrays.model import Block, Chunks, Region
+from gpuarrays.model import Block, Chunks, Region, grid_shape
 from gpuarrays.model.zarr import ABSENT
 from gpuarrays.runtime import download
 
@@ -82,21 +83,20 @@ class ZarrArray:
 
     @property
     def shards(self) -> Chunks:
-        pairs = zip(self.shape, self.shard, strict=True)
-        return tuple((step,) * (n // step) + (n % step,) * (n % step > 0) for n, step in pairs)
+        return tuple(normalize_chunks(self.shard, self.shape))
 
     def region(self, index: Index) -> Region:
         steps = zip(index, self.shard, strict=True)
         return Region(tuple(range(n * step, (n + 1) * step) for n, step in steps)).clip(self.shape)
 
     def folders(self) -> list[str]:
-        counts = _count(self.shape, self.shard if self.zarr_format == 3 else self.chunk)
+        counts = grid_shape(self.shape, self.shard if self.zarr_format == 3 else self.chunk)
         return [self._key(index) for index in np.ndindex(*counts[:-1])]
 
     def files(self, index: Index, block: Block) -> dict[str, File]:
         """Encode a shard, of which `block` is all that lies in the array."""
         region = self.region(index)
-        packed, grid = self.codec.encode(self, region, block), _count(region.shape, self.chunk)
+        packed, grid = self.codec.encode(self, region, block), grid_shape(region.shape, self.chunk)
         lengths, ends = packed.lengths, np.cumsum(packed.lengths)
         if self.zarr_format == 2:
             first, data = np.floor_divide(region.start, self.chunk), download.whole(packed.data)
@@ -105,7 +105,7 @@ class ZarrArray:
             return {key: File(part.size, [part.data]) for key, part in parts}
         entries = np.column_stack((ends - lengths, lengths)).astype("<u8")
         entries[lengths == 0] = ABSENT
-        table = np.full((*_count(self.shard, self.chunk), 2), ABSENT, "<u8")
+        table = np.full((*grid_shape(self.shard, self.chunk), 2), ABSENT, "<u8")
         table[tuple(map(slice, grid))] = entries.reshape(*grid, 2)
         tail = (text := table.tobytes()) + checksums.suffix(text)
         pieces = itertools.chain(download.pieces(packed.data), [tail])
@@ -162,10 +162,6 @@ def group_documents(path: str, zarr_format: int, attributes: Mapping[str, Any]) 
             "zarr.json": {"zarr_format": 3, "node_type": "group", "attributes": attributes}
         }
     return {posixpath.join(path, name): content for name, content in documents.items()}
-
-
-def _count(shape: tuple[int, ...], step: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(-(-length // part) for length, part in zip(shape, step, strict=True))
 
 
 def _as_json(value: Any) -> Any:

@@ -65,7 +65,7 @@ class Attempt:
         found = zip(names, map(parsed, receipts.read(names)), strict=True)
         return {name: r["notes"] for name, r in found if r and r["sizes"].items() <= sizes}
 
-    def complete(self, documents: Mapping[str, Any]) -> None:
+    def complete(self, documents: Mapping[str, Any]) -> Manifest:
         """Once the shards are on disk, add the metadata without which nothing opens."""
         self.image.sync(_folders(self.image.sizes()))
         self.image.make_folders(_folders(documents))
@@ -73,6 +73,7 @@ class Attempt:
         self.image.sync(_folders(documents))
         manifest = Manifest(self.image.sizes(), root_digest(self.image))
         self.store.write_json({_MANIFEST: asdict(manifest)})
+        return manifest
 
     def note_old(self, keys: Iterable[str]) -> None:
         self.store.write_json({_OLD: dict.fromkeys(keys)})

@@ -1,9 +1,10 @@
 """The choice of chunks and shards."""
 
 import math
+import operator
 from collections.abc import Sequence
 
-from gpuarrays.model import Device
+from gpuarrays.model import Device, grid_shape
 from gpuarrays.runtime.memory import block_size
 
 CHUNK_EDGE = 512
@@ -68,4 +69,4 @@ def choose_shard(
 
 def cover(shape: Sequence[int], chunk: Sequence[int]) -> tuple[int, ...]:
     """A shape rounded up to whole chunks."""
-    return tuple(-(-length // edge) * edge for length, edge in zip(shape, chunk, strict=True))
+    return tuple(map(operator.mul, grid_shape(shape, chunk), chunk))

@@ -1,13 +1,14 @@
 """What is to be written: pixels, with their axes and description."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
 
-from gpuarrays.graph import LevelSource, files_behind
+from gpuarrays.graph import LevelSource, Source, files_behind
 from gpuarrays.graph.recover import source_of
 from gpuarrays.model import Description, Device, Url
 from gpuarrays.model.axes import MOST_SAMPLES
@@ -25,6 +26,10 @@ class Image:
     source: LevelSource | None = None
     """The slide's level, if it is one."""
 
+    @cached_property
+    def _recovered(self) -> Source | None:
+        return source_of(self.array) if isinstance(self.array, da.Array) else None
+
     @property
     def token(self) -> str:
         """Stands for the pixels, however they are cut into blocks; a slide's, on any device."""
@@ -34,11 +39,11 @@ class Image:
             return digest(file.path, file.size, file.mtime_ns, source.series, source.index, stamps)
         if not isinstance(self.array, da.Array):
             return tokenize(self.array)
-        return tokenize(source_of(self.array) or self.array.name, stamps)
+        return tokenize(self._recovered or self.array.name, stamps)
 
     @property
     def device(self) -> Device:
-        source = source_of(self.array) if isinstance(self.array, da.Array) else None
+        source = self._recovered
         return source.device if source else device_of(getattr(self.array, "_meta", self.array))
 
     @property
@@ -46,7 +51,7 @@ class Image:
         """The shape of what is computed together."""
         if not isinstance(self.array, da.Array):
             return tuple(n if n <= MOST_SAMPLES else 1 for n in self.array.shape)
-        source = source_of(self.array)
+        source = self._recovered
         return source.grain if source else tuple(map(int, self.array.chunksize))
 
     @property
@@ -59,7 +64,7 @@ class Image:
     def fill(self) -> float:
         return self.source.level.background if self.source else 0
 
-    @property
+    @cached_property
     def files(self) -> set[str | Url]:
         if isinstance(self.array, da.Array):
             return files_behind(self.array)

@@ -3,7 +3,7 @@
 import base64
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from gpuarrays.codecs.encode import Packed
 from gpuarrays.codecs.jpeg.headers import END_OF_IMAGE, START_OF_IMAGE, table_segments
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import LevelSource
-from gpuarrays.model import Block, Jpeg, Region, TiledLevel, TransposedLevel, Wrapped
+from gpuarrays.model import Block, Jpeg, Region, TiledLevel, TransposedLevel, Wrapped, grid_shape
 from gpuarrays.model.zarr import CHECKSUM_BYTES, JPEG_CODEC
 from gpuarrays.runtime import download
 from gpuarrays.runtime.process import map_on_all_cores
@@ -91,9 +91,7 @@ class CopiedJpeg:
         probes = []
         for number in numbers[np.searchsorted(np.cumsum(lengths), marks)]:
             region = _around(level, number)
-            pixels = reader.read(
-                file, level, region, "cpu", replace(self.source.options, transport="auto")
-            )
+            pixels = reader.read(file, level, region, "cpu", self.source.options)
             size = sum(map(len, reader.stored_tiles(file, level, region).values()))
             planes = pixels.reshape(*region.shape[level.y_axis :][:2], -1).transpose(2, 0, 1)
             probes.append((halve(planes, "mean").transpose(1, 2, 0), size))
@@ -184,8 +182,7 @@ def _numbers(level: TiledLevel, region: Region) -> NDArray[np.intp]:
     """Of the tiles under a region, with an axis for each of the level's."""
     spans = zip(region, level.grain, strict=True)
     places = np.ix_(*(range(s.start // edge, math.ceil(s.stop / edge)) for s, edge in spans))
-    counts = [math.ceil(n / edge) for n, edge in zip(level.shape, level.grain, strict=True)]
-    return np.ravel_multi_index(places, counts)
+    return np.ravel_multi_index(places, grid_shape(level.shape, level.grain))
 
 
 def _around(level: TiledLevel, number: Any) -> Region:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuarrays.model import Calibration, Channel, Description
-from gpuarrays.model.axes import AXIS_TYPES
+from gpuarrays.model.axes import AXIS_TYPES, channel_count
 from gpuarrays.model.layout import RGB_NAMES
 from gpuarrays.runtime.arrays import integer_range
 from gpuarrays.writing.arrays import ZarrArray
@@ -71,7 +71,7 @@ def _dataset(axes: Mapping[str, Calibration], level: int) -> dict[str, Any]:
 
 
 def _rendering(base: ZarrArray, channels: Sequence[Channel], extremes: Extremes) -> dict[str, Any]:
-    count = dict(zip(base.axes or "", base.shape, strict=True)).get("c", 1)
+    count = channel_count(base.axes, base.shape)
     colours = _COLOURS if count > 1 else ("FFFFFF",)
     is_rgba = tuple(channel.name for channel in channels) == (*RGB_NAMES, "alpha")
     entries = [

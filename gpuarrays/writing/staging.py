@@ -95,8 +95,7 @@ class Staging:
         return self._record.published is not None
 
     def publish(self, documents: Mapping[str, Any]) -> None:
-        self.attempt.complete(documents)
-        if not (manifest := self.attempt.manifest()) or not self._move(manifest):
+        if not self._move(self.attempt.complete(documents)):
             raise StorageError(f"files have vanished from {self._folder}; is it in use elsewhere?")
 
     def _resume(self) -> bool:

@@ -20,7 +20,7 @@ import zarr
 import gpuarrays as ga
 from benchmarks import convert_peers, slides
 from benchmarks.slides import Mosaic
-from benchmarks.timing import isolated, median_seconds, row
+from benchmarks.timing import isolated, median_seconds, peak_memory, row
 
 _WINDOW = 768
 
@@ -68,7 +68,7 @@ def ours(
         run()
         first = time.perf_counter() - start
         seconds = median_seconds(run, 3, partial(shutil.rmtree, out), warm=True)
-        peak = _peak_memory()
+        peak = peak_memory()
         # Zarr v2 is read by zarr-python, which would take minutes.
         read_seconds = math.nan if "format" in options else median_seconds(read, 2)
     _check(mosaic, out, exact_levels=options.get("codec") != "copy")
@@ -87,12 +87,6 @@ def _check(mosaic: Mosaic, out: Path, exact_levels: bool) -> None:
             found = zarr.open_array(out / str(level), mode="r")[:, window, window]
             np.testing.assert_array_equal(found, expected)
             expected = expected.reshape(3, -1, 2, expected.shape[2] // 2, 2).mean((2, 4)).round()
-
-
-def _peak_memory() -> int:
-    """`getrusage` would give the parent process's, if that is higher."""
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
 
 def _size(folder: Path) -> int:

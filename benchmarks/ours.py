@@ -1,6 +1,5 @@
 """gpuarrays, with default settings."""
 
-import os
 import shutil
 import time
 from pathlib import Path
@@ -9,9 +8,9 @@ from typing import Any
 import dask
 import numpy as np
 import scipy.ndimage
-import tifffile
 
 import gpuarrays as ga
+from benchmarks import slides
 from benchmarks.slides import Mosaic
 from benchmarks.timing import Result, UnavailableError, median_seconds
 
@@ -44,16 +43,13 @@ def read(mosaic: Mosaic, device: str, summed: bool) -> Result:
 
 
 def read_on_cpu_workers(mosaic: Mosaic) -> Result:
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    with ga.cluster():
+    with ga.cluster(device="cpu"):
         return read(mosaic, "cpu", summed=False)
 
 
 def graph_seconds(folder: Path) -> float:
     """To open a 200,000 x 100,000 slide for the first time, and build a filter's graph."""
-    path, shape = folder / "huge.tif", (100_000, 200_000, 3)
-    tiles = (b"\xff\xd8\xff\xd9" for _ in range(417 * 834))  # Only the index is read.
-    tifffile.imwrite(path, tiles, shape=shape, dtype="u1", tile=(240, 240), compression="jpeg")
+    path = slides.index_only(folder / "huge.tif")
     start = time.perf_counter()
     ga.ndimage.gaussian_filter(ga.open(path)[0], 4, axes=(0, 1), output="float32")
     return time.perf_counter() - start

@@ -77,6 +77,14 @@ def ycbcr(source: Path, path: Path, size: int) -> Mosaic:
     return _write(Mosaic(path, size, pattern), streams, edge, tags)
 
 
+def index_only(path: Path) -> Path:
+    """200,000 x 100,000 pixels, of which only the tile index can be read."""
+    tiles = (b"\xff\xd8\xff\xd9" for _ in range(417 * 834))
+    shape = (100_000, 200_000, 3)
+    tifffile.imwrite(path, tiles, shape=shape, dtype="u1", tile=(240, 240), compression="jpeg")
+    return path
+
+
 def _whole_tiles(pixels: NDArray[np.uint8], edge: int) -> NDArray[np.uint8]:
     return pixels[: len(pixels) // edge * edge, : pixels.shape[1] // edge * edge]
 

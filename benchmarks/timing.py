@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,18 @@ def row(cells: Iterable[object], *, header: bool = False) -> None:
         "\n" * header + f"| {' | '.join(cells)} |" + header * f"\n{'|---' * len(cells)}|",
         flush=True,
     )
+
+
+def peak_memory() -> int:
+    """This process's, on the host. `getrusage` would give its parent's, if that is higher."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+
+def until_idle(client: Any) -> None:
+    """Until then, a scheduler could answer a repeated job with the last one's results."""
+    while client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)):
+        time.sleep(0.01)
 
 
 def _seconds(run: Callable[[], object]) -> float:

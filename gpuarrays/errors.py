@@ -3,10 +3,12 @@
 __all__ = [
     "ArgumentError",
     "ClusterError",
+    "ClusterWarning",
     "CorruptTileError",
     "CorruptTileWarning",
     "DestinationExistsError",
     "DeviceError",
+    "DeviceMemoryError",
     "FallbackError",
     "FallbackWarning",
     "FileChangedError",
@@ -92,6 +94,10 @@ class DeviceError(GPUArraysError, RuntimeError):
     """A GPU was asked for, and this process cannot use one."""
 
 
+class DeviceMemoryError(MemoryError, GPUArraysError):  # The other order does not unpickle.
+    """A block or a task cannot fit the GPU. The message gives the sizes and the setting."""
+
+
 class TransportError(GPUArraysError, RuntimeError):
     """GPUDirect Storage was asked for, and it is off for this file."""
 
@@ -106,6 +112,10 @@ class ClusterError(GPUArraysError, RuntimeError):
 
 class GPUArraysWarning(UserWarning):
     """Base of every warning that gpuarrays issues."""
+
+
+class ClusterWarning(GPUArraysWarning):
+    """A worker restarts after a CUDA error, or there is none that can be asked for its GPU."""
 
 
 class CorruptTileWarning(GPUArraysWarning):

@@ -1,6 +1,11 @@
-"""The main job, on real worker processes."""
+"""`ga.cluster`, and the main job on its workers."""
 
+import importlib
+import json
 import os
+import pickle
+import signal
+import socket
 import subprocess
 import sys
 import time
@@ -15,11 +20,20 @@ import zarr
 from numpy.testing import assert_allclose
 
 import gpuarrays as ga
-from gpuarrays.deploy import local
-from gpuarrays.errors import ClusterError, CorruptTileError, CorruptTileWarning
-from gpuarrays.runtime.gpus import Gpu, visible_gpus, why_no_gpu
-from tests import files
+from benchmarks import slides
+from gpuarrays.deploy.plan import plan_workers
+from gpuarrays.errors import (
+    ArgumentError,
+    ClusterError,
+    CorruptTileError,
+    CorruptTileWarning,
+    DeviceError,
+)
+from gpuarrays.runtime import gpus
+from gpuarrays.runtime.gpus import visible_gpus, why_no_gpu
+from tests import clusters, files
 
+TWO = {"n_workers": 2, "threads_per_worker": 2, "dashboard_address": None}
 JOB = """
 import sys
 import gpuarrays as ga
@@ -65,8 +79,7 @@ def test_blocks_and_errors_cross_between_workers(device, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     path, pixels = files.jpeg_tiff(tmp_path / "a.tif")
     broken, _ = files.jpeg_tiff(tmp_path / "b.tif", change=lambda s: s.__setitem__(3, b"junk"))
-    gpu = visible_gpus()[0].id if device.device == "cuda" else None
-    with local.running([local.WorkerPlan(2, gpu)] * 2) as client:
+    with ga.cluster(device=device.device, **TWO) as client:
         first, second = client.nthreads()
         blocks = client.persist(device.open(path, chunks=64)[0], workers=first)
         smooth = ga.ndimage.gaussian_filter(blocks, 3, axes=(0, 1), output="f8")
@@ -90,9 +103,8 @@ def test_an_analysis_across_two_workers(device, tmp_path):
         arrays = (labels, count, spectrum, ga.stats.percentile(grey, [5, 50]))
         return ga.ndimage.measure(labels, rgb), *map(ga.to_numpy, arrays)
 
-    gpu = visible_gpus()[0].id if device.device == "cuda" else None
     small = dask.config.set({"gpuarrays.block-size": {"cpu": "50 kB", "cuda": "50 kB"}})
-    with small, local.running([local.WorkerPlan(2, gpu)] * 2) as client:
+    with small, ga.cluster(device=device.device, **TWO) as client:
         level = device.open(path, chunks=64)[0]
         results = [dask.compute(*analyse(array)) for array in (level, level.persist())]
         received = client.run(lambda dask_worker: dask_worker.state.transfer_incoming_count_total)
@@ -106,11 +118,11 @@ def test_a_cluster_is_local_takes_settings_and_cleans_up():
     setting = dask.config.set({"gpuarrays.device-budget": "3 GB"})
     with pytest.raises(KeyboardInterrupt), setting, ga.cluster() as client:  # noqa: PT012
         budgets = client.run(lambda: dask.config.get("gpuarrays.device-budget"))
-        pids = client.run(os.getpid).values()
-        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        workers = [psutil.Process(pid) for pid in client.run(os.getpid).values()]
+        workers += [worker.parent() for worker in workers]
         listening = {
             connection.laddr.ip
-            for process in family
+            for process in (psutil.Process(), *workers)
             for connection in process.net_connections()
             if connection.status == psutil.CONN_LISTEN
         }
@@ -118,20 +130,118 @@ def test_a_cluster_is_local_takes_settings_and_cleans_up():
     assert set(budgets.values()) == {"3 GB"}
     assert why_no_gpu() or len(budgets) == len(visible_gpus())
     assert listening == {"127.0.0.1"}
-    assert not any(map(psutil.pid_exists, pids))
+    assert clusters.have_ended(workers)
     assert dask.config.get("scheduler", None) is None
 
 
-def test_each_worker_gets_its_own_gpu(monkeypatch):
-    monkeypatch.setattr(local, "why_no_gpu", lambda: None)
-    monkeypatch.setattr(local, "visible_gpus", lambda: [Gpu(n, "", "", 0) for n in ("3", "GPU-b")])
-    # distributed's monitor would look these made-up GPUs up in the driver.
-    with dask.config.set({"distributed.diagnostics.nvml": False}), ga.cluster() as client:
-        assigned = client.run(os.getenv, "CUDA_VISIBLE_DEVICES")
-    assert sorted(assigned.values()) == ["3", "GPU-b"]
+BUSY = """
+    import time, gpuarrays as ga
+
+    client = ga.cluster(device="cpu", n_workers=1, dashboard_address=None)
+    client.submit(lambda: print("busy", flush=True) or time.sleep(600)).result()
+"""
 
 
-def test_a_worker_that_cannot_start_is_an_error(monkeypatch):
+@pytest.mark.parametrize(
+    ("when", "how"), [("starting", "SIGINT"), ("busy", "SIGINT"), ("busy", "SIGKILL")]
+)
+def test_no_worker_outlives_its_script(when, how):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with clusters.started(clusters.python(BUSY), **pipes) as script:
+        if when == "busy":
+            assert script.stdout.readline() == "busy\n"
+        family = clusters.until(lambda: psutil.Process(script.pid).children(recursive=True))
+        script.send_signal(getattr(signal, how))
+        assert script.wait(60)
+        clusters.until(lambda: clusters.have_ended(family))
+
+
+@pytest.mark.parametrize(
+    ("visible", "count", "expected"),
+    [
+        (None, None, ["0", "1", "MIG-dddd", "MIG-eeee"]),
+        ("1, 0", None, ["1", "0"]),
+        ("GPU-bb,MIG-eeee,MIG-GPU-cccc/1/0", None, ["GPU-bbbb", "MIG-eeee", "MIG-dddd"]),
+        ("2", None, ["MIG-dddd", "MIG-eeee"]),
+        ("0,0,7,1", None, ["0"]),
+        ("1,0", 1, ["1"]),
+        ("1,0", 3, ["1", "0", "1"]),
+        ("GPU-", 1, [None]),
+        ("-1", 1, [None]),
+        ("", 1, [None]),
+    ],
+)
+def test_which_worker_gets_which_gpu(monkeypatch, visible, count, expected):
+    monkeypatch.setitem(sys.modules, "pynvml", importlib.import_module("tests.stand_in.pynvml"))
+    monkeypatch.setitem(sys.modules, "cupy", importlib.import_module("tests.stand_in.cupy"))
+    monkeypatch.setattr(gpus, "_installed", gpus._installed.__wrapped__)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
+    if visible is None:
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    plans = plan_workers("auto", count, None)
+    assert [plan.gpu for plan in plans] == expected
+    assert [plan.sharers for plan in plans] == [expected.count(gpu) for gpu in expected]
+
+
+PINNED = """
+    import json, os, time, urllib.request, gpuarrays as ga
+    from bokeh.client import pull_session
+    from tests import clusters
+
+    def at_birth():
+        with open("/proc/self/environ") as variables:
+            return dict(v.partition("=")[::2] for v in variables.read().split("\\0"))
+
+    with ga.cluster(security=True) as client:
+        seen = client.run(lambda: at_birth()["CUDA_VISIBLE_DEVICES"])
+        assert all(a.startswith("tls://127.0.0.1:") for a in [client.scheduler.address, *seen])
+
+        def shown():
+            with pull_session(url=client.dashboard_link.replace("/status", "/gpu")) as page:
+                data = page.document.select_one({"name": "gpu_memory_histogram"}).renderers[0]
+                data = data.data_source.data
+                return set(data["worker"]) == set(seen) and (data["memory"], data["utilization"])
+
+        print(json.dumps([sorted(seen.values()), *clusters.until(shown)]))
+"""
+
+
+@pytest.mark.parametrize("gpu", clusters.GPUS)
+def test_workers_are_born_pinned_behind_tls_and_show_on_the_dashboard(gpu, tmp_path):
+    pytest.importorskip("bokeh")
+    uuids = ["GPU-bbbb", "MIG-dddd"] if gpu == "stand-in" else [visible_gpus()[0].uuid]
+    shortened = ",".join(uuid[:-2] for uuid in uuids)
+    env = clusters.environment(gpu, tmp_path, CUDA_VISIBLE_DEVICES=shortened)
+    pinned, memory, use = json.loads(clusters.run_script(PINNED, env))
+    assert pinned == uuids
+    assert all(size > 0 for size in memory)
+    assert gpu == "cuda" or (sorted(memory), use) == ([1 << 28, 1 << 30], [50, 50])
+
+
+def test_a_cluster_that_cannot_start_says_why(monkeypatch, tmp_path):
+    for wrong in ({"n_workers": 0}, {"threads_per_worker": 1.5}, {"memory_limit": "much"}):
+        with pytest.raises(ArgumentError, match=repr(*wrong.values())):
+            ga.cluster(**wrong)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with pytest.raises(DeviceError):
+        ga.cluster(device="cuda")
+    with (
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        pytest.raises(ClusterError, match="in use"),
+    ):
+        ga.cluster(scheduler_port=taken.getsockname()[1], dashboard_address=None)
+    (tmp_path / "file").touch()
+    with pytest.raises(ClusterError, match=r"worker cpu0-\S+ did not start.*NotADirectory"):
+        ga.cluster(n_workers=1, local_directory=tmp_path / "file/below", dashboard_address=None)
     monkeypatch.setattr(sys, "executable", "/bin/false")
-    with pytest.raises(ClusterError, match="exited"), ga.cluster():
-        pass
+    with pytest.raises(ClusterError, match="exited"):
+        ga.cluster(dashboard_address=None)
+
+
+def test_the_graph_of_a_huge_slide_is_small(tmp_path):
+    path = slides.index_only(tmp_path / "huge.tif")
+    for device in ("cpu", "cuda"):
+        smooth = ga.ndimage.gaussian_filter(ga.open(path, device=device)[0], 4, axes=(0, 1))
+        tasks = dict(dask.optimize(smooth.sum())[0].dask)
+        assert len(tasks) > 80
+        assert sum(len(pickle.dumps(task)) for task in tasks.values()) < 5e6

@@ -18,9 +18,7 @@ from typer.testing import CliRunner
 import gpuarrays as ga
 from gpuarrays.cli import app
 from gpuarrays.cli.progress import Pace
-from gpuarrays.deploy import local
 from gpuarrays.errors import ArgumentError
-from gpuarrays.runtime.gpus import visible_gpus
 from tests import files, zarrs
 
 COMMAND = [sys.executable, "-m", "gpuarrays", "convert"]
@@ -184,10 +182,9 @@ def test_the_same_command_finishes_after_a_kill(device, sample, tmp_path, how):
 
 
 def test_a_cluster_does_the_work(device, scans, tmp_path):
-    gpu = visible_gpus()[0].id if device.device == "cuda" else None
-    with local.running([local.WorkerPlan(2, gpu)] * 2) as client:
+    with ga.cluster(device=device.device, n_workers=2, threads_per_worker=2) as client:
         options = ["--scheduler", client.scheduler.address, "--shards", "16KiB", "--chunks", "32"]
-        options += ["--levels", "3", *["--device", "cpu"] * (gpu is None)]
+        options += ["--levels", "3"]
         result = subprocess.run(
             [*COMMAND, scans, tmp_path, *options], capture_output=True, text=True
         )

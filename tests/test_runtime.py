@@ -13,30 +13,8 @@ import tifffile
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError
-from gpuarrays.runtime.gpus import Gpu, select
 from gpuarrays.runtime.memory import Ledger
 from gpuarrays.runtime.turns import in_turn, waiting
-
-INSTALLED = [
-    Gpu("0", "GPU-aaaa", "first", 1),
-    Gpu("1", "GPU-bbbb", "second", 1),
-    Gpu("MIG-cccc", "MIG-cccc", "slice", 1),
-]
-
-
-@pytest.mark.parametrize(
-    ("visible", "chosen"),
-    [
-        (None, [("0", "first"), ("1", "second")]),
-        ("", []),
-        ("-1", []),
-        ("1, 0", [("1", "second"), ("0", "first")]),
-        ("0,7,1", [("0", "first")]),
-        ("GPU-bb,MIG-cccc", [("GPU-bbbb", "second"), ("MIG-cccc", "slice")]),
-    ],
-)
-def test_visible_devices(visible, chosen):
-    assert [(gpu.id, gpu.name) for gpu in select(INSTALLED, visible)] == chosen
 
 
 def test_tasks_in_flight_keep_to_the_budget():
@@ -140,3 +118,12 @@ def test_threads_that_need_the_same_new_kernel_compile_it_once(sample, monkeypat
     kernel = cupy.ElementwiseKernel("uint8 x", f"uint8 {word}", f"{word} = x")
     level.map_blocks(lambda block: kernel(block), meta=level._meta).compute(num_workers=8)
     assert sum(compiled) == 1
+
+
+@pytest.mark.parametrize("name", ga.errors.__all__)
+def test_every_error_keeps_its_type_on_the_way_from_a_worker(name):
+    from distributed.core import clean_exception, error_message
+
+    error = getattr(ga.errors, name)("the reason")
+    _, arrived, _ = clean_exception(**error_message(error))
+    assert (type(arrived), str(arrived)) == (type(error), "the reason")

@@ -18,7 +18,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gpuarrays as ga
-from gpuarrays.deploy import local
 from gpuarrays.errors import ArgumentError, DestinationExistsError, MissingFileError, StorageError
 from gpuarrays.model import Url
 from tests import files, zarrs
@@ -137,7 +136,7 @@ def test_workers_write_to_s3_and_a_failure_resumes_from_it(s3, bucket, options, 
 
     array = da.from_array(values, 128).map_blocks(compute, meta=values[:0, :0])
     how = {"levels": 2, "storage_options": options, **SMALL}
-    with local.running([local.WorkerPlan(2)]):
+    with ga.cluster(device="cpu", n_workers=1, threads_per_worker=2):
         with pytest.raises(ZeroDivisionError):
             ga.to_zarr(array, f"{bucket}/a.zarr", **how)
         flag.touch()

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from gpuarrays.cli import convert, demo, doctor, info
+from gpuarrays.cli import convert, demo, doctor, info, worker
 from gpuarrays.cli.output import printable
 from gpuarrays.errors import GPUArraysError
 
@@ -14,7 +14,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, info.info, convert.convert, doctor.doctor):
+for command in (demo.demo, info.info, convert.convert, doctor.doctor, worker.worker):
     app.command()(command)
 
 

@@ -1,24 +1,31 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from multiprocessing.pool import ThreadPool
+from typing import Annotated, Any, TypeVar
 
+import dask.config
 import typer
 
 from gpuarrays import slide
 from gpuarrays.cli import batch
-from gpuarrays.cli.output import printable
-from gpuarrays.cli.progress import progress_bar
+from gpuarrays.cli.arguments import option
+from gpuarrays.cli.output import print_line
+from gpuarrays.cli.progress import Bars
+from gpuarrays.deploy.join import find_scheduler
 from gpuarrays.errors import ArgumentError, ClusterError, GPUArraysError
 from gpuarrays.model.axes import channel_count
-from gpuarrays.runtime.gpus import why_no_gpu
 from gpuarrays.runtime.settings import choice
 from gpuarrays.writing.conversion import Conversion
 from gpuarrays.writing.request import Request, store_at
 
+T = TypeVar("T")
+
 _CONNECT_SECONDS = 15
+_MOST_AT_ONCE = 16
+"""Slides on a cluster. With one more than it has workers, none waits while a slide is planned."""
 _FLAGS = {
     "overwrite=True": "--overwrite",
     "labels={}": "--no-labels",
@@ -26,22 +33,18 @@ _FLAGS = {
 }
 
 
-def _option(text: str, **settings: Any) -> Any:
-    return typer.Option(help=text, **settings)
-
-
 def convert(
     sources: Annotated[list[str], typer.Argument(help="Slides, or folders to search for slides.")],
     destination: Annotated[
         str, typer.Argument(help="NAME.zarr for one slide, or else a folder. It may be a URL.")
     ],
-    format: Annotated[str | None, _option("0.5 (the default), 0.4 (Zarr v2), or array.")] = None,
+    format: Annotated[str | None, option("0.5 (the default), 0.4 (Zarr v2), or array.")] = None,
     codec: Annotated[
-        str | None, _option("zstd, gzip, none, zlib (the default for 0.4), or copy.")
+        str | None, option("zstd, gzip, none, zlib (the default for 0.4), or copy.")
     ] = None,
-    chunks: Annotated[int | None, _option("The edge of a chunk in pixels.")] = None,
-    shards: Annotated[str | None, _option("The size of a shard, such as 64MiB.")] = None,
-    levels: Annotated[int | None, _option("How many levels to write.")] = None,
+    chunks: Annotated[int | None, option("The edge of a chunk in pixels.")] = None,
+    shards: Annotated[str | None, option("The size of a shard, such as 64MiB.")] = None,
+    levels: Annotated[int | None, option("How many levels to write.")] = None,
     associated: Annotated[
         bool,
         typer.Option(
@@ -54,11 +57,12 @@ def convert(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace outputs, finished ones too.")
     ] = False,
-    series: Annotated[int, _option("Which image of each file to convert.")] = 0,
-    on_error: Annotated[str, _option("For a corrupt tile: raise, or fill.")] = "raise",
-    device: Annotated[str, _option("auto, cuda or cpu.")] = "auto",
+    series: Annotated[int, option("Which image of each file to convert.")] = 0,
+    on_error: Annotated[str, option("For a corrupt tile: raise, or fill.")] = "raise",
+    device: Annotated[str, option("auto, cuda or cpu.")] = "auto",
     scheduler: Annotated[
-        str | None, _option("Run on this dask cluster.", metavar="ADDRESS")
+        str | None,
+        option("Run on this dask cluster. NAME.json is a scheduler file.", metavar="ADDRESS"),
     ] = None,
 ) -> None:
     """Convert slides to OME-Zarr. After a kill or a failure, the same command resumes."""
@@ -79,37 +83,50 @@ def convert(
     many = batch.is_batch(sources, destination, target)
     items = batch.items_of(sources, target, suffix) if many else [batch.Item(sources[0], target)]
 
-    outcomes: Counter[str] = Counter()
-    with _device_on(scheduler, device) as settled:
-        opening: dict[str, Any] = {"device": settled, "series": series, "on_error": on_error}
-        for number, item in enumerate(items, 1):
-            title = f"[{number}/{len(items)}] " * many + batch.shown(item.source)
-            try:
-                if item.problem:
-                    raise ArgumentError(item.problem)
-                conversion = request.conversion(
-                    slide.open(item.source, **opening), item.destination
-                )
-                outcome, detail = _convert(conversion, title, skip=many and not overwrite)
-            except (KeyboardInterrupt, ClusterError) as error:
-                print(printable(f"{title}: stopped: {_explain(error)}"), file=sys.stderr)
-                raise typer.Exit(1 if isinstance(error, ClusterError) else 130) from None
-            except Exception as error:  # Whatever is wrong with one slide, the others go on.
-                outcome, detail = "failed", _explain(error)
-            outcomes[outcome] += 1
-            stream = sys.stderr if outcome == "failed" else sys.stdout
-            print(printable(f"{title}: {outcome}: {detail}"), file=stream, flush=True)
+    opening: dict[str, Any] = {"device": device, "series": series, "on_error": on_error}
+
+    def convert_one(numbered: tuple[int, batch.Item]) -> str:
+        number, item = numbered
+        title = f"[{number}/{len(items)}] " * many + batch.shown(item.source)
+        try:
+            if item.problem:
+                raise ArgumentError(item.problem)
+            conversion = request.conversion(slide.open(item.source, **opening), item.destination)
+            outcome, detail = _convert(conversion, bars, title, skip=many and not overwrite)
+        except (KeyboardInterrupt, ClusterError) as error:
+            print_line(f"{title}: stopped: {_explain(error)}", sys.stderr)
+            raise typer.Exit(1 if isinstance(error, ClusterError) else 130) from None
+        except Exception as error:  # Whatever is wrong with one slide, the others go on.
+            outcome, detail = "failed", _explain(error)
+        print_line(f"{title}: {outcome}: {detail}", sys.stderr if outcome == "failed" else None)
+        return outcome
+
+    with _workers_of(scheduler) as workers, Bars() as bars:
+        at_once = min(len(items), workers + 1, _MOST_AT_ONCE)
+        outcomes = Counter(_map(convert_one, enumerate(items, 1), at_once))
     if many:
         print(", ".join(f"{outcomes[key]} {key}" for key in ("converted", "skipped", "failed")))
     raise typer.Exit(int("failed" in outcomes))
 
 
-def _convert(conversion: Conversion, title: str, *, skip: bool) -> tuple[str, str]:
+def _map(function: Callable[[T], str], items: Iterable[T], at_once: int) -> list[str]:
+    if at_once <= 1:
+        return list(map(function, items))
+    # An interrupt does not wait for these threads. Their conversions resume as after a kill.
+    with ThreadPool(at_once) as pool:
+        try:
+            return list(pool.imap_unordered(function, items))
+        except KeyboardInterrupt:
+            print_line("stopped: what is done is kept, for a resume", sys.stderr)
+            raise typer.Exit(130) from None
+
+
+def _convert(conversion: Conversion, bars: Bars, title: str, *, skip: bool) -> tuple[str, str]:
     if skip and conversion.is_done():
         return "skipped", f"{conversion.destination} is finished"
     image, start = conversion.contents.image, time.perf_counter()
     channels = channel_count(image.axes, image.array.shape)
-    with progress_bar(title, image.array.size // channels) as progress:
+    with bars.bar(title, image.array.size // channels) as progress:
         conversion.run(progress)
     return "converted", f"{conversion.destination} in {time.perf_counter() - start:.1f} s"
 
@@ -124,21 +141,17 @@ def _explain(error: BaseException) -> str:
 
 
 @contextmanager
-def _device_on(scheduler: str | None, device: str) -> Iterator[str]:
-    """Connect to a cluster, if one is named. There "auto" depends on the workers."""
+def _workers_of(scheduler: str | None) -> Iterator[int]:
+    """Compute on a cluster, if one is named. Yields how many workers it has."""
     if scheduler is None:
-        yield device
+        yield 0
         return
-    from distributed import Client
+    from distributed import Client, Security
 
-    try:
-        client = Client(scheduler, timeout=_CONNECT_SECONDS)
-    except (OSError, ValueError) as error:
-        raise ClusterError(f"no scheduler answers at {scheduler}: {error}") from None
-    with client:
+    address = find_scheduler(scheduler, Security(), "client", _CONNECT_SECONDS)
+    # Were it the default client, a thread that outlived it would go on by itself, here.
+    with Client(address, set_as_default=False) as client, dask.config.set(scheduler=client):
         if not client.nthreads():
-            print(printable(f"Waiting for a worker to join {scheduler}"), file=sys.stderr)
+            print_line(f"Waiting for a worker to join {scheduler}", sys.stderr)
             client.wait_for_workers(1)
-        if device == "auto":
-            device = "cpu" if any(client.run(why_no_gpu).values()) else "cuda"
-        yield device
+        yield len(client.nthreads())

@@ -11,7 +11,8 @@ from gpuarrays.cli.output import print_fields
 from gpuarrays.codecs import nvcomp
 from gpuarrays.model import Device
 from gpuarrays.runtime.gpus import visible_gpus, why_no_gpu
-from gpuarrays.runtime.memory import block_size, device_budget
+from gpuarrays.runtime.memory import device_budget
+from gpuarrays.runtime.target import block_size
 from gpuarrays.storage import gds
 from gpuarrays.storage.location import identify, locate
 

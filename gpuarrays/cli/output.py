@@ -1,11 +1,17 @@
 """Prints text that may come from a file."""
 
 from collections.abc import Mapping
+from typing import TextIO
 
 
 def printable(text: str) -> str:
     """Spell out control characters, which a terminal would otherwise obey."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def print_line(text: str, stream: TextIO | None = None) -> None:
+    """In one write, so that the lines of several threads do not mix."""
+    print(f"{printable(text)}\n", end="", file=stream, flush=True)
 
 
 def print_fields(fields: Mapping[str, object]) -> None:

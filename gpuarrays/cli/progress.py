@@ -1,4 +1,4 @@
-"""A progress bar on standard error. In a log, it is a line now and then."""
+"""Progress bars on standard error. In a log, each is a line now and then."""
 
 import sys
 import time
@@ -9,7 +9,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from gpuarrays.cli.output import printable
+from gpuarrays.cli.output import print_line, printable
 
 _LOG_SECONDS = 10
 
@@ -30,28 +30,37 @@ class Pace:
         return f"{share:4.0%}, {speed * self._pixels / 1e6:,.0f} MPix/s, {left} left"
 
 
-@contextmanager
-def progress_bar(title: str, pixels: int) -> Iterator[Callable[[float], None]]:
-    """Yields what to call with the share of the pixels that is done."""
-    console, pace, logged = Console(stderr=True), Pace(pixels), None
-    title = printable(title)
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TextColumn("{task.fields[pace]}"),
-    )
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task(title.rpartition("/")[2], total=1, pace="")
+class Bars(Progress):
+    """One for each conversion that is running. Lines that are printed meanwhile go above them."""
+
+    def __init__(self) -> None:
+        console = Console(stderr=True)
+        super().__init__(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TextColumn("{task.fields[pace]}"),
+            console=console,
+            transient=True,
+            redirect_stdout=sys.stdout.isatty(),
+            disable=not console.is_terminal,
+        )
+
+    @contextmanager
+    def bar(self, title: str, pixels: int) -> Iterator[Callable[[float], None]]:
+        """Yields what to call with the share of the pixels that is done."""
+        pace, logged, title = Pace(pixels), None, printable(title)
+        task = self.add_task(title.rpartition("/")[2], total=1, pace="")
 
         def advance(share: float) -> None:
             nonlocal logged
             text = pace.describe(share, now := time.monotonic())
-            bar.update(task, completed=share, pace=text)
+            self.update(task, completed=share, pace=text)
             due = share == 1 or now >= (logged := logged or now) + _LOG_SECONDS
-            if due and not console.is_terminal:
-                print(f"{title}: {text.strip()}", file=sys.stderr, flush=True)
+            if due and not self.console.is_terminal:
+                print_line(f"{title}: {text.strip()}", sys.stderr)
                 logged = now
 
-        yield advance
+        try:
+            yield advance
+        finally:
+            self.remove_task(task)

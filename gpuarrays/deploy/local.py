@@ -1,134 +1,109 @@
-"""A cluster on this machine.
-
-Workers are ``dask worker`` processes, not multiprocessing children. Each therefore has its GPU in
-its environment before anything is imported, and a script needs no ``__main__`` guard.
-"""
+"""A cluster on this machine."""
 
 import os
-import signal
-import subprocess
-import sys
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, Literal
 
 import dask.config
-from dask.system import CPU_COUNT
 
+from gpuarrays.deploy.plan import plan_workers
+from gpuarrays.deploy.processes import LOOPBACK, running_workers
 from gpuarrays.errors import ClusterError
-from gpuarrays.runtime.gpus import visible_gpus, why_no_gpu
-from gpuarrays.runtime.serialise import pickle_cupy_blocks
+from gpuarrays.runtime.gpus import visible_gpus
+from gpuarrays.runtime.workers import equip
 
 if TYPE_CHECKING:
-    from distributed import Client
-
-_LOOPBACK = "127.0.0.1"
-_THREADS_PER_GPU = 8
-_START_SECONDS = 120
-_STOP_SECONDS = 10
-_INHERITED_SETTINGS = ("gpuarrays", "distributed", "array", "temporary-directory")
+    from distributed import Client, Security
 
 
-@dataclass(frozen=True)
-class WorkerPlan:
-    threads: int
-    gpu: str | None = None
+def cluster(
+    *,
+    device: Literal["auto", "cuda", "cpu"] = "auto",
+    n_workers: int | None = None,
+    threads_per_worker: int | None = None,
+    memory_limit: str | float | None = "auto",
+    local_directory: str | os.PathLike[str] | None = None,
+    host: str = LOOPBACK,
+    scheduler_port: int = 0,
+    dashboard_address: str | None = f"{LOOPBACK}:0",
+    security: "Security | bool | None" = None,
+) -> "Client":
+    """Start a dask cluster on this machine: one worker for each visible GPU, or else CPU workers.
 
+    dask computes on it until the client is closed, or its ``with`` block ends, which stops the
+    workers too. They start with the current dask settings, and start again if they die.
 
-@contextmanager
-def cluster() -> Iterator["Client"]:
-    """Run a dask cluster on this machine: one worker for each visible GPU, or else CPU workers.
-
-    It listens on the loopback interface only. Inside the ``with`` block, dask computes on it by
-    default. Workers start with the current dask settings, and stop when the block ends.
-
-    Yields
-    ------
-    distributed.Client
+    Parameters
+    ----------
+    device
+        "cuda" makes the lack of a GPU an error, and "cpu" hides the GPUs from the workers.
+    n_workers
+        By default, one for each GPU in ``CUDA_VISIBLE_DEVICES``. Any more share the GPUs, and
+        their default device budgets.
+    threads_per_worker
+        By default, the cores divided among the workers.
+    memory_limit
+        Of each worker on the host, such as "32 GiB". By default, they share the machine's.
+    local_directory
+        Where workers spill what does not fit that.
+    host, scheduler_port
+        Where the scheduler listens. Whoever can connect to it can run code, so on any address but
+        the loopback use `security`, or a network that you trust.
+    dashboard_address
+        By default a free port on the loopback; see ``client.dashboard_link``. None turns it off.
+    security
+        TLS for every connection: a `distributed.Security`, or True for temporary keys. By default
+        it follows dask's ``distributed.comm`` settings.
 
     Examples
     --------
     >>> with ga.cluster() as client:
     ...     total = ga.open("scan.svs")[0].sum().compute()
     """
-    with running(plan_workers()) as client:
-        yield client
+    from gpuarrays.deploy.client import OwningClient
 
-
-def plan_workers() -> list[WorkerPlan]:
-    from distributed.deploy.utils import nprocesses_nthreads
-
-    if why_no_gpu():
-        processes, threads = nprocesses_nthreads()
-        return [WorkerPlan(threads)] * processes
-    gpus = visible_gpus()
-    threads = max(2, min(_THREADS_PER_GPU, CPU_COUNT // len(gpus)))
-    return [WorkerPlan(threads, gpu.id) for gpu in gpus]
-
-
-@contextmanager
-def running(workers: list[WorkerPlan]) -> Iterator["Client"]:
-    from distributed import Client, LocalCluster
-
-    pickle_cupy_blocks()
+    plans = plan_workers(device, n_workers, threads_per_worker)
+    equip()
     with ExitStack() as stack:
         scheduler = stack.enter_context(
-            LocalCluster(n_workers=0, host=_LOOPBACK, dashboard_address=f"{_LOOPBACK}:0")
+            _scheduler(host, scheduler_port, dashboard_address, security or None)
         )
-        processes: list[subprocess.Popen[bytes]] = []
-        stack.callback(_stop, processes)
-        for worker in workers:
-            processes.append(_start(worker, scheduler.scheduler_address, len(workers)))
-        client = stack.enter_context(Client(scheduler))
-        _wait_for(client, processes)
-        yield client
+        workers = running_workers(
+            plans,
+            scheduler.scheduler_address,
+            memory_limit,
+            security=scheduler.security,
+            local_directory=local_directory and os.fspath(local_directory),
+        )
+        stack.enter_context(workers)
+        client = OwningClient(scheduler)  # type: ignore[no-untyped-call]
+        client.own(stack.pop_all())
+        return client
 
 
-def _start(worker: WorkerPlan, address: str, count: int) -> subprocess.Popen[bytes]:
-    from distributed.system import MEMORY_LIMIT
+def _scheduler(host: str, port: int, dashboard: str | None, security: object) -> Any:
+    from distributed import LocalCluster
 
-    settings = {key: dask.config.get(key, None) for key in _INHERITED_SETTINGS}
-    settings["logging"] = dask.config.get("logging", {"distributed": "warning"})
-    environment = os.environ | {
-        "DASK_INTERNAL_INHERIT_CONFIG": dask.config.serialize(settings),
-        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-    }
-    if worker.gpu is not None:
-        environment["CUDA_VISIBLE_DEVICES"] = worker.gpu
-    options = {
-        "host": _LOOPBACK,
-        "dashboard-address": f"{_LOOPBACK}:0",
-        "nthreads": worker.threads,
-        "memory-limit": MEMORY_LIMIT // count,
-        "death-timeout": _START_SECONDS // 4,
-        "preload": "gpuarrays.deploy.preload",
-    }
-    command = [sys.executable, "-P", "-m", "distributed.cli.dask_worker", address, "--no-dashboard"]
-    command += [f"--{name}={value}" for name, value in options.items()]
-    # In a session of its own, a worker outlives the interrupt that stops one notebook cell.
-    return subprocess.Popen(
-        command, env=environment, stdin=subprocess.DEVNULL, start_new_session=True
-    )
+    try:
+        with dask.config.set({} if _can_monitor_gpu() else {"distributed.diagnostics.nvml": False}):
+            return LocalCluster(
+                n_workers=0,
+                host=host,
+                scheduler_port=port,
+                security=security,
+                # With no dashboard there is still an HTTP server, which needs an address.
+                dashboard_address=dashboard or f"{LOOPBACK}:0",
+                scheduler_kwargs={"dashboard": dashboard is not None},
+            )
+    except RuntimeError as error:
+        raise ClusterError(f"the scheduler did not start: {_first_cause(error)}") from error
 
 
-def _wait_for(client: "Client", processes: list[subprocess.Popen[bytes]]) -> None:
-    deadline = time.monotonic() + _START_SECONDS
-    while len(client.nthreads()) < len(processes):
-        if any(process.poll() is not None for process in processes):
-            raise ClusterError("a worker exited as it started; its output is on standard error")
-        if time.monotonic() > deadline:
-            raise ClusterError(f"the workers did not start within {_START_SECONDS} seconds")
-        time.sleep(0.05)
+def _can_monitor_gpu() -> bool:
+    """distributed fails on some entries that CUDA takes, such as -1 or a shortened UUID."""
+    first = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0]
+    return not first or first in [gpu.id for gpu in visible_gpus()]
 
 
-def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
-    for process in processes:
-        process.terminate()
-    for process in processes:
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(_STOP_SECONDS)
-        if process.returncode is None:
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+def _first_cause(error: BaseException) -> BaseException:
+    return _first_cause(error.__cause__) if error.__cause__ else error

@@ -11,8 +11,8 @@ import numpy as np
 
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import finish, module_of
-from gpuarrays.runtime.memory import block_size
 from gpuarrays.runtime.process import per_process
+from gpuarrays.runtime.target import block_size
 
 _PLANS = 8
 _BATCHES_PER_BLOCK = 2

@@ -11,9 +11,10 @@ from dask.array.core import normalize_chunks
 from gpuarrays.fft.passes import Pass, real_dtype, run_passes
 from gpuarrays.graph.chunks import even_step
 from gpuarrays.graph.exchange import Step, run_steps
+from gpuarrays.graph.recover import planned_device
 from gpuarrays.model import Chunks
-from gpuarrays.runtime.arrays import device_of, meta_for
-from gpuarrays.runtime.memory import block_size
+from gpuarrays.runtime.arrays import meta_for
+from gpuarrays.runtime.target import block_size
 
 _SLABS = 32
 """An exchange takes a task for each pair of slabs, so slabs grow toward this count."""
@@ -23,7 +24,7 @@ _WORKING_COPIES = 2
 
 
 def transform_lazily(array: da.Array, passes: Sequence[Pass]) -> da.Array:
-    device, passes = device_of(array._meta), _whole_axes_first(passes, array.chunks)
+    device, passes = planned_device(array), _whole_axes_first(passes, array.chunks)
     shapes = [array.shape]
     for step in passes:
         shapes.append(step.shape_after(shapes[-1]))

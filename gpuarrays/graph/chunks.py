@@ -7,8 +7,8 @@ from dask.array.core import normalize_chunks
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.model import Chunks, Device, Level, grid_shape
-from gpuarrays.runtime.memory import block_size
 from gpuarrays.runtime.settings import byte_size
+from gpuarrays.runtime.target import block_size
 
 _ASPECT = {"cuda": 8, "cpu": 16}
 """Width over height, in tiles. Each row of tiles costs a pread, and on the CPU a copy, which

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -22,7 +22,8 @@ from gpuarrays.graph.recover import source_for
 from gpuarrays.graph.windows import Grid, join, window_of
 from gpuarrays.model import Block, Chunks, Device, Region
 from gpuarrays.runtime.arrays import device_of, finish, meta_for, to_device, to_host
-from gpuarrays.runtime.memory import device_budget, reserve
+from gpuarrays.runtime.memory import device_budget, require_room, reserve
+from gpuarrays.runtime.tasks import task
 
 _MOST_PARCELS = 64
 """For each block, on average. Each is a task, so beyond this an exchange goes in two rounds."""
@@ -41,16 +42,12 @@ class Step:
     """The function's peak memory, over the size of its argument."""
 
 
-@dataclass(frozen=True)
-class _Parcel:
+class _Parcel(NamedTuple):
     """What one block sends to another."""
 
     values: Block
     device: Device
     """Where it came from, and is going."""
-
-    def __sizeof__(self) -> int:
-        return int(self.values.nbytes)
 
 
 def waits_on_host(nbytes: float) -> bool:
@@ -121,11 +118,14 @@ def _send(work: Callable[[Block], Block], sizes: Chunks, total: int, block: Bloc
     return [_Parcel(to_host(part) if spills else part.copy(), device) for part in parts]
 
 
+@task
 def _receive(
     work: Callable[[Block], Any], sizes: Chunks, bytes_per_value: int, parcels: list[_Parcel]
 ) -> Any:
     device, itemsize = parcels[0].device, parcels[0].values.itemsize
-    with reserve(device, math.prod(map(sum, sizes)) * (itemsize + bytes_per_value)):
+    count = math.prod(map(sum, sizes))
+    require_room(device, count * itemsize)
+    with reserve(device, count * (itemsize + bytes_per_value)):
         block = join(sizes, (to_device(parcel.values, device) for parcel in parcels))
         result = work(block)
         finish(block)

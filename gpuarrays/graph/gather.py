@@ -20,8 +20,8 @@ from gpuarrays.graph.source import Source
 from gpuarrays.graph.windows import Grid, Window, box_of, join, read_window
 from gpuarrays.model import Block, Chunks, Device, Region
 from gpuarrays.runtime.arrays import device_of, finish, to_device
-from gpuarrays.runtime.memory import reserve
-from gpuarrays.runtime.serialise import pickle_cupy_blocks
+from gpuarrays.runtime.memory import require_room, reserve
+from gpuarrays.runtime.tasks import task
 
 T = TypeVar("T")
 
@@ -62,13 +62,14 @@ class Inputs:
         `bytes_per_value` is the function's peak memory over the size of the window.
         """
         fetches: list[_Read | _Cut] = []
-        size = bytes_per_value * box_of(window).size
+        held = 0
         for n, (array, source) in enumerate(zip(self._arrays, self._sources, strict=True)):
             whole = [*window, *([range(length)] for length in array.shape[len(window) :])]
-            size += array.itemsize * box_of(whole).size
+            held += array.itemsize * box_of(whole).size
             fetches.append(_Read(source, whole) if source else self._cut(n, whole))
         needed = [key for fetch in fetches for key in fetch.keys]
-        return (partial(_run, function, fetches, size), *needed, *keys)
+        size = held + bytes_per_value * box_of(window).size
+        return (partial(_run, function, fetches, held, size), *needed, *keys)
 
     def graph(self, tasks: Mapping[Any, Any], *others: Any) -> HighLevelGraph:
         """A source's own layers stay in the graph, unused, to tell which files it reads."""
@@ -132,18 +133,21 @@ class _Cut:
             yield values[key][part if isinstance(values[key], dict) else part.key]
 
 
+@task
 def _copy_rim(parts: Sequence[Region], block: Block) -> dict[Region, Block]:
-    pickle_cupy_blocks()
     rim = {part: block[part.key].copy() for part in parts}
     finish(block)
     return rim
 
 
-def _run(function: Callable[..., T], fetches: Sequence[_Read | _Cut], size: int, *values: Any) -> T:
-    pickle_cupy_blocks()
+@task
+def _run(
+    function: Callable[..., T], fetches: Sequence[_Read | _Cut], held: int, size: int, *values: Any
+) -> T:
     keys = [key for fetch in fetches for key in fetch.keys]
     by_key = dict(zip(keys, values, strict=False))
     device = fetches[0].device(by_key)
+    require_room(device, held)
     with reserve(device, max(size, *(fetch.working_bytes() for fetch in fetches))):
         first = fetches[0](by_key)
         others = (to_device(fetch(by_key), device_of(first)) for fetch in fetches[1:])

@@ -22,7 +22,8 @@ from dask.task_spec import TaskRef
 
 from gpuarrays.graph.source import LevelSource, Source
 from gpuarrays.graph.views import Arithmetic, Call, Indexed, Pick, Result, reads_apart
-from gpuarrays.model import Chunks, Region, Url
+from gpuarrays.model import Chunks, Device, Region, Url
+from gpuarrays.runtime.arrays import device_of
 
 _LONGEST_CHAIN = 32
 """Halos add up along a chain. A loop that builds a longer one goes on by exchanging them."""
@@ -44,6 +45,12 @@ def source_of(array: da.Array) -> Source | None:
     same = source.shape == array.shape and source.dtype == array.dtype
     modest = source.steps < _LONGEST_CHAIN and len(source.origins) <= _MOST_BRANCHES
     return source if same and modest else None
+
+
+def planned_device(array: da.Array) -> Device:
+    """The device to choose sizes for. A client with no GPU has only a NumPy `meta` to go by."""
+    source = source_of(array)
+    return source.device if source else device_of(array._meta)
 
 
 def source_for(array: da.Array, chunks: Chunks) -> Source | None:

@@ -15,11 +15,10 @@ from dask.tokenize import normalize_token
 from gpuarrays import reader
 from gpuarrays.model import Block, Device, FileKey, Layout, Level, Region, Url
 from gpuarrays.runtime.arrays import compact, finish, meta_for
-from gpuarrays.runtime.memory import reserve
+from gpuarrays.runtime.memory import require_room, reserve
 from gpuarrays.runtime.process import forget_dask_threads
-from gpuarrays.runtime.serialise import pickle_cupy_blocks
+from gpuarrays.runtime.tasks import task
 
-pickle_cupy_blocks()  # A worker gets here as it unpickles any of our tasks.
 os.register_at_fork(after_in_child=forget_dask_threads)
 
 
@@ -56,10 +55,11 @@ class Source(ABC):
     def ndim(self) -> int:
         return len(self.shape)
 
+    @task
     def __getitem__(self, key: Any) -> Block:
         """What a task runs. dask folds a slice of the array into `key`."""
         region, rest = Region.around(key, self.shape)
-        pickle_cupy_blocks()  # A spawned worker may have imported us before distributed.
+        require_room(self.device, region.size * self.dtype.itemsize)
         with reserve(self.device, self.working_bytes(region)):
             return finish(compact(self.read(region)[rest]))
 

@@ -10,13 +10,14 @@ import numpy as np
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import Stencil, apply_stencil, small_array
 from gpuarrays.graph.arguments import Axes, as_array, as_axes, as_dtype, as_integer, as_real_array
+from gpuarrays.graph.recover import planned_device
 from gpuarrays.graph.summary import as_lazy
 from gpuarrays.model import Block, Region
 from gpuarrays.ndimage.arguments import Integers, Output, in_rising_order
 from gpuarrays.ndimage.footprint import Footprint
 from gpuarrays.ndimage.sweeps import Sweep, depth_of, dilation, erosion, footprints_of, run
 from gpuarrays.runtime.arrays import device_of, meta_for, module_of, to_device
-from gpuarrays.runtime.memory import block_size
+from gpuarrays.runtime.target import block_size
 
 _SET, _MAY_CHANGE = 1, 2
 """The bits of an input that carries its mask."""
@@ -145,7 +146,7 @@ def _check_it_settles(array: Any, footprints: Sequence[Footprint], axes: Sequenc
         raise ArgumentError("iterations below 1 might never end: the structure lacks its origin")
     if isinstance(array, da.Array) and any(array.numblocks[axis] > 1 for axis in axes):
         size = np.prod([array.shape[axis] for axis in axes], dtype=float)
-        if size > (limit := block_size(device_of(array._meta))):
+        if size > (limit := block_size(planned_device(array))):
             raise ArgumentError(
                 f"iterations below 1 need all {size:,.0f} pixels in one block, which holds "
                 f"{limit:,}; give a number of iterations, or use a coarser level"

@@ -29,6 +29,7 @@ from gpuarrays.ndimage.arguments import Output
 from gpuarrays.ndimage.runs import runs_of
 from gpuarrays.runtime.arrays import device_of, finish, meta_for, module_for, module_of, to_host
 from gpuarrays.runtime.memory import reserve
+from gpuarrays.runtime.tasks import task
 
 _BYTES_PER_VALUE = 20
 
@@ -159,6 +160,7 @@ def _survey(
     return bits, seams.positions(np.unravel_index(firsts, block.shape), region, shape), rim
 
 
+@task
 def _relabel(structure: NDArray[np.bool_], bits: _Bits, numbers: NDArray[Any]) -> Block:
     xp, size = module_for(bits.device), math.prod(bits.shape)
     with reserve(bits.device, size * _BYTES_PER_VALUE):

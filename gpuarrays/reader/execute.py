@@ -17,10 +17,10 @@ from gpuarrays.reader import plan, route
 from gpuarrays.reader.locate import locate
 from gpuarrays.reader.options import Options
 from gpuarrays.runtime.arrays import compact, module_for
-from gpuarrays.runtime.memory import block_size
 from gpuarrays.runtime.process import map_on_all_cores
 from gpuarrays.runtime.settings import fall_back
 from gpuarrays.runtime.streams import side_stream
+from gpuarrays.runtime.target import block_size
 from gpuarrays.runtime.turns import in_turn, waiting
 from gpuarrays.storage import host
 

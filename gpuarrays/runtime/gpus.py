@@ -5,14 +5,15 @@ The answer comes from NVML. Asking CUDA would initialise it, and then a forked c
 
 import importlib.util
 import os
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from gpuarrays.errors import DeviceError
-from gpuarrays.model import Device
 from gpuarrays.runtime.process import per_process
-from gpuarrays.runtime.settings import choice, fall_back
+
+_BY_UUID = ("GPU-", "MIG-")
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,14 @@ class Gpu:
     uuid: str
     name: str
     memory: int
+    mig: tuple[str, int, int] | None = None
+    """For a MIG instance: its GPU's UUID, and the numbers of its GPU and compute instances."""
+
+    def answers_to(self, entry: str) -> bool:
+        """A UUID may be cut short. Drivers before 470 knew only the longer MIG name."""
+        if self.mig and entry == "MIG-{}/{}/{}".format(*self.mig):
+            return True
+        return self.uuid.startswith(entry) if entry.startswith(_BY_UUID) else entry == self.id
 
 
 def visible_gpus() -> list[Gpu]:
@@ -29,22 +38,28 @@ def visible_gpus() -> list[Gpu]:
 
 
 def select(installed: Sequence[Gpu], visible: str | None) -> list[Gpu]:
-    """Apply ``CUDA_VISIBLE_DEVICES`` as CUDA does: the list ends at the first unknown entry."""
-    if visible is None:
-        return [gpu for gpu in installed if not gpu.id.startswith("MIG-")]
-    chosen = []
-    for entry in map(str.strip, visible.split(",")):
-        by_uuid = entry.startswith(("GPU-", "MIG-"))
-        found = [g for g in installed if (g.uuid.startswith(entry) if by_uuid else g.id == entry)]
-        if not found:
+    """Apply ``CUDA_VISIBLE_DEVICES`` as CUDA does: the list ends at the first unknown entry.
+
+    A GPU that is split stands for its MIG instances.
+    """
+    named = [gpu for gpu in installed if visible is None and not gpu.mig]
+    for entry in [] if visible is None else map(str.strip, visible.split(",")):
+        found = [gpu for gpu in installed if gpu.answers_to(entry)]
+        if len(found) != 1:
             break
-        chosen.append(replace(found[0], id=found[0].uuid) if by_uuid else found[0])
-    return chosen
+        named.append(
+            replace(found[0], id=found[0].uuid) if entry.startswith(_BY_UUID) else found[0]
+        )
+    chosen: dict[str, Gpu] = {}
+    for gpu in named:
+        for each in [part for part in installed if part.mig and part.mig[0] == gpu.uuid] or [gpu]:
+            chosen.setdefault(each.uuid, each)
+    return list(chosen.values())
 
 
 def why_no_gpu() -> str | None:
     """Why this process cannot use a GPU, or None if it can."""
-    if importlib.util.find_spec("cupy") is None:
+    if not sys.modules.get("cupy") and importlib.util.find_spec("cupy") is None:
         return "CuPy is not installed; install the cuda12 or cuda13 extra"
     installed, problem = _installed()
     if not installed:
@@ -57,15 +72,6 @@ def why_no_gpu() -> str | None:
 def require_gpu() -> None:
     if reason := why_no_gpu():
         raise DeviceError(f"device 'cuda' cannot be used on {os.uname().nodename}: {reason}")
-
-
-def settle(device: str) -> Device:
-    """Turn "auto" into a device. "cuda" stands even with no GPU here: workers may have one."""
-    choice("device", device, ("auto", "cuda", "cpu"))
-    if device == "auto" and (reason := why_no_gpu()):
-        fall_back("device", f"using the CPU because {reason}")
-        return "cpu"
-    return "cpu" if device == "cpu" else "cuda"
 
 
 @per_process()
@@ -89,12 +95,17 @@ def _installed() -> tuple[list[Gpu], str]:
         name = pynvml.nvmlDeviceGetName(handle)
         return Gpu(uuid if index is None else str(index), uuid, name, memory)
 
+    def describe_part(handle: object, whole: Gpu) -> Gpu:
+        gpu_instance = pynvml.nvmlDeviceGetGpuInstanceId(handle)
+        compute_instance = pynvml.nvmlDeviceGetComputeInstanceId(handle)
+        return replace(describe(handle), mig=(whole.uuid, gpu_instance, compute_instance))
+
     gpus = []
     try:
         for index in range(pynvml.nvmlDeviceGetCount()):
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-            gpus.append(describe(handle, index))
-            gpus.extend(map(describe, _mig_instances(handle)))
+            gpus.append(whole := describe(handle, index))
+            gpus.extend(describe_part(part, whole) for part in _mig_instances(handle))
     except pynvml.NVMLError as error:
         return gpus, f"the NVIDIA driver cannot list its GPUs ({error})"
     finally:

@@ -1,37 +1,68 @@
-"""The device memory budget, and the block size and concurrency that follow from it."""
+"""The device memory budget, and how running tasks, results and CuPy's cache share it."""
 
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
+from dask.utils import format_bytes
+
+from gpuarrays.errors import DeviceMemoryError
 from gpuarrays.model import Device
 from gpuarrays.runtime.gpus import visible_gpus, why_no_gpu
 from gpuarrays.runtime.load import load_cupy
-from gpuarrays.runtime.process import per_process
-from gpuarrays.runtime.settings import size_setting
+from gpuarrays.runtime.process import local_workers, per_process
+from gpuarrays.runtime.settings import count_setting, size_setting
+
+T = TypeVar("T")
 
 _ASSUMED_GPU_MEMORY = 32 << 30
 """For a client that cannot see its workers' GPUs."""
-_LARGEST_BLOCK = 768 << 20
-"""A block costs some milliseconds of Python whatever its size. Here, decoding costs as much."""
-_WORKING_SHARE = 0.5
-"""Of the budget, for running tasks. The rest is for finished blocks and CuPy's cache."""
-_BLOCKS_PER_BUDGET = 64
-"""Leaves room for several tasks at once, each with float32 copies of its block."""
+_WORKING_SHARE, _RESULTS_SHARE, _SPARE_SHARE = 0.5, 0.4, 0.1
+_SMALLER_BLOCKS = "Open the slide with smaller chunks=, or lower gpuarrays.block-size.cuda"
 
 
 def device_budget() -> int:
-    """The bytes of GPU memory to keep to: by default, half of the GPU's."""
+    """The bytes of GPU memory to keep to: by default, half of this process's share of the GPU."""
     if configured := size_setting("device-budget"):
         return configured
     sizes = [gpu.memory for gpu in visible_gpus() if gpu.memory]
-    return min(sizes, default=_ASSUMED_GPU_MEMORY) // 2
+    return min(sizes, default=_ASSUMED_GPU_MEMORY) // 2 // count_setting("workers-per-gpu")
 
 
-def block_size(device: Device) -> int:
-    """The bytes of pixels that an automatically chosen block holds at most."""
-    configured = size_setting(f"block-size.{device}")
-    return configured or min(_LARGEST_BLOCK, device_budget() // _BLOCKS_PER_BUDGET)
+def bytes_for_results() -> int:
+    """How much of what a worker holds stays on the GPU."""
+    return int(device_budget() * _RESULTS_SHARE)
+
+
+def require_room(device: Device, block: int) -> None:
+    if device == "cuda" and block > (budget := device_budget()):
+        raise DeviceMemoryError(
+            f"a block of {format_bytes(block)} cannot fit the device budget of "
+            f"{format_bytes(budget)}. {_SMALLER_BLOCKS}, or raise gpuarrays.device-budget"
+        )
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(error, cupy.cuda.memory.OutOfMemoryError)
+
+
+def explain_if_full(call: Callable[[], T]) -> T:
+    try:
+        return call()
+    except MemoryError as error:
+        if not is_out_of_memory(error):
+            raise
+        reason = str(error)
+    # CuPy's error is not chained. It would hold its task's memory, and need CuPy on the client.
+    raise DeviceMemoryError(
+        f"a task does not fit the GPU: {reason} The device budget is "
+        f"{format_bytes(device_budget())}. {_SMALLER_BLOCKS}; reduce a whole level, or use "
+        "to_numpy, before computing it. If other programs use the GPU, lower "
+        "gpuarrays.device-budget"
+    )
 
 
 class Ledger:
@@ -78,13 +109,16 @@ def reserve(device: Device, size: int) -> Iterator[None]:
         return
     budget = device_budget()
     with _ledger().reserve(size, int(budget * _WORKING_SHARE)):
-        _release_spare_memory(budget)
+        if not why_no_gpu():
+            _make_room(size, budget)
         yield
 
 
-def _release_spare_memory(budget: int) -> None:
-    """CuPy keeps freed memory for reuse. Blocks of changing sizes make that grow without end."""
-    if not why_no_gpu():
-        pool = load_cupy().get_default_memory_pool()
-        if pool.total_bytes() > budget * 3 // 4 and pool.free_bytes() > budget // 4:
-            pool.free_all_blocks()
+def _make_room(size: int, budget: int) -> None:
+    pool = load_cupy().get_default_memory_pool()
+    for worker in local_workers():
+        if spill_while := getattr(worker.data, "spill_while", None):
+            spill_while(lambda: pool.used_bytes() + size > budget * (1 - _SPARE_SHARE))
+    # CuPy keeps freed memory for reuse. Blocks of changing sizes make that grow without end.
+    if pool.total_bytes() > budget * 3 // 4 and pool.free_bytes() > budget * _SPARE_SHARE:
+        pool.free_all_blocks()

@@ -2,10 +2,11 @@
 
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import dask.threaded
 from dask.system import CPU_COUNT
@@ -55,6 +56,26 @@ def map_on_all_cores(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     futures = [_pool().submit(function, item) for item in items]
     wait(futures)
     return [future.result() for future in futures]
+
+
+def local_workers() -> list[Any]:
+    """The dask workers that run in this process."""
+    workers = getattr(getattr(sys.modules.get("distributed"), "Worker", None), "_instances", ())
+    ended = ("closing", "closed", "failed")
+    return [each for each in list(workers) if each.listeners and each.status.name not in ended]
+
+
+def current_worker() -> Any:
+    """The worker whose task this thread runs, or None."""
+    try:
+        return sys.modules["distributed"].get_worker()
+    except (KeyError, ValueError):
+        return None
+
+
+def name_of(worker: Any) -> str:
+    address = f" ({worker.address})" * (worker.name != worker.address)
+    return f"worker {worker.name}{address} on {os.uname().nodename}"
 
 
 def forget_dask_threads() -> None:

@@ -3,6 +3,7 @@
 import logging
 import sys
 import warnings
+from numbers import Integral
 from typing import Any, Literal, TypeVar
 
 import dask.config
@@ -12,15 +13,17 @@ from gpuarrays.errors import ArgumentError, FallbackError, FallbackWarning
 
 T = TypeVar("T")
 
-dask.config.update_defaults(
-    {
-        "gpuarrays": {
-            "block-size": {"cpu": "48 MiB", "cuda": None},
-            "device-budget": None,
-            "fallback": {"device": "allow", "transport": "allow", "codec": "allow"},
-        }
-    }
-)
+_DEFAULTS = {
+    "gpuarrays.block-size.cpu": "48 MiB",
+    "gpuarrays.block-size.cuda": None,
+    "gpuarrays.device-budget": None,
+    "gpuarrays.workers-per-gpu": 1,
+    "gpuarrays.fallback.device": "allow",
+    "gpuarrays.fallback.transport": "allow",
+    "gpuarrays.fallback.codec": "allow",
+}
+
+dask.config.update_defaults(dask.config.set(_DEFAULTS, config={}).config)
 
 _logger = logging.getLogger("gpuarrays")
 
@@ -47,6 +50,23 @@ def size_setting(name: str) -> int | None:
     key = f"gpuarrays.{name}"
     value = dask.config.get(key, None)
     return None if value is None else byte_size(key, value)
+
+
+def count(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
+        raise ArgumentError(f"{name} must be a positive integer, not {value!r}")
+    return int(value)
+
+
+def count_setting(name: str) -> int:
+    key = f"gpuarrays.{name}"
+    return count(key, dask.config.get(key, _DEFAULTS[key]))
+
+
+def changed_settings() -> dict[str, Any]:
+    """Those that differ from their defaults."""
+    values = {key: dask.config.get(key, default) for key, default in _DEFAULTS.items()}
+    return {key: value for key, value in values.items() if value != _DEFAULTS[key]}
 
 
 def fall_back(kind: Literal["device", "transport", "codec"], message: str) -> None:

@@ -9,8 +9,10 @@ from typing import Any, Literal
 from gpuarrays import reader
 from gpuarrays.errors import TransportError, TruncatedFileWarning
 from gpuarrays.model import Transport
-from gpuarrays.runtime.gpus import settle, why_no_gpu
+from gpuarrays.runtime.gpus import why_no_gpu
 from gpuarrays.runtime.settings import choice
+from gpuarrays.runtime.survey import current_client
+from gpuarrays.runtime.target import settle
 from gpuarrays.slide.slide import Slide
 from gpuarrays.storage import gds
 from gpuarrays.storage.location import identify, locate
@@ -40,7 +42,7 @@ def open(
         store. Workers have to see it at the same path.
     device
         "cuda" gives CuPy blocks and "cpu" NumPy blocks, with the same pixels. "auto" takes the GPU
-        if this process can use one.
+        if all the workers of the current cluster have one, or, with no cluster, this process.
     transport
         How bytes reach the GPU. "auto" uses GPUDirect Storage where it is on, "staged" always goes
         through pinned memory, and with "gds" a read that cannot be direct raises `TransportError`.
@@ -70,13 +72,14 @@ def open(
     )
     file = identify(locate(path, storage_options))
     settled = settle(device)
-    # With "cuda" and no GPU here, only the workers can tell.
-    if transport == "gds" and (settled == "cpu" or not why_no_gpu()):
-        reason = "device is 'cpu'" if device == "cpu" else gds.why_off_on_host()
+    clustered = current_client() is not None
+    # For a cluster, or with "cuda" and no GPU here, only the workers can tell.
+    if transport == "gds" and (settled == "cpu" or not (clustered or why_no_gpu())):
+        reason = "device is 'cpu'" if device == "cpu" or clustered else gds.why_off_on_host()
         if reason:
             raise TransportError(f"GPUDirect Storage is off for {file.path}: {reason}")
     file = reader.current(file, series := operator.index(series))
     if reader.layout_of(file, series).cut_off:
         message = f"{file.path} ends before its last directory, so levels or pages may be missing"
         warnings.warn(message, TruncatedFileWarning, stacklevel=2)
-    return Slide(file, series, settled, options, chunks)
+    return Slide(file, series, settled, options, chunks, clustered)

@@ -14,7 +14,8 @@ from gpuarrays import formats, reader
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import LevelSource, choose_chunks
 from gpuarrays.model import Block, Device, FileKey, Layout, Level, Region
-from gpuarrays.runtime.arrays import finish, module_for
+from gpuarrays.runtime.arrays import finish, module_of
+from gpuarrays.runtime.gpus import why_no_gpu
 from gpuarrays.slide.thumbnail import shrink
 from gpuarrays.storage.location import identify
 
@@ -23,13 +24,21 @@ class Slide(Sequence[da.Array]):
     """A pyramid: a sequence of dask arrays, finest first. Get one from `gpuarrays.open`.
 
     It pickles small, and threads and forked processes may share it. Eager reads return arrays on
-    `device`, with the slide's `axes`; they cut y and x, and keep the other axes whole.
+    `device`, with the slide's `axes`; they cut y and x, and keep the other axes whole. They run in
+    this process, so on a cluster's client that has no GPU they return NumPy arrays.
     """
 
     def __init__(
-        self, file: FileKey, series: int, device: Device, options: reader.Options, chunks: Any
+        self,
+        file: FileKey,
+        series: int,
+        device: Device,
+        options: reader.Options,
+        chunks: Any,
+        clustered: bool,
     ) -> None:
         self._file, self._series, self._device, self._options = file, series, device, options
+        self._clustered = clustered
         self._chunks = [choose_chunks(level, device, chunks) for level in self._layout.levels]
 
     @cached_property
@@ -126,7 +135,9 @@ class Slide(Sequence[da.Array]):
         file, found = self._file, {}
         for name, path in formats.label_paths(file, self._layout.group).items():
             key = identify(file.url / path if file.url else Path(file.path, path))
-            found[name] = Slide(reader.current(key, 0), 0, self.device, self._options, "auto")
+            found[name] = Slide(
+                reader.current(key, 0), 0, self.device, self._options, "auto", self._clustered
+            )
         return found
 
     def read_region(self, location: Sequence[int], size: Sequence[int], level: int = 0) -> Block:
@@ -157,7 +168,7 @@ class Slide(Sequence[da.Array]):
         pixels = self._eager(level)[held.key]
         if held.shape == wanted.shape:
             return pixels
-        padded = module_for(self.device).full(wanted.shape, stored.background, stored.dtype)
+        padded = module_of(pixels).full(wanted.shape, stored.background, stored.dtype)
         if held.size:
             padded[held.within(wanted)] = pixels
         return finish(padded)
@@ -173,7 +184,7 @@ class Slide(Sequence[da.Array]):
         scale = min(1, box[0] / levels[0].width, box[1] / levels[0].height)
         height, width = (max(1, round(n * scale)) for n in (levels[0].height, levels[0].width))
         best = max(n for n, at in enumerate(levels) if at.height >= height and at.width >= width)
-        return shrink(self._source(best), height, width)
+        return shrink(self._here(best), height, width)
 
     def _number(self, level: int) -> int:
         if not -len(self) <= operator.index(level) < len(self):
@@ -186,11 +197,15 @@ class Slide(Sequence[da.Array]):
             level.shape, level.dtype, self.device, self._file, self._series, index, self._options
         )
 
+    def _here(self, index: int | str) -> LevelSource:
+        source = self._source(index)
+        return replace(source, device="cpu") if self._clustered and why_no_gpu() else source
+
     def _eager(self, index: int | str) -> LevelSource:
         options = replace(self._options, all_cores=True)
         if isinstance(index, str) and options.transport == "gds":
             options = replace(options, transport="auto")  # Labels are LZW, which the host decodes.
-        return replace(self._source(index), options=options)
+        return replace(self._here(index), options=options)
 
 
 def source_in(slide: Slide, index: int | str) -> LevelSource:

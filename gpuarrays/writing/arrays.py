@@ -17,7 +17,7 @@ from gpuarrays.codecs import checksums, encode
 from gpuarrays.codecs.encode import Compression, Packed
 from gpuarrays.model import Block, Chunks, Region, grid_shape
 from gpuarrays.model.zarr import ABSENT
-from gpuarrays.runtime import download
+from gpuarrays.runtime import pinned
 
 Index = tuple[int, ...]
 
@@ -99,7 +99,7 @@ class ZarrArray:
         packed, grid = self.codec.encode(self, region, block), grid_shape(region.shape, self.chunk)
         lengths, ends = packed.lengths, np.cumsum(packed.lengths)
         if self.zarr_format == 2:
-            first, data = np.floor_divide(region.start, self.chunk), download.whole(packed.data)
+            first, data = np.floor_divide(region.start, self.chunk), pinned.download(packed.data)
             keys = map(self._key, itertools.product(*map(range, first, first + grid)))
             parts = zip(keys, np.split(data, ends[:-1]), strict=True)
             return {key: File(part.size, [part.data]) for key, part in parts}
@@ -108,7 +108,7 @@ class ZarrArray:
         table = np.full((*grid_shape(self.shard, self.chunk), 2), ABSENT, "<u8")
         table[tuple(map(slice, grid))] = entries.reshape(*grid, 2)
         tail = (text := table.tobytes()) + checksums.suffix(text)
-        pieces = itertools.chain(download.pieces(packed.data), [tail])
+        pieces = itertools.chain(pinned.pieces(packed.data), [tail])
         return {self._key(index): File(int(ends[-1]) + len(tail), pieces)}
 
     def metadata(self) -> dict[str, Any]:

@@ -35,6 +35,7 @@ def _on_cluster(
             if future.status != "finished":
                 future.result()
             done(future.key)
+            future.release()  # Or the loss of its worker would have the shard written again.
     finally:
         if client.status == "running":
             client.cancel(futures)

@@ -25,7 +25,7 @@ from gpuarrays.model import Block, Chunks, Device, Region
 from gpuarrays.runtime.arrays import device_of, finish, to_device
 from gpuarrays.runtime.kernel import Kernel
 from gpuarrays.runtime.memory import reserve
-from gpuarrays.runtime.serialise import pickle_cupy_blocks
+from gpuarrays.runtime.tasks import task
 from gpuarrays.writing.arrays import Index, ZarrArray
 from gpuarrays.writing.attempt import Attempt, shard_name
 from gpuarrays.writing.extremes import extremes
@@ -125,6 +125,7 @@ class _Shard:
             )
         return block.astype(dtype, copy=False)
 
+    @task
     def write(self, block: Block) -> None:
         notes = []
         with reserve(device_of(block), encode.working_bytes(block.nbytes)):
@@ -135,6 +136,7 @@ class _Shard:
             files = self.array.files(self.index, block)
             self.attempt.put(shard_name(self.array, self.index), files, notes)
 
+    @task
     def halve_stored(self, device: Device, method: Method) -> Block:
         from gpuarrays.formats.zarr import unlisted_level
 
@@ -164,13 +166,13 @@ def _first_level(
     return half
 
 
+@task
 def _halve(method: Method, block: Block) -> Block:
-    pickle_cupy_blocks()
     return finish(halve(block, method))
 
 
+@task
 def _join(sizes: Chunks, parts: Sequence[Region], *halves: Block) -> Block:
-    pickle_cupy_blocks()
     # Those that were read back are on the device that the input claimed to be on.
     device: Device = "cuda" if "cuda" in map(device_of, halves) else "cpu"
     with reserve(device, math.prod(map(sum, sizes)) * halves[0].itemsize):

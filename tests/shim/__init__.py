@@ -78,7 +78,6 @@ def install(monkeypatch, flags=()):
         "reader.regions.module_for": lambda device: np,
         "reader.execute.module_for": lambda device: np,
         "reader.execute.side_stream": nullcontext,
-        "slide.slide.module_for": lambda device: np,
         "slide.thumbnail.require_gpu": lambda: None,
         "storage.device.gather_runs": host.read_runs,
         "storage.device.pread_runs": lambda reads, direct: host.read_runs(reads),

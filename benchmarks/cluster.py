@@ -1,0 +1,179 @@
+"""Times jobs under ga.cluster(), and models them on more GPUs from what each part costs."""
+
+import argparse
+import pickle
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import dask
+import distributed
+
+import gpuarrays as ga
+from benchmarks import scaling, slides
+from benchmarks.slides import Mosaic
+from benchmarks.timing import isolated, median_seconds, peak_memory, row, until_idle
+
+_BATCH = 20
+_SMALL_GPU = 4e9
+
+
+def _summed(path: Path) -> Any:
+    return ga.open(path)[0].sum()
+
+
+def _smoothed(path: Path) -> Any:
+    smooth = ga.ndimage.gaussian_filter(ga.open(path)[0], 4, axes=(0, 1), output="float32")
+    return smooth.sum(dtype="f8")
+
+
+def _check(totals: Sequence[Any], mosaic: Mosaic, tolerance: float = 0) -> None:
+    """A Gaussian that reflects at the edges keeps the sum."""
+    for total in totals:
+        if abs(total.item() / mosaic.total() - 1) > tolerance:
+            raise AssertionError(f"the sum is {total}, not {mosaic.total()}")
+
+
+def _timed(client: Any, run: Callable[[], object], repeats: int) -> float:
+    return median_seconds(run, repeats, partial(until_idle, client))
+
+
+def _held() -> tuple[int, int]:
+    """All that CuPy has taken of the GPU, which it keeps, and the peak on the host."""
+    import cupy
+
+    return cupy.get_default_memory_pool().total_bytes(), peak_memory()
+
+
+def one_slide(mosaic: Mosaic, copies: Sequence[Path], **options: Any) -> None:
+    start = time.perf_counter()
+    with ga.cluster(device="cuda", **options) as client:
+        started = time.perf_counter()
+        _summed(mosaic.path).compute()
+        row(
+            [
+                "Start; then the first sum",
+                f"{started - start:.1f} s; {time.perf_counter() - started:.1f} s",
+            ]
+        )
+        seconds = _timed(client, lambda: _check([_summed(mosaic.path).compute()], mosaic), 9)
+    row(["One slide, summed", f"{mosaic.size**2 / seconds / 1e9:.1f} GPix/s"])
+
+
+def batches(mosaic: Mosaic, copies: Sequence[Path], **options: Any) -> dict[str, scaling.Costs]:
+    costs = {}
+    with ga.cluster(device="cuda", **options) as client:
+        for name, job, tolerance in (("summed", _summed, 0), ("smoothed", _smoothed, 1e-5)):
+            job(mosaic.path).compute()
+            for count in (_BATCH // 4, _BATCH) if job is _summed else (_BATCH,):
+                runs = [scaling.measure(client, job, copies[:count]) for _ in range(3)]
+                for _, totals in runs:
+                    _check(totals, mosaic, tolerance)
+                costs[name] = sorted((cost for cost, _ in runs), key=lambda c: c.seconds)[1]
+                rate = mosaic.size**2 / costs[name].seconds / 1e9
+                device, host = map(sum, zip(*client.run(_held).values(), strict=True))
+                memory = f"GPU {device / 1e9:.1f} GB, host {host / 1e9:.2f} GB"
+                row([f"{count} slides, {name}", f"{rate:.1f} GPix/s; {memory}"])
+    return costs
+
+
+def two_workers(mosaic: Mosaic, copies: Sequence[Path]) -> None:
+    with ga.cluster(device="cuda", n_workers=2) as client:
+        runs = [scaling.measure(client, _summed, copies) for _ in range(4)][1:]
+        _check(runs[-1][1], mosaic)
+        seconds = sorted(cost.seconds for cost, _ in runs)[1]
+        row(
+            [
+                f"Two workers: {_BATCH} slides, summed",
+                f"{mosaic.size**2 / seconds / 1e9:.1f} GPix/s",
+            ]
+        )
+        first, second = client.nthreads()
+        blocks = client.persist(ga.open(mosaic.path)[0], workers=first)
+        distributed.wait(blocks)
+        start = time.perf_counter()
+        _check([client.compute(blocks.sum(), workers=second).result()], mosaic)
+        rate = blocks.nbytes / (time.perf_counter() - start)
+        row(["Two workers: a level moved from one to the other", f"{rate / 1e9:.2f} GB/s"])
+
+
+def _limit_gpu(size: int) -> None:
+    import cupy
+
+    cupy.get_default_memory_pool().set_limit(size)
+
+
+def spilling(mosaic: Mosaic, copies: Sequence[Path]) -> None:
+    """CuPy is held to the budget, so that going over it would be an error."""
+    budget = dask.config.set({"gpuarrays.device-budget": _SMALL_GPU})
+    with budget, ga.cluster(device="cuda") as client:
+        client.run(_limit_gpu, int(_SMALL_GPU))
+        level = ga.open(mosaic.path)[0]
+        level[:9].sum().compute()
+        marks = [time.perf_counter()]
+        distributed.wait(kept := level.persist())
+        for _ in range(2):
+            marks.append(time.perf_counter())
+            _check([kept.sum().compute()], mosaic)
+        within = f"in {_SMALL_GPU / 1e9:.0f} GB"
+        times = f"{marks[1] - marks[0]:.1f} s; {time.perf_counter() - marks[2]:.1f} s"
+        row([f"A level of {level.nbytes / 1e9:.1f} GB {within}: persisted; summed again", times])
+        del kept
+        edge = min(mosaic.size, 36_000)
+        spectrum = ga.fft.rfft2(level[:edge, :edge, 1].astype("f4"))
+        start = time.perf_counter()
+        total = spectrum[0, 0].compute().real.item()
+        seconds = time.perf_counter() - start
+        if abs(total / level[:edge, :edge, 1].sum().compute().item() - 1) > 1e-5:
+            raise AssertionError(f"the first coefficient is {total}")
+        row([f"A spectrum of {spectrum.nbytes / 1e9:.1f} GB {within}", f"{seconds:.1f} s"])
+
+
+def graphs(mosaic: Mosaic, copies: Sequence[Path]) -> None:
+    path = slides.index_only(mosaic.path.with_name("huge.tif"))
+    with ga.cluster(device="cuda"):
+        for name, job in (("summed", _summed), ("smoothed", _smoothed)):
+            (optimised,) = dask.optimize(job(path))
+            size = sum(len(pickle.dumps(task)) for task in dict(optimised.dask).values())
+            row([f"The tasks of 200,000 x 100,000, {name}, each pickled", f"{size / 1e6:.2f} MB"])
+
+
+PARTS = {
+    "one": one_slide,
+    "batches": batches,
+    "graphs": graphs,
+    "two": two_workers,
+    "spilling": spilling,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks.cluster", description=__doc__)
+    add = parser.add_argument
+    add("source", type=Path, help="a small slide of JPEG tiles")
+    add("--size", type=int, default=61_440, help="the slide's edge in pixels")
+    add("--parts", nargs="*", choices=[*PARTS, "model"], default=[*PARTS, "model"])
+    add("--memory", type=Path, default=Path("/dev/shm"), help="a folder that is kept in memory")
+    options = parser.parse_args()
+    if "model" in options.parts and "batches" not in options.parts:
+        parser.error("the model needs the batches")
+
+    with tempfile.TemporaryDirectory(dir=options.memory) as scratch:
+        mosaic = slides.scanner(options.source, Path(scratch, "scanner.svs"), options.size)
+        copies = [Path(shutil.copy(mosaic.path, f"{scratch}/{n}.svs")) for n in range(_BATCH)]
+        row(["Under ga.cluster()", "Measured"], header=True)
+        found = {
+            part: isolated(PARTS[part], mosaic, copies) for part in PARTS if part in options.parts
+        }
+        if "model" in options.parts:
+            scaling.print_model(found["batches"], mosaic, options.source)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

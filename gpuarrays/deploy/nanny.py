@@ -1,0 +1,59 @@
+"""The process that runs one worker, and starts it again whenever it dies.
+
+It is run as a file, so only the worker imports gpuarrays. Its argument is a socket to its parent,
+on which the nanny's options arrive, TLS keys among them, and it answers with None or with why it
+could not start. It closes when the parent does, however that ends.
+"""
+
+import asyncio
+import signal
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from distributed import Nanny, Worker, WorkerPlugin
+
+_CLOSE_SECONDS = 3
+"""A worker that is busy for longer is killed."""
+
+
+class _Equip(WorkerPlugin):
+    name = "gpuarrays"
+
+    def setup(self, worker: Worker) -> None:
+        from gpuarrays.runtime.workers import equip
+
+        equip()
+
+
+async def _serve(parent: Connection) -> None:
+    options, loop, stop = parent.recv(), asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(parent, stop.set)
+    loop.add_signal_handler(signal.SIGTERM, stop.set)
+    nanny = Nanny(plugins=[_Equip()], **options)
+
+    async def run() -> None:
+        await nanny
+        parent.send(None)
+        await nanny.finished()
+
+    running, stopped = asyncio.create_task(run()), asyncio.create_task(stop.wait())
+    await asyncio.wait([running, stopped], return_when=asyncio.FIRST_COMPLETED)
+    loop.remove_reader(parent)
+    if running.done():
+        running.result()
+    running.cancel()
+    await nanny.close(_CLOSE_SECONDS, reason="parent-closed")
+
+
+def _main(parent: Connection) -> None:
+    try:
+        asyncio.run(_serve(parent))
+    except Exception as error:
+        with suppress(OSError):
+            parent.send(repr(error.__cause__ or error))
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    _main(Connection(int(sys.argv[1])))

@@ -1,0 +1,126 @@
+"""Task results with their CuPy arrays moved to the host, to be spilled or sent.
+
+Arrays are found in lists, tuples and dicts, however nested. Any other object is left to pickle.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from dask.sizeof import sizeof
+from numpy.typing import NDArray
+
+from gpuarrays.model import Block
+from gpuarrays.runtime import pinned
+from gpuarrays.runtime.gpus import why_no_gpu
+from gpuarrays.runtime.memory import explain_if_full
+from gpuarrays.runtime.poison import watched
+
+_CONTAINERS = (list, tuple, dict)
+
+
+def pickle_cupy_arrays() -> None:
+    """Make distributed pickle CuPy arrays in this process, if it is in use here.
+
+    Its own serialiser imports rmm or numba, and fails without trying pickle when both are absent.
+    """
+    if "distributed" in sys.modules:
+        from distributed.protocol import dask_serialize
+
+        dask_serialize.register_lazy("cupy", lambda: None)
+
+
+def device_arrays(value: object) -> Iterator[Block]:
+    kind = _device_array()
+    if type(value) is kind:
+        yield value
+    else:
+        for item in _items(value, kind):
+            yield from device_arrays(item)
+
+
+@dataclass(frozen=True)
+class _HostArray:
+    values: NDArray[Any]
+    """With the axes in the order of their strides, so that a transposed array needs no copy."""
+    axes: list[int]
+
+    @classmethod
+    def of(cls, array: Block) -> "_HostArray":
+        order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+        return cls(pinned.download(array.transpose(order)), np.argsort(order).tolist())
+
+    def on_device(self) -> Block:
+        return pinned.upload(self.values).transpose(self.axes)
+
+    def on_host(self) -> NDArray[Any]:
+        return self.values.transpose(self.axes)
+
+    def __sizeof__(self) -> int:
+        return self.values.nbytes
+
+
+@dataclass(frozen=True)
+class Hosted:
+    """A value that is on the host for now. It pickles as itself, as for the disk."""
+
+    value: object
+
+    @classmethod
+    def of(cls, value: object) -> "Hosted":
+        with watched():
+            return cls(_replaced(value, _device_array(), _HostArray.of))
+
+    def on_device(self) -> object:
+        with watched():
+            return explain_if_full(lambda: _replaced(self.value, _HostArray, _HostArray.on_device))
+
+    def __sizeof__(self) -> int:
+        return int(sizeof(self.value))
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    """Unpickles as its value: with CuPy arrays where there is a GPU, and else with NumPy's."""
+
+    value: object
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrive, (self.value if isinstance(self.value, Hosted) else Hosted.of(self.value),)
+
+    def __sizeof__(self) -> int:
+        return int(sizeof(self.value))
+
+
+def _arrive(hosted: Hosted) -> object:
+    from gpuarrays.runtime.workers import equip
+
+    if why_no_gpu():
+        return _replaced(hosted.value, _HostArray, _HostArray.on_host)
+    equip()  # This worker may never run a task of ours, and yet have to pass the value on.
+    return hosted.on_device()
+
+
+def _device_array() -> type | None:
+    return getattr(sys.modules.get("cupy"), "ndarray", None)
+
+
+def _items(value: Any, kind: type | None) -> Any:
+    """What a container holds, if that could lead to a `kind`. Long lists of others cost little."""
+    if not (type(value) in _CONTAINERS or (isinstance(value, tuple) and hasattr(value, "_make"))):
+        return ()
+    items = value.values() if isinstance(value, dict) else value
+    leads = any(each is kind or issubclass(each, _CONTAINERS) for each in set(map(type, items)))
+    return items if leads else ()
+
+
+def _replaced(value: Any, kind: type | None, change: Callable[[Any], object]) -> Any:
+    if type(value) is kind:
+        return change(value)
+    if not (items := [_replaced(item, kind, change) for item in _items(value, kind)]):
+        return value
+    if isinstance(value, dict):
+        return dict(zip(value, items, strict=True))
+    return getattr(type(value), "_make", type(value))(items)

@@ -1,0 +1,65 @@
+"""Large copies between the host and the device, through a small pinned buffer.
+
+A copy straight into pageable memory holds up the CUDA calls of every other thread while it lasts,
+and pinning whole blocks, as ``cupy.asarray`` does, would keep gigabytes.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuarrays.model import Block
+from gpuarrays.runtime.arrays import device_of, finish, module_for, module_of, to_host
+
+_PIECE_BYTES = 16 << 20
+_SMALL_BYTES = 1 << 20
+
+
+def pieces(data: Block) -> Iterator[bytes | memoryview]:
+    """An array of bytes, on the host. Each piece is valid until the next is asked for."""
+    if device_of(data) == "cpu":
+        yield data.data
+        return
+    pinned = _buffer()
+    for start in range(0, len(data), len(pinned)):
+        piece = data[start : start + len(pinned)]
+        yield piece.get(out=pinned[: len(piece)]).data
+
+
+def download(array: Block) -> NDArray[Any]:
+    """An array, on the host and in C order."""
+    if device_of(array) == "cpu" or array.nbytes < _SMALL_BYTES:
+        return np.asarray(to_host(array), order="C")
+    out, start = np.empty(array.shape, array.dtype), 0
+    data = _bytes_of(out)
+    for piece in pieces(_bytes_of(array)):
+        data[start : (start := start + len(piece))] = np.frombuffer(piece, np.uint8)
+    return out
+
+
+def upload(array: NDArray[Any]) -> Block:
+    """An array, complete on the device."""
+    cupy = module_for("cuda")
+    if array.nbytes < _SMALL_BYTES:
+        return finish(cupy.asarray(array))
+    out, pinned = cupy.empty(array.shape, array.dtype), _buffer()
+    data, target = _bytes_of(array), _bytes_of(out)
+    for start in range(0, len(data), len(pinned)):
+        piece = pinned[: len(data) - start]
+        piece[:] = data[start : start + len(piece)]
+        target[start : start + len(piece)].set(piece)
+        finish(out)
+    return out
+
+
+def _buffer() -> NDArray[np.uint8]:
+    import cupyx
+
+    buffer: NDArray[np.uint8] = cupyx.empty_pinned(_PIECE_BYTES, np.uint8)
+    return buffer
+
+
+def _bytes_of(array: Block) -> Block:
+    return module_of(array).ascontiguousarray(array).reshape(-1).view(np.uint8)

@@ -1,0 +1,130 @@
+"""What a client learns of its workers, and tells them, when it opens a slide."""
+
+import logging
+import os
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+import dask.config
+from dask.base import get_scheduler
+
+from gpuarrays.errors import ClusterError, ClusterWarning
+from gpuarrays.runtime.gpus import visible_gpus, why_no_gpu
+from gpuarrays.runtime.memory import device_budget
+from gpuarrays.runtime.process import current_worker, name_of
+from gpuarrays.runtime.settings import changed_settings
+from gpuarrays.runtime.workers import equip
+
+_FIRST_WORKER_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Report:
+    worker: str
+    process: tuple[str, int]
+    why_no_gpu: str | None
+    gpu: str | None = None
+    """The UUID of the one that it computes on."""
+    budget: int = 0
+
+
+@dataclass
+class _Survey:
+    asked: object = None
+    reports: list[Report] = field(default_factory=list)
+
+
+_surveys: WeakKeyDictionary[Any, _Survey] = WeakKeyDictionary()
+_inherited: WeakSet[Any] = WeakSet()
+_client_settings = ExitStack()
+
+
+def current_client() -> Any:
+    """The client that `compute` would use, or None. A task works with what its worker has."""
+    if "distributed" not in sys.modules or current_worker():
+        return None
+    try:
+        client = getattr(get_scheduler(), "__self__", None)
+    except RuntimeError:  # It is asynchronous, and could not be waited for here.
+        return None
+    usable = isinstance(client, sys.modules["distributed"].Client) and client not in _inherited
+    return client if usable else None
+
+
+def last_reports() -> list[Report]:
+    """Those of the current cluster, without asking again."""
+    client = current_client() if _surveys else None
+    return _surveys[client].reports if client in _surveys else []
+
+
+def survey(client: Any, *, wait: bool) -> list[Report]:
+    """Ask again if the workers or the settings have changed. With none there, the last stand."""
+    equip()
+    first, known = client not in _surveys, _surveys.setdefault(client, _Survey())
+    try:
+        if wait and first:
+            with suppress(TimeoutError):
+                client.wait_for_workers(1, _FIRST_WORKER_SECONDS)
+        addresses, settings = set(client.nthreads()), changed_settings()
+        if addresses and known.asked != (addresses, settings):
+            reports = _ask(client, settings, {})
+            users = Counter(gpu for gpu, _ in {(r.gpu, r.process) for r in reports} if gpu)
+            shared = {gpu: count for gpu, count in users.items() if count > 1}
+            known.reports = _ask(client, settings, shared) if shared else reports
+            known.asked = addresses, settings
+    except OSError as error:
+        raise ClusterError(f"the scheduler does not answer: {error}") from None
+    return known.reports
+
+
+def _ask(client: Any, settings: Mapping[str, Any], shared: Mapping[str, int]) -> list[Report]:
+    reports = []
+    answers = client.run(_report, _process(), settings, shared, on_error="return")
+    for address, answer in answers.items():
+        if isinstance(answer, Report):
+            reports.append(answer)
+        elif not isinstance(answer, OSError):  # Or it has just left.
+            problem = f"gpuarrays does not run there: {answer!r}"
+            warnings.warn(f"worker {address}: {problem}", ClusterWarning, stacklevel=5)
+            reports.append(Report(f"worker {address}", (address, 0), problem))
+    return reports
+
+
+def _report(
+    client: tuple[str, int], settings: dict[str, Any], shared: Mapping[str, int], dask_worker: Any
+) -> Report:
+    """Runs on each worker. Its own settings come back once the client no longer changes them."""
+    gpu = None if (reason := why_no_gpu()) else visible_gpus()[0].uuid
+    if client != _process():
+        _client_settings.close()
+        if gpu and gpu in shared:
+            settings = {"gpuarrays.workers-per-gpu": shared[gpu], **settings}
+        _client_settings.enter_context(dask.config.set(settings))
+    equip()
+    return Report(name_of(dask_worker), _process(), reason, gpu, device_budget())
+
+
+def _process() -> tuple[str, int]:
+    return os.uname().nodename, os.getpid()
+
+
+def _disown_clients() -> None:
+    """A forked child lacks the thread that serves them, and would wait for it for ever."""
+    if distributed := sys.modules.get("distributed"):
+        _inherited.update(distributed.Client._instances)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A client is sent the type of each result. Without CuPy it would log a traceback for each."""
+    error = record.exc_info and record.exc_info[1]
+    return not (isinstance(error, ImportError) and error.name == "cupy")
+
+
+os.register_at_fork(after_in_child=_disown_clients)
+logging.getLogger("distributed.protocol.pickle").addFilter(_is_news)

@@ -1,0 +1,54 @@
+"""What surrounds the function of each task that may touch a file or the GPU."""
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from gpuarrays.errors import FileChangedError, GPUArraysError, OpenError
+from gpuarrays.runtime.memory import device_budget, explain_if_full, is_out_of_memory, reserve
+from gpuarrays.runtime.poison import watched
+from gpuarrays.runtime.process import current_worker, name_of
+from gpuarrays.runtime.workers import equip
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def task(function: Callable[P, R]) -> Callable[P, R]:
+    """Equip the worker, try again if the GPU is full, and name the worker in its errors."""
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        equip()
+        try:
+            with watched():
+                return _with_room(functools.partial(function, *args, **kwargs))
+        except GPUArraysError as error:
+            if isinstance(error, OSError | RuntimeError | MemoryError):
+                _name_the_worker(error)
+            raise
+
+    return run
+
+
+def _with_room(call: Callable[[], R]) -> R:
+    """A second try runs alone, with all that the worker holds spilled."""
+    try:
+        return call()
+    except MemoryError as error:
+        if not is_out_of_memory(error):
+            raise
+    with reserve("cuda", device_budget()):
+        return explain_if_full(call)
+
+
+def _name_the_worker(error: Exception) -> None:
+    if not (worker := current_worker()) or (name := name_of(worker)) in str(error):
+        return
+    if isinstance(error, OSError) and error.strerror:
+        error.strerror = f"{name}: {error.strerror}"
+        error.args = error.errno, error.strerror
+    else:
+        error.args = (f"{name}: {error}",)
+    if isinstance(error, OpenError | FileChangedError):
+        error.add_note("Every worker has to see the same file, at the same path, as the client.")

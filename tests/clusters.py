@@ -1,0 +1,108 @@
+"""Real schedulers, workers and clients in other processes, on the loopback interface."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import zarr
+from distributed import Client, LocalCluster
+
+STAND_IN = Path(__file__).with_name("stand_in")
+GPUS = ["stand-in", pytest.param("cuda", marks=pytest.mark.gpu)]
+"""What workers have: a made-up CuPy and driver, or the real ones."""
+GPUARRAYS = [sys.executable, "-m", "gpuarrays"]
+LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+
+
+def environment(gpu, folder, **variables):
+    """Of a process that has this kind of GPU, or "none", and neither rmm nor numba."""
+    (absent := folder / "absent").mkdir(exist_ok=True)
+    for name in ("rmm", "numba"):
+        (absent / f"{name}.py").write_text("raise ImportError")
+    paths = [absent, *[STAND_IN] * (gpu == "stand-in"), *map(os.path.abspath, sys.path)]
+    visible = {"none": {"CUDA_VISIBLE_DEVICES": ""}, "stand-in": {"CUDA_VISIBLE_DEVICES": "0"}}
+    joined = {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+    return os.environ | joined | visible.get(gpu, {}) | variables
+
+
+@contextmanager
+def started(command, **options):
+    process = subprocess.Popen(command, text=True, start_new_session=True, **options)
+    with process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@contextmanager
+def scheduler(**options):
+    """Its client is not the default one, so that a fixture's cluster reaches no other test."""
+    with (
+        LocalCluster(n_workers=0, scheduler_kwargs={"dashboard": False}, **LOCAL, **options) as own,
+        Client(own, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def dask_workers(client, env, *options):
+    """As a user starts them, knowing nothing of gpuarrays."""
+    command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address]
+    command += ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard", *options]
+    return started(command, env=env)
+
+
+def python(text, *arguments):
+    return [sys.executable, "-c", textwrap.dedent(text), *map(str, arguments)]
+
+
+def attempt_script(text, env, *arguments, **options):
+    command = python(text, *arguments)
+    return subprocess.run(command, env=env, capture_output=True, text=True, **options)
+
+
+def run_script(text, env, *arguments, **options):
+    """Returns what it printed. It has to end well, and quietly."""
+    result = attempt_script(text, env, *arguments, **options)
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
+    return result.stdout
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return value
+
+
+def have_ended(processes):
+    def runs(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    return not any(map(runs, processes))
+
+
+@dataclass(frozen=True)
+class Store:
+    """An image that reaches the GPU with no kernel, so the stand-in can read it."""
+
+    path: Path
+    values: np.ndarray
+
+    @classmethod
+    def write(cls, path, shape=(600, 800)):
+        values = np.random.default_rng(0).integers(0, 2**15, shape, "u2")
+        zarr.create_array(path, data=values, chunks=(200, 200), zarr_format=2, compressors=None)
+        return cls(path, values)

@@ -1,0 +1,121 @@
+"""Enough of CuPy, in the host's memory, for real workers to hold, spill and send blocks in CI.
+
+It has no kernels. Like CuPy's, its pickles need this module, and its context can be lost.
+"""
+
+import gc
+import threading
+import weakref
+from types import SimpleNamespace
+
+import numpy as np
+
+_lock = threading.RLock()
+_sizes = {}
+_state = SimpleNamespace(lost=False, limit=None)
+
+
+class CUDARuntimeError(RuntimeError):
+    status = 700
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+def _call():
+    if _state.lost:
+        raise CUDARuntimeError("cudaErrorIllegalAddress: an illegal memory access was encountered")
+
+
+def _owner(array):
+    return _owner(array.base) if isinstance(array.base, np.ndarray) else array
+
+
+class ndarray(np.ndarray):
+    def __new__(cls, shape, dtype, memory):
+        return empty(shape, dtype)
+
+    def __array_finalize__(self, source):
+        owner = _owner(self)
+        with _lock:
+            if id(owner) not in _sizes:
+                if _is_full(owner.nbytes):
+                    gc.collect()
+                if _is_full(owner.nbytes):
+                    raise OutOfMemoryError(f"Out of memory allocating {owner.nbytes:,} bytes.")
+                _sizes[id(owner)] = owner.nbytes
+                weakref.finalize(owner, _sizes.pop, id(owner))
+
+    def __array_wrap__(self, array, context=None, return_scalar=False):
+        return array.view(ndarray)
+
+    def __array_function__(self, function, types, args, kwargs):
+        result = super().__array_function__(function, types, args, kwargs)
+        return result.view(ndarray) if type(result) is np.ndarray else result
+
+    def __reduce_ex__(self, protocol):
+        return asarray, (self.get(),)
+
+    @property
+    def data(self):
+        return SimpleNamespace(mem=SimpleNamespace(ptr=id(_owner(self)), size=_owner(self).nbytes))
+
+    def get(self, out=None):
+        _call()
+        out = np.empty(self.shape, self.dtype) if out is None else out
+        out[...] = self
+        return out
+
+    def set(self, values):
+        self[...] = values
+
+
+def asarray(values):
+    _call()
+    return values if isinstance(values, ndarray) else np.array(values).view(ndarray)
+
+
+def ascontiguousarray(array):
+    return array if array.flags.c_contiguous else array.copy()
+
+
+def empty(shape, dtype=float):
+    _call()
+    return np.empty(shape, dtype).view(ndarray)
+
+
+def lose_context():
+    _state.lost = True
+
+
+def _used():
+    return sum(_sizes.copy().values())
+
+
+def _is_full(size):
+    return _state.limit and _used() + size > _state.limit
+
+
+def get_default_memory_pool():
+    return SimpleNamespace(
+        used_bytes=_used,
+        total_bytes=_used,
+        free_bytes=int,
+        free_all_blocks=int,
+        set_limit=lambda size: setattr(_state, "limit", size),
+    )
+
+
+cuda = SimpleNamespace(
+    compiler=None,
+    MemoryPointer=lambda *_: None,
+    UnownedMemory=lambda *_, **__: None,
+    driver=SimpleNamespace(ctxGetCurrent=int),
+    memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
+    get_current_stream=lambda: SimpleNamespace(synchronize=_call),
+)
+
+
+def __getattr__(name):
+    return getattr(np, name)

@@ -1,0 +1,3 @@
+from numpy import empty as empty_pinned
+
+__all__ = ["empty_pinned"]

@@ -6,18 +6,20 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import dask
 import distributed
+import numpy as np
 
 import gpuarrays as ga
 from benchmarks import scaling, slides
 from benchmarks.slides import Mosaic
-from benchmarks.timing import isolated, median_seconds, peak_memory, row, until_idle
+from benchmarks.timing import isolated, median_seconds, row
+from benchmarks.workers import limit_gpu, memory_held, until_idle
 
 _BATCH = 20
 _SMALL_GPU = 4e9
@@ -34,20 +36,10 @@ def _smoothed(path: Path) -> Any:
 
 def _check(totals: Sequence[Any], mosaic: Mosaic, tolerance: float = 0) -> None:
     """A Gaussian that reflects at the edges keeps the sum."""
+    expected = mosaic.total()
     for total in totals:
-        if abs(total.item() / mosaic.total() - 1) > tolerance:
-            raise AssertionError(f"the sum is {total}, not {mosaic.total()}")
-
-
-def _timed(client: Any, run: Callable[[], object], repeats: int) -> float:
-    return median_seconds(run, repeats, partial(until_idle, client))
-
-
-def _held() -> tuple[int, int]:
-    """All that CuPy has taken of the GPU, which it keeps, and the peak on the host."""
-    import cupy
-
-    return cupy.get_default_memory_pool().total_bytes(), peak_memory()
+        if abs(total.item() - expected) > tolerance * expected:
+            raise AssertionError(f"the sum is {total}, not {expected}")
 
 
 def one_slide(mosaic: Mosaic, copies: Sequence[Path], **options: Any) -> None:
@@ -61,7 +53,11 @@ def one_slide(mosaic: Mosaic, copies: Sequence[Path], **options: Any) -> None:
                 f"{started - start:.1f} s; {time.perf_counter() - started:.1f} s",
             ]
         )
-        seconds = _timed(client, lambda: _check([_summed(mosaic.path).compute()], mosaic), 9)
+        totals = []
+        seconds = median_seconds(
+            lambda: totals.append(_summed(mosaic.path).compute()), 9, partial(until_idle, client)
+        )
+    _check(totals, mosaic)
     row(["One slide, summed", f"{mosaic.size**2 / seconds / 1e9:.1f} GPix/s"])
 
 
@@ -76,7 +72,7 @@ def batches(mosaic: Mosaic, copies: Sequence[Path], **options: Any) -> dict[str,
                     _check(totals, mosaic, tolerance)
                 costs[name] = sorted((cost for cost, _ in runs), key=lambda c: c.seconds)[1]
                 rate = mosaic.size**2 / costs[name].seconds / 1e9
-                device, host = map(sum, zip(*client.run(_held).values(), strict=True))
+                device, host = map(sum, zip(*client.run(memory_held).values(), strict=True))
                 memory = f"GPU {device / 1e9:.1f} GB, host {host / 1e9:.2f} GB"
                 row([f"{count} slides, {name}", f"{rate:.1f} GPix/s; {memory}"])
     return costs
@@ -97,41 +93,47 @@ def two_workers(mosaic: Mosaic, copies: Sequence[Path]) -> None:
         blocks = client.persist(ga.open(mosaic.path)[0], workers=first)
         distributed.wait(blocks)
         start = time.perf_counter()
-        _check([client.compute(blocks.sum(), workers=second).result()], mosaic)
+        total = client.compute(blocks.sum(), workers=second).result()
         rate = blocks.nbytes / (time.perf_counter() - start)
+        _check([total], mosaic)
         row(["Two workers: a level moved from one to the other", f"{rate / 1e9:.2f} GB/s"])
-
-
-def _limit_gpu(size: int) -> None:
-    import cupy
-
-    cupy.get_default_memory_pool().set_limit(size)
 
 
 def spilling(mosaic: Mosaic, copies: Sequence[Path]) -> None:
     """CuPy is held to the budget, so that going over it would be an error."""
     budget = dask.config.set({"gpuarrays.device-budget": _SMALL_GPU})
     with budget, ga.cluster(device="cuda") as client:
-        client.run(_limit_gpu, int(_SMALL_GPU))
-        level = ga.open(mosaic.path)[0]
-        level[:9].sum().compute()
-        marks = [time.perf_counter()]
-        distributed.wait(kept := level.persist())
-        for _ in range(2):
-            marks.append(time.perf_counter())
-            _check([kept.sum().compute()], mosaic)
-        within = f"in {_SMALL_GPU / 1e9:.0f} GB"
-        times = f"{marks[1] - marks[0]:.1f} s; {time.perf_counter() - marks[2]:.1f} s"
-        row([f"A level of {level.nbytes / 1e9:.1f} GB {within}: persisted; summed again", times])
-        del kept
-        edge = min(mosaic.size, 36_000)
-        spectrum = ga.fft.rfft2(level[:edge, :edge, 1].astype("f4"))
-        start = time.perf_counter()
-        total = spectrum[0, 0].compute().real.item()
-        seconds = time.perf_counter() - start
-        if abs(total / level[:edge, :edge, 1].sum().compute().item() - 1) > 1e-5:
-            raise AssertionError(f"the first coefficient is {total}")
-        row([f"A spectrum of {spectrum.nbytes / 1e9:.1f} GB {within}", f"{seconds:.1f} s"])
+        client.run(limit_gpu, int(_SMALL_GPU))
+        _persist(client, mosaic)
+        _transform(client, mosaic)
+
+
+def _persist(client: Any, mosaic: Mosaic) -> None:
+    level, totals = ga.open(mosaic.path)[0], []
+    level[:9].sum().compute()
+    start = time.perf_counter()
+    distributed.wait(kept := level.persist())
+    first = time.perf_counter() - start
+    idle = partial(until_idle, client, kept.npartitions)
+    again = median_seconds(lambda: totals.append(kept.sum().compute()), 3, idle)
+    _check(totals, mosaic)
+    name = f"A level of {level.nbytes / 1e9:.1f} GB in {_SMALL_GPU / 1e9:.0f} GB"
+    row([f"{name}: persisted; then summed", f"{first:.1f} s; {again:.1f} s"])
+
+
+def _transform(client: Any, mosaic: Mosaic) -> None:
+    edge = min(mosaic.size, 36_000)
+    spectrum = ga.fft.rfft2(ga.open(mosaic.path)[0][:edge, :edge, 1].astype("f4"))
+    totals = []
+    seconds = median_seconds(
+        lambda: totals.append(spectrum.sum(dtype="c16").compute()), 1, partial(until_idle, client)
+    )
+    # Summing down the columns leaves the transform of the first row.
+    expected = edge * np.fft.rfft(mosaic.expected(range(1), range(edge))[0, :, 1]).sum()
+    if abs(totals[-1].item() / expected - 1) > 1e-4:
+        raise AssertionError(f"the sum is {totals[-1]}, not {expected}")
+    name = f"An FFT of {spectrum.nbytes / 1e9:.1f} GB in {_SMALL_GPU / 1e9:.0f} GB"
+    row([name, f"{seconds:.1f} s"])
 
 
 def graphs(mosaic: Mosaic, copies: Sequence[Path]) -> None:

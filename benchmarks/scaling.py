@@ -18,7 +18,8 @@ import dask
 import gpuarrays as ga
 from benchmarks import slides
 from benchmarks.slides import Mosaic
-from benchmarks.timing import isolated, row, until_idle
+from benchmarks.timing import isolated, row
+from benchmarks.workers import until_idle
 
 _GPUS = (1, 8, 64)
 _TOY_SLIDES, _TOY_EDGE = 100, 240

@@ -49,12 +49,6 @@ def peak_memory() -> int:
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
 
-def until_idle(client: Any) -> None:
-    """Until then, a scheduler could answer a repeated job with the last one's results."""
-    while client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)):
-        time.sleep(0.01)
-
-
 def _seconds(run: Callable[[], object]) -> float:
     start = time.perf_counter()
     run()

@@ -91,7 +91,7 @@ def test_a_worker_restarts_when_its_context_is_lost(gpu, store, tmp_path):
 
     def always(block):
         lose_context()
-        return block
+        return block.get()
 
     restarts = r"worker \S+ on \S+ restarts after a CUDA error: cudaErrorIllegalAddress"
     with (
@@ -118,7 +118,7 @@ def test_a_worker_restarts_when_its_context_is_lost(gpu, store, tmp_path):
         del block
 
         with pytest.warns(ClusterWarning, match=restarts), pytest.raises(KilledWorker):
-            level[:200, :200].map_blocks(always, meta=level._meta).compute()
+            level[:200, :200].map_blocks(always, meta=store.values[:0, :0]).compute()
         assert_array_equal(ga.to_numpy(level).compute(), store.values)
 
 
@@ -130,9 +130,11 @@ def test_a_worker_with_no_nanny_leaves_instead(gpu, store, tmp_path):
         dask.config.set(scheduler=client),
     ):
         client.wait_for_workers(1, 120)
-        ga.open(store.path)
+        level = ga.open(store.path)[0]
+        level.max().compute()
+        client.run(lose_context)
         with pytest.warns(ClusterWarning, match="no nanny"):  # noqa: PT031
-            _future = client.submit(lose_context)
+            _kept = level.persist()
             assert process.wait(60) == 0
 
 

@@ -152,12 +152,12 @@ JOB = """
         smooth = ga.ndimage.gaussian_filter(level, 2, axes=(0, 1), output="f4").persist()
         expected = scipy.ndimage.gaussian_filter(pixels, 2, axes=(0, 1), output="f8")
         np.testing.assert_allclose(ga.to_numpy(smooth).compute(), expected, atol=1e-3)
+        held = client.run(lambda dask_worker: getattr(dask_worker.data, "device_bytes", 0))
+        assert max(held.values()) <= 4e6 < smooth.nbytes
         spectrum = ga.to_numpy(ga.fft.rfft2(level[..., 1])).compute()
         np.testing.assert_allclose(spectrum, np.fft.rfft2(pixels[..., 1]), atol=1e-5)
         ga.to_zarr(slide, out, shards="1 MiB")
         assert (zarr.open_array(out + "/0")[...] == pixels.transpose(2, 0, 1)).all()
-        held = client.run(lambda dask_worker: getattr(dask_worker.data, "device_bytes", 0))
-        assert max(held.values()) <= 4e6 < smooth.nbytes
         print(slide.device, any(held.values()), dask.__version__)
 """
 

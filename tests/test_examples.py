@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from skimage.color import rgb2hed
 
 import gpuarrays as ga
+from tests import files
 
 ROOT = Path(__file__).parents[1]
 
@@ -39,6 +41,22 @@ def test_the_benchmark_of_conversions(sample, tmp_path):
     report = subprocess.check_output(command, cwd=ROOT, text=True)
     assert re.search(r"^\| cpu( \| [\d.e-]+){5} \|$", report, re.MULTILINE)
     assert "% of its synced" in report
+
+
+def test_the_example_of_many_slides(device, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    small = {"n_workers": 1, "dashboard_address": None}
+    monkeypatch.setattr(ga, "cluster", partial(ga.cluster, device=device.device, **small))
+    Path("scans").mkdir()
+    Path("scans/a.svs").write_text("no slide")
+    files.jpeg_tiff(Path("scans/b.svs"), change=lambda streams: streams.__setitem__(3, b"junk"))
+    _, pixels = files.jpeg_tiff(Path("scans/c.svs"))
+    text = (ROOT / "docs/clusters.md").read_text()
+    exec(re.findall(r"```python\n(.*?)```", text, re.S)[-1], {"ga": ga})
+    lines = dict(line.split(" ", 1) for line in capsys.readouterr().out.splitlines())
+    assert "a.svs" in lines["a.svs"]
+    assert "tile 3" in lines["b.svs"]
+    assert float(lines["c.svs"]) == pytest.approx((rgb2hed(pixels)[..., 0] > 0.05).mean())
 
 
 def test_the_examples_of_analysis(device, sample, tmp_path, monkeypatch):

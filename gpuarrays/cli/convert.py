@@ -1,31 +1,23 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from multiprocessing.pool import ThreadPool
-from typing import Annotated, Any, TypeVar
+from contextlib import nullcontext
+from functools import partial
+from typing import Annotated, Any
 
-import dask.config
 import typer
 
 from gpuarrays import slide
-from gpuarrays.cli import batch
+from gpuarrays.cli import batch, remote
 from gpuarrays.cli.arguments import option
 from gpuarrays.cli.output import print_line
 from gpuarrays.cli.progress import Bars
-from gpuarrays.deploy.join import find_scheduler
 from gpuarrays.errors import ArgumentError, ClusterError, GPUArraysError
 from gpuarrays.model.axes import channel_count
 from gpuarrays.runtime.settings import choice
 from gpuarrays.writing.conversion import Conversion
 from gpuarrays.writing.request import Request, store_at
 
-T = TypeVar("T")
-
-_CONNECT_SECONDS = 15
-_MOST_AT_ONCE = 16
-"""Slides on a cluster. With one more than it has workers, none waits while a slide is planned."""
 _FLAGS = {
     "overwrite=True": "--overwrite",
     "labels={}": "--no-labels",
@@ -101,24 +93,12 @@ def convert(
         print_line(f"{title}: {outcome}: {detail}", sys.stderr if outcome == "failed" else None)
         return outcome
 
-    with _workers_of(scheduler) as workers, Bars() as bars:
-        at_once = min(len(items), workers + 1, _MOST_AT_ONCE)
-        outcomes = Counter(_map(convert_one, enumerate(items, 1), at_once))
+    with remote.connected(scheduler) if scheduler else nullcontext() as client, Bars() as bars:
+        run = partial(remote.map_alongside, client) if client and many else map
+        outcomes = Counter(run(convert_one, enumerate(items, 1)))
     if many:
         print(", ".join(f"{outcomes[key]} {key}" for key in ("converted", "skipped", "failed")))
     raise typer.Exit(int("failed" in outcomes))
-
-
-def _map(function: Callable[[T], str], items: Iterable[T], at_once: int) -> list[str]:
-    if at_once <= 1:
-        return list(map(function, items))
-    # An interrupt does not wait for these threads. Their conversions resume as after a kill.
-    with ThreadPool(at_once) as pool:
-        try:
-            return list(pool.imap_unordered(function, items))
-        except KeyboardInterrupt:
-            print_line("stopped: what is done is kept, for a resume", sys.stderr)
-            raise typer.Exit(130) from None
 
 
 def _convert(conversion: Conversion, bars: Bars, title: str, *, skip: bool) -> tuple[str, str]:
@@ -138,20 +118,3 @@ def _explain(error: BaseException) -> str:
     for argument, flag in _FLAGS.items():
         message = message.replace(argument, flag)
     return message
-
-
-@contextmanager
-def _workers_of(scheduler: str | None) -> Iterator[int]:
-    """Compute on a cluster, if one is named. Yields how many workers it has."""
-    if scheduler is None:
-        yield 0
-        return
-    from distributed import Client, Security
-
-    address = find_scheduler(scheduler, Security(), "client", _CONNECT_SECONDS)
-    # Were it the default client, a thread that outlived it would go on by itself, here.
-    with Client(address, set_as_default=False) as client, dask.config.set(scheduler=client):
-        if not client.nthreads():
-            print_line(f"Waiting for a worker to join {scheduler}", sys.stderr)
-            client.wait_for_workers(1)
-        yield len(client.nthreads())

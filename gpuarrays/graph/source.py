@@ -18,6 +18,7 @@ from gpuarrays.runtime.arrays import compact, finish, meta_for
 from gpuarrays.runtime.memory import require_room, reserve
 from gpuarrays.runtime.process import forget_dask_threads
 from gpuarrays.runtime.tasks import task
+from gpuarrays.runtime.workers import equip
 
 os.register_at_fork(after_in_child=forget_dask_threads)
 
@@ -62,6 +63,10 @@ class Source(ABC):
         require_room(self.device, region.size * self.dtype.itemsize)
         with reserve(self.device, self.working_bytes(region)):
             return finish(compact(self.read(region)[rest]))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        equip()  # A worker gets here before it runs the task, of which this may be a small part.
+        vars(self).update(state)
 
     def __dask_tokenize__(self) -> object:
         return type(self).__name__, normalize_token([getattr(self, f.name) for f in fields(self)])

@@ -1,6 +1,6 @@
 """Equips the dask workers of this process for CuPy blocks, whoever started them.
 
-A worker is equipped when a client opens a slide, when it runs one of our tasks, and when a block
+A worker is equipped when a client opens a slide, and when one of our tasks or a block
 arrives. So a cluster needs no set-up, and nothing is left on its scheduler.
 """
 
@@ -11,7 +11,7 @@ from functools import partial, wraps
 from typing import Any
 
 from gpuarrays.runtime.gpus import why_no_gpu
-from gpuarrays.runtime.hosted import pickle_cupy_arrays
+from gpuarrays.runtime.hosted import device_arrays, pickle_cupy_arrays
 from gpuarrays.runtime.memory import bytes_for_results
 from gpuarrays.runtime.poison import check_context
 from gpuarrays.runtime.process import local_workers
@@ -44,17 +44,25 @@ def _equip(worker: Any) -> None:
 
 
 def _run(task: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Around every task, ours or not, so that dask blames a CUDA error on one that was running."""
+    """Around every task, ours or not. Its outcome is a dict with the result, or with the error."""
+    outcome = task(*args, **kwargs)
+    failed = isinstance(outcome, dict) and "exception" in outcome
+    # A fault that showed only when the result was sent would be blamed on no task, and repeat.
+    if failed or any(True for _ in device_arrays(outcome)):
+        check_context()
+    if failed:
+        _drop_frames(outcome)
+    return outcome
+
+
+def _drop_frames(failure: dict[str, Any]) -> None:
+    """The worker's log keeps an error for long. A copy has no frames, and so holds no blocks."""
     from distributed.protocol import Serialize, pickle
 
-    outcome = task(*args, **kwargs)
-    check_context()
-    # The worker's log keeps an error for long. A copy has no frames, and so holds no blocks.
-    for part in outcome.values() if isinstance(outcome, dict) and "exception" in outcome else ():
+    for part in failure.values():
         if isinstance(part, Serialize):
             with suppress(Exception):
                 part.data = pickle.loads(pickle.dumps(part.data))
-    return outcome
 
 
 def _sending(handler: Any) -> Any:

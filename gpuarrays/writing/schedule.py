@@ -27,7 +27,7 @@ def _on_cluster(
 ) -> None:
     from distributed import as_completed
 
-    futures = client.get(graph, list(keys), sync=False)
+    futures = client.get(graph, list(keys), sync=False, fifo_timeout="0 ms")  # Earlier ones first.
     try:
         for future in as_completed(futures, loop=client.loop):
             if future.cancelled():

@@ -17,21 +17,13 @@ import numpy as np
 
 import gpuarrays as ga
 from benchmarks import scaling, slides
+from benchmarks.scaling import JOBS, measure, median_of, smoothed, summed
 from benchmarks.slides import Mosaic
-from benchmarks.timing import isolated, median_seconds, row
+from benchmarks.timing import isolated, median_seconds, peak_memory, row
 from benchmarks.workers import limit_gpu, memory_held, until_idle
 
 _BATCH = 20
 _SMALL_GPU = 4e9
-
-
-def _summed(path: Path) -> Any:
-    return ga.open(path)[0].sum()
-
-
-def _smoothed(path: Path) -> Any:
-    smooth = ga.ndimage.gaussian_filter(ga.open(path)[0], 4, axes=(0, 1), output="float32")
-    return smooth.sum(dtype="f8")
 
 
 def _check(totals: Sequence[Any], mosaic: Mosaic, tolerance: float = 0) -> None:
@@ -42,11 +34,11 @@ def _check(totals: Sequence[Any], mosaic: Mosaic, tolerance: float = 0) -> None:
             raise AssertionError(f"the sum is {total}, not {expected}")
 
 
-def one_slide(mosaic: Mosaic, copies: Sequence[Path], **options: Any) -> None:
+def one_slide(mosaic: Mosaic, copies: Sequence[Path]) -> None:
     start = time.perf_counter()
-    with ga.cluster(device="cuda", **options) as client:
+    with ga.cluster() as client:
         started = time.perf_counter()
-        _summed(mosaic.path).compute()
+        summed(mosaic.path).compute()
         row(
             [
                 "Start; then the first sum",
@@ -55,34 +47,35 @@ def one_slide(mosaic: Mosaic, copies: Sequence[Path], **options: Any) -> None:
         )
         totals = []
         seconds = median_seconds(
-            lambda: totals.append(_summed(mosaic.path).compute()), 9, partial(until_idle, client)
+            lambda: totals.append(summed(mosaic.path).compute()), 9, partial(until_idle, client)
         )
     _check(totals, mosaic)
     row(["One slide, summed", f"{mosaic.size**2 / seconds / 1e9:.1f} GPix/s"])
 
 
-def batches(mosaic: Mosaic, copies: Sequence[Path], **options: Any) -> dict[str, scaling.Costs]:
+def batches(mosaic: Mosaic, copies: Sequence[Path]) -> dict[str, scaling.Costs]:
     costs = {}
-    with ga.cluster(device="cuda", **options) as client:
-        for name, job, tolerance in (("summed", _summed, 0), ("smoothed", _smoothed, 1e-5)):
+    with ga.cluster() as client:
+        for name, job, tolerance in (("summed", summed, 0), ("smoothed", smoothed, 1e-5)):
             job(mosaic.path).compute()
-            for count in (_BATCH // 4, _BATCH) if job is _summed else (_BATCH,):
-                runs = [scaling.measure(client, job, copies[:count]) for _ in range(3)]
+            for count in (_BATCH // 4, _BATCH) if job is summed else (_BATCH,):
+                runs = [measure(client, job, copies[:count]) for _ in range(3)]
                 for _, totals in runs:
                     _check(totals, mosaic, tolerance)
-                costs[name] = sorted((cost for cost, _ in runs), key=lambda c: c.seconds)[1]
+                costs[name] = median_of(runs)
                 rate = mosaic.size**2 / costs[name].seconds / 1e9
                 device, host = map(sum, zip(*client.run(memory_held).values(), strict=True))
-                memory = f"GPU {device / 1e9:.1f} GB, host {host / 1e9:.2f} GB"
+                memory = f"GPU {device / 1e9:.1f} GB, worker {host / 1e9:.2f} GB"
+                memory += f", client and scheduler {peak_memory() / 1e9:.2f} GB"
                 row([f"{count} slides, {name}", f"{rate:.1f} GPix/s; {memory}"])
     return costs
 
 
 def two_workers(mosaic: Mosaic, copies: Sequence[Path]) -> None:
-    with ga.cluster(device="cuda", n_workers=2) as client:
-        runs = [scaling.measure(client, _summed, copies) for _ in range(4)][1:]
+    with ga.cluster(n_workers=2) as client:
+        runs = [measure(client, summed, copies) for _ in range(4)][1:]
         _check(runs[-1][1], mosaic)
-        seconds = sorted(cost.seconds for cost, _ in runs)[1]
+        seconds = median_of(runs).seconds
         row(
             [
                 f"Two workers: {_BATCH} slides, summed",
@@ -102,7 +95,7 @@ def two_workers(mosaic: Mosaic, copies: Sequence[Path]) -> None:
 def spilling(mosaic: Mosaic, copies: Sequence[Path]) -> None:
     """CuPy is held to the budget, so that going over it would be an error."""
     budget = dask.config.set({"gpuarrays.device-budget": _SMALL_GPU})
-    with budget, ga.cluster(device="cuda") as client:
+    with budget, ga.cluster() as client:
         client.run(limit_gpu, int(_SMALL_GPU))
         _persist(client, mosaic)
         _transform(client, mosaic)
@@ -138,8 +131,8 @@ def _transform(client: Any, mosaic: Mosaic) -> None:
 
 def graphs(mosaic: Mosaic, copies: Sequence[Path]) -> None:
     path = slides.index_only(mosaic.path.with_name("huge.tif"))
-    with ga.cluster(device="cuda"):
-        for name, job in (("summed", _summed), ("smoothed", _smoothed)):
+    with ga.cluster():
+        for name, job in JOBS.items():
             (optimised,) = dask.optimize(job(path))
             size = sum(len(pickle.dumps(task)) for task in dict(optimised.dask).values())
             row([f"The tasks of 200,000 x 100,000, {name}, each pickled", f"{size / 1e6:.2f} MB"])
@@ -160,6 +153,7 @@ def main() -> int:
     add("source", type=Path, help="a small slide of JPEG tiles")
     add("--size", type=int, default=61_440, help="the slide's edge in pixels")
     add("--parts", nargs="*", choices=[*PARTS, "model"], default=[*PARTS, "model"])
+    add("--gpus", type=int, nargs="+", default=[8, 64], help="the counts to model")
     add("--memory", type=Path, default=Path("/dev/shm"), help="a folder that is kept in memory")
     options = parser.parse_args()
     if "model" in options.parts and "batches" not in options.parts:
@@ -173,7 +167,7 @@ def main() -> int:
             part: isolated(PARTS[part], mosaic, copies) for part in PARTS if part in options.parts
         }
         if "model" in options.parts:
-            scaling.print_model(found["batches"], mosaic, options.source)
+            scaling.print_model(found["batches"], mosaic, options.source, options.gpus)
     return 0
 
 

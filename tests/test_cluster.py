@@ -21,10 +21,12 @@ from numpy.testing import assert_allclose
 
 import gpuarrays as ga
 from benchmarks import slides
-from gpuarrays.deploy.plan import plan_workers
+from gpuarrays.deploy import local
+from gpuarrays.deploy.plan import WorkerPlan, plan_workers
 from gpuarrays.errors import (
     ArgumentError,
     ClusterError,
+    ClusterWarning,
     CorruptTileError,
     CorruptTileWarning,
     DeviceError,
@@ -114,9 +116,13 @@ def test_an_analysis_across_two_workers(device, tmp_path):
             assert_allclose(found, expected, atol=1e-8)
 
 
-def test_a_cluster_is_local_takes_settings_and_cleans_up():
-    setting = dask.config.set({"gpuarrays.device-budget": "3 GB"})
-    with pytest.raises(KeyboardInterrupt), setting, ga.cluster() as client:  # noqa: PT012
+def test_a_cluster_is_local_takes_settings_and_cleans_up(tmp_path):
+    settings = {"gpuarrays.device-budget": np.int64(3e9), "temporary-directory": tmp_path}
+    settings |= {"optimization.fuse.active": False, "callback": print}
+    with pytest.raises(KeyboardInterrupt), dask.config.set(settings), ga.cluster() as client:  # noqa: PT012
+        assert client.cluster is None  # Scaling it would start workers that are not pinned.
+        assert not any(client.run(lambda: dask.config.get("optimization.fuse.active", 1)).values())
+        assert any(tmp_path.iterdir())
         budgets = client.run(lambda: dask.config.get("gpuarrays.device-budget"))
         workers = [psutil.Process(pid) for pid in client.run(os.getpid).values()]
         workers += [worker.parent() for worker in workers]
@@ -127,11 +133,25 @@ def test_a_cluster_is_local_takes_settings_and_cleans_up():
             if connection.status == psutil.CONN_LISTEN
         }
         raise KeyboardInterrupt
-    assert set(budgets.values()) == {"3 GB"}
+    assert set(budgets.values()) == {3 * 10**9}
     assert why_no_gpu() or len(budgets) == len(visible_gpus())
     assert listening == {"127.0.0.1"}
     assert clusters.have_ended(workers)
     assert dask.config.get("scheduler", None) is None
+
+
+def test_two_clusters_close_in_any_order_even_with_a_stuck_worker(monkeypatch):
+    monkeypatch.setattr(local, "plan_workers", lambda *_: [WorkerPlan(1, "0")])
+    older = ga.cluster(dashboard_address=None)
+    with pytest.warns(ClusterWarning, match="earlier ga.cluster"):
+        newer = ga.cluster(dashboard_address=None)
+    (stuck,) = map(psutil.Process, older.run(os.getpid).values())
+    stuck.suspend()
+    stuck.parent().kill()
+    older.close()
+    newer.shutdown()
+    clusters.until(lambda: clusters.have_ended([stuck]), 10)
+    assert dask.delayed(abs)(-1).compute() == 1
 
 
 BUSY = """
@@ -219,9 +239,12 @@ def test_workers_are_born_pinned_behind_tls_and_show_on_the_dashboard(gpu, tmp_p
 
 
 def test_a_cluster_that_cannot_start_says_why(monkeypatch, tmp_path):
-    for wrong in ({"n_workers": 0}, {"threads_per_worker": 1.5}, {"memory_limit": "much"}):
-        with pytest.raises(ArgumentError, match=repr(*wrong.values())):
-            ga.cluster(**wrong)
+    wrong = [("n_workers", 0), ("threads_per_worker", 1.5), ("scheduler_port", 99999)]
+    for name, value in [*wrong, *(("memory_limit", limit) for limit in ("much", -1, 32))]:
+        with pytest.raises(ArgumentError, match=repr(value)):
+            ga.cluster(**{name: value}, dashboard_address=None)
+    with dask.config.set({"gpuarrays.device-budget": "lots"}), pytest.raises(ArgumentError):
+        ga.cluster()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with pytest.raises(DeviceError):
         ga.cluster(device="cuda")
@@ -231,7 +254,9 @@ def test_a_cluster_that_cannot_start_says_why(monkeypatch, tmp_path):
     ):
         ga.cluster(scheduler_port=taken.getsockname()[1], dashboard_address=None)
     (tmp_path / "file").touch()
-    with pytest.raises(ClusterError, match=r"worker cpu0-\S+ did not start.*NotADirectory"):
+    with pytest.raises(
+        ClusterError, match=r"worker cpu0-\S+ did not start.*Not a directory.*below"
+    ):
         ga.cluster(n_workers=1, local_directory=tmp_path / "file/below", dashboard_address=None)
     monkeypatch.setattr(sys, "executable", "/bin/false")
     with pytest.raises(ClusterError, match="exited"):

@@ -78,6 +78,13 @@ def test_a_node_that_cannot_join_says_why(tmp_path):
         fails(ClusterError, "unknown address scheme", f"smoke://{address}")
         fails(ArgumentError, "--device-budget", address, "--device-budget=lots")
         fails(ArgumentError, "TLS files", address, "--tls-ca-file=none", "--tls-cert=none")
+        fails(ClusterError, "needs a TLS certificate", f"tls://{address}")
+    (other := tmp_path / "other.pem").write_text(Security.temporary().tls_ca_file)
+    with clusters.scheduler(security=True) as client:
+        own = tmp_path / "own.pem"
+        own.write_text(client.security.tls_worker_key + client.security.tls_worker_cert)
+        tls = [f"--tls-ca-file={other}", f"--tls-cert={own}", "--timeout=600"]
+        fails(ClusterError, "TLS with the scheduler", client.scheduler.address, *tls)
     fails(ClusterError, "No such file", str(tmp_path / "scheduler.json"))
 
 

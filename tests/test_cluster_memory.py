@@ -119,15 +119,46 @@ def test_results_of_any_form_come_back_from_the_host_as_they_were(client, store)
         assert_array_equal(ga.to_numpy(found), expected)
 
 
-def test_a_full_gpu_is_emptied_for_a_task(client, store):
+@pytest.mark.parametrize("needs", ["reading", "restoring", "computing"])
+def test_a_gpu_that_is_full_of_views_is_emptied_for_any_task(client, store, needs):
     """As when another program has taken most of it."""
+
+    def views(n):
+        return sys.modules["cupy"].asarray(np.full((1000, 4000), n, "u2"))[::-1, 1:]
+
+    def spill(dask_worker):
+        dask_worker.data.spill_while(lambda: True)
+
     with dask.config.set({"gpuarrays.device-budget": 10 * BUDGET}):
-        kept = ga.open(store.path, chunks=CHUNKS)[0][:3000].persist()
-        client.gather(client.map(len, client.futures_of(kept)))
+        part = ga.open(store.path, chunks=2400)[0][:2400, :2400]
+        jobs = {
+            "reading": lambda: client.compute(ga.to_numpy(part)),
+            "restoring": lambda: client.submit(ga.to_numpy, spilled),
+            "computing": lambda: client.submit(
+                lambda v: sys.modules["cupy"].asarray(v).get(), sent
+            ),
+        }
+        (spilled,) = client.futures_of(part.persist()) if needs == "restoring" else [None]
+        sent = client.scatter(store.values[:2400, :2400], hash=False)
+        clusters.until((spilled or sent).done)
+        client.run(spill)
         ask(client, limit_gpu, BUDGET)
-        large = ga.open(store.path, chunks=3000)[0][:3000, :3000]
-        assert_array_equal(ga.to_numpy(large).compute(), store.values[:3000, :3000])
-    assert_array_equal(ga.to_numpy(kept).compute(), store.values[:3000])
+        held = client.map(views, range(4), pure=False)
+        clusters.until(lambda: all(view.done() for view in held))
+        assert_array_equal(jobs[needs]().result(), store.values[:2400, :2400])
+    assert ask(client, places)["device"] < 4 * 8e6
+    for n, view in enumerate(client.gather(held)):
+        assert_array_equal(ga.to_numpy(view), np.full((1000, 3999), n))
+
+
+def test_a_result_that_contains_itself_is_left_to_pickle(client, store):
+    def loop():
+        value = {"block": sys.modules["cupy"].asarray(np.arange(3))}
+        value["self"] = value
+        return value
+
+    ga.open(store.path)
+    assert client.submit(len, client.submit(loop)).result(60) == 2
 
 
 def test_a_block_that_can_never_fit_is_an_error(client, store):
@@ -142,6 +173,8 @@ def test_a_block_that_can_never_fit_is_an_error(client, store):
             DeviceMemoryError, match=r"allocating [\d,]+ bytes.*76\.29 MiB.*chunks="
         ):
             whole.max().compute()
+    with pytest.raises(DeviceMemoryError, match="allocating"):
+        client.submit(lambda: sys.modules["cupy"].empty(2 * BUDGET, "u1")).result()
     kept = ga.open(store.path, chunks=CHUNKS)[0].persist()
     with pytest.raises(DeviceMemoryError, match="to_numpy"):
         kept.compute()
@@ -149,19 +182,54 @@ def test_a_block_that_can_never_fit_is_an_error(client, store):
 
 
 def test_a_failed_task_holds_no_memory(client, store):
-    def used():
+    def stray(dask_worker):
         import cupy
 
-        gc.collect()
-        return cupy.get_default_memory_pool().used_bytes()
+        return cupy.get_default_memory_pool().used_bytes() - dask_worker.data.device_bytes
 
-    level = ga.open(store.path, chunks=2000)[0]
-    before = ask(client, used)
-    with pytest.raises(ZeroDivisionError) as caught:
-        level[:2000, :2000].persist().map_blocks(lambda block: 1 // 0, meta=level._meta).compute()
-    assert caught.traceback[-1].name == "<lambda>"
-    del caught
-    clusters.until(lambda: not gc.collect() and ask(client, used) <= before, 10)
+    def fail():
+        block = sys.modules["cupy"].empty(1 << 20, "u1")
+        return len(block) // 0
+
+    kept = ga.open(store.path, chunks=CHUNKS)[0].persist()
+    client.run(gc.collect)
+    client.run(gc.disable)
+    try:
+        ask(client, limit_gpu, BUDGET)
+        assert isinstance(client.submit(fail).exception(), ZeroDivisionError)
+        assert isinstance(client.submit(len, client.futures_of(kept)).exception(), MemoryError)
+        clusters.until(lambda: ask(client, stray) == 0, 10)
+    finally:
+        client.run(gc.enable)
+
+
+def test_a_task_within_a_task_is_tried_again_alone(client, store):
+    def attempts():
+        import cupy
+
+        from gpuarrays.runtime.memory import reserve
+        from gpuarrays.runtime.tasks import task
+
+        calls = []
+
+        @task
+        def inner():
+            calls.append("inner")
+            if len(calls) < 3:
+                cupy.empty(2 * BUDGET, "u1")
+
+        @task
+        def outer():
+            with reserve("cuda", 1):
+                calls.append("outer")
+                inner()
+
+        outer()
+        return calls
+
+    ga.open(store.path)
+    ask(client, limit_gpu, BUDGET)
+    assert client.submit(attempts).result() == ["outer", "inner"] * 2
 
 
 def test_threads_refuse_such_a_block_too(kernels, store):

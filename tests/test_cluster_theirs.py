@@ -1,14 +1,17 @@
 """Clusters that the user made, and clients that have no GPU."""
 
+import asyncio
 import os
 
 import dask
+import distributed
+import psutil
 import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
 import gpuarrays as ga
-from gpuarrays.errors import ClusterWarning, DeviceError, FallbackError
+from gpuarrays.errors import ClusterWarning, DeviceError, DeviceMemoryError, FallbackError
 from gpuarrays.runtime import survey
 from tests import clusters, files
 
@@ -27,6 +30,13 @@ LAPTOP = """
         for n, y in enumerate([ga.to_numpy(x), x + 1, x.persist() + 2]):
             assert type(result := y.compute()) is np.ndarray and (result == values + n).all()
         assert x.sum().compute() == values.sum()
+
+        def fail():
+            import cupy
+            raise cupy.cuda.runtime.CUDARuntimeError(1)
+
+        error = client.submit(fail).exception()
+        assert isinstance(error, ga.errors.DeviceError) and "CUDARuntimeError" in str(error)
     assert (slide.read_region((10, 20), (30, 900))[:580] == values[20:, 10:40]).all()
     assert type(slide.thumbnail(64)) is np.ndarray
 """
@@ -62,6 +72,28 @@ def test_a_block_passes_through_a_worker_that_never_ran_our_tasks(two_on_one_gpu
     assert min(sent.values()) >= level.nbytes
 
 
+def test_blocks_arrive_at_a_full_gpu(two_on_one_gpu, store):
+    def limit(size):
+        import cupy
+
+        cupy.get_default_memory_pool().free_all_blocks()
+        cupy.get_default_memory_pool().set_limit(size=size)
+
+    client, (first, second) = two_on_one_gpu, two_on_one_gpu.nthreads()
+    with dask.config.set(scheduler=client):
+        level = ga.open(store.path, chunks=(600, 400))[0]
+    blocks = client.futures_of(client.persist(level, workers=first))
+    client.run(limit, 1, workers=[second])
+    try:
+        client.replicate(blocks[0])
+        with pytest.raises(DeviceMemoryError):
+            client.submit(len, blocks[1], workers=second).result(60)
+    finally:
+        client.run(limit, 0)
+    kinds = client.map(lambda block: type(block).__module__, blocks, workers=second)
+    assert client.gather(kinds) == ["cupy"] * 2
+
+
 def test_a_client_without_cupy_drives_gpu_workers(two_on_one_gpu, store, tmp_path):
     address = two_on_one_gpu.scheduler.address
     clusters.run_script(LAPTOP, clusters.environment("none", tmp_path), address, store.path)
@@ -88,6 +120,31 @@ def test_workers_share_their_gpu_and_follow_the_clients_settings(two_on_one_gpu,
     ((memory, budget),) = set(two_on_one_gpu.run(budgets).values())
     assert budget == memory // 4
     assert budget / 128 < level.blocks[0, 0].nbytes <= budget / 64
+
+
+def test_an_open_mends_settings_and_outlasts_a_stalled_worker(two_on_one_gpu, store, monkeypatch):
+    monkeypatch.setattr(survey, "_FRESH_SECONDS", 0)
+    monkeypatch.setattr(survey, "_ANSWER_SECONDS", 0.5)
+    client, key = two_on_one_gpu, "gpuarrays.device-budget"
+    with dask.config.set({"scheduler": client, key: "3 GB"}):
+        ga.open(store.path)
+        client.run(lambda: dask.config.set({key: None}) and None)  # As a restart would.
+        stalled = psutil.Process(min(client.run(os.getpid).values()))
+        stalled.suspend()
+        try:
+            assert ga.open(store.path).device == "cuda"
+        finally:
+            stalled.resume()
+        clusters.until(lambda: set(client.run(lambda: dask.config.get(key)).values()) == {"3 GB"})
+
+
+def test_an_asynchronous_client_is_not_ignored_in_silence(two_on_one_gpu, store):
+    async def main():
+        async with distributed.Client(two_on_one_gpu.scheduler.address, asynchronous=True):
+            with pytest.warns(ClusterWarning, match="asynchronous.*device="):
+                ga.open(store.path)
+
+    asyncio.run(main())
 
 
 def test_a_task_or_a_forked_child_opens_slides_for_itself(two_on_one_gpu, store, tmp_path):
@@ -153,12 +210,12 @@ JOB = """
         expected = scipy.ndimage.gaussian_filter(pixels, 2, axes=(0, 1), output="f8")
         np.testing.assert_allclose(ga.to_numpy(smooth).compute(), expected, atol=1e-3)
         held = client.run(lambda dask_worker: getattr(dask_worker.data, "device_bytes", 0))
-        assert max(held.values()) <= 4e6 < smooth.nbytes
+        assert max(held.values()) <= 0.4 * 4e6 < smooth.nbytes
         spectrum = ga.to_numpy(ga.fft.rfft2(level[..., 1])).compute()
         np.testing.assert_allclose(spectrum, np.fft.rfft2(pixels[..., 1]), atol=1e-5)
         ga.to_zarr(slide, out, shards="1 MiB")
         assert (zarr.open_array(out + "/0")[...] == pixels.transpose(2, 0, 1)).all()
-        print(slide.device, any(held.values()), dask.__version__)
+        print(slide.device, any(held.values()))
 """
 
 
@@ -167,7 +224,8 @@ def run_job(cluster, count, device, tmp_path):
     script = JOB.replace("CLUSTER", cluster).replace("COUNT", str(count))
     env = clusters.environment("none" if device == "cpu" else "cuda", tmp_path)
     result = clusters.attempt_script(script, env, path, tmp_path / "a.zarr", cwd=tmp_path)
-    assert result.stdout.split()[:2] == [device, str(device == "cuda")], result.stderr
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.split() == [device, str(device == "cuda")]
 
 
 def test_dask_jobqueue(device, tmp_path):

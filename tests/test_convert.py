@@ -19,7 +19,7 @@ import gpuarrays as ga
 from gpuarrays.cli import app
 from gpuarrays.cli.progress import Pace
 from gpuarrays.errors import ArgumentError
-from tests import files, zarrs
+from tests import clusters, files, zarrs
 
 COMMAND = [sys.executable, "-m", "gpuarrays", "convert"]
 
@@ -194,3 +194,19 @@ def test_a_cluster_does_the_work(device, scans, tmp_path):
     _, levels = zarrs.read(tmp_path / "B.ome.zarr")
     assert_array_equal(levels[0], ga.open(scans / "a.svs", device="cpu")[0].transpose(2, 0, 1))
     zarrs.check_means(levels)
+
+
+@pytest.mark.parametrize(("how", "status"), [("interrupt", 130), ("scheduler", 1)])
+def test_a_batch_on_a_cluster_says_why_it_waits_and_why_it_stops(scans, tmp_path, how, status):
+    file = tmp_path / "scheduler.json"
+    scheduler = [sys.executable, "-m", "distributed.cli.dask_scheduler", "--no-dashboard"]
+    scheduler += ["--host=127.0.0.1", "--port=0", "--dashboard-address=127.0.0.1:0"]
+    command = [*COMMAND, scans, tmp_path / "out", "--scheduler", file]
+    with (
+        clusters.started([*scheduler, "--scheduler-file", file]) as head,
+        clusters.started(command, stderr=subprocess.PIPE) as process,
+    ):
+        assert process.stderr.readline().startswith("Waiting for a worker")
+        process.send_signal(signal.SIGINT) if how == "interrupt" else head.kill()
+        assert process.wait(60) == status
+        assert "resume" in process.stderr.read()

@@ -1,5 +1,6 @@
 """The notebook, the benchmark and the manual's examples run as shipped."""
 
+import os
 import re
 import subprocess
 import sys
@@ -41,6 +42,15 @@ def test_the_benchmark_of_conversions(sample, tmp_path):
     report = subprocess.check_output(command, cwd=ROOT, text=True)
     assert re.search(r"^\| cpu( \| [\d.e-]+){5} \|$", report, re.MULTILINE)
     assert "% of its synced" in report
+
+
+def test_the_benchmark_of_clusters(sample, tmp_path):
+    command = [sys.executable, "-m", "benchmarks.cluster", sample, "--size", "768", "--gpus", "2"]
+    command += ["--parts", "one", "batches", "spilling", "model", "--memory", tmp_path]
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    report = subprocess.check_output(command, cwd=ROOT, env=env, text=True)
+    assert re.search(r"^\| 20 slides, summed \| [\d.]+ GPix/s", report, re.MULTILINE)
+    assert re.search(r"^\| 2( \| \d+ \(\d+\)){2} \|$", report, re.MULTILINE)
 
 
 def test_the_example_of_many_slides(device, tmp_path, monkeypatch, capsys):

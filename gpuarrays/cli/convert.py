@@ -94,8 +94,12 @@ def convert(
         return outcome
 
     with remote.connected(scheduler) if scheduler else nullcontext() as client, Bars() as bars:
-        run = partial(remote.map_alongside, client) if client and many else map
-        outcomes = Counter(run(convert_one, enumerate(items, 1)))
+        run = partial(remote.map_alongside, client) if client else map
+        try:
+            outcomes = Counter(run(convert_one, enumerate(items, 1)))
+        except KeyboardInterrupt:
+            print_line("stopped: what is done is kept, for a resume", sys.stderr)
+            raise typer.Exit(130) from None
     if many:
         print(", ".join(f"{outcomes[key]} {key}" for key in ("converted", "skipped", "failed")))
     raise typer.Exit(int("failed" in outcomes))

@@ -1,6 +1,7 @@
 """Running a batch on a cluster."""
 
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,26 +12,24 @@ import dask.config
 
 from gpuarrays.cli.output import print_line
 from gpuarrays.deploy.join import find_scheduler
+from gpuarrays.errors import ClusterError
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _CONNECT_SECONDS = 60
 _MOST_AT_ONCE = 16
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.05
 
 
 @contextmanager
 def connected(scheduler: str) -> Iterator[Any]:
-    """Yields a client, on which dask computes, once there is a worker."""
+    """Yields a client, on which dask computes."""
     from distributed import Client, Security
 
     address = find_scheduler(scheduler, Security(), "client", _CONNECT_SECONDS)
     # Were it the default client, a thread that outlived it would go on by itself, here.
     with Client(address, set_as_default=False) as client, dask.config.set(scheduler=client):
-        if not client.nthreads():
-            print_line(f"Waiting for a worker to join {scheduler}", sys.stderr)
-            client.wait_for_workers(1)
         yield client
 
 
@@ -39,13 +38,25 @@ def map_alongside(client: Any, function: Callable[[T], R], items: Iterable[T]) -
 
     An error or an interrupt abandons the others.
     """
-    waiting = deque(items)
+    waiting, workers = deque(items), None
     running: list[AsyncResult[R]] = []
     with ThreadPool(_MOST_AT_ONCE) as pool:
         while waiting or running:
-            while waiting and len(running) <= min(len(client.nthreads()), _MOST_AT_ONCE - 1):
+            before, workers = workers, _count_workers(client, workers)
+            if workers == 0 != before:
+                print_line("Waiting for a worker to join the cluster", sys.stderr)
+            while workers and waiting and len(running) <= min(workers, _MOST_AT_ONCE - 1):
                 running.append(pool.apply_async(function, [waiting.popleft()]))
-            running[0].wait(_POLL_SECONDS)
+            time.sleep(_POLL_SECONDS)
             for result in [result for result in running if result.ready()]:
                 running.remove(result)
                 yield result.get()
+
+
+def _count_workers(client: Any, last: int | None) -> int | None:
+    if client.status != "running":
+        raise ClusterError("the scheduler has gone; the same command resumes")
+    try:
+        return len(client.nthreads(callback_timeout=1))
+    except OSError:  # It is busy, or the client has yet to notice its loss.
+        return last

@@ -3,28 +3,40 @@
 import atexit
 import os
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, ClassVar
 
+import dask.config
 from distributed import Client
 
 
 class OwningClient(Client):
     """Closing it also stops the workers and the scheduler."""
 
-    _owned: ExitStack | None = None
+    running: ClassVar[dict["OwningClient", tuple[int, ExitStack]]] = {}
+    """With the process that started each, and what it owns."""
 
     def own(self, resources: ExitStack) -> None:
-        self._owned, self._owner = resources, os.getpid()
-        atexit.register(self._close_at_exit)  # Before distributed closes the scheduler under it.
+        self.running[self] = os.getpid(), resources
+        atexit.register(self.close)  # Before distributed closes the scheduler under it.
 
     def close(self, *args: Any, **kwargs: Any) -> Any:
-        atexit.unregister(self._close_at_exit)
-        with self._owned or ExitStack():
+        atexit.unregister(self.close)
+        owner, resources = self.running.pop(self, (os.getpid(), ExitStack()))
+        if owner != os.getpid():  # A forked child leaves its parent's cluster alone.
+            self.status = "closed"
+            return None
+        with resources:
+            resources.callback(_forget_closed_clients)
             return Client.close(self, *args, **kwargs)
 
     def shutdown(self) -> None:
         self.close()
 
-    def _close_at_exit(self) -> None:
-        if os.getpid() == self._owner:
-            self.close()
+
+def _forget_closed_clients() -> None:
+    """Closed in the order in which they were made, clients leave dask looking for one."""
+    try:
+        Client.current()
+    except ValueError:
+        if dask.config.get("scheduler", None) == "dask.distributed":
+            dask.config.set(scheduler=None)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import ssl
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,8 @@ def find_scheduler(address: str, security: Any, role: str, seconds: float) -> st
 
     A job may start before its scheduler, when the file is absent, or left from the last job.
     """
+    from distributed.comm.core import FatalCommClosedError
+
     deadline = time.monotonic() + seconds
     try:
         arguments = security.get_connection_args(role)
@@ -27,9 +30,13 @@ def find_scheduler(address: str, security: Any, role: str, seconds: float) -> st
     while True:
         try:
             found = _address_in(Path(address)) if address.endswith(".json") else address
+            if found.startswith("tls://") and not arguments["ssl_context"]:
+                raise ValueError("it needs a TLS certificate, its key, and their authority's file")
             asyncio.run(_greet(found, arguments, max(_RETRY_SECONDS, deadline - time.monotonic())))
             return found
         except OSError as error:
+            if isinstance(error, FatalCommClosedError | ssl.SSLError):
+                raise ClusterError(f"TLS with the scheduler at {address} failed: {error}") from None
             if time.monotonic() > deadline:
                 raise ClusterError(f"no scheduler answers at {address}: {error}") from None
         except (ValueError, TypeError, RuntimeError) as error:

@@ -1,6 +1,7 @@
 """A cluster on this machine."""
 
 import os
+import warnings
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -8,7 +9,7 @@ import dask.config
 
 from gpuarrays.deploy.plan import plan_workers
 from gpuarrays.deploy.processes import LOOPBACK, running_workers
-from gpuarrays.errors import ClusterError
+from gpuarrays.errors import ArgumentError, ClusterError, ClusterWarning
 from gpuarrays.runtime.gpus import visible_gpus
 from gpuarrays.runtime.workers import equip
 
@@ -53,7 +54,7 @@ def cluster(
         By default a free port on the loopback; see ``client.dashboard_link``. None turns it off.
     security
         TLS for every connection: a `distributed.Security`, or True for temporary keys. By default
-        it follows dask's ``distributed.comm`` settings.
+        it follows dask's ``distributed.comm.require-encryption`` and ``tls`` settings.
 
     Examples
     --------
@@ -63,6 +64,11 @@ def cluster(
     from gpuarrays.deploy.client import OwningClient
 
     plans = plan_workers(device, n_workers, threads_per_worker)
+    if not (isinstance(scheduler_port, int) and 0 <= scheduler_port < 1 << 16):
+        raise ArgumentError(f"scheduler_port must be from 0 to 65535, not {scheduler_port!r}")
+    if plans[0].gpu and OwningClient.running:
+        message = "an earlier ga.cluster() is still running, and keeps its share of the GPUs"
+        warnings.warn(f"{message}; close its client first", ClusterWarning, stacklevel=2)
     equip()
     with ExitStack() as stack:
         scheduler = stack.enter_context(
@@ -76,7 +82,8 @@ def cluster(
             local_directory=local_directory and os.fspath(local_directory),
         )
         stack.enter_context(workers)
-        client = OwningClient(scheduler)  # type: ignore[no-untyped-call]
+        # Given the LocalCluster itself, it would offer to scale that, with workers not pinned.
+        client = OwningClient(scheduler.scheduler_address, security=scheduler.security)  # type: ignore[no-untyped-call]
         client.own(stack.pop_all())
         return client
 

@@ -6,6 +6,7 @@ could not start. It closes when the parent does, however that ends.
 """
 
 import asyncio
+import logging
 import signal
 import sys
 from contextlib import suppress
@@ -24,6 +25,10 @@ class _Equip(WorkerPlugin):
         from gpuarrays.runtime.workers import equip
 
         equip()
+        # distributed logs this from the worker itself, when it closes with its scheduler.
+        logging.getLogger("distributed.nanny").addFilter(
+            lambda record: record.msg != "Worker process died unexpectedly"
+        )
 
 
 async def _serve(parent: Connection) -> None:
@@ -51,7 +56,8 @@ def _main(parent: Connection) -> None:
         asyncio.run(_serve(parent))
     except Exception as error:
         with suppress(OSError):
-            parent.send(repr(error.__cause__ or error))
+            cause = error.__cause__ or error
+            parent.send(f"{type(cause).__name__}: {cause}")
         sys.exit(1)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from dask.system import CPU_COUNT
 
 from gpuarrays.runtime.gpus import require_gpu, visible_gpus, why_no_gpu
+from gpuarrays.runtime.memory import device_budget
 from gpuarrays.runtime.settings import choice, count, fall_back
 
 _THREADS_PER_GPU = range(2, 17)
@@ -26,6 +27,7 @@ def plan_workers(device: str, workers: int | None, threads: int | None) -> list[
     """By default one for each visible GPU. Any more go round the GPUs again."""
     workers = None if workers is None else count("the number of workers", workers)
     threads = None if threads is None else count("the number of threads", threads)
+    device_budget()  # A wrong setting should fail here, and not in each task.
     if choice("device", device, ("auto", "cuda", "cpu")) == "auto" and (reason := why_no_gpu()):
         fall_back("device", f"starting CPU workers because {reason}")
         return _on_cpu(workers, threads)

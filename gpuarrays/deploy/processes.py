@@ -4,6 +4,7 @@ They are new programs, not multiprocessing children. Each therefore has its GPU 
 before anything is imported, and a script needs no ``__main__`` guard.
 """
 
+import json
 import os
 import signal
 import subprocess
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import dask.config
+import numpy as np
 
 from gpuarrays.deploy.plan import WorkerPlan
 from gpuarrays.errors import ArgumentError, ClusterError
@@ -25,7 +27,8 @@ LOOPBACK = "127.0.0.1"
 
 _START_SECONDS = 120
 _STOP_SECONDS = 10
-_INHERITED_SETTINGS = ("gpuarrays", "distributed", "array", "temporary-directory")
+_LEAST_MEMORY = 100e6
+_CLIENT_SETTINGS = ("scheduler", "scheduler-address", "annotations", "pool")
 
 
 @dataclass(frozen=True)
@@ -77,12 +80,11 @@ def _bytes_each(limit: str | float | None, workers: int) -> int:
 
     if limit == "auto":
         return int(MEMORY_LIMIT) // workers
-    try:
-        return parse_memory_limit(limit, 1, logger=worker_logger) or 0
-    except (ValueError, TypeError):
-        raise ArgumentError(
-            f"the memory limit must be a size such as '16 GiB', not {limit!r}"
-        ) from None
+    with suppress(ValueError, TypeError):
+        size: int = parse_memory_limit(limit, 1, logger=worker_logger) or 0
+        if size == 0 or size >= _LEAST_MEMORY:
+            return size
+    raise ArgumentError(f"the memory limit must be a size such as '16 GiB', not {limit!r}")
 
 
 def _start(name: str, plan: WorkerPlan) -> Worker:
@@ -105,9 +107,8 @@ def _environment(plan: WorkerPlan) -> dict[str, str]:
         own["gpuarrays.workers-per-gpu"] = plan.sharers
     if plan.gpu is None:  # Or the dashboard would show the first GPU as this worker's.
         own["distributed.diagnostics.nvml"] = False
-    settings = dask.config.merge({key: dask.config.get(key, None) for key in _INHERITED_SETTINGS})
+    settings = {"logging": {"distributed": "warning"}, **_plain_settings()}
     dask.config.set(own, config=settings)
-    settings["logging"] = dask.config.get("logging", {"distributed": "warning"})
     # Indices that we chose are NVML's, whose order CUDA takes only when told to.
     order = {} if "CUDA_VISIBLE_DEVICES" in os.environ else {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     return {
@@ -117,6 +118,19 @@ def _environment(plan: WorkerPlan) -> dict[str, str]:
         "DASK_INTERNAL_INHERIT_CONFIG": dask.config.serialize(settings),
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
     }
+
+
+def _plain_settings() -> dict[str, Any]:
+    """dask's current settings, as far as JSON can hold them."""
+
+    def plain(value: Any) -> Any:
+        return value.item() if isinstance(value, np.generic) else os.fspath(value)
+
+    settings = {}
+    for key in dask.config.config.keys() - _CLIENT_SETTINGS:
+        with suppress(TypeError):
+            settings[key] = json.loads(json.dumps(dask.config.config[key], default=plain))
+    return settings
 
 
 def _wait_until_joined(workers: Sequence[Worker]) -> None:
@@ -147,7 +161,7 @@ def _stop(workers: Sequence[Worker]) -> None:
 
 
 def _kill(worker: Worker) -> None:
-    if worker.process.poll() is None:
+    with suppress(ProcessLookupError):  # A stuck worker can outlive its nanny.
         os.killpg(worker.process.pid, signal.SIGKILL)
-        worker.process.wait()
+    worker.process.wait()
     worker.connection.close()

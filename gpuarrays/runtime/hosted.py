@@ -1,10 +1,12 @@
 """Task results with their CuPy arrays moved to the host, to be spilled or sent.
 
-Arrays are found in lists, tuples and dicts, however nested. Any other object is left to pickle.
+Arrays are found in lists, tuples and dicts of modest size and depth. The rest is left to pickle.
 """
 
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +21,25 @@ from gpuarrays.runtime.memory import explain_if_full
 from gpuarrays.runtime.poison import watched
 
 _CONTAINERS = (list, tuple, dict)
+_DEPTH, _MOST_ITEMS = 4, 10_000
+"""They bound the search, which holds up the worker, and end it in a value that contains itself."""
+
+_transit: ContextVar[list[bool]] = ContextVar("transit")
+
+
+@contextmanager
+def transit() -> Iterator[None]:
+    """Marks values that leave or enter a worker's store, and so need not visit the GPU."""
+    token = _transit.set(mark := [True])
+    try:
+        yield
+    finally:
+        mark.clear()  # Tasks that the body has scheduled keep a copy of its context.
+        _transit.reset(token)
+
+
+def in_transit() -> bool:
+    return bool(_transit.get(None))
 
 
 def pickle_cupy_arrays() -> None:
@@ -32,13 +53,13 @@ def pickle_cupy_arrays() -> None:
         dask_serialize.register_lazy("cupy", lambda: None)
 
 
-def device_arrays(value: object) -> Iterator[Block]:
+def device_arrays(value: object, depth: int = _DEPTH) -> Iterator[Block]:
     kind = _device_array()
     if type(value) is kind:
         yield value
-    else:
+    elif depth:
         for item in _items(value, kind):
-            yield from device_arrays(item)
+            yield from device_arrays(item, depth - 1)
 
 
 @dataclass(frozen=True)
@@ -97,6 +118,8 @@ class Outgoing:
 def _arrive(hosted: Hosted) -> object:
     from gpuarrays.runtime.workers import equip
 
+    if in_transit():
+        return hosted  # The GPU may be full, and distributed does not recover from an error here.
     if why_no_gpu():
         return _replaced(hosted.value, _HostArray, _HostArray.on_host)
     equip()  # This worker may never run a task of ours, and yet have to pass the value on.
@@ -108,19 +131,24 @@ def _device_array() -> type | None:
 
 
 def _items(value: Any, kind: type | None) -> Any:
-    """What a container holds, if that could lead to a `kind`. Long lists of others cost little."""
+    """What a container holds, if that could lead to a `kind`."""
     if not (type(value) in _CONTAINERS or (isinstance(value, tuple) and hasattr(value, "_make"))):
+        return ()
+    if len(value) > _MOST_ITEMS:
         return ()
     items = value.values() if isinstance(value, dict) else value
     leads = any(each is kind or issubclass(each, _CONTAINERS) for each in set(map(type, items)))
     return items if leads else ()
 
 
-def _replaced(value: Any, kind: type | None, change: Callable[[Any], object]) -> Any:
+def _replaced(
+    value: Any, kind: type | None, change: Callable[[Any], object], depth: int = _DEPTH
+) -> Any:
     if type(value) is kind:
         return change(value)
-    if not (items := [_replaced(item, kind, change) for item in _items(value, kind)]):
+    if not (depth and (items := _items(value, kind))):
         return value
+    items = [_replaced(item, kind, change, depth - 1) for item in items]
     if isinstance(value, dict):
         return dict(zip(value, items, strict=True))
     return getattr(type(value), "_make", type(value))(items)

@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from dask.utils import format_bytes
 
@@ -44,9 +44,18 @@ def require_room(device: Device, block: int) -> None:
         )
 
 
-def is_out_of_memory(error: Exception) -> bool:
+def is_out_of_memory(error: BaseException | None) -> bool:
     cupy = sys.modules.get("cupy")
     return cupy is not None and isinstance(error, cupy.cuda.memory.OutOfMemoryError)
+
+
+def does_not_fit(reason: str) -> DeviceMemoryError:
+    return DeviceMemoryError(
+        f"a task does not fit the GPU: {reason} The device budget is "
+        f"{format_bytes(device_budget())}. {_SMALLER_BLOCKS}; reduce a whole level, or use "
+        "to_numpy, before computing it. If other programs use the GPU, lower "
+        "gpuarrays.device-budget"
+    )
 
 
 def explain_if_full(call: Callable[[], T]) -> T:
@@ -57,12 +66,19 @@ def explain_if_full(call: Callable[[], T]) -> T:
             raise
         reason = str(error)
     # CuPy's error is not chained. It would hold its task's memory, and need CuPy on the client.
-    raise DeviceMemoryError(
-        f"a task does not fit the GPU: {reason} The device budget is "
-        f"{format_bytes(device_budget())}. {_SMALLER_BLOCKS}; reduce a whole level, or use "
-        "to_numpy, before computing it. If other programs use the GPU, lower "
-        "gpuarrays.device-budget"
-    )
+    raise does_not_fit(reason)
+
+
+def spill_everything() -> bool:
+    """Returns whether there was anything."""
+    held = any(buffer.device_bytes for buffer in _buffers())
+    for buffer in _buffers():
+        buffer.spill_while(lambda: True)
+    return held
+
+
+def _buffers() -> list[Any]:
+    return [worker.data for worker in local_workers() if hasattr(worker.data, "spill_while")]
 
 
 class Ledger:
@@ -116,9 +132,8 @@ def reserve(device: Device, size: int) -> Iterator[None]:
 
 def _make_room(size: int, budget: int) -> None:
     pool = load_cupy().get_default_memory_pool()
-    for worker in local_workers():
-        if spill_while := getattr(worker.data, "spill_while", None):
-            spill_while(lambda: pool.used_bytes() + size > budget * (1 - _SPARE_SHARE))
+    for buffer in _buffers():
+        buffer.spill_while(lambda: pool.used_bytes() + size > budget * (1 - _SPARE_SHARE))
     # CuPy keeps freed memory for reuse. Blocks of changing sizes make that grow without end.
     if pool.total_bytes() > budget * 3 // 4 and pool.free_bytes() > budget * _SPARE_SHARE:
         pool.free_all_blocks()

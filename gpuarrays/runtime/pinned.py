@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from gpuarrays.model import Block
@@ -29,7 +30,9 @@ def pieces(data: Block) -> Iterator[bytes | memoryview]:
 
 
 def download(array: Block) -> NDArray[Any]:
-    """An array, on the host and in C order."""
+    """An array, on the host and in C order. It takes no device memory, which may have run out."""
+    if device_of(array) == "cuda" and not array.flags.c_contiguous:
+        return _download_view(array)
     if device_of(array) == "cpu" or array.nbytes < _SMALL_BYTES:
         return np.asarray(to_host(array), order="C")
     out, start = np.empty(array.shape, array.dtype), 0
@@ -52,6 +55,18 @@ def upload(array: NDArray[Any]) -> Block:
         target[start : start + len(piece)].set(piece)
         finish(out)
     return out
+
+
+def _download_view(view: Block) -> NDArray[Any]:
+    """By way of all the memory that it spans."""
+    xp, size = module_of(view), view.itemsize
+    if any(stride % size for stride in view.strides):  # A field of a record.
+        return download(xp.ascontiguousarray(view))
+    flips = tuple(slice(None, None, -1 if stride < 0 else 1) for stride in view.strides)
+    view = view[flips]
+    span = 1 + sum((n - 1) * step // size for n, step in zip(view.shape, view.strides, strict=True))
+    memory = download(xp.lib.stride_tricks.as_strided(view, (span,), (size,)))
+    return np.array(as_strided(memory, view.shape, view.strides)[flips], order="C")
 
 
 def _buffer() -> NDArray[np.uint8]:

@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any, Literal, TypeVar
 
 import dask.config
+import numpy as np
 from dask.utils import parse_bytes
 
 from gpuarrays.errors import ArgumentError, FallbackError, FallbackWarning
@@ -38,8 +39,8 @@ def choice(name: str, value: T, allowed: tuple[Any, ...]) -> T:
 def byte_size(name: str, value: Any) -> int:
     """Parse a size such as ``"64 MiB"`` or ``2**26``."""
     try:
-        size = parse_bytes(value)
-    except (ValueError, AttributeError):
+        size = parse_bytes(value.item() if isinstance(value, np.generic) else value)
+    except (ValueError, AttributeError, OverflowError):
         size = 0
     if size <= 0:
         raise ArgumentError(f"{name} must be a size such as '64 MiB', not {value!r}")

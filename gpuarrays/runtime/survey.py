@@ -3,11 +3,13 @@
 import logging
 import os
 import sys
+import time
 import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -22,6 +24,9 @@ from gpuarrays.runtime.settings import changed_settings
 from gpuarrays.runtime.workers import equip
 
 _FIRST_WORKER_SECONDS = 10
+_ANSWER_SECONDS = 3
+_FRESH_SECONDS = 2
+"""A batch of slides asks once. Later, a worker may have restarted, or heard another client."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,10 @@ class Report:
 
 @dataclass
 class _Survey:
-    asked: object = None
+    question: object = None
+    expires: float = 0
+    shared: dict[str, int] = field(default_factory=dict)
+    """How many processes use each GPU that several do."""
     reports: list[Report] = field(default_factory=list)
 
 
@@ -45,13 +53,16 @@ _inherited: WeakSet[Any] = WeakSet()
 _client_settings = ExitStack()
 
 
-def current_client() -> Any:
+def current_client(*, warn: bool = False) -> Any:
     """The client that `compute` would use, or None. A task works with what its worker has."""
     if "distributed" not in sys.modules or current_worker():
         return None
     try:
         client = getattr(get_scheduler(), "__self__", None)
-    except RuntimeError:  # It is asynchronous, and could not be waited for here.
+    except RuntimeError as error:
+        if warn and "asynchronous" in str(error):
+            message = "the workers of an asynchronous client cannot be asked; pass device="
+            warnings.warn(message, ClusterWarning, stacklevel=4)
         return None
     usable = isinstance(client, sys.modules["distributed"].Client) and client not in _inherited
     return client if usable else None
@@ -64,34 +75,42 @@ def last_reports() -> list[Report]:
 
 
 def survey(client: Any, *, wait: bool) -> list[Report]:
-    """Ask again if the workers or the settings have changed. With none there, the last stand."""
+    """The last reports stand while there is no worker, or one is too busy to answer."""
     equip()
     first, known = client not in _surveys, _surveys.setdefault(client, _Survey())
     try:
         if wait and first:
             with suppress(TimeoutError):
                 client.wait_for_workers(1, _FIRST_WORKER_SECONDS)
-        addresses, settings = set(client.nthreads()), changed_settings()
-        if addresses and known.asked != (addresses, settings):
-            reports = _ask(client, settings, {})
-            users = Counter(gpu for gpu, _ in {(r.gpu, r.process) for r in reports} if gpu)
-            shared = {gpu: count for gpu, count in users.items() if count > 1}
-            known.reports = _ask(client, settings, shared) if shared else reports
-            known.asked = addresses, settings
+        addresses, settings = question = set(client.nthreads()), changed_settings()
+        if addresses and (question != known.question or time.monotonic() > known.expires):
+            with suppress(TimeoutError):
+                _update(known, partial(_ask, client, settings, known.reports))
+            known.question, known.expires = question, time.monotonic() + _FRESH_SECONDS
     except OSError as error:
         raise ClusterError(f"the scheduler does not answer: {error}") from None
     return known.reports
 
 
-def _ask(client: Any, settings: Mapping[str, Any], shared: Mapping[str, int]) -> list[Report]:
+def _update(known: _Survey, ask: Callable[[Mapping[str, int]], list[Report]]) -> None:
+    reports = ask(known.shared)
+    users = Counter(gpu for gpu, _ in {(r.gpu, r.process) for r in reports} if gpu)
+    shared = {gpu: count for gpu, count in users.items() if count > 1}
+    known.reports, known.shared = reports if shared == known.shared else ask(shared), shared
+
+
+def _ask(
+    client: Any, settings: Mapping[str, Any], last: list[Report], shared: Mapping[str, int]
+) -> list[Report]:
     reports = []
-    answers = client.run(_report, _process(), settings, shared, on_error="return")
+    run = partial(client.run, _report, _process(), settings, shared, on_error="return")
+    answers = client.sync(run, callback_timeout=_ANSWER_SECONDS if last else None)
     for address, answer in answers.items():
         if isinstance(answer, Report):
             reports.append(answer)
         elif not isinstance(answer, OSError):  # Or it has just left.
             problem = f"gpuarrays does not run there: {answer!r}"
-            warnings.warn(f"worker {address}: {problem}", ClusterWarning, stacklevel=5)
+            warnings.warn(f"worker {address}: {problem}", ClusterWarning, stacklevel=6)
             reports.append(Report(f"worker {address}", (address, 0), problem))
     return reports
 
@@ -123,7 +142,7 @@ def _disown_clients() -> None:
 def _is_news(record: logging.LogRecord) -> bool:
     """A client is sent the type of each result. Without CuPy it would log a traceback for each."""
     error = record.exc_info and record.exc_info[1]
-    return not (isinstance(error, ImportError) and error.name == "cupy")
+    return not (isinstance(error, ImportError) and (error.name or "").startswith("cupy"))
 
 
 os.register_at_fork(after_in_child=_disown_clients)

@@ -19,7 +19,7 @@ def settle(device: str) -> Device:
     """Turn "auto" into a device. "cuda" stands even with no GPU in sight: one may yet join."""
     if choice("device", device, ("auto", "cuda", "cpu")) == "cpu":
         return "cpu"
-    client = current_client()
+    client = current_client(warn=device == "auto")
     reports = survey(client, wait=device == "auto") if client else []
     if device == "cuda":
         return "cuda"

@@ -1,6 +1,7 @@
 """What surrounds the function of each task that may touch a file or the GPU."""
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
@@ -13,13 +14,18 @@ from gpuarrays.runtime.workers import equip
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_inside = threading.local()
+
 
 def task(function: Callable[P, R]) -> Callable[P, R]:
     """Equip the worker, try again if the GPU is full, and name the worker in its errors."""
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        if getattr(_inside, "task", False):  # A try from here would not be alone.
+            return function(*args, **kwargs)
         equip()
+        _inside.task = True
         try:
             with watched():
                 return _with_room(functools.partial(function, *args, **kwargs))
@@ -27,6 +33,8 @@ def task(function: Callable[P, R]) -> Callable[P, R]:
             if isinstance(error, OSError | RuntimeError | MemoryError):
                 _name_the_worker(error)
             raise
+        finally:
+            _inside.task = False
 
     return run
 

@@ -19,6 +19,7 @@ from gpuarrays.graph import LevelSource
 from gpuarrays.model import Block, Jpeg, Region, TiledLevel, TransposedLevel, Wrapped, grid_shape
 from gpuarrays.model.zarr import CHECKSUM_BYTES, JPEG_CODEC
 from gpuarrays.runtime import pinned
+from gpuarrays.runtime.arrays import module_of
 from gpuarrays.runtime.process import map_on_all_cores
 from gpuarrays.writing.arrays import CHECKSUM, ZarrArray
 from gpuarrays.writing.halve import halve
@@ -126,7 +127,8 @@ def _bands(array: ZarrArray, block: Block) -> list[NDArray[Any]]:
     channels = block[None] if samples == 1 else np.moveaxis(block, leading.index(samples), 0)
     planes = channels.reshape(samples, -1, *block.shape[-2:]).transpose(1, 2, 3, 0)
     starts = range(0, block.shape[-2], height)
-    return [plane[y : y + height] for plane in pinned.download(planes) for y in starts]
+    on_host = pinned.download(module_of(planes).ascontiguousarray(planes))
+    return [plane[y : y + height] for plane in on_host for y in starts]
 
 
 def _tiles(array: ZarrArray, band: NDArray[Any]) -> NDArray[Any]:

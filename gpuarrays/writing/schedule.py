@@ -31,7 +31,7 @@ def _on_cluster(
     try:
         for future in as_completed(futures, loop=client.loop):
             if future.cancelled():
-                raise ClusterError("the cluster has gone, or has cancelled the conversion")
+                raise ClusterError("the cluster has gone, or has cancelled the conversion.")
             if future.status != "finished":
                 future.result()
             done(future.key)

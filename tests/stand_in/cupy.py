@@ -29,7 +29,10 @@ def _call():
 
 
 def _owner(array):
-    return _owner(array.base) if isinstance(array.base, np.ndarray) else array
+    owner = array
+    while (array := getattr(array, "base", None)) is not None:
+        owner = array if isinstance(array, np.ndarray) else owner
+    return owner
 
 
 class ndarray(np.ndarray):
@@ -85,6 +88,11 @@ def empty(shape, dtype=float):
     return np.empty(shape, dtype).view(ndarray)
 
 
+def _as_strided(array, shape, strides):
+    view = np.lib.stride_tricks.as_strided(np.asarray(array), shape, strides)
+    return view.view(ndarray)
+
+
 def lose_context():
     _state.lost = True
 
@@ -107,11 +115,13 @@ def get_default_memory_pool():
     )
 
 
+lib = SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=_as_strided))
 cuda = SimpleNamespace(
     compiler=None,
     MemoryPointer=lambda *_: None,
     UnownedMemory=lambda *_, **__: None,
     driver=SimpleNamespace(ctxGetCurrent=int),
+    runtime=SimpleNamespace(CUDARuntimeError=CUDARuntimeError),
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
     get_current_stream=lambda: SimpleNamespace(synchronize=_call),
 )

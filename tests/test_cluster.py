@@ -154,6 +154,23 @@ def test_two_clusters_close_in_any_order_even_with_a_stuck_worker(monkeypatch):
     assert dask.delayed(abs)(-1).compute() == 1
 
 
+def test_a_forked_child_leaves_the_workers_alone():
+    script = """
+        import gc, os, gpuarrays as ga
+
+        with ga.cluster(device="cpu", n_workers=1, dashboard_address=None) as client:
+            before = client.run(os.getpid)
+            if not os.fork():
+                client.close()
+                gc.collect()
+                os._exit(0)
+            os.wait()
+            print(client.run(os.getpid) == before)
+    """
+    result = clusters.attempt_script(script, None, timeout=120)
+    assert result.stdout == "True\n", result.stderr
+
+
 BUSY = """
     import time, gpuarrays as ga
 

@@ -4,6 +4,7 @@ import gc
 import itertools
 import sys
 import threading
+import time
 
 import dask
 import numpy as np
@@ -80,6 +81,16 @@ def test_a_level_larger_than_the_gpu_is_persisted_and_used(client, store):
 
     del kept, shifted, kinds
     clusters.until(lambda: not any(ask(client, places).values()))
+
+
+def test_a_block_counts_until_the_steps_that_are_fused_onto_its_read_end(client, store):
+    def slowly(block):
+        time.sleep(0.3)
+        return np.full((1, 1), sys.modules["cupy"].get_default_memory_pool().used_bytes())
+
+    level = ga.open(store.path, chunks=3000)[0]
+    used = level.map_blocks(slowly, chunks=(1, 1), meta=np.empty((0, 0), int)).compute()
+    assert level.nbytes / 4 <= used.max() <= BUDGET
 
 
 def test_spilled_blocks_are_sent_without_visiting_the_gpu(client, store):

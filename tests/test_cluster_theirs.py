@@ -17,7 +17,7 @@ from tests import clusters, files
 
 LAPTOP = """
     import sys
-    sys.modules["cupy"] = None
+    sys.modules["cupy"] = sys.modules["cupy_backends"] = None
     import dask, distributed, numpy as np, zarr
     import gpuarrays as ga
 
@@ -36,7 +36,7 @@ LAPTOP = """
             raise cupy.cuda.runtime.CUDARuntimeError(1)
 
         error = client.submit(fail).exception()
-        assert isinstance(error, ga.errors.DeviceError) and "CUDARuntimeError" in str(error)
+        assert isinstance(error, ga.errors.DeviceError) and "CUDARuntimeError" in str(error), error
     assert (slide.read_region((10, 20), (30, 900))[:580] == values[20:, 10:40]).all()
     assert type(slide.thumbnail(64)) is np.ndarray
 """
@@ -92,6 +92,30 @@ def test_blocks_arrive_at_a_full_gpu(two_on_one_gpu, store):
         client.run(limit, 0)
     kinds = client.map(lambda block: type(block).__module__, blocks, workers=second)
     assert client.gather(kinds) == ["cupy"] * 2
+
+
+def test_a_task_that_a_replication_sets_off_gets_plain_blocks(two_on_one_gpu, store):
+    client, (first, second) = two_on_one_gpu, two_on_one_gpu.nthreads()
+    level = ga.open(store.path, device="cuda", chunks=(600, 400))[0]
+    left, right = client.futures_of(client.persist(level, workers=first))
+    clusters.until(lambda: left.done() and right.done())
+
+    def refuse(dask_worker, limit):
+        before = dask_worker.state.transfer_incoming_count_limit
+        dask_worker.state.transfer_incoming_count_limit = limit
+        return before
+
+    async def replicate(dask_scheduler):
+        await dask_scheduler.gather_on_worker(second, {left.key: [first], "gone": [first]})
+
+    limit = client.run(refuse, limit=0, workers=[second])[second]
+    kind = client.submit(lambda block: type(block).__module__, left, workers=second)
+    clusters.until(
+        lambda: kind.key in client.run(lambda dask_worker: [*dask_worker.state.tasks])[second]
+    )
+    client.run_on_scheduler(replicate)
+    client.run(refuse, limit=limit)
+    assert kind.result(60) == "cupy"
 
 
 def test_a_client_without_cupy_drives_gpu_workers(two_on_one_gpu, store, tmp_path):

@@ -13,6 +13,7 @@ import tifffile
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError
+from gpuarrays.runtime import memory
 from gpuarrays.runtime.memory import Ledger
 from gpuarrays.runtime.turns import in_turn, waiting
 
@@ -41,6 +42,22 @@ def test_a_task_does_not_wait_for_itself():
         with ledger.reserve(80, budget=100), ledger.reserve(80, budget=100):
             depths.append(2)
     assert depths == [2, 2]
+
+
+def test_a_task_that_waits_for_another_does_not_hold_it_up_for_ever(monkeypatch):
+    monkeypatch.setattr(memory, "_PATIENCE_SECONDS", 0.3)
+    ledger = Ledger()
+
+    def other():
+        with ledger.reserve(80, budget=100):
+            return "done"
+
+    with ThreadPoolExecutor(1) as pool, ledger.lingering():
+        with ledger.reserve(80, budget=100):
+            later = pool.submit(other)
+            with pytest.raises(TimeoutError):
+                later.result(0.7)
+        assert later.result(30) == "done"
 
 
 def test_a_wrong_setting_is_named(sample):
@@ -125,5 +142,5 @@ def test_every_error_keeps_its_type_on_the_way_from_a_worker(name):
     from distributed.core import clean_exception, error_message
 
     error = getattr(ga.errors, name)("the reason")
-    _, arrived, _ = clean_exception(**error_message(error))
+    _, arrived, _ = clean_exception(error_message(error)["exception"].data)
     assert (type(arrived), str(arrived)) == (type(error), "the reason")

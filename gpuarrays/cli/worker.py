@@ -52,5 +52,5 @@ def worker(
         for each, plan in zip(workers, plans, strict=True):
             where = f"GPU {plan.gpu}" if plan.gpu else "the CPU"
             print_line(f"{each.name} has joined {address} with {where}")
-        if failed := [each.name for each in workers if each.process.wait()]:
+        if failed := [each.name for each in workers if each.wait()]:
             raise ClusterError(f"{', '.join(failed)} ended abnormally")

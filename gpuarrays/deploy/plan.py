@@ -10,8 +10,8 @@ from gpuarrays.runtime.gpus import require_gpu, visible_gpus, why_no_gpu
 from gpuarrays.runtime.memory import device_budget
 from gpuarrays.runtime.settings import choice, count, fall_back
 
-_THREADS_PER_GPU = range(2, 17)
-"""The fewest and the most. Threads overlap the disk, Python and the GPU."""
+_THREADS_PER_GPU = range(2, 9)
+"""A few overlap the disk, Python and the GPU. More only contend for the GIL."""
 
 
 @dataclass(frozen=True)

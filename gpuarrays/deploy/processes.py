@@ -38,6 +38,11 @@ class Worker:
     """Its nanny, which leads a process group."""
     connection: Connection
 
+    def wait(self) -> int:
+        """Its exit status. It is not reaped, so that no other process can yet take its id."""
+        result = os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT)
+        return result.si_status if result else 0
+
 
 @contextmanager
 def running_workers(
@@ -54,6 +59,7 @@ def running_workers(
         "death_timeout": _START_SECONDS,
     }
     workers: list[Worker] = []
+    parent = os.getpid()
     try:
         for number, plan in enumerate(plans):
             name = f"{'gpu' if plan.gpu else 'cpu'}{number}-{os.uname().nodename}-{os.getpid()}"
@@ -63,7 +69,8 @@ def running_workers(
         _wait_until_joined(workers)
         yield workers
     finally:
-        _stop(workers)
+        if os.getpid() == parent:  # And not a forked child of it that is ending.
+            _stop(workers)
 
 
 def _own_side_of(address: str) -> str:

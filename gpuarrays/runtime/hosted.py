@@ -4,10 +4,10 @@ Arrays are found in lists, tuples and dicts of modest size and depth. The rest i
 """
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -24,22 +24,31 @@ _CONTAINERS = (list, tuple, dict)
 _DEPTH, _MOST_ITEMS = 4, 10_000
 """They bound the search, which holds up the worker, and end it in a value that contains itself."""
 
-_transit: ContextVar[list[bool]] = ContextVar("transit")
+
+class Mark:
+    """Tells the code under one of a worker's calls which call that is."""
+
+    def __init__(self, name: str) -> None:
+        self._marks: ContextVar[list[bool]] = ContextVar(name)
+
+    def __bool__(self) -> bool:
+        return bool(self._marks.get(None))
+
+    def on(self, call: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+        @wraps(call)
+        async def marked(*args: Any, **kwargs: Any) -> Any:
+            token = self._marks.set(mark := [True])
+            try:
+                return await call(*args, **kwargs)
+            finally:
+                mark.clear()  # Tasks that the call has started keep a copy of its context.
+                self._marks.reset(token)
+
+        return marked
 
 
-@contextmanager
-def transit() -> Iterator[None]:
-    """Marks values that leave or enter a worker's store, and so need not visit the GPU."""
-    token = _transit.set(mark := [True])
-    try:
-        yield
-    finally:
-        mark.clear()  # Tasks that the body has scheduled keep a copy of its context.
-        _transit.reset(token)
-
-
-def in_transit() -> bool:
-    return bool(_transit.get(None))
+SENDING, STORING = Mark("sending"), Mark("storing")
+"""Values that leave or enter a worker's store need not visit the GPU."""
 
 
 def pickle_cupy_arrays() -> None:
@@ -118,7 +127,7 @@ class Outgoing:
 def _arrive(hosted: Hosted) -> object:
     from gpuarrays.runtime.workers import equip
 
-    if in_transit():
+    if STORING:
         return hosted  # The GPU may be full, and distributed does not recover from an error here.
     if why_no_gpu():
         return _replaced(hosted.value, _HostArray, _HostArray.on_host)

@@ -2,8 +2,8 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, TypeVar
 
 from dask.utils import format_bytes
@@ -20,6 +20,7 @@ T = TypeVar("T")
 _ASSUMED_GPU_MEMORY = 32 << 30
 """For a client that cannot see its workers' GPUs."""
 _WORKING_SHARE, _RESULTS_SHARE, _SPARE_SHARE = 0.5, 0.4, 0.1
+_PATIENCE_SECONDS = 30
 _SMALLER_BLOCKS = "Open the slide with smaller chunks=, or lower gpuarrays.block-size.cuda"
 
 
@@ -69,12 +70,21 @@ def explain_if_full(call: Callable[[], T]) -> T:
     raise does_not_fit(reason)
 
 
-def spill_everything() -> bool:
-    """Returns whether there was anything."""
-    held = any(buffer.device_bytes for buffer in _buffers())
-    for buffer in _buffers():
-        buffer.spill_while(lambda: True)
-    return held
+@per_process()
+def spill_when_full() -> None:
+    """Make any allocation that fails try again, once the workers' results have left the GPU."""
+    cuda = load_cupy().cuda
+    allocator = cuda.get_allocator()
+
+    def allocate(size: int) -> Any:
+        with suppress(MemoryError):
+            return allocator(size)
+        for buffer in _buffers():
+            buffer.spill_while(lambda: True)
+        return allocator(size)
+
+    with suppress(ValueError):  # This thread is inside `using_allocator`.
+        cuda.set_allocator(allocate)
 
 
 def _buffers() -> list[Any]:
@@ -85,36 +95,67 @@ class Ledger:
     """Lets tasks run while the memory that they have announced fits a budget."""
 
     def __init__(self) -> None:
-        self._held = 0
-        self._holders: set[int] = set()
+        self._held: dict[int, int] = {}
+        """By thread."""
+        self._working: set[int] = set()
+        self._lingering: set[int] = set()
         self._released = threading.Condition()
 
     @contextmanager
     def reserve(self, size: int, budget: int) -> Iterator[None]:
         """Wait for room. A task that is larger than the whole budget runs alone.
 
-        A thread that already holds some would wait for itself, so it goes straight on.
+        A thread that is already at work would wait for itself, so it goes straight on.
         """
         thread = threading.get_ident()
-        if thread in self._holders:
+        if thread in self._working:
             yield
             return
+
+        def fits_beside(threads: Iterable[int]) -> bool:
+            held = sum(self._held[other] for other in threads)
+            return not held or held + size <= budget
+
         with self._released:
-            self._released.wait_for(lambda: not self._held or self._held + size <= budget)
-            self._held += size
-            self._holders.add(thread)
+            self._release(thread)
+            while not fits_beside(self._held):
+                # What lingers may be a user's function that waits for this very task.
+                if not self._released.wait(_PATIENCE_SECONDS) and fits_beside(self._working):
+                    break
+            self._held[thread] = size
+            self._working.add(thread)
         try:
             yield
         finally:
             with self._released:
-                self._held -= size
-                self._holders.remove(thread)
-                self._released.notify_all()
+                self._working.remove(thread)
+                if thread not in self._lingering:
+                    self._release(thread)
+
+    @contextmanager
+    def lingering(self) -> Iterator[None]:
+        """Within this, a thread keeps each reservation until its next one."""
+        self._lingering.add(thread := threading.get_ident())
+        try:
+            yield
+        finally:
+            self._lingering.remove(thread)
+            with self._released:
+                self._release(thread)
+
+    def _release(self, thread: int) -> None:
+        if self._held.pop(thread, None) is not None:
+            self._released.notify_all()
 
 
 @per_process()
 def _ledger() -> Ledger:
     return Ledger()
+
+
+def whole_task() -> AbstractContextManager[None]:
+    """dask fuses other steps onto ours. They hold the block, so its reservation lasts for them."""
+    return _ledger().lingering()
 
 
 @contextmanager

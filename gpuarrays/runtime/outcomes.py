@@ -8,33 +8,28 @@ from typing import Any
 
 from gpuarrays.errors import DeviceError
 from gpuarrays.runtime.hosted import device_arrays
-from gpuarrays.runtime.memory import does_not_fit, is_out_of_memory, spill_everything
+from gpuarrays.runtime.memory import does_not_fit, is_out_of_memory, whole_task
 from gpuarrays.runtime.poison import check_context
 
 
 def supervise(run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """distributed's `run` gives a dict, with the task's result or with its error."""
-    error = _error_in(outcome := run(*args, **kwargs))
-    if is_out_of_memory(error) and spill_everything():
-        error = _error_in(outcome := run(*args, **kwargs))
-    if error is not None:
+    with whole_task():
+        outcome = run(*args, **kwargs)
+    if not isinstance(outcome, dict):
+        return outcome
+    if (error := outcome.get("actual_exception")) is not None:
         check_context()
+        traceback.clear_frames(error.__traceback__)  # Or its arrays would wait to be collected.
         sent = outcome["exception"]
         if is_out_of_memory(error):
             sent.data = pickle.dumps(does_not_fit(str(error)))
         elif b"cupy" in sent.data:
             sent.data = pickle.dumps(_Portable(sent.data, outcome["exception_text"]))
-    elif isinstance(outcome, dict) and any(True for _ in device_arrays(outcome.get("result"))):
+    elif any(True for _ in device_arrays(outcome.get("result"))):
         # A fault that showed only when the result was sent would be blamed on no task, and repeat.
         check_context()
     return outcome
-
-
-def _error_in(outcome: object) -> BaseException | None:
-    error = outcome.get("actual_exception") if isinstance(outcome, dict) else None
-    if error is not None:  # Or the task's arrays would wait for the garbage collector.
-        traceback.clear_frames(error.__traceback__)
-    return error
 
 
 @dataclass(frozen=True)

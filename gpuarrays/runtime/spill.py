@@ -11,7 +11,7 @@ from typing import Any
 from dask.sizeof import sizeof
 
 from gpuarrays.errors import DeviceMemoryError
-from gpuarrays.runtime.hosted import Hosted, Outgoing, device_arrays, in_transit
+from gpuarrays.runtime.hosted import SENDING, Hosted, Outgoing, device_arrays
 
 Allocation = tuple[int, int]
 """An address and a size. A view counts as all that it keeps alive, and views share the count."""
@@ -48,13 +48,13 @@ class DeviceBuffer(MutableMapping[Any, object]):
             if key in self._device:
                 self._device.move_to_end(key)
                 value, _ = self._device[key]
-                return Outgoing(value) if in_transit() else value
+                return Outgoing(value) if SENDING else value
             if not isinstance(value := self._host[key], Hosted):
                 return value
-            if in_transit():
+            if SENDING:
                 return Outgoing(value)
             self._make_room(sizeof(value))
-            self._keep(key, restored := self._restored(value))
+            self._keep(key, restored := _restored(value))
             return restored
 
     def __delitem__(self, key: Any) -> None:
@@ -97,18 +97,6 @@ class DeviceBuffer(MutableMapping[Any, object]):
     def _make_room(self, size: int) -> None:
         self.spill_while(lambda: self.device_bytes + size > self._limit())
 
-    def _restored(self, value: Hosted) -> object:
-        with suppress(DeviceMemoryError):
-            return value.on_device()
-        self.spill_while(lambda: True)
-        try:
-            return value.on_device()
-        except DeviceMemoryError as error:
-            # The worker's log will keep the frame that holds the task's other inputs.
-            with suppress(RuntimeError):
-                asyncio.get_running_loop().call_soon(_clear_frames, error)
-            raise
-
     def _keep(self, key: Any, value: object) -> bool:
         """Returns whether the value is one for the GPU."""
         if held := {(array.data.mem.ptr, array.data.mem.size) for array in device_arrays(value)}:
@@ -128,6 +116,16 @@ class DeviceBuffer(MutableMapping[Any, object]):
             if not self._users[allocation]:
                 del self._users[allocation]
                 self.device_bytes -= allocation[1]
+
+
+def _restored(value: Hosted) -> object:
+    try:
+        return value.on_device()
+    except DeviceMemoryError as error:
+        # The worker's log will keep the frame that holds the task's other inputs.
+        with suppress(RuntimeError):
+            asyncio.get_running_loop().call_soon(_clear_frames, error)
+        raise
 
 
 def _clear_frames(error: BaseException) -> None:

@@ -50,7 +50,8 @@ class _Survey:
 
 _surveys: WeakKeyDictionary[Any, _Survey] = WeakKeyDictionary()
 _inherited: WeakSet[Any] = WeakSet()
-_client_settings = ExitStack()
+_adopted: dict[str, Any] = {}
+_adoption = ExitStack()
 
 
 def current_client(*, warn: bool = False) -> Any:
@@ -118,15 +119,23 @@ def _ask(
 def _report(
     client: tuple[str, int], settings: dict[str, Any], shared: Mapping[str, int], dask_worker: Any
 ) -> Report:
-    """Runs on each worker. Its own settings come back once the client no longer changes them."""
+    """Runs on each worker."""
     gpu = None if (reason := why_no_gpu()) else visible_gpus()[0].uuid
     if client != _process():
-        _client_settings.close()
         if gpu and gpu in shared:
             settings = {"gpuarrays.workers-per-gpu": shared[gpu], **settings}
-        _client_settings.enter_context(dask.config.set(settings))
+        _adopt(settings)
     equip()
     return Report(name_of(dask_worker), _process(), reason, gpu, device_budget())
+
+
+def _adopt(settings: dict[str, Any]) -> None:
+    """The worker's own settings come back once a client no longer changes them."""
+    if settings != _adopted or any(dask.config.get(key) != settings[key] for key in settings):
+        _adoption.close()
+        _adoption.enter_context(dask.config.set(settings))
+        _adopted.clear()
+        _adopted.update(settings)
 
 
 def _process() -> tuple[str, int]:

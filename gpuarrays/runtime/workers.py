@@ -6,12 +6,12 @@ cluster needs no set-up, and nothing is left on its scheduler.
 
 import math
 import threading
-from functools import partial, wraps
+from functools import partial
 from typing import Any
 
 from gpuarrays.runtime.gpus import why_no_gpu
-from gpuarrays.runtime.hosted import pickle_cupy_arrays, transit
-from gpuarrays.runtime.memory import bytes_for_results
+from gpuarrays.runtime.hosted import SENDING, STORING, pickle_cupy_arrays
+from gpuarrays.runtime.memory import bytes_for_results, spill_when_full
 from gpuarrays.runtime.outcomes import supervise
 from gpuarrays.runtime.process import local_workers
 from gpuarrays.runtime.spill import DeviceBuffer
@@ -39,15 +39,7 @@ def _equip(worker: Any) -> None:
     worker.metrics["gpu_results_bytes"] = lambda _: buffer.device_bytes
     worker.executor.submit = partial(worker.executor.submit, supervise)
     if worker.address.startswith(_SERIALISING):
-        worker.gather_dep = _through_the_host(worker.gather_dep)
-        for name in ("get_data", "gather"):
-            worker.handlers[name] = _through_the_host(worker.handlers[name])
-
-
-def _through_the_host(transfer: Any) -> Any:
-    @wraps(transfer)
-    async def marked(*args: Any, **kwargs: Any) -> Any:
-        with transit():
-            return await transfer(*args, **kwargs)
-
-    return marked
+        worker.handlers["get_data"] = SENDING.on(worker.handlers["get_data"])
+        worker.handlers["gather"] = STORING.on(worker.handlers["gather"])
+        worker.gather_dep = STORING.on(worker.gather_dep)
+    spill_when_full()

@@ -4,15 +4,12 @@ It has no kernels. Like CuPy's, its pickles need this module, and its context ca
 """
 
 import gc
-import threading
 import weakref
 from types import SimpleNamespace
 
 import numpy as np
 
-_lock = threading.RLock()
 _sizes = {}
-_state = SimpleNamespace(lost=False, limit=None)
 
 
 class CUDARuntimeError(RuntimeError):
@@ -21,6 +18,16 @@ class CUDARuntimeError(RuntimeError):
 
 class OutOfMemoryError(MemoryError):
     pass
+
+
+def _allocate(size):
+    if _state.limit and _used() + size > _state.limit:
+        gc.collect()
+        if _used() + size > _state.limit:
+            raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes.")
+
+
+_state = SimpleNamespace(lost=False, limit=None, allocator=_allocate)
 
 
 def _call():
@@ -41,14 +48,10 @@ class ndarray(np.ndarray):
 
     def __array_finalize__(self, source):
         owner = _owner(self)
-        with _lock:
-            if id(owner) not in _sizes:
-                if _is_full(owner.nbytes):
-                    gc.collect()
-                if _is_full(owner.nbytes):
-                    raise OutOfMemoryError(f"Out of memory allocating {owner.nbytes:,} bytes.")
-                _sizes[id(owner)] = owner.nbytes
-                weakref.finalize(owner, _sizes.pop, id(owner))
+        if id(owner) not in _sizes:
+            _state.allocator(owner.nbytes)
+            _sizes[id(owner)] = owner.nbytes
+            weakref.finalize(owner, _sizes.pop, id(owner), None)
 
     def __array_wrap__(self, array, context=None, return_scalar=False):
         return array.view(ndarray)
@@ -101,10 +104,6 @@ def _used():
     return sum(_sizes.copy().values())
 
 
-def _is_full(size):
-    return _state.limit and _used() + size > _state.limit
-
-
 def get_default_memory_pool():
     return SimpleNamespace(
         used_bytes=_used,
@@ -118,6 +117,8 @@ def get_default_memory_pool():
 lib = SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=_as_strided))
 cuda = SimpleNamespace(
     compiler=None,
+    get_allocator=lambda: _state.allocator,
+    set_allocator=lambda allocator: setattr(_state, "allocator", allocator),
     MemoryPointer=lambda *_: None,
     UnownedMemory=lambda *_, **__: None,
     driver=SimpleNamespace(ctxGetCurrent=int),

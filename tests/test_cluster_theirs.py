@@ -143,7 +143,7 @@ def test_workers_share_their_gpu_and_follow_the_clients_settings(two_on_one_gpu,
         assert not ga.to_numpy(level[:9, :9]).compute().any()
     ((memory, budget),) = set(two_on_one_gpu.run(budgets).values())
     assert budget == memory // 4
-    assert budget / 128 < level.blocks[0, 0].nbytes <= budget / 64
+    assert budget / 64 < level.blocks[0, 0].nbytes <= budget / 48
 
 
 def test_an_open_mends_settings_and_outlasts_a_stalled_worker(two_on_one_gpu, store, monkeypatch):

@@ -59,7 +59,7 @@ def select(installed: Sequence[Gpu], visible: str | None) -> list[Gpu]:
 
 def why_no_gpu() -> str | None:
     """Why this process cannot use a GPU, or None if it can."""
-    if not sys.modules.get("cupy") and importlib.util.find_spec("cupy") is None:
+    if not sys.modules.get("cupy") and not _has_cupy():
         return "CuPy is not installed; install the cuda12 or cuda13 extra"
     installed, problem = _installed()
     if not installed:
@@ -72,6 +72,11 @@ def why_no_gpu() -> str | None:
 def require_gpu() -> None:
     if reason := why_no_gpu():
         raise DeviceError(f"device 'cuda' cannot be used on {os.uname().nodename}: {reason}")
+
+
+@per_process()
+def _has_cupy() -> bool:
+    return importlib.util.find_spec("cupy") is not None
 
 
 @per_process()

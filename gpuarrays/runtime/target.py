@@ -1,18 +1,27 @@
 """The device and the block size that suit where tasks will run: on a cluster, or else here."""
 
 import warnings
+from typing import NamedTuple
 
 from gpuarrays.errors import ClusterWarning
 from gpuarrays.model import Device
 from gpuarrays.runtime.gpus import why_no_gpu
 from gpuarrays.runtime.memory import device_budget
+from gpuarrays.runtime.process import local_workers
 from gpuarrays.runtime.settings import choice, fall_back, size_setting
 from gpuarrays.runtime.survey import current_client, last_reports, survey
 
-_LARGEST_BLOCK = 768 << 20
-"""A block costs some milliseconds of Python whatever its size. Here, decoding costs as much."""
-_BLOCKS_PER_BUDGET = 64
-"""Leaves room for several tasks at once, each with float32 copies of its block."""
+
+class _Limits(NamedTuple):
+    largest: int
+    """A block costs some milliseconds of Python whatever its size. Here, decoding costs as much."""
+    per_budget: int
+    """Leaves room for several tasks at once, each with float copies of its block."""
+
+
+_ON_THREADS = _Limits(768 << 20, 64)
+_ON_WORKERS = _Limits(1536 << 20, 48)
+"""There a block costs twice as much, fewer tasks run at once, and results can spill."""
 
 
 def settle(device: str) -> Device:
@@ -43,4 +52,5 @@ def block_size(device: Device) -> int:
         return configured
     budgets = [report.budget for report in last_reports() if report.gpu]
     budget = size_setting("device-budget") or min(budgets, default=0) or device_budget()
-    return min(_LARGEST_BLOCK, budget // _BLOCKS_PER_BUDGET)
+    limits = _ON_WORKERS if budgets or local_workers() else _ON_THREADS
+    return min(limits.largest, budget // limits.per_budget)

@@ -51,8 +51,9 @@ def _with_room(call: Callable[[], R]) -> R:
 
 
 def _name_the_worker(error: Exception) -> None:
-    if not (worker := current_worker()) or (name := name_of(worker)) in str(error):
+    if not (worker := current_worker()):
         return
+    name = name_of(worker)
     if isinstance(error, OSError) and error.strerror:
         error.strerror = f"{name}: {error.strerror}"
         error.args = error.errno, error.strerror

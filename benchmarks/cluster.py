@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,23 +35,29 @@ def _check(totals: Sequence[Any], mosaic: Mosaic, tolerance: float = 0) -> None:
             raise AssertionError(f"the sum is {total}, not {expected}")
 
 
+def _rate(mosaic: Mosaic, seconds: float) -> str:
+    return f"{mosaic.size**2 / seconds / 1e9:.1f} GPix/s"
+
+
 def one_slide(mosaic: Mosaic, copies: Sequence[Path]) -> None:
     start = time.perf_counter()
     with ga.cluster() as client:
         started = time.perf_counter()
         summed(mosaic.path).compute()
-        row(
-            [
-                "Start; then the first sum",
-                f"{started - start:.1f} s; {time.perf_counter() - started:.1f} s",
-            ]
-        )
+        first = time.perf_counter() - started
+        row(["Start; then the first sum", f"{started - start:.1f} s; {first:.1f} s"])
         totals = []
         seconds = median_seconds(
             lambda: totals.append(summed(mosaic.path).compute()), 9, partial(until_idle, client)
         )
     _check(totals, mosaic)
-    row(["One slide, summed", f"{mosaic.size**2 / seconds / 1e9:.1f} GPix/s"])
+    row(["One slide, summed", _rate(mosaic, seconds)])
+
+
+def on_threads(mosaic: Mosaic, copies: Sequence[Path]) -> None:
+    """It tells how fast this machine is."""
+    seconds = median_seconds(lambda: summed(mosaic.path).compute(), 9)
+    row(["One slide, summed on dask's threads", _rate(mosaic, seconds)])
 
 
 def batches(mosaic: Mosaic, copies: Sequence[Path]) -> dict[str, scaling.Costs]:
@@ -63,11 +70,11 @@ def batches(mosaic: Mosaic, copies: Sequence[Path]) -> dict[str, scaling.Costs]:
                 for _, totals in runs:
                     _check(totals, mosaic, tolerance)
                 costs[name] = median_of(runs)
-                rate = mosaic.size**2 / costs[name].seconds / 1e9
+                rate = _rate(mosaic, costs[name].seconds)
                 device, host = map(sum, zip(*client.run(memory_held).values(), strict=True))
                 memory = f"GPU {device / 1e9:.1f} GB, worker {host / 1e9:.2f} GB"
                 memory += f", client and scheduler {peak_memory() / 1e9:.2f} GB"
-                row([f"{count} slides, {name}", f"{rate:.1f} GPix/s; {memory}"])
+                row([f"{count} slides, {name}", f"{rate}; {memory}"])
     return costs
 
 
@@ -76,12 +83,7 @@ def two_workers(mosaic: Mosaic, copies: Sequence[Path]) -> None:
         runs = [measure(client, summed, copies) for _ in range(4)][1:]
         _check(runs[-1][1], mosaic)
         seconds = median_of(runs).seconds
-        row(
-            [
-                f"Two workers: {_BATCH} slides, summed",
-                f"{mosaic.size**2 / seconds / 1e9:.1f} GPix/s",
-            ]
-        )
+        row([f"Two workers: {_BATCH} slides, summed", _rate(mosaic, seconds)])
         first, second = client.nthreads()
         blocks = client.persist(ga.open(mosaic.path)[0], workers=first)
         distributed.wait(blocks)
@@ -140,6 +142,7 @@ def graphs(mosaic: Mosaic, copies: Sequence[Path]) -> None:
 
 PARTS = {
     "one": one_slide,
+    "threads": on_threads,
     "batches": batches,
     "graphs": graphs,
     "two": two_workers,
@@ -161,7 +164,9 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory(dir=options.memory) as scratch:
         mosaic = slides.scanner(options.source, Path(scratch, "scanner.svs"), options.size)
-        copies = [Path(shutil.copy(mosaic.path, f"{scratch}/{n}.svs")) for n in range(_BATCH)]
+        copies = [Path(scratch, f"{n}.svs") for n in range(_BATCH)]
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(partial(shutil.copy, mosaic.path), copies))
         row(["Under ga.cluster()", "Measured"], header=True)
         found = {
             part: isolated(PARTS[part], mosaic, copies) for part in PARTS if part in options.parts

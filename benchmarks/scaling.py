@@ -62,20 +62,28 @@ class Costs:
 
 
 def measure(client: Any, job: Job, paths: Sequence[Path]) -> tuple[Costs, Sequence[Any]]:
-    """One submission. The files are touched first, so that no process knows their indexes."""
-    for path in paths:
-        os.utime(path)
-    until_idle(client)
+    """One submission, from the paths to the results."""
+    _touch(paths)
     start = time.perf_counter()
     opened = [ga.open(path) for path in paths]
-    indexed = time.perf_counter()
+    indexing = time.perf_counter() - start
+
+    _touch(paths)
+    until_idle(client)
+    start = time.perf_counter()
     futures = client.compute([job(path) for path in paths])
     while not task_count(client):
         time.sleep(0.005)
     taken, used = time.perf_counter(), time.process_time()
     results = client.gather(futures)
-    spans = indexed - start, taken - start, time.perf_counter() - taken, time.process_time() - used
+    spans = indexing, taken - start, time.perf_counter() - taken, time.process_time() - used
     return Costs(*(span / len(paths) for span in spans), opened[0][0].npartitions), results
+
+
+def _touch(paths: Sequence[Path]) -> None:
+    """Then no process knows their indexes."""
+    for path in paths:
+        os.utime(path, ns=(time.time_ns(),) * 2)
 
 
 def median_of(runs: Sequence[tuple[Costs, Any]]) -> Costs:
@@ -101,12 +109,13 @@ def print_model(
     blocks = next(iter(costs.values())).blocks
     toy = slides.scanner(source, mosaic.path.with_name("toy.svs"), _TOY_EDGE).path
     toys = [Path(shutil.copy(toy, f"{toy}.{n}")) for n in range(_TOY_SLIDES)]
-    scheduler = {n: isolated(_scheduler_seconds, n, toys, blocks) for n in counts}
+    scheduler = {}
 
     row([f"Measured, ms for each slide of {blocks} blocks", *costs], header=True)
     for field in ("index", "client", "computing", "scheduler"):
         row([field, *(f"{getattr(cost, field) * 1e3:.1f}" for cost in costs.values())])
-    for workers, seconds in scheduler.items():
+    for workers in counts:
+        seconds = scheduler[workers] = isolated(_scheduler_seconds, workers, toys, blocks)
         row([f"scheduler, with {workers} workers", *(f"{seconds[n] * 1e3:.1f}" for n in costs)])
 
     row(["A model: GPUs", *(f"{name}, GPix/s (GB/s read)" for name in costs)], header=True)

@@ -15,6 +15,10 @@ import tensorstore
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
+from gpuarrays.codecs import register_with_zarr
+
+register_with_zarr()  # A checkout that is not installed has no entry point for our codec.
+
 SMALL = {"chunks": 32, "shards": "16 KiB"}
 """Options that give a small image several shards and chunks."""
 

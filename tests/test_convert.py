@@ -210,3 +210,13 @@ def test_a_batch_on_a_cluster_says_why_it_waits_and_why_it_stops(scans, tmp_path
         process.send_signal(signal.SIGINT) if how == "interrupt" else head.kill()
         assert process.wait(60) == status
         assert "resume" in process.stderr.read()
+
+
+def test_a_terminal_gets_each_line_whole(tmp_path):
+    (source := tmp_path / f"{'long ' * 30}name.svs").write_text("no slide")
+    ours, theirs = pty.openpty()
+    subprocess.run([*COMMAND, source, tmp_path / "a.zarr"], stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    shown = os.read(ours, 1 << 16).decode()
+    os.close(ours)
+    assert f"{source}: failed" in shown

@@ -34,7 +34,7 @@ class Bars(Progress):
     """One for each conversion that is running. Lines that are printed meanwhile go above them."""
 
     def __init__(self) -> None:
-        console = Console(stderr=True)
+        console = Console(stderr=True, soft_wrap=True)  # Or it would break paths across lines.
         super().__init__(
             TextColumn("{task.description}", markup=False),
             BarColumn(),

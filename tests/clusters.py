@@ -20,6 +20,8 @@ STAND_IN = Path(__file__).with_name("stand_in")
 GPUS = ["stand-in", pytest.param("cuda", marks=pytest.mark.gpu)]
 """What workers have: a made-up CuPy and driver, or the real ones."""
 GPUARRAYS = [sys.executable, "-m", "gpuarrays"]
+DASK_SCHEDULER = [sys.executable, "-m", "distributed.cli.dask_scheduler", "--no-dashboard"]
+DASK_SCHEDULER += ["--host=127.0.0.1", "--port=0", "--dashboard-address=127.0.0.1:0"]
 LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
@@ -60,6 +62,14 @@ def dask_workers(client, env, *options):
     command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address]
     command += ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard", *options]
     return started(command, env=env)
+
+
+def limit_gpu(size):
+    """For a worker to run. 0 lifts the limit."""
+    import cupy
+
+    cupy.get_default_memory_pool().free_all_blocks()
+    cupy.get_default_memory_pool().set_limit(size=size)
 
 
 def python(text, *arguments):

@@ -6,7 +6,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 
 import psutil
 import pytest
@@ -24,8 +23,7 @@ def test_a_node_joins_over_tls_and_leaves_with_its_scheduler(gpu, tmp_path):
     (certificate := tmp_path / "cert.pem").write_text(keys.tls_ca_file)
     (key := tmp_path / "key.pem").write_text(keys.tls_worker_key)
     tls = [f"--tls-ca-file={certificate}", f"--tls-cert={certificate}", f"--tls-key={key}"]
-    scheduler = [sys.executable, "-m", "distributed.cli.dask_scheduler", "--no-dashboard", *tls]
-    scheduler += ["--host=127.0.0.1", "--port=0", "--dashboard-address=127.0.0.1:0"]
+    scheduler = [*clusters.DASK_SCHEDULER, *tls]
     node = [*clusters.GPUARRAYS, "worker", file, "--device-budget=1GB", "--nthreads=3", *tls]
     visible = "1,0" if gpu == "stand-in" else "0"
     env = clusters.environment(gpu, tmp_path, CUDA_VISIBLE_DEVICES=visible)

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpuarrays as ga
 from gpuarrays.errors import DeviceMemoryError
 from tests import clusters
+from tests.clusters import limit_gpu
 
 BUDGET = 40_000_000
 SHAPE, CHUNKS = (6000, 6000), (600, 1000)
@@ -49,13 +50,6 @@ def client(worker):
 def ask(client, function, *arguments):
     (answer,) = client.run(function, *arguments).values()
     return answer
-
-
-def limit_gpu(size):
-    import cupy
-
-    cupy.get_default_memory_pool().free_all_blocks()
-    cupy.get_default_memory_pool().set_limit(size=size)
 
 
 def places(dask_worker):

@@ -73,23 +73,17 @@ def test_a_block_passes_through_a_worker_that_never_ran_our_tasks(two_on_one_gpu
 
 
 def test_blocks_arrive_at_a_full_gpu(two_on_one_gpu, store):
-    def limit(size):
-        import cupy
-
-        cupy.get_default_memory_pool().free_all_blocks()
-        cupy.get_default_memory_pool().set_limit(size=size)
-
     client, (first, second) = two_on_one_gpu, two_on_one_gpu.nthreads()
     with dask.config.set(scheduler=client):
         level = ga.open(store.path, chunks=(600, 400))[0]
     blocks = client.futures_of(client.persist(level, workers=first))
-    client.run(limit, 1, workers=[second])
+    client.run(clusters.limit_gpu, 1, workers=[second])
     try:
         client.replicate(blocks[0])
         with pytest.raises(DeviceMemoryError):
             client.submit(len, blocks[1], workers=second).result(60)
     finally:
-        client.run(limit, 0)
+        client.run(clusters.limit_gpu, 0)
     kinds = client.map(lambda block: type(block).__module__, blocks, workers=second)
     assert client.gather(kinds) == ["cupy"] * 2
 

@@ -199,11 +199,9 @@ def test_a_cluster_does_the_work(device, scans, tmp_path):
 @pytest.mark.parametrize(("how", "status"), [("interrupt", 130), ("scheduler", 1)])
 def test_a_batch_on_a_cluster_says_why_it_waits_and_why_it_stops(scans, tmp_path, how, status):
     file = tmp_path / "scheduler.json"
-    scheduler = [sys.executable, "-m", "distributed.cli.dask_scheduler", "--no-dashboard"]
-    scheduler += ["--host=127.0.0.1", "--port=0", "--dashboard-address=127.0.0.1:0"]
     command = [*COMMAND, scans, tmp_path / "out", "--scheduler", file]
     with (
-        clusters.started([*scheduler, "--scheduler-file", file]) as head,
+        clusters.started([*clusters.DASK_SCHEDULER, "--scheduler-file", file]) as head,
         clusters.started(command, stderr=subprocess.PIPE) as process,
     ):
         assert process.stderr.readline().startswith("Waiting for a worker")

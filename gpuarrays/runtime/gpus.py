@@ -6,7 +6,7 @@ The answer comes from NVML. Asking CUDA would initialise it, and then a forked c
 import importlib.util
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -38,23 +38,23 @@ def visible_gpus() -> list[Gpu]:
 
 
 def select(installed: Sequence[Gpu], visible: str | None) -> list[Gpu]:
-    """Apply ``CUDA_VISIBLE_DEVICES`` as CUDA does: the list ends at the first unknown entry.
-
-    A GPU that is split stands for its MIG instances.
-    """
-    named = [gpu for gpu in installed if visible is None and not gpu.mig]
-    for entry in [] if visible is None else map(str.strip, visible.split(",")):
-        found = [gpu for gpu in installed if gpu.answers_to(entry)]
-        if len(found) != 1:
-            break
-        named.append(
-            replace(found[0], id=found[0].uuid) if entry.startswith(_BY_UUID) else found[0]
-        )
+    """Apply ``CUDA_VISIBLE_DEVICES``. A GPU that is split stands for its MIG instances."""
+    whole = [gpu for gpu in installed if not gpu.mig]
     chosen: dict[str, Gpu] = {}
-    for gpu in named:
-        for each in [part for part in installed if part.mig and part.mig[0] == gpu.uuid] or [gpu]:
+    for gpu in whole if visible is None else _named(installed, visible):
+        parts = [part for part in installed if part.mig and part.mig[0] == gpu.uuid]
+        for each in parts or [gpu]:
             chosen.setdefault(each.uuid, each)
     return list(chosen.values())
+
+
+def _named(installed: Sequence[Gpu], visible: str) -> Iterator[Gpu]:
+    """As in CUDA, the list ends at the first unknown entry."""
+    for entry in map(str.strip, visible.split(",")):
+        found = [gpu for gpu in installed if gpu.answers_to(entry)]
+        if len(found) != 1:
+            return
+        yield replace(found[0], id=found[0].uuid) if entry.startswith(_BY_UUID) else found[0]
 
 
 def why_no_gpu() -> str | None:

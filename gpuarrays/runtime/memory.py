@@ -45,7 +45,7 @@ def require_room(device: Device, block: int) -> None:
         )
 
 
-def is_out_of_memory(error: BaseException | None) -> bool:
+def is_out_of_memory(error: BaseException) -> bool:
     cupy = sys.modules.get("cupy")
     return cupy is not None and isinstance(error, cupy.cuda.memory.OutOfMemoryError)
 

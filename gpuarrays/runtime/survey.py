@@ -85,8 +85,9 @@ def survey(client: Any, *, wait: bool) -> list[Report]:
                 client.wait_for_workers(1, _FIRST_WORKER_SECONDS)
         addresses, settings = question = set(client.nthreads()), changed_settings()
         if addresses and (question != known.question or time.monotonic() > known.expires):
+            timeout = _ANSWER_SECONDS if known.reports else None
             with suppress(TimeoutError):
-                _update(known, partial(_ask, client, settings, known.reports))
+                _update(known, partial(_ask, client, settings, timeout))
             known.question, known.expires = question, time.monotonic() + _FRESH_SECONDS
     except OSError as error:
         raise ClusterError(f"the scheduler does not answer: {error}") from None
@@ -101,11 +102,11 @@ def _update(known: _Survey, ask: Callable[[Mapping[str, int]], list[Report]]) ->
 
 
 def _ask(
-    client: Any, settings: Mapping[str, Any], last: list[Report], shared: Mapping[str, int]
+    client: Any, settings: Mapping[str, Any], timeout: float | None, shared: Mapping[str, int]
 ) -> list[Report]:
     reports = []
     run = partial(client.run, _report, _process(), settings, shared, on_error="return")
-    answers = client.sync(run, callback_timeout=_ANSWER_SECONDS if last else None)
+    answers = client.sync(run, callback_timeout=timeout)
     for address, answer in answers.items():
         if isinstance(answer, Report):
             reports.append(answer)

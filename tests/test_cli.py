@@ -49,7 +49,7 @@ def test_a_bad_file_is_one_line_of_plain_text(tmp_path, command):
     result = run(command, path, cwd=tmp_path)
     assert result.returncode == 1
     assert result.stderr.count("\n") == 1
-    assert r"\x1b[2J[bold].svs is not an SVS or TIFF" in result.stderr
+    assert r"\x1b[2J[bold].svs is not in a format" in result.stderr
 
 
 def test_the_demo_on_slides_of_other_kinds(tmp_path):

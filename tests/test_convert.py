@@ -50,7 +50,7 @@ def test_a_batch_goes_on_past_a_bad_slide_and_skips_what_is_finished(scans, tmp_
         1,
         "4 converted, 0 skipped, 3 failed",
     )
-    assert r"A\x1b[2J.svs is not an SVS or TIFF" in result.stderr
+    assert r"A\x1b[2J.svs is not in a format" in result.stderr
     assert "tile 3 (row 0, column 3) is corrupt" in result.stderr
     assert "Pass --on-error fill" in result.stderr
     names = ["B.ome.zarr", "a.svs.ome.zarr", "a.tif.ome.zarr", "more/no extension.ome.zarr"]

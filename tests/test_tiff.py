@@ -196,7 +196,7 @@ def test_a_file_is_recognised_by_content(tmp_path):
     path, _ = files.jpeg_tiff(tmp_path / "no suffix {0}")
     assert ga.open(path)[0].shape == (200, 300, 3)
     (tmp_path / "text.svs").write_text("not a slide")
-    with pytest.raises(FormatError, match=r"text\.svs is not an SVS or TIFF"):
+    with pytest.raises(FormatError, match=r"text\.svs is not in a format"):
         ga.open(tmp_path / "text.svs")
 
 
@@ -204,7 +204,7 @@ def test_what_is_not_a_file(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(FileNotFoundError, match=r"absent\.svs"):
         ga.open(tmp_path / "absent.svs")
-    for path in (tmp_path, tmp_path / "pipe", "memory://bucket/a.svs"):
+    for path in (tmp_path / "pipe", "memory://bucket/a.svs"):
         with pytest.raises(OpenError, match=r"not a Zarr store|regular file|must be local"):
             ga.open(path)
 

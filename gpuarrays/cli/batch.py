@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from gpuarrays import formats
 from gpuarrays.errors import ArgumentError
 from gpuarrays.model.zarr import ATTRIBUTE, ROOT_FILES
-from gpuarrays.storage.location import canonical, locate
+from gpuarrays.storage.location import canonical, files_round, key_of, locate
 from gpuarrays.writing import staging
 from gpuarrays.writing.folder import Folder
 from gpuarrays.writing.request import store_at
@@ -115,6 +115,6 @@ def _is_converted(store: Path) -> bool:
 
 def _starts_as_slide(path: Path) -> bool:
     try:
-        return path.is_file() and formats.is_slide(path)
+        return path.is_file() and formats.is_slide(files_round(key_of(path)))
     except OSError:
         return False

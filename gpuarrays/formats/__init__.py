@@ -1,23 +1,37 @@
-"""From a file to its layout. Formats are recognised by content, never by name."""
+"""From a file to its layout. Formats are recognised by content, never by name.
 
-from pathlib import Path
+A format is a module with ``read_layout(files, series)``. It is imported when a file needs it.
+"""
 
-from gpuarrays.errors import FormatError
-from gpuarrays.formats import tiff
-from gpuarrays.model import FileKey, Layout
+import importlib
+import zlib
+from dataclasses import replace
+
+from gpuarrays.errors import FormatError, GPUArraysError
+from gpuarrays.formats import limits, signatures
+from gpuarrays.formats.base import Files, UnreadableError
+from gpuarrays.model import FileKey, Layout, RawArray, Series
 
 __all__ = ["is_slide", "label_paths", "read_layout"]
 
 
-def read_layout(file: FileKey, series: int) -> Layout:
-    if file.member:
-        from gpuarrays.formats import zarr  # zarr-python takes a while to import.
-
-        return zarr.read_layout(file, series)
-    if (signature := _signature(file.path)) in tiff.SIGNATURES:
-        return tiff.read_layout(file.path, series)
-    found = f"it starts with {signature!r}" if signature else "it is empty"
-    raise FormatError(f"{file.path} is not an SVS or TIFF file: {found}")
+def read_layout(files: Files, series: Series) -> Layout:
+    path = files.main.path
+    kind = signatures.RAW if isinstance(series, RawArray) else signatures.format_of(files)
+    module = importlib.import_module(f"{__name__}.{kind.module}")
+    try:
+        layout: Layout = module.read_layout(files, series)
+        for level in layout.levels:
+            limits.check_shape(level.name, level.shape)
+    except GPUArraysError:
+        raise
+    except UnreadableError as error:
+        raise FormatError(f"{path} cannot be read: {error}") from None
+    except Exception as error:  # Damage makes the parsing libraries fail in many ways.
+        raise FormatError(f"{path} is a damaged {kind.name} file: {error!r}") from error
+    if others := sorted((f.path, f.size, f.mtime_ns) for f in layout.files if f.path != path):
+        return replace(layout, edition=zlib.crc32(ascii(others).encode()))
+    return layout
 
 
 def label_paths(file: FileKey, group: str) -> dict[str, str]:
@@ -29,11 +43,10 @@ def label_paths(file: FileKey, group: str) -> dict[str, str]:
     return zarr.label_paths(file, group)
 
 
-def is_slide(path: Path) -> bool:
+def is_slide(files: Files) -> bool:
     """Whether a file starts as one of the formats does."""
-    return _signature(str(path)) in tiff.SIGNATURES
-
-
-def _signature(path: str) -> bytes:
-    with Path(path).open("rb") as file:
-        return file.read(4)
+    try:
+        signatures.format_of(files)
+    except FormatError:
+        return False
+    return True

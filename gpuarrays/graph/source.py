@@ -13,7 +13,7 @@ import numpy as np
 from dask.tokenize import normalize_token
 
 from gpuarrays import reader
-from gpuarrays.model import Block, Device, FileKey, Layout, Level, Region, Url
+from gpuarrays.model import Block, Device, FileKey, Layout, Level, Region, Series, Url
 from gpuarrays.runtime.arrays import compact, finish, meta_for
 from gpuarrays.runtime.memory import require_room, reserve
 from gpuarrays.runtime.process import forget_dask_threads
@@ -82,7 +82,7 @@ class LevelSource(Source):
     """One level of a file. It carries the file's key, and finds the tile index when first read."""
 
     file: FileKey
-    series: int
+    series: Series
     index: int | str
     options: reader.Options
 

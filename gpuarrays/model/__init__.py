@@ -13,6 +13,7 @@ from gpuarrays.model.level import (
     TileTable,
     TransposedLevel,
 )
+from gpuarrays.model.raw import RawArray, Series
 from gpuarrays.model.region import Region, along, grid_shape
 from gpuarrays.model.runs import Reads, Runs
 from gpuarrays.model.tiles import Tiles
@@ -32,9 +33,11 @@ __all__ = [
     "Layout",
     "Level",
     "Raw",
+    "RawArray",
     "Reads",
     "Region",
     "Runs",
+    "Series",
     "Shards",
     "TileTable",
     "TiledLevel",

@@ -42,11 +42,27 @@ class FileKey:
     """In a store, the metadata file whose size and time these are."""
     url: Url | None = None
     edition: int = 0
-    """In a store, that of the image's `Layout`."""
+    """That of the image's `Layout`."""
+    folder: bool = False
+    """Whether this is a plain folder, whose files make up the image. Size and time are zero."""
+    link: str = ""
+    """The path by which the user named the file, if that is a symbolic link."""
+    trusted: bool = False
+    """Whether its header may name files outside its folder."""
 
     def __dask_tokenize__(self) -> object:
         """The same file, whatever credentials it is read with."""
         return self.path, self.size, self.mtime_ns, self.edition
+
+    @property
+    def changed(self) -> str:
+        return f"{self.path} has changed since it was opened; open it again"
+
+    def outside(self, name: str) -> str:
+        return (
+            f"{self.path} names the file {name!r}, which is outside its folder. "
+            "Open it with trusted=True to allow that."
+        )
 
     @classmethod
     def of(cls, path: str, status: os.stat_result, member: str = "") -> Self:

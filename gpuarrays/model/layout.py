@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpuarrays.model.level import Level
+from gpuarrays.model.address import FileKey
+from gpuarrays.model.level import Level, TiledLevel, TileTable
 
 RGB_NAMES = ("red", "green", "blue")
 
@@ -73,9 +74,18 @@ class Layout:
     group: str = ""
     """In a Zarr store, the path of the image."""
     edition: int = 0
-    """In a Zarr store, a digest of the metadata of the image and of its levels."""
+    """A digest of what can change while the opened file does not: a store's arrays, other files."""
     cut_off: bool = False
     """Whether the file refers to further images, which lie beyond its end."""
+    companions: tuple[FileKey, ...] = ()
+    """Files that it was read from, and that no level's tile table lists."""
+
+    @property
+    def files(self) -> set[FileKey]:
+        """All that hold a part of it, beside perhaps the one that was opened."""
+        levels = (level.as_stored for level in (*self.levels, *self.associated.values()))
+        tables = (level.index for level in levels if isinstance(level, TiledLevel))
+        return set(self.companions).union(*(t.files for t in tables if isinstance(t, TileTable)))
 
     def level(self, index: int | str) -> Level:
         """A level of the pyramid by its number, or an associated image by its name."""

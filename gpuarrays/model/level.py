@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays.model.address import FileKey
 from gpuarrays.model.encoding import Encoding, Wrapped
 from gpuarrays.model.region import Region
 from gpuarrays.model.tiles import Column
@@ -57,11 +58,14 @@ class Level(ABC):
 
 @dataclass(frozen=True, eq=False)
 class TileTable:
-    """Where the tiles lie in the slide's one file, as (planes, tile rows, tile columns)."""
+    """Where the tiles lie, as arrays of (planes, tile rows, tile columns)."""
 
+    files: tuple[FileKey, ...]
     offsets: Column
     lengths: Column
     """Zero marks a tile that was never written."""
+    file: Column | int = 0
+    """Which of the files holds each tile. It is broadcast to the shape of the others."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,10 +162,12 @@ class TransposedLevel(Level):
 
 @dataclass(frozen=True, eq=False)
 class DelegatedLevel(Level):
-    """A level that another library reads, on the host."""
+    """A level that has no tile index here, and is read region by region on the host."""
 
     chunk_shape: tuple[int, ...]
     encoding: str
+    reader: str
+    """What messages say reads it: "zarr-python", "OpenSlide"."""
     read: Callable[[Region], NDArray[Any]]
     """Raises `CorruptTileError`, with the reason alone, if a chunk of the region is damaged."""
 

@@ -1,29 +1,51 @@
 """Each process parses a file's tile index once, so that tasks need carry only its key."""
 
-from dataclasses import replace
+import threading
+from dataclasses import dataclass, field, replace
 
 from gpuarrays import codecs, formats
 from gpuarrays.errors import FileChangedError
-from gpuarrays.model import FileKey, Layout
+from gpuarrays.model import FileKey, Layout, Series
 from gpuarrays.runtime.process import per_process
 from gpuarrays.storage import host
+from gpuarrays.storage.location import files_round
 
 
-def current(file: FileKey, series: int) -> FileKey:
-    """The key of an image as it is now. A store's arrays can change while its root does not."""
-    return replace(file, edition=_read(file, series).edition) if file.member else file
+@dataclass
+class _Slot:
+    layout: Layout | None = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    """One for each image, so that a slow server holds up no other."""
 
 
-@per_process(maxsize=64)
-def layout_of(file: FileKey, series: int) -> Layout:
-    layout = _read(file, series)
-    if file.edition and file.edition != layout.edition:
-        raise FileChangedError(f"{file.path} has changed since it was opened; open it again")
-    return layout
+def current(file: FileKey, series: Series) -> FileKey:
+    """The key of an image as it is now. Its other files can change while `file` does not."""
+    layout = _slot(file, series).layout
+    if layout is None or layout.edition:
+        layout = _read(file, series)
+    file = replace(file, edition=layout.edition)
+    _slot(file, series).layout = layout
+    return file
 
 
-def _read(file: FileKey, series: int) -> Layout:
+def layout_of(file: FileKey, series: Series) -> Layout:
+    slot = _slot(file, series)
+    with slot.lock:
+        if slot.layout is None:
+            layout = _read(file, series)
+            if file.edition and file.edition != layout.edition:
+                raise FileChangedError(file.changed)
+            slot.layout = layout
+        return slot.layout
+
+
+@per_process(maxsize=128)
+def _slot(file: FileKey, series: Series) -> _Slot:
+    return _Slot()
+
+
+def _read(file: FileKey, series: Series) -> Layout:
     if file.member:
         codecs.register_with_zarr()
-    with host.unchanged(file) if file.member else host.opened(file):
-        return formats.read_layout(file, series)
+    with host.unchanged(file):
+        return formats.read_layout(files_round(file), series)

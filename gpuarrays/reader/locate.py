@@ -12,7 +12,7 @@ from gpuarrays.codecs import Refusal, checksums
 from gpuarrays.codecs.batch import DamagedError
 from gpuarrays.errors import OpenError
 from gpuarrays.model import FileKey, Shards, TiledLevel, Tiles, TileTable
-from gpuarrays.model.tiles import Column
+from gpuarrays.model.tiles import Column, Tile
 from gpuarrays.model.zarr import CHECKSUM_BYTES, ENTRY_BYTES
 from gpuarrays.runtime.process import per_process
 from gpuarrays.storage import host
@@ -29,19 +29,24 @@ class Located:
 
 def locate(file: FileKey, level: TiledLevel, tiles: Tiles) -> Located:
     if isinstance(level.index, TileTable):
-        return _in_table(file, level.index, tiles)
+        return _in_table(level.index, tiles)
     return _in_shards(file, level, level.index, tiles)
 
 
-def _in_table(file: FileKey, table: TileTable, tiles: Tiles) -> Located:
+def _in_table(table: TileTable, tiles: Tiles) -> Located:
     offset, length = table.offsets.take(tiles.number), table.lengths.take(tiles.number)
-    tiles = replace(tiles, offset=offset, length=length)
-    inside = (offset > 0) & (length > 0) & (offset <= file.size - length)
+    tiles, files = replace(tiles, offset=offset, length=length), table.files
+    if len(files) > 1:
+        numbers = np.broadcast_to(table.file, table.offsets.shape).flat[tiles.number]
+        used, numbers = np.unique(numbers, return_inverse=True)
+        tiles, files = replace(tiles, file=numbers), tuple(files[n] for n in used)
+    sizes = np.array([file.size for file in files])[tiles.file]
+    inside = (offset >= 0) & (length > 0) & (offset <= sizes - length)
     if inside.all():
-        return Located([file], tiles, [])
-    return Located(
-        [file], tiles[inside], _outside(tiles[~inside & (length != 0)], file, "the file")
-    )
+        return Located(files, tiles, [])
+    outside = tiles[~inside & (length != 0)]
+    lost = [_outside(t, files[t.file], files[t.file].path) for t in outside]
+    return Located(files, tiles[inside], lost)
 
 
 def _in_shards(store: FileKey, level: TiledLevel, shards: Shards, tiles: Tiles) -> Located:
@@ -70,7 +75,7 @@ def _in_shards(store: FileKey, level: TiledLevel, shards: Shards, tiles: Tiles) 
         tiles.file[rows], tiles.offset[rows], tiles.length[rows] = len(files), offset, length
         found[rows] = (offset >= 0) & (length > 0) & (offset <= file.size - length)
         absent = (offset == -1) & (length == -1)
-        lost += _outside(tiles[rows[~found[rows] & ~absent]], file, f"shard {key}")
+        lost += [_outside(t, file, f"shard {key}") for t in tiles[rows[~found[rows] & ~absent]]]
         files.append(file)
     return Located(files, tiles[found], lost)
 
@@ -102,9 +107,6 @@ def _table(file: FileKey, count: int, at_end: bool, checksum: bool) -> Column:
     return data[: count * ENTRY_BYTES].view("<i8").reshape(count, 2)
 
 
-def _outside(tiles: Tiles, file: FileKey, name: str) -> list[Refusal]:
-    place = f"{name} of {file.size} bytes"
-    return [
-        Refusal(t.number, f"its {t.length} bytes at offset {t.offset} are not in {place}", True)
-        for t in tiles
-    ]
+def _outside(tile: Tile, file: FileKey, name: str) -> Refusal:
+    part = f"its {tile.length} bytes" + f" at offset {tile.offset}" * (tile.offset >= 0)
+    return Refusal(tile.number, f"{part} are not in {name}, which has {file.size}", damaged=True)

@@ -37,7 +37,7 @@ def read(file: FileKey, level: Level, region: Region, device: Device, options: O
             return execute.read(file, level, region, device, options)
         assert isinstance(level, DelegatedLevel)
         if device == "cuda":
-            route.decode_on_host(file, level, "zarr-python reads it", options.transport)
+            route.decode_on_host(file, level, f"{level.reader} reads it", options.transport)
         return xp.asarray(_delegate(file, level, region, options))
 
 

@@ -15,7 +15,7 @@ from gpuarrays.runtime.survey import current_client
 from gpuarrays.runtime.target import settle
 from gpuarrays.slide.slide import Slide
 from gpuarrays.storage import gds
-from gpuarrays.storage.location import identify, locate
+from gpuarrays.storage.location import key_of
 
 __all__ = ["Slide", "open"]
 
@@ -70,7 +70,7 @@ def open(
         on_error=choice("on_error", on_error, ("raise", "fill")),
         trusted=bool(trusted),
     )
-    file = identify(locate(path, storage_options))
+    file = key_of(path, storage_options, trusted=options.trusted)
     settled = settle(device)
     clustered = current_client() is not None
     # For a cluster, or with "cuda" and no GPU here, only the workers can tell.

@@ -19,12 +19,12 @@ GAP = 256
 
 
 def identify(path: str | os.PathLike[str]) -> FileKey:
-    """The key of a file or of a Zarr store, as it is now."""
+    """The key of a file, a Zarr store or another folder, as it is now."""
     absolute = Path(os.path.realpath(path))
     if absolute.name in ROOT_FILES:
         absolute = absolute.parent
     if not (member := root_file(absolute)) and absolute.is_dir():
-        raise OpenError(f"{absolute} is a folder, and not a Zarr store: it has no zarr.json")
+        return FileKey(str(absolute), 0, 0, folder=True)
     with _opened(str(absolute / member)) as fd:
         status = os.fstat(fd)
     if not stat.S_ISREG(status.st_mode):
@@ -66,7 +66,7 @@ def unchanged(store: FileKey) -> Iterator[None]:
 
 def _check(file: FileKey, status: os.stat_result) -> None:
     if (status.st_size, status.st_mtime_ns) != (file.size, file.mtime_ns):
-        raise FileChangedError(f"{file.path} has changed since it was opened; open it again")
+        raise FileChangedError(file.changed)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import re
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -21,6 +22,7 @@ from gpuarrays.errors import (
 from gpuarrays.model import FileKey, Url
 from gpuarrays.model.zarr import LABELS, ROOT_FILES
 from gpuarrays.storage import host
+from gpuarrays.storage.folder import LocalFiles
 
 _FILE_URL = re.compile(r"^file:(//(localhost(?=/))?|(?=/))")
 _VERSION_FIELDS = ("size", "mtime", "ETag", "etag")
@@ -38,7 +40,7 @@ def locate(
         return Url(text.rstrip("/") if text.count("/") > 2 else text, dict(options or {}))
     if options:
         raise ArgumentError(f"storage_options are for URLs, and {text} is a local path")
-    return Path(os.path.realpath(os.path.expanduser(text)))  # noqa: PTH111
+    return Path(os.path.realpath(_local(text)))
 
 
 def identify(place: Path | Url) -> FileKey:
@@ -60,6 +62,26 @@ def identify(place: Path | Url) -> FileKey:
             version = zlib.crc32(str(system.ukey(f"{root}/{member}")).encode() + text)
             return FileKey(repr(place), len(text), version, member, place)
     raise MissingFileError(f"there is no Zarr store at {place}, and other formats must be local")
+
+
+def key_of(
+    path: str | os.PathLike[str], options: Mapping[str, Any] | None = None, *, trusted: bool = False
+) -> FileKey:
+    """The key of what a user names."""
+    file = replace(identify(locate(path, options)), trusted=trusted)
+    if file.url or file.member or file.folder:
+        return file
+    named = _local(path)
+    link = str(Path(os.path.realpath(named.parent), named.name))
+    return file if link == file.path else replace(file, link=link)
+
+
+def files_round(file: FileKey) -> LocalFiles:
+    return LocalFiles(file)
+
+
+def _local(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(_FILE_URL.sub("", os.fsdecode(path))))  # noqa: PTH111
 
 
 def canonical(place: Path | Url) -> PurePosixPath:

@@ -58,7 +58,7 @@ def decode(
 
 def decode_alone(encoding: Jpeg, stream: bytes, shape: tuple[int, int, int]) -> NDArray[Any]:
     """One tile of at most about this shape, as (rows, columns, samples)."""
-    table = TileTable(np.zeros((1, 1, 1), np.int64), np.full((1, 1, 1), len(stream)))
+    table = TileTable((), np.zeros((1, 1, 1), np.int64), np.full((1, 1, 1), len(stream)))
     level = TiledLevel("tile", "yxc", shape, np.dtype("u1"), 0, shape[:2], table, encoding)
     return _Decoder(level, encoding).decode(memoryview(stream), 0)
 

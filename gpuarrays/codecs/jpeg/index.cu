@@ -7,7 +7,7 @@
 // where the next span's first block starts. Threads walk again from where their neighbours ended
 // until nothing moves. The first thread never guessed, so by then every walk is the true one.
 #include "huffman.cuh"
-#include "prefix_sum.cuh"
+#include "../prefix_sum.cuh"
 
 constexpr u32 SHORTEST_SPAN = 256;  // In bits. A shorter one seldom falls into step.
 constexpr u32 NO_LIMIT = ~0u;

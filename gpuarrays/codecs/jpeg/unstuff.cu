@@ -1,7 +1,7 @@
 // Stage 2: strips stuffed bytes and restart markers from each scan, which leaves plain bits, and
 // notes where each restart interval starts. One thread block for each tile.
 #include "job.cuh"
-#include "prefix_sum.cuh"
+#include "../prefix_sum.cuh"
 
 constexpr int BYTES_PER_THREAD = 8;
 constexpr u32 BIG_ENDIAN_WORDS = 3;  // XORed into a byte's index, so that words load in bit order.

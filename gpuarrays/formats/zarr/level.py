@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from zarr.storage import StorePath
 
 from gpuarrays.errors import CorruptTileError, FormatError, GPUArraysError
-from gpuarrays.formats.zarr_store import store_of
+from gpuarrays.formats.limits import LARGEST_TILE, LONGEST_AXIS, MOST_VALUES
+from gpuarrays.formats.zarr.store import store_of
 from gpuarrays.model import (
     DelegatedLevel,
     FileKey,
@@ -28,9 +29,6 @@ from gpuarrays.model import (
     Wrapped,
 )
 from gpuarrays.model.zarr import ENTRY_BYTES, JPEG_CODEC
-
-_LARGEST_CHUNK = _LONGEST_AXIS = 1 << 31
-_MOST_VALUES = 1 << 50
 
 
 def read_level(file: FileKey, array: Any, name: str, axes: str) -> Level:
@@ -49,7 +47,9 @@ def read_level(file: FileKey, array: Any, name: str, axes: str) -> Level:
     place = StorePath(store_of(file, partial(_needs, entries)), array.path)
     read = partial(_read, zarr.Array(zarr.AsyncArray(array.metadata, place)))
     codec = _codec_name(metadata)
-    level = DelegatedLevel(name, axes, array.shape, dtype, background, array.chunks, codec, read)
+    level = DelegatedLevel(
+        name, axes, array.shape, dtype, background, array.chunks, codec, "zarr-python", read
+    )
     return (sharding and not file.url and _sharded(level, array, sharding)) or level
 
 
@@ -57,12 +57,12 @@ def _check_sizes(file: FileKey, array: Any) -> None:
     shard = array.shards or array.chunks
     if (
         0 in (*array.chunks, *shard)
-        or math.prod(array.chunks) * array.dtype.itemsize > _LARGEST_CHUNK
+        or math.prod(array.chunks) * array.dtype.itemsize > LARGEST_TILE
     ):
         raise FormatError(
             f"{file.path} has chunks of {array.chunks}, which are empty or over 2 GiB"
         )
-    if max(array.shape) > _LONGEST_AXIS or math.prod(array.shape) > _MOST_VALUES:
+    if max(array.shape) > LONGEST_AXIS or math.prod(array.shape) > MOST_VALUES:
         raise FormatError(f"{file.path} has the shape {array.shape}, which is too large to be true")
 
 

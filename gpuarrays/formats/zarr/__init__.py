@@ -13,10 +13,11 @@ from typing import Any
 import zarr
 from zarr.storage import StorePath
 
-from gpuarrays.errors import ArgumentError, FormatError, GPUArraysError
-from gpuarrays.formats import ngff
-from gpuarrays.formats.zarr_level import read_level
-from gpuarrays.formats.zarr_store import store_of
+from gpuarrays.errors import FormatError, GPUArraysError
+from gpuarrays.formats.base import Files, check_series
+from gpuarrays.formats.zarr import ngff
+from gpuarrays.formats.zarr.level import read_level
+from gpuarrays.formats.zarr.store import store_of
 from gpuarrays.model import Calibration, Channel, Description, FileKey, Layout, Level
 from gpuarrays.model.axes import channel_count, guess_axes
 from gpuarrays.model.zarr import ATTRIBUTE, LABELS
@@ -25,15 +26,15 @@ _UNDERSTOOD = (ATTRIBUTE, "ome", "multiscales", "omero", "image-label", "_ARRAY_
 """Other attributes become properties."""
 
 
-def read_layout(file: FileKey, series: int) -> Layout:
+def read_layout(files: Files, series: int) -> Layout:
+    file = files.main
     with _opened(file) as root:
         images: Any = iter([(root, {})]) if isinstance(root, zarr.Array) else _images(root)
         found = list(itertools.islice(images, max(0, series) + 1))
         if not found:
             raise FormatError(f"{file.path} is a Zarr group with no image; open one of its arrays")
         if not 0 <= series < len(found):
-            count = len(found) + len(list(images))
-            raise ArgumentError(f"{file.path} has {count} series, and no series {series}")
+            check_series(files, series, len(found) + len(list(images)))
         node, multiscale = found[series]
         layout = _pyramid(file, node, multiscale) if multiscale else _plain(file, node)
         return _with_extras(file, node, layout)

@@ -1,6 +1,6 @@
 // Sums across the threads of a block.
 #pragma once
-#include "../../runtime/kernel.cuh"
+#include "../runtime/kernel.cuh"
 
 struct PrefixSum {
   u32 before;  // Over the threads before this one.

@@ -1,0 +1,17 @@
+"""TIFF files. A dialect is a module with ``recognises(tiff)`` and ``read_layout(tiff, series)``."""
+
+from dataclasses import replace
+
+from gpuarrays.formats.base import Files
+from gpuarrays.formats.tiff import aperio, generic
+from gpuarrays.formats.tiff.file import opened
+from gpuarrays.model import Layout
+
+_DIALECTS = (aperio,)
+
+
+def read_layout(files: Files, series: int) -> Layout:
+    with opened(files, files.main) as tiff:
+        dialect = next((each for each in _DIALECTS if each.recognises(tiff)), generic)
+        layout: Layout = dialect.read_layout(tiff, series)
+        return replace(layout, cut_off=layout.cut_off or tiff.is_cut_off)

@@ -1,0 +1,89 @@
+"""How the tiles of TIFF pages are encoded."""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TiffFrame, TiffPage
+
+from gpuarrays.formats import jpeg2000
+from gpuarrays.model import Delegated, Encoding, Jpeg, Raw
+
+Pages: TypeAlias = Sequence[TiffPage | TiffFrame | None]
+"""The pages of a level, in C order. None stands for one that was never written."""
+
+_JPEG_CODES = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+_APERIO_CODES = (COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.APERIO_JP2000_RGB)
+
+
+def keyframes_of(pages: Pages) -> list[TiffPage | None]:
+    """tifffile reads few tags of a frame, and takes the rest from its keyframe."""
+    return [None if page is None else page.keyframe for page in pages]
+
+
+def encoding_of(page: TiffPage, pages: Pages) -> Encoding:
+    """`page` is the one that stands for them all."""
+    assert page.dtype is not None
+    if any(other.hash != page.hash for other in keyframes_of(pages) if other is not None):
+        return through_tifffile(page, pages)
+    whole_bytes = page.bitspersample == 8 * page.dtype.itemsize and page.sampleformat != 5
+    if (
+        page.compression == COMPRESSION.NONE
+        and whole_bytes
+        and page.predictor == page.fillorder == 1
+    ):
+        native = "<" if sys.byteorder == "little" else ">"
+        return Raw(swapped=page.parent.byteorder != native)
+
+    colours = (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
+    grey_or_colour = page.shaped[-1] == 1 or (page.shaped[-1] == 3 and page.photometric in colours)
+    plain_jpeg = page.compression == COMPRESSION.JPEG and page.jpegheader is None
+    if plain_jpeg and grey_or_colour and whole_bytes and page.dtype == np.uint8:
+        # Each page has tables of its own, which its planes share.
+        tables = tuple(_tables(other) for other in pages for _ in range(page.shaped[0]))
+        return Jpeg(tables, ycbcr=page.photometric == PHOTOMETRIC.YCBCR)
+    return through_tifffile(page, pages)
+
+
+def through_tifffile(page: TiffPage, pages: Pages) -> Delegated:
+    """Each page is decoded in its own way."""
+    keyframes = [page if other is None else other for other in keyframes_of(pages)]
+    decoders, tables = [each.decode for each in keyframes], [*map(_tables, pages)]
+    header, per_page = page.jpegheader, math.prod(page.chunked)
+    ycbcr = _is_aperio_jpeg2000(page) and page.compression == COMPRESSION.APERIO_JP2000_YCBC
+
+    def decode(data: bytes, number: int) -> NDArray[Any]:
+        at, index = divmod(number, per_page)
+        segment = decoders[at](data, index, jpegtables=tables[at] or None, jpegheader=header)[0]
+        assert segment is not None
+        return jpeg2000.ycbcr_to_rgb(data, segment[0]) if ycbcr else segment[0]
+
+    def whole_jpeg(data: bytes, number: int) -> bytes:
+        if header:  # The tile is one restart interval, and ends in the marker of the next.
+            return header + data[:-2]
+        return data[:2] + tables[number // per_page][2:-2] + data[2:]
+
+    is_jpeg = all(each.compression == COMPRESSION.JPEG for each in keyframes)
+    name = COMPRESSION(page.compression).name.lower().replace("none", "packed")
+    return Delegated(name, decode, whole_jpeg if is_jpeg else None)
+
+
+def decodes_to_rgb(page: TiffPage) -> bool:
+    interleaved_jpeg = page.compression in _JPEG_CODES and page.planarconfig == PLANARCONFIG.CONTIG
+    return (
+        page.photometric == PHOTOMETRIC.RGB
+        or (page.photometric == PHOTOMETRIC.YCBCR and interleaved_jpeg)
+        or _is_aperio_jpeg2000(page)
+    )
+
+
+def _is_aperio_jpeg2000(page: TiffPage) -> bool:
+    """Other writers reuse Aperio's codes, for plain RGB."""
+    return page.parent.is_svs and page.compression in _APERIO_CODES and page.shaped[-1] == 3
+
+
+def _tables(page: TiffPage | TiffFrame | None) -> bytes:
+    return getattr(page, "jpegtables", None) or b""

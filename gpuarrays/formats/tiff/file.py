@@ -1,0 +1,37 @@
+"""An open TIFF file. tifffile parses its structure."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import BinaryIO
+
+import tifffile
+
+from gpuarrays.formats.base import Files, UnreadableError
+from gpuarrays.model import FileKey
+
+
+class Tiff(tifffile.TiffFile):  # type: ignore[misc]
+    """Its pages find through ``page.parent`` which file holds their tiles."""
+
+    def __init__(self, stream: BinaryIO, files: Files, key: FileKey) -> None:
+        self.files, self.key = files, key
+        # tifffile would go by the name's extension, and open any file that the XML names.
+        super().__init__(stream, name="slide.tif", _multifile=False)
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether a directory lies beyond the end of the file. tifffile skips those."""
+        file, form = self.filehandle, self.tiff
+        file.seek(self.pages.next_page_offset or file.size)
+        link = file.read(form.offsetsize).ljust(form.offsetsize, b"\0")
+        offsets = (*struct.unpack(form.offsetformat, link), *(self.pages.first.subifds or ()))
+        return bool(max(offsets) >= file.size)
+
+
+@contextmanager
+def opened(files: Files, key: FileKey) -> Iterator[Tiff]:
+    with files.open(key) as stream, closing(Tiff(stream, files, key)) as tiff:
+        if not tiff.pages:
+            raise UnreadableError("it holds no image, or is cut off before its first directory")
+        yield tiff

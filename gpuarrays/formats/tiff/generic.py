@@ -1,0 +1,75 @@
+"""Any TIFF file, with its pages grouped into pyramids as tifffile groups them."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from tifffile import TiffPageSeries
+
+from gpuarrays.formats.base import UnreadableError, check_series
+from gpuarrays.formats.tiff import tags
+from gpuarrays.formats.tiff.file import Tiff
+from gpuarrays.formats.tiff.level import read_level
+from gpuarrays.model import Layout, Level
+
+_ASSOCIATED = ("label", "macro", "thumbnail")
+
+
+def read_layout(tiff: Tiff, series: int) -> Layout:
+    if not (pyramids := _pyramids(tiff)):
+        raise UnreadableError("it holds no image")
+    check_series(tiff.files, series, len(pyramids))
+    levels = tuple(_level(f"level {n}", level) for n, level in enumerate(pyramids[series]))
+    return Layout(
+        format="tiff",
+        levels=levels,
+        description=tags.describe(pyramids[series][0].keyframe, levels[0]),
+        associated=dict(_associated(pyramid[0] for pyramid in pyramids[1:])),
+    )
+
+
+def _pyramids(tiff: Tiff) -> list[list[TiffPageSeries]]:
+    """tifffile's pyramids, with the levels that it sets apart because of a large step."""
+    pyramids: list[list[TiffPageSeries]] = []
+    for series in tiff.series:
+        if pyramids and _is_level_of(pyramids[-1][0], series):
+            pyramids[-1] = sorted([*pyramids[-1], *series.levels], key=lambda level: -level.size)
+        else:
+            pyramids.append(list(series.levels))
+    return pyramids
+
+
+def _is_level_of(base: TiffPageSeries, series: TiffPageSeries) -> bool:
+    fine, page = base.keyframe, series.keyframe
+    marked = page.is_reduced or fine.is_svs
+    if not (page.is_tiled and marked) or series.name.lower() in ("label", "macro"):
+        return False
+    skew = abs(page.imagewidth * fine.imagelength - page.imagelength * fine.imagewidth)
+    return (
+        (series.axes, series.dtype, len(series)) == (base.axes, base.dtype, len(base))
+        and page.samplesperpixel == fine.samplesperpixel
+        and page.imagewidth < fine.imagewidth
+        and skew <= 2 * (fine.imagewidth + fine.imagelength)  # Two pixels of rounding.
+    )
+
+
+def _level(name: str, series: TiffPageSeries) -> Level:
+    page, pages = series.keyframe, list(series)
+    count = series.size // max(1, page.size) if series.is_truncated else len(pages)
+    if series.size != count * page.size:
+        raise UnreadableError(
+            f"its metadata gives the shape {series.shape}, "
+            f"but it has {count} pages of shape {page.shape}"
+        )
+    leading = len(series.shape) - page.ndim
+    axes, shape = series.axes[:leading], series.shape[:leading]
+    if series.shape[leading:] != page.shape or set(axes) & set("YXS"):
+        axes, shape = ("Q", (count,)) if count > 1 else ("", ())
+    return read_level(name, pages, axes.lower(), shape)
+
+
+def _associated(others: Iterable[TiffPageSeries]) -> Iterator[tuple[str, Level]]:
+    for series in others:
+        if (name := series.name.lower()) in _ASSOCIATED:
+            # An unreadable photograph, as anonymisers leave them, must not lock the slide away.
+            with suppress(UnreadableError):
+                yield name, _level(name, series)

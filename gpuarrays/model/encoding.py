@@ -14,6 +14,16 @@ class Raw:
     name: ClassVar[str] = "uncompressed"
     swapped: bool = False
     """Whether the file's byte order is the opposite of this machine's."""
+    predictor: Literal["none", "integer", "float"] = "none"
+    """How each sample is stored as a difference from its left neighbour: TIFF's 1, 2 and 3."""
+
+
+@dataclass(frozen=True)
+class Compressed:
+    """Raw tiles, each compressed as a stream of bytes. A deflate stream has zlib's ends."""
+
+    name: Literal["lzw", "deflate", "zstd", "packbits", "lzma"]
+    inner: Raw
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,11 @@ class Jpeg:
     """For each plane, a tables-only stream that is loaded before each of its tiles, or nothing."""
     ycbcr: bool = True
     """What the container says the components are. A stream's own markers overrule it."""
+    bare: bool = False
+    """Whether each tile is only a restart interval: entropy-coded data, then RSTn or EOI.
+
+    `tables` then holds a tile's whole header, from SOI to the end of SOS, with no DRI.
+    """
 
 
 @dataclass(frozen=True)
@@ -54,4 +69,4 @@ class Wrapped:
         return self.compression or self.inner.name
 
 
-Encoding: TypeAlias = Raw | Jpeg | Delegated | Wrapped
+Encoding: TypeAlias = Raw | Compressed | Jpeg | Delegated | Wrapped

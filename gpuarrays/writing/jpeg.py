@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from gpuarrays import reader
 from gpuarrays.codecs.encode import Packed
-from gpuarrays.codecs.jpeg.headers import END_OF_IMAGE, START_OF_IMAGE, table_segments
+from gpuarrays.codecs.jpeg.headers import table_segments
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import LevelSource
 from gpuarrays.model import Block, Jpeg, Region, TiledLevel, TransposedLevel, Wrapped, grid_shape
+from gpuarrays.model.jpeg import END_OF_IMAGE, START_OF_IMAGE
 from gpuarrays.model.zarr import CHECKSUM_BYTES, JPEG_CODEC
 from gpuarrays.runtime import pinned
 from gpuarrays.runtime.arrays import module_of
@@ -160,7 +161,7 @@ def _metadata(tables: bytes, ycbcr: bool) -> Any:
 
 def _tiled(source: LevelSource) -> TiledLevel:
     level = source.level.as_stored
-    if not (isinstance(level, TiledLevel) and isinstance(_jpeg(level), Jpeg)):
+    if not (isinstance(level, TiledLevel) and isinstance(_jpeg(level), Jpeg)) or _jpeg(level).bare:
         found = f"{level.codec} of {level.dtype}"
         if "jpeg" in level.codec.split(".") and level.dtype == np.uint8:
             found = "JPEG at a URL, with over three components, or in restart intervals as NDPI has"

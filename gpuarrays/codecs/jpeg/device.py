@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuarrays.codecs.batch import Refusal, batch_fields, shared_grid
-from gpuarrays.codecs.jpeg.headers import largest_frame, table_segments
+from gpuarrays.codecs.jpeg.headers import largest_frame, preamble
 from gpuarrays.model import Block, Jpeg, TiledLevel, Tiles
 from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.arrays import finish, module_of, to_host
@@ -41,7 +41,7 @@ def decode(
 ) -> list[Refusal]:
     xp = module_of(out)
     count = len(tiles)
-    height, width = largest_frame(level)
+    height, width = largest_frame(level, encoding)
     plane_blocks = height * width // 64
     tables, table_spans = _tables(encoding, tiles.number // math.prod(level.grid[1:]))
     scan_words = tiles.length // 4 + 1
@@ -51,12 +51,13 @@ def decode(
         xp.asarray(np.column_stack((table_spans, np.cumsum(scan_words) - scan_words))),
         xp.asarray(np.frombuffer(tables, np.uint8)),
         int(encoding.ycbcr),
+        int(encoding.bare),
         height,
         width,
         status,
         xp.empty((count, _FRAME_BYTES), np.uint8),
         xp.empty(int(scan_words.sum()), np.uint32),
-        xp.empty((count, plane_blocks), np.uint32),
+        xp.empty(1 if encoding.bare else (count, plane_blocks), np.uint32),
         xp.empty((count, level.samples, plane_blocks, 2), np.uint32),
         xp.empty((count, level.samples, height, width), np.uint8),
     )
@@ -72,6 +73,6 @@ def decode(
 def _tables(encoding: Jpeg, planes: Column) -> tuple[bytes, Column]:
     """The tables of these planes end to end, and the offset and length of each plane's."""
     distinct, which = np.unique(planes, return_inverse=True)
-    tables = [table_segments(encoding.tables[plane]) for plane in distinct]
+    tables = [preamble(encoding, plane) for plane in distinct]
     lengths = np.array([len(table) for table in tables], np.int64)
     return b"".join(tables), np.column_stack((np.cumsum(lengths) - lengths, lengths))[which]

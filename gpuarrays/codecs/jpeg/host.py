@@ -13,14 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.codecs.batch import DamagedError, Refusal, one_by_one
-from gpuarrays.codecs.jpeg.headers import (
-    END_OF_IMAGE,
-    START_OF_IMAGE,
-    Header,
-    largest_frame,
-    table_segments,
-)
+from gpuarrays.codecs.jpeg import intervals
+from gpuarrays.codecs.jpeg.headers import Header, largest_frame, table_segments
 from gpuarrays.model import Jpeg, TiledLevel, Tiles, TileTable
+from gpuarrays.model.jpeg import END_OF_IMAGE, START_OF_IMAGE
 
 _ADOBE_SEGMENT = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
 """With one more byte, it tells libjpeg whether the components are YCbCr."""
@@ -46,7 +42,7 @@ def decode(
     left_over = np.ones(len(tiles), bool)
     for run in _runs_of_neighbours(tiles, width, out.shape[2], most):
         neighbours = tiles[run]
-        if decoder.fill(stack, data.data, neighbours):
+        if decoder.fill(stack, data, neighbours):
             first = next(iter(neighbours))
             (plane, rows, _), (tile_rows, _) = first.overlap(out.shape)
             pixels = stack[: len(neighbours), tile_rows].swapaxes(0, 1)
@@ -80,17 +76,20 @@ class _Decoder:
         self._level = level
         self._encoding = encoding
         self._colours = "RGB" if level.samples == 3 else "GRAY"
-        self._header = b""
+        self._header: Header | None = None
         self._start = b""
 
-    def fill(self, stack: NDArray[np.uint8], data: memoryview, tiles: Tiles) -> bool:
+    def fill(self, stack: NDArray[np.uint8], data: NDArray[np.uint8], tiles: Tiles) -> bool:
         """Decode one plane's tiles into `stack`. Returns whether all were sound and full size."""
         from simplejpeg import decode_jpeg
 
-        tables = self._tables(int(tiles.number[0]))
+        tables, view = self._tables(int(tiles.number[0])), data.data
         spans = zip(tiles.offset.tolist(), (tiles.offset + tiles.length).tolist(), strict=True)
         try:
-            streams = [self._stream(data[start:stop], tables) for start, stop in spans]
+            if self._encoding.bare and (stream := self._stacked(data, tiles, tables)):
+                decode_jpeg(stream, self._colours, buffer=stack, strict=True)
+                return True
+            streams = [self._stream(view[start:stop], tables) for start, stop in spans]
             jobs = list(zip(streams, stack, strict=False))
             decoded = [decode_jpeg(s, self._colours, buffer=slot, strict=True) for s, slot in jobs]
         except (DamagedError, ValueError):
@@ -103,16 +102,29 @@ class _Decoder:
         return _decode_rare(stream) if pixels is None else pixels
 
     def _tables(self, number: int) -> bytes:
-        return table_segments(self._encoding.tables[self._level.locate(number)[0]])
+        tables = self._encoding.tables[self._level.locate(number)[0]]
+        return tables if self._encoding.bare else table_segments(tables)
+
+    def _stacked(self, data: NDArray[np.uint8], tiles: Tiles, text: bytes) -> bytes | None:
+        """Small intervals take less time to decode than libjpeg takes to start."""
+        header = self._load(memoryview(text))
+        fills_tile = (header.height, header.width) == self._level.tile_shape
+        if not (fills_tile and (stream := intervals.stacked(header, data, tiles))):
+            return None
+        return b"".join((self._start, stream[len(START_OF_IMAGE) :], END_OF_IMAGE))
 
     def _stream(self, data: memoryview, tables: bytes) -> bytes:
-        if not self._header or data[: len(self._header)].tobytes() != self._header:
-            self._load(Header.of(data))
+        if self._encoding.bare:
+            data, tables = intervals.alone(tables, data), b""
+        self._load(data)
         # The added marker forgives a complete scan that only lacks its own.
         return b"".join((self._start, tables, data[len(START_OF_IMAGE) :], END_OF_IMAGE))
 
-    def _load(self, header: Header) -> None:
-        (height, width), samples = largest_frame(self._level), self._level.samples
+    def _load(self, stream: memoryview) -> Header:
+        if (last := self._header) and stream[: len(last.text)].tobytes() == last.text:
+            return last
+        header = Header.of(stream)
+        (height, width), samples = largest_frame(self._level, self._encoding), self._level.samples
         if header.height > height or header.width > width or header.components != samples:
             rows, columns = self._level.tile_shape
             raise DamagedError(
@@ -122,7 +134,8 @@ class _Decoder:
         ycbcr = self._encoding.ycbcr if header.ycbcr is None else header.ycbcr
         converts = header.components == 3 and not header.lossless
         colours = _ADOBE_SEGMENT + bytes([ycbcr]) if converts else b""
-        self._header, self._start = header.text, START_OF_IMAGE + colours
+        self._header, self._start = header, START_OF_IMAGE + colours
+        return header
 
 
 def check(stream: bytes) -> None:

@@ -82,13 +82,14 @@ struct TileExtras {
 struct Job {
   Batch batch;
   const TileExtras* extras;
-  const u8* tables;  // DQT and DHT segments to load before a tile.
+  const u8* tables;  // Segments to read before a tile: DQT and DHT, or all if it is bare.
   i64 container_says_ycbcr;
-  i64 plane_height, plane_width;  // The tile's size, rounded up to the largest MCU.
+  i64 bare;  // Whether each tile is one restart interval, with no header of its own.
+  i64 plane_height, plane_width;  // The tile's size, rounded up to whole MCUs.
   int* status;
   Frame* frames;
   u32* scans;
-  u32* restarts;
+  u32* restarts;  // Bare tiles have none.
   BlockStart* starts;
   u8* planes;
 

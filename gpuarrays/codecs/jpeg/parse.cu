@@ -186,10 +186,11 @@ __device__ Status parse_tile(const Job& job, i64 row) {
   Bytes tables = {job.tables + job.extras[row].tables_offset, job.extras[row].tables_length};
   Bytes bytes = {job.batch.data + tile.offset, tile.length};
   if (tile.length > MAX_TILE_BYTES) return RARE_LAYOUT;
-  if (bytes.word() != (MARKER_PREFIX << 8 | SOI)) return UNEXPECTED_HEADER;
+  if (!job.bare && bytes.word() != (MARKER_PREFIX << 8 | SOI)) return UNEXPECTED_HEADER;
 
   Parser parser;
   if (const Status status = parser.read_segments(tables)) return status;
+  if (job.bare && (!parser.scan_found() || parser.frame.restart_interval)) return UNEXPECTED_HEADER;
   if (const Status status = parser.read_segments(bytes)) return status;
   if (!parser.scan_found()) return UNEXPECTED_HEADER;
   frame = parser.frame;
@@ -197,7 +198,9 @@ __device__ Status parse_tile(const Job& job, i64 row) {
   frame.ycbcr = parser.is_ycbcr(job.container_says_ycbcr);
 
   // Every later stage relies on this: the frame fills the tile and fits its scratch space.
-  const bool fits = frame.components == job.batch.pixel_bytes &&
+  const bool whole_mcus = job.plane_height % (frame.v * BLOCK_EDGE) == 0 &&
+                          job.plane_width % (frame.h * BLOCK_EDGE) == 0;
+  const bool fits = whole_mcus && frame.components == job.batch.pixel_bytes &&
                     tile.rows <= frame.height && frame.height <= job.plane_height &&
                     tile.columns <= frame.width && frame.width <= job.plane_width;
   return fits ? DECODED : UNEXPECTED_HEADER;

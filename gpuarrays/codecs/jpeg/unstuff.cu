@@ -11,8 +11,9 @@ constexpr u32 DATA_BYTE = 1, RESTART = 1 << 16;
 
 __device__ inline bool is_restart(u8 byte) { return byte >= RST0 && byte <= RST7; }
 
-// Where the first thing stands that is neither data nor a restart marker, or `length`.
-__device__ u32 find_end(const u8* bytes, u32 length) {
+// Where the first thing stands that is neither data nor a restart marker, or `length`. A bare
+// tile ends at a restart marker too.
+__device__ u32 find_end(const u8* bytes, u32 length, bool bare) {
   __shared__ u32 end;
   if (threadIdx.x == 0) end = length;
   __syncthreads();
@@ -21,7 +22,7 @@ __device__ u32 find_end(const u8* bytes, u32 length) {
     const u8 next = bytes[i + 1];
     // Fill bytes may only precede a marker. Before data, libjpeg-turbo has ways of its own.
     const bool is_data = next == STUFFED && (i == 0 || bytes[i - 1] != MARKER_PREFIX);
-    if (!is_data && next != MARKER_PREFIX && !is_restart(next)) atomicMin(&end, i);
+    if (!is_data && next != MARKER_PREFIX && (bare || !is_restart(next))) atomicMin(&end, i);
   }
   __syncthreads();
   return end;
@@ -40,11 +41,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) unstuff_scans(const Job jo
   const Tile& tile = job.batch.tiles[blockIdx.x];
   const u8* bytes = job.batch.data + tile.offset + frame.scan_start;
   const u32 length = tile.length - frame.scan_start;
-  const u32 end = find_end(bytes, length);
-  if (end == length || bytes[end + 1] != EOI) return job.fail(UNEXPECTED_MARKER);
+  const u32 end = find_end(bytes, length, job.bare);
+  if (end == length || (bytes[end + 1] != EOI && !is_restart(bytes[end + 1])))
+    return job.fail(UNEXPECTED_MARKER);
 
   u8* scan = reinterpret_cast<u8*>(job.scan());
-  u32* restart_bits = job.restart_bits();
+  u32* restart_bits = job.bare ? nullptr : job.restart_bits();
   const u32 expected_restarts = frame.intervals() - 1;
   u32 kept = 0, restarts = 0;
   for (u32 base = 0; base < end; base += THREADS * BYTES_PER_THREAD) {

@@ -3,11 +3,14 @@
 from dataclasses import replace
 
 from gpuarrays.formats.base import Files
-from gpuarrays.formats.tiff import aperio, generic
+from gpuarrays.formats.tiff import aperio, generic, ndpi
 from gpuarrays.formats.tiff.file import opened
 from gpuarrays.model import Layout
 
-_DIALECTS = (aperio,)
+_DIALECTS = (
+    ndpi,
+    aperio,
+)
 
 
 def read_layout(files: Files, series: int) -> Layout:

@@ -8,6 +8,7 @@ from typing import BinaryIO
 import tifffile
 
 from gpuarrays.formats.base import Files, UnreadableError
+from gpuarrays.formats.tiff import chain
 from gpuarrays.model import FileKey
 
 
@@ -16,8 +17,13 @@ class Tiff(tifffile.TiffFile):  # type: ignore[misc]
 
     def __init__(self, stream: BinaryIO, files: Files, key: FileKey) -> None:
         self.files, self.key = files, key
+        is_ndpi = chain.has_ndpi_offsets(stream, key.size)
+        chain.check_for_loop(stream, key.size, is_ndpi=is_ndpi)
+        stream.seek(0)
+        # False would also keep tifffile from correcting the pages of a 16-bit NDPI file.
+        flags = {"is_ndpi": True} if is_ndpi else {}
         # tifffile would go by the name's extension, and open any file that the XML names.
-        super().__init__(stream, name="slide.tif", _multifile=False)
+        super().__init__(stream, name="slide.tif", _multifile=False, **flags)
 
     @property
     def is_cut_off(self) -> bool:

@@ -3,7 +3,7 @@
 from gpuarrays import color, errors, fft, filesystem, ndimage, stats
 from gpuarrays.deploy import cluster
 from gpuarrays.graph import map_overlap, to_numpy
-from gpuarrays.slide import Slide, open
+from gpuarrays.slide import Slide, from_raw, open
 from gpuarrays.writing import to_zarr, write_sample
 
 __version__ = "0.1.0"
@@ -15,6 +15,7 @@ __all__ = [
     "errors",
     "fft",
     "filesystem",
+    "from_raw",
     "map_overlap",
     "ndimage",
     "open",

@@ -21,7 +21,8 @@ def read_layout(files: Files, series: Series) -> Layout:
     module = importlib.import_module(f"{__name__}.{kind.module}")
     try:
         layout: Layout = module.read_layout(files, series)
-        for level in layout.levels:
+        # A raw file's own size has vouched for its shape, which may be one long line of bytes.
+        for level in layout.levels if kind is not signatures.RAW else ():
             limits.check_shape(level.name, level.shape)
     except GPUArraysError:
         raise

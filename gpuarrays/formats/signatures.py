@@ -22,12 +22,14 @@ _ZARR = Format("Zarr", "zarr")
 # The preamble of a DICOM file is free for other uses, and some hold a TIFF header there.
 _DICOM = Format("DICOM", "dicom", rb".{128}DICM")
 _TEXT = rb"(\xef\xbb\xbf)?\s*"
+_LINE = rb"(\xef\xbb\xbf|[^\0]*[\r\n])?[ \t]*+"
 _FORMATS = (
-    _DICOM,
-    Format("TIFF", "tiff", rb"II[*+]\0|MM\0[*+]"),
+    # The pixels of these two can begin where DICOM has its mark.
     Format("NumPy", "volumes.npy", rb"\x93NUMPY"),
     Format("NRRD", "volumes.nrrd", _TEXT + rb"(?i:NRRD)\d"),
-    Format("MetaImage", "volumes.metaimage", _TEXT + rb"([^\0]*[\r\n])?[ \t]*(?i:NDims)[ \t]*[=:]"),
+    _DICOM,
+    Format("TIFF", "tiff", rb"II[*+]\0|MM\0[*+]"),
+    Format("MetaImage", "volumes.metaimage", _LINE + rb"(?i:NDims|ObjectType)[ \t]*+[=:]"),
 )
 
 

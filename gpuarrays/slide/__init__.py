@@ -7,17 +7,15 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from gpuarrays import reader
-from gpuarrays.errors import TransportError, TruncatedFileWarning
+from gpuarrays.errors import TruncatedFileWarning
 from gpuarrays.model import Transport
-from gpuarrays.runtime.gpus import why_no_gpu
 from gpuarrays.runtime.settings import choice
-from gpuarrays.runtime.survey import current_client
-from gpuarrays.runtime.target import settle
+from gpuarrays.slide.device import settle_for
+from gpuarrays.slide.raw import from_raw
 from gpuarrays.slide.slide import Slide
-from gpuarrays.storage import gds
 from gpuarrays.storage.location import key_of
 
-__all__ = ["Slide", "open"]
+__all__ = ["Slide", "from_raw", "open"]
 
 
 def open(
@@ -71,13 +69,7 @@ def open(
         trusted=bool(trusted),
     )
     file = key_of(path, storage_options, trusted=options.trusted)
-    settled = settle(device)
-    clustered = current_client() is not None
-    # For a cluster, or with "cuda" and no GPU here, only the workers can tell.
-    if transport == "gds" and (settled == "cpu" or not (clustered or why_no_gpu())):
-        reason = "device is 'cpu'" if device == "cpu" or clustered else gds.why_off_on_host()
-        if reason:
-            raise TransportError(f"GPUDirect Storage is off for {file.path}: {reason}")
+    settled, clustered = settle_for(file, device, transport)
     file = reader.current(file, series := operator.index(series))
     if reader.layout_of(file, series).cut_off:
         message = f"{file.path} ends before its last directory, so levels or pages may be missing"

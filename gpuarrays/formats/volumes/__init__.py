@@ -1,0 +1,1 @@
+"""Formats that hold one plain array, after a short header or beside it."""

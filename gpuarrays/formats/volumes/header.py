@@ -1,0 +1,195 @@
+"""What the text headers of MetaImage and NRRD have in common."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import BinaryIO, NamedTuple, TypeVar
+
+from gpuarrays.errors import MissingFileError
+from gpuarrays.formats import limits, text
+from gpuarrays.formats.base import Files, UnreadableError
+from gpuarrays.model import Calibration, FileKey
+
+T = TypeVar("T")
+
+PLACEHOLDER = re.compile(r"%\d{0,2}(\.\d{1,2})?[diu]")
+"""Where the name of a series of files has its number."""
+
+_MOST_LINES = 4 * limits.MOST_FILES
+_MOST_DIMENSIONS = 16
+_MOST_WORDS = 1024
+_LONGEST_GAP = 64
+_BLANKS = "".join(map(chr, range(33))) + "\x7f\N{NO-BREAK SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
+_WORD = re.compile(r"[!-~]+")
+# Three zeros could be thousands.
+_INTEGER = re.compile(r"([-+]?\d{1,19})(?:[.,](?!000\b)0*)?,?", re.ASCII)
+_MICROMETRES = {
+    name: scale
+    for scale, names in {
+        1e-4: "angstrom \N{LATIN SMALL LETTER A WITH RING ABOVE}",
+        1e-3: "nm nanometer nanometre",
+        1.0: "um \N{GREEK SMALL LETTER MU}m micron micrometer micrometre",
+        1e3: "mm millimeter millimetre",
+        1e4: "cm centimeter centimetre",
+        1e6: "m meter metre",
+    }.items()
+    for name in names.split()
+}
+
+
+class Line(NamedTuple):
+    text: str
+    """Without the blanks at its ends."""
+    end: int
+    """The offset of what follows it."""
+
+
+def lines_of(file: BinaryIO) -> Iterator[Line]:
+    """The lines at the start of a file, however they end."""
+    reader, end = io.TextIOWrapper(file, "latin-1", newline=""), 0
+    try:
+        for _ in range(_MOST_LINES):
+            if not (line := reader.readline(limits.LONGEST_HEADER - end + 1).encode("latin-1")):
+                return
+            end += len(line)
+            yield Line(_decode(line.removeprefix(codecs.BOM_UTF8)).strip(_BLANKS), end)
+            if end > limits.LONGEST_HEADER:
+                break
+    finally:
+        reader.detach()
+    raise UnreadableError(
+        f"its header does not end within {limits.LONGEST_HEADER} bytes and {_MOST_LINES} lines"
+    )
+
+
+def _decode(line: bytes) -> str:
+    try:
+        return line.decode()
+    except UnicodeDecodeError:
+        return line.decode("latin-1")
+
+
+def keyword(value: str) -> str:
+    """Letters and digits alone, in lower case."""
+    return re.sub("[^a-z0-9]+", "", value.lower())
+
+
+def words(value: str) -> list[str]:
+    return [found[0] for found in islice(_WORD.finditer(value), _MOST_WORDS)]
+
+
+class Fields:
+    """A header's values, found by any spelling of their names."""
+
+    def __init__(self, written: Mapping[str, str]) -> None:
+        self._values = {keyword(name): value for name, value in written.items()}
+
+    def __contains__(self, name: str) -> bool:
+        return keyword(name) in self._values
+
+    def __getitem__(self, name: str) -> str:
+        if name not in self:
+            raise UnreadableError(f"its header has no {name!r}")
+        return self._values[keyword(name)]
+
+    def get(self, name: str) -> str:
+        return self._values.get(keyword(name), "")
+
+    def choice(self, name: str, options: Mapping[str, T], default: str | None = None) -> T:
+        value = keyword(self[name] if default is None else self.get(name) or default)
+        if value not in options:
+            raise self.refusal(name, "is not supported")
+        return options[value]
+
+    def integers(self, name: str) -> list[int]:
+        found = [_INTEGER.fullmatch(word) for word in words(self[name])]
+        if not found or None in found:
+            raise self.refusal(name, "is not in whole numbers")
+        return [int(each[1]) for each in found if each]
+
+    def integer(self, name: str, *, least: int, default: int | None = None) -> int:
+        if default is not None and not self.get(name):
+            return default
+        value, *others = self.integers(name)
+        if others or value < least:
+            raise self.refusal(name, f"is not one number of {least} or more")
+        return value
+
+    def numbers(self, name: str, count: int) -> list[float | None]:
+        """Metadata, which is unknown where it is damaged."""
+        found = [text.number(word.rstrip(",")) for word in words(self.get(name))]
+        return found[:count] if len(found) >= count else [None] * count
+
+    def shape(self, count_name: str, sizes_name: str) -> tuple[int, ...]:
+        """In C order. Both formats list the fastest axis first."""
+        count, sizes = self.integer(count_name, least=1), self.integers(sizes_name)
+        if count > _MOST_DIMENSIONS:
+            raise self.refusal(count_name, f"is over the limit of {_MOST_DIMENSIONS}")
+        if len(sizes) < count or set(sizes[count:]) - {1}:
+            raise self.refusal(sizes_name, f"does not suit {count} dimensions")
+        limits.check_shape("its array", shape := tuple(sizes[:count][::-1]))
+        return shape
+
+    def refusal(self, name: str, reason: str) -> UnreadableError:
+        return UnreadableError(f"{name!r} is {self[name][:80]!r} in its header, which {reason}")
+
+
+def calibration(step: float, unit: str, origin: float | None) -> Calibration:
+    name = unit.strip().casefold()
+    if scale := _MICROMETRES.get(name) or _MICROMETRES.get(name[3:] and name.removesuffix("s")):
+        return Calibration.micrometres(step * scale, (origin or 0) * scale)
+    return Calibration(step, None, origin or 0)
+
+
+def numbered(pattern: str, numbers: Iterable[int]) -> Iterator[str]:
+    found = PLACEHOLDER.search(pattern)
+    assert found
+    before, after = (
+        s.replace("%%", "%") for s in (pattern[: found.start()], pattern[found.end() :])
+    )
+    return (before + found[0] % number + after for number in numbers)
+
+
+def data_files(files: Files, names: Iterable[str], count: int) -> Sequence[FileKey]:
+    """The first `count` of the files."""
+    if count > limits.MOST_FILES:
+        raise UnreadableError(f"it needs {count} data files, and the limit is {limits.MOST_FILES}")
+    if len(wanted := list(islice(names, count))) < count:
+        raise UnreadableError(f"it needs {count} data files, and its header names {len(wanted)}")
+    keys = {name: _data_file(files, name) for name in dict.fromkeys(wanted)}
+    return [keys[name] for name in wanted]
+
+
+def _data_file(files: Files, name: str) -> FileKey:
+    try:
+        return files.named(name)
+    except MissingFileError:
+        # Quotes and stray bytes round a name.
+        if found := re.search(r"[!#-~](.*[!#-~])?", name[:_MOST_WORDS]):
+            with suppress(MissingFileError):
+                return files.named(found[0])
+        raise
+
+
+def after_blank_lines(files: Files, end: int, size: int | None) -> int:
+    """Where the data starts that follows a header. `size` is None unless it is uncompressed.
+
+    Pixels can look like blank lines. So there, only a surplus of just their length is passed over,
+    and only if it could not as well be blanks at the end of the file.
+    """
+    surplus = _LONGEST_GAP if size is None else files.main.size - end - size
+    if not 0 < surplus <= _LONGEST_GAP:
+        return end
+    with files.open(files.main) as file:
+        file.seek(end)
+        start = file.read(surplus)
+        blank = len(start) - len(start.lstrip(b" \t\r\n"))
+        if size is None:
+            return end + blank
+        if blank < surplus or start[-1] not in b"\r\n":
+            return end
+        file.seek(end + size)
+        return end if file.read(surplus).isspace() else end + surplus

@@ -1,0 +1,155 @@
+"""ITK's MetaImage: a header with its data after it (.mha), or in other files (.mhd)."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from typing import Any
+
+import numpy as np
+
+from gpuarrays.errors import MissingFileError
+from gpuarrays.formats import limits
+from gpuarrays.formats.base import Files, check_series
+from gpuarrays.formats.streams import Stream
+from gpuarrays.formats.volumes import header
+from gpuarrays.formats.volumes.header import Fields, keyword
+from gpuarrays.formats.volumes.level import Volume
+from gpuarrays.formats.volumes.parts import Part, Plain, Text, too_short
+from gpuarrays.model import Calibration, Description, FileKey, Layout
+from gpuarrays.model.axes import UNKNOWN
+
+_DATA_FILE = "ElementDataFile"
+_FIELD = re.compile(r"([^=:]*)[=:](.*)", re.DOTALL)
+_LIST = re.compile(r"list(?:\W+(\d{1,2})\s*d?)?", re.IGNORECASE | re.ASCII)
+_SAMPLES = {
+    **{"char": "i1", "short": "i2", "int": "i4", "long": "i4", "longlong": "i8"},
+    **{"uchar": "u1", "ushort": "u2", "uint": "u4", "ulong": "u4", "ulonglong": "u8"},
+    **{"asciichar": "i1", "float": "f4", "double": "f8"},
+}
+_TYPES = {f"met{name}{end}": code for name, code in _SAMPLES.items() for end in ("", "array")}
+_BOOLEANS = dict.fromkeys(("true", "t", "1"), True) | dict.fromkeys(("false", "f", "0"), False)
+
+
+def read_layout(files: Files, series: int) -> Layout:
+    check_series(files, series, 1)
+    written, listed, end = _read_header(files)
+    fields = Fields(written)
+    fields.choice("ObjectType", {"image": True}, "image")
+    shape = fields.shape("NDims", "DimSize")
+    channels = fields.integer("ElementNumberOfChannels", least=1, default=1)
+    axes = "tzyx"[-len(shape) :].rjust(len(shape), UNKNOWN)
+    properties = {f"metaimage.{name}": value for name, value in written.items()}
+    description = Description(calibrations=_calibrations(fields, axes), properties=properties)
+
+    local = _is_local(fields[_DATA_FILE])
+    keys = [files.main] if local else _data_files(files, fields, listed, shape)
+    if channels > 1:
+        limits.check_shape("its array", shape := (*shape, channels))
+    dtype = _dtype(fields)
+    size = math.prod(shape) * dtype.itemsize // len(keys)
+    parts = [_part(files, fields, key, end if local else 0, size, dtype) for key in keys]
+    return Volume(parts, shape, dtype).layout("metaimage", axes + "c" * (channels > 1), description)
+
+
+def _read_header(files: Files) -> tuple[dict[str, str], list[str], int]:
+    """The fields, the names in a list of data files, and where the data would start."""
+    written = {}
+    with files.open(files.main) as file, closing(header.lines_of(file)) as lines:
+        for line in lines:
+            if line.text.startswith(("#", "//")) or not (found := _FIELD.match(line.text)):
+                continue
+            name, value = found[1].strip(), found[2].strip()
+            written[name] = value
+            if keyword(name) == keyword(_DATA_FILE):
+                if _is_local(value):
+                    return written, [], line.end
+                if _LIST.fullmatch(value):
+                    return written, [line.text for line in lines if line.text], 0
+    return written, [], 0
+
+
+def _is_local(name: str) -> bool:
+    return " ".join(header.words(name)).lower() == "local"
+
+
+def _dtype(fields: Fields) -> np.dtype[Any]:
+    older = "true" if fields.choice("ElementByteOrderMSB", _BOOLEANS, "false") else "false"
+    big = fields.choice("BinaryDataByteOrderMSB", _BOOLEANS, older)
+    return np.dtype("<>"[big] + fields.choice("ElementType", _TYPES))
+
+
+def _data_files(
+    files: Files, fields: Fields, listed: list[str], shape: tuple[int, ...]
+) -> Sequence[FileKey]:
+    name = fields[_DATA_FILE]
+    if found := _LIST.fullmatch(name):
+        within = int(found[1] or 0)
+        count = math.prod(shape[:-within]) if 0 < within <= len(shape) else shape[0]
+        return header.data_files(files, listed, count)
+    if not header.PLACEHOLDER.search(name):
+        return header.data_files(files, [name], 1)
+    with suppress(MissingFileError):  # Such as "my%20data.raw".
+        return [files.named(name)]
+    return header.data_files(files, _numbered(fields, shape[0]), shape[0])
+
+
+def _numbered(fields: Fields, count: int) -> Iterator[str]:
+    """The pattern may be followed by the first number, then the last, and then the step."""
+    pattern, numbers = fields[_DATA_FILE], list[int]()
+    while len(numbers) < 3 and re.fullmatch(r"[-+]?\d{1,18}", pattern.rsplit(None, 1)[-1]):
+        pattern, word = pattern.rsplit(None, 1)
+        numbers.insert(0, int(word))
+    first = numbers[0] if numbers else 1
+    last = numbers[1] if len(numbers) > 1 else first + count - 1
+    step = numbers[2] if len(numbers) > 2 else max(1, (last - first) // count)
+    if not step:
+        raise fields.refusal(_DATA_FILE, "has a step of zero")
+    return header.numbered(pattern, range(first, last + (1 if step > 0 else -1), step))
+
+
+def _part(
+    files: Files, fields: Fields, file: FileKey, end: int, size: int, dtype: np.dtype[Any]
+) -> Part:
+    """`end` is that of the header, if it is in this file."""
+    binary = fields.choice("BinaryData", _BOOLEANS, "true")
+    compressed = binary and fields.choice("CompressedData", _BOOLEANS, "false")
+    # It counts from the start of the file, even where the header is in that file.
+    offset = fields.integer("HeaderSize", least=-1, default=0)
+    if 0 < offset < end:
+        raise fields.refusal("HeaderSize", f"is less than the header's own {end} bytes")
+    at_end = offset < 0
+    if offset <= 0:
+        offset = end and header.after_blank_lines(files, end, None if compressed else size)
+    if not binary:
+        return Text(files, file, max(end, offset), size, dtype)
+    if not compressed:
+        return Plain(files, file, max(end, file.size - size) if at_end else offset, size)
+    # With several files, writers give the length of any one of them, or the sum.
+    alone = end or not (header.PLACEHOLDER.search(name := fields[_DATA_FILE]) or _LIST.match(name))
+    length = fields.integer("CompressedDataSize", least=0, default=0) if alone else 0
+    if length > file.size - offset:
+        raise too_short(files, file, f"{length} bytes are needed at offset {offset}")
+    offset = file.size - length if at_end and length else offset
+    return Stream(files, file, offset, file.size - offset, "deflate", size)
+
+
+def _calibrations(fields: Fields, axes: str) -> dict[str, Calibration]:
+    count, unit = len(axes), keyword(fields.get("DistanceUnits"))
+    steps = fields.numbers("ElementSpacing" if "ElementSpacing" in fields else "ElementSize", count)
+    # ITK writes ones for an image whose spacing it does not know.
+    if set(steps) == {1} and not unit:
+        return {}
+    origins = _first(fields, ("Offset", "Position", "Origin"), count)
+    matrix = _first(fields, ("TransformMatrix", "Orientation", "Rotation"), count * count)
+    # An origin says nothing about an axis that is turned or flipped.
+    upright = [cosine in (None, 1) for cosine in matrix[:: count + 1]]
+    return {
+        axis: header.calibration(abs(step), unit or "mm", origin if straight and step > 0 else None)
+        for axis, step, origin, straight in zip(axes[::-1], steps, origins, upright, strict=True)
+        if step and axis in "zyx"
+    }
+
+
+def _first(fields: Fields, synonyms: Sequence[str], count: int) -> list[float | None]:
+    return fields.numbers(next((name for name in synonyms if name in fields), synonyms[0]), count)

@@ -1,0 +1,139 @@
+"""Teem's NRRD: a header with its data after it (.nrrd), or in other files (.nhdr)."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from itertools import islice
+from typing import Any, Literal
+
+import numpy as np
+
+from gpuarrays.formats.base import Files, UnreadableError, check_series
+from gpuarrays.formats.streams import Stream
+from gpuarrays.formats.volumes import header, nrrd_axes
+from gpuarrays.formats.volumes.header import Fields, keyword
+from gpuarrays.formats.volumes.level import Volume
+from gpuarrays.formats.volumes.nrrd_header import DATA_FILE, LIST, read_header
+from gpuarrays.formats.volumes.parts import Part, Plain, Text
+from gpuarrays.model import FileKey, Layout
+
+_NUMBERS = re.compile(r"(\s[-+]?\d{1,18}){3,4}$", re.ASCII)
+_SPELLINGS = {
+    "i1": "signed char, int8, int8_t",
+    "u1": "uchar, unsigned char, uint8, uint8_t",
+    "i2": "short, short int, signed short, signed short int, int16, int16_t",
+    "u2": "ushort, unsigned short, unsigned short int, uint16, uint16_t",
+    "i4": "int, signed int, int32, int32_t",
+    "u4": "uint, unsigned int, uint32, uint32_t",
+    "i8": "long long, long long int, signed long long, signed long long int, int64, int64_t",
+    "u8": "ulonglong, unsigned long long, unsigned long long int, uint64, uint64_t",
+    "f4": "float, float32",
+    "f8": "double, float64",
+}
+_TYPES = {keyword(name): code for code, names in _SPELLINGS.items() for name in names.split(",")}
+_ENCODINGS: dict[str, Literal["raw", "ascii", "hex", "gzip", "bzip2"]] = {
+    **{"raw": "raw", "ascii": "ascii", "text": "ascii", "txt": "ascii", "hex": "hex"},
+    **{"gzip": "gzip", "gz": "gzip", "bzip2": "bzip2", "bz2": "bzip2"},
+}
+_GZIP_SIZE_BYTES = 4
+
+
+def read_layout(files: Files, series: int) -> Layout:
+    check_series(files, series, 1)
+    found = read_header(files, _size_if_raw)
+    fields = Fields(found.fields)
+    shape, dtype = fields.shape("dimension", "sizes"), _dtype(fields)
+    attached = DATA_FILE not in fields
+    if attached and not found.end:
+        raise UnreadableError("its header names no data file, and no blank line ends it")
+    keys = [files.main] if attached else _data_files(files, fields, found.listed, shape)
+    size = math.prod(shape) * dtype.itemsize // len(keys)
+    parts = [_part(files, fields, key, found.end * attached, size, dtype) for key in keys]
+    properties = {f"nrrd.{name}": value for name, value in (found.pairs | found.fields).items()}
+    axes, description = nrrd_axes.describe(fields, shape, properties)
+    return Volume(parts, shape, dtype).layout("nrrd", axes, description)
+
+
+def _dtype(fields: Fields) -> np.dtype[Any]:
+    dtype = np.dtype(fields.choice("type", _TYPES))
+    if dtype.itemsize == 1 or fields.choice("encoding", _ENCODINGS) == "ascii":
+        return dtype
+    return np.dtype(fields.choice("endian", {"little": "<", "big": ">"}) + dtype.str[1:])
+
+
+def _size_if_raw(fields: Fields) -> int | None:
+    if fields.choice("encoding", _ENCODINGS) != "raw":
+        return None
+    itemsize = np.dtype(fields.choice("type", _TYPES)).itemsize
+    return math.prod(fields.shape("dimension", "sizes")) * itemsize
+
+
+def _data_files(
+    files: Files, fields: Fields, listed: list[str], shape: tuple[int, ...]
+) -> Sequence[FileKey]:
+    """A list or a pattern may end in the number of dimensions that each file has."""
+    name = fields[DATA_FILE]
+    spaced = " ".join(name.split())
+    if found := LIST.fullmatch(name):
+        names: Iterable[str] = listed
+        count, within = len(listed), [int(found[1])] if found[1] else []
+    elif (found := _NUMBERS.search(spaced)) and header.PLACEHOLDER.search(name):
+        first, last, step, *within = map(int, found[0].split())
+        if not step:
+            raise fields.refusal(DATA_FILE, "has a step of zero")
+        numbers = range(first, last + (1 if step > 0 else -1), step)
+        pattern = name.rsplit(None, 3 + len(within))[0]
+        names, count = header.numbered(pattern, numbers), len(numbers)
+    else:
+        return header.data_files(files, [name], 1)
+    outer = len(shape) - within[0] if within else 1
+    # Files of all the dimensions share the slowest axis among them.
+    suits = count == math.prod(shape[:outer]) if outer else count and shape[0] % count == 0
+    if outer < 0 or not suits:
+        raise UnreadableError(f"its header names {count} data files, which do not make up {shape}")
+    return header.data_files(files, names, count)
+
+
+def _part(
+    files: Files, fields: Fields, file: FileKey, end: int, size: int, dtype: np.dtype[Any]
+) -> Part:
+    """`end` is that of the header, if it is in this file."""
+    encoding = fields.choice("encoding", _ENCODINGS)
+    lines = fields.integer("line skip", least=0, default=0)
+    skip = fields.integer("byte skip", least=-1, default=0)
+    if skip < 0 and encoding == "raw":
+        return Plain(files, file, max(end, file.size - size), size)
+    if skip < 0 and encoding != "gzip":
+        raise fields.refusal("byte skip", f"cannot be used with {encoding} data")
+    offset = _after_lines(files, file, end, lines) if lines else end
+    if encoding == "gzip" or encoding == "bzip2":
+        offset = header.after_blank_lines(files, end, None) if end and not lines else offset
+        # Here the bytes are skipped after they have been decompressed.
+        whole = size + skip if skip >= 0 else _gzip_size(files, file, size)
+        return Stream(files, file, offset, file.size - offset, encoding, whole)
+    if encoding != "raw":
+        return Text(files, file, offset + skip, size, dtype if encoding == "ascii" else None)
+    if end and not lines and not skip:
+        offset = header.after_blank_lines(files, end, size)
+    return Plain(files, file, offset + skip, size)
+
+
+def _after_lines(files: Files, file: FileKey, start: int, count: int) -> int:
+    with files.open(file) as source:
+        source.seek(start)
+        with closing(header.lines_of(source)) as lines:
+            last = next(islice(lines, count - 1, None), None)
+    if last is None:
+        raise UnreadableError(
+            f"{file.path} ends within the {count} lines that come before its data"
+        )
+    return start + last.end
+
+
+def _gzip_size(files: Files, file: FileKey, least: int) -> int:
+    """A gzip stream ends with the lowest bytes of its decompressed size."""
+    with files.open(file) as source:
+        source.seek(max(0, file.size - _GZIP_SIZE_BYTES))
+        lowest = int.from_bytes(source.read(_GZIP_SIZE_BYTES), "little")
+    return least + (lowest - least) % 256**_GZIP_SIZE_BYTES

@@ -1,0 +1,110 @@
+"""What the axes of a NRRD array mean. Lists here have the fastest axis first, as in the header."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+from gpuarrays.formats import text
+from gpuarrays.formats.volumes.header import Fields, calibration, keyword, words
+from gpuarrays.model import Calibration, Channel, Description
+from gpuarrays.model.axes import UNKNOWN
+from gpuarrays.model.layout import RGB_NAMES
+
+Vector = list[float]
+
+_UNSAID = ("", "none")
+_DOMAINS = ("domain", "space", *_UNSAID)
+_COLOURS = {"rgbcolor": RGB_NAMES, "rgbacolor": (*RGB_NAMES, "alpha")}
+_DIRECTION = re.compile(r"\(([^()]{0,500})\)|none", re.IGNORECASE)
+_QUOTED = re.compile(r'"([^"]*)"|([^\s"]+)')
+_LONGEST_VALUE = 1 << 13
+
+
+def describe(
+    fields: Fields, shape: Sequence[int], properties: Mapping[str, str]
+) -> tuple[str, Description]:
+    """The letters of the axes in C order, and the description."""
+    count = len(shape)
+    kinds = _for_each_axis([*map(keyword, words(fields.get("kinds")))], count)
+    directions = _DIRECTION.findall(fields.get("space directions")[:_LONGEST_VALUE])
+    directions, spacings = _for_each_axis(directions, count), fields.numbers("spacings", count)
+    measured = [bool(vector or step) for vector, step in zip(directions, spacings, strict=True)]
+    letters = _letters(kinds, measured)
+    channels = _COLOURS.get(kinds[letters.index("c")], ()) if "c" in letters else ()
+    if channels and len(channels) != shape[::-1][letters.index("c")]:
+        channels = ()
+    calibrations = {
+        letter: found
+        for axis, letter in enumerate(letters)
+        if letter in "zyx" and (found := _calibration(fields, axis, directions[axis], spacings))
+    }
+    description = Description(None, calibrations, tuple(map(Channel, channels)), properties)
+    return letters[::-1], description
+
+
+def _for_each_axis(values: list[str], count: int) -> list[str]:
+    return values if len(values) == count else [""] * count
+
+
+def _letters(kinds: Sequence[str], measured: Sequence[bool]) -> str:
+    """An axis of no kind lies in space, unless others have a spacing and it has none."""
+    spatial = [
+        kind in _DOMAINS and (has_step or kind not in _UNSAID or sum(measured) < 2)
+        for kind, has_step in zip(kinds, measured, strict=True)
+    ]
+    if sum(spatial) < 2:  # An image needs y and x, whatever they stand for.
+        return "xyzt"[: len(kinds)].ljust(len(kinds), UNKNOWN)
+    space = iter("xyz" if "time" in kinds else "xyzt")
+    time, channel = iter("t"), iter("c")
+    return "".join(
+        next(space if in_space else time if kind == "time" else channel, UNKNOWN)
+        for kind, in_space in zip(kinds, spatial, strict=True)
+    )
+
+
+def _calibration(
+    fields: Fields, axis: int, direction: str, spacings: Sequence[float | None]
+) -> Calibration | None:
+    units = _strings(fields.get("units"))
+    unit = units[axis] if len(units) == len(spacings) else ""
+    if not direction:
+        step = spacings[axis]
+        return calibration(abs(step), unit, None) if step else None
+    vector = _vector(direction, _space_dimension(fields))
+    if not 0 < (step := math.hypot(*vector)) < math.inf:
+        return None
+    along = [n for n, component in enumerate(vector) if component]
+    space_units = _strings(fields.get("space units"))
+    if len(space_units) == len(vector):
+        unit, *others = {space_units[n] for n in along}
+        unit = "" if others else unit
+    origin = _vector(fields.get("space origin")[:_LONGEST_VALUE].strip("()"), len(vector))
+    # An origin says nothing about an axis that is turned or flipped.
+    upright = origin and vector[along[0]] == step
+    return calibration(step, unit, origin[along[0]] if upright else None)
+
+
+def _strings(value: str) -> list[str]:
+    return [quoted or bare for quoted, bare in _QUOTED.findall(value[:_LONGEST_VALUE])]
+
+
+def _space_dimension(fields: Fields) -> int:
+    (count,), space = fields.numbers("space dimension", 1), keyword(fields.get("space"))
+    return int(count or (4 if space.endswith(("time", "ast", "pst")) else 3))
+
+
+def _vector(written: str, count: int) -> Vector:
+    """Empty if it is damaged, or if decimal commas allow more than one reading."""
+    parts = written.split(",")
+    readings = [parts] if len(parts) == count else []
+    if len(parts) == 2 * count:
+        readings = [[*map(".".join, zip(parts[::2], parts[1::2], strict=True))]]
+    elif len(parts) == count + 1:  # A step along one axis, with its fraction.
+        readings = [
+            [*parts[:n], f"{parts[n]}.{parts[n + 1]}", *parts[n + 2 :]]
+            for n in range(count)
+            if text.number(parts[n + 1])
+            and all(text.number(part) == 0 for part in parts[:n] + parts[n + 2 :])
+        ]
+    numbers = [*map(text.number, readings[0])] if len(readings) == 1 else []
+    return [] if None in numbers else [number or 0.0 for number in numbers]

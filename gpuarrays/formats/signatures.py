@@ -29,6 +29,7 @@ _FORMATS = (
     Format("NRRD", "volumes.nrrd", _TEXT + rb"(?i:NRRD)\d"),
     _DICOM,
     Format("TIFF", "tiff", rb"II[*+]\0|MM\0[*+]"),
+    Format("OME-XML", "tiff.ome.companion", _TEXT + rb"(?><\?.*?>\s*|<!--.*?-->\s*)*<(\w+:)?OME\s"),
     Format("MetaImage", "volumes.metaimage", _LINE + rb"(?i:NDims|ObjectType)[ \t]*+[=:]"),
 )
 

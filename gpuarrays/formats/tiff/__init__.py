@@ -3,11 +3,15 @@
 from dataclasses import replace
 
 from gpuarrays.formats.base import Files
-from gpuarrays.formats.tiff import aperio, generic, ndpi
+from gpuarrays.formats.tiff import akoya, aperio, generic, leica, ndpi, ome, philips
 from gpuarrays.formats.tiff.file import opened
 from gpuarrays.model import Layout
 
 _DIALECTS = (
+    ome,  # Converted files keep the tags and the text of their scanner.
+    philips,
+    leica,
+    akoya,
     ndpi,
     aperio,
 )

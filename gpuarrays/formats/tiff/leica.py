@@ -1,0 +1,181 @@
+"""Leica SCN: pyramids of the whole glass and of each scanned region, which the XML tells apart."""
+
+import base64
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from xml.etree.ElementTree import Element
+
+from tifffile import TiffPage
+
+from gpuarrays.formats import text, xml
+from gpuarrays.formats.base import UnreadableError, check_series
+from gpuarrays.formats.tiff import dialect, tags
+from gpuarrays.formats.tiff.file import Tiff
+from gpuarrays.formats.tiff.level import read_level
+from gpuarrays.model import Channel, Description, Layout, Level
+from gpuarrays.model.axes import channel_count
+from gpuarrays.model.layout import as_colour
+
+_BASE64_BARCODES = "http://www.leica-microsystems.com/scn/2010/10/01"
+
+_Planes = dict[tuple[int, int], Element]
+"""The ``dimension`` elements of one level, by their c and z."""
+
+
+@dataclass(frozen=True)
+class _Image:
+    collection: Element
+    element: Element
+
+    def view(self, name: str) -> float | None:
+        """Where the image lies on the glass, in nanometres."""
+        view = self.element.find("view")
+        return None if view is None else text.number(view.get(name))
+
+    @property
+    def is_macro(self) -> bool:
+        sizes = {name: text.positive(self.collection.get(name)) for name in ("sizeX", "sizeY")}
+        whole = all(size and size == self.view(name) for name, size in sizes.items())
+        return whole and not (self.view("offsetX") or self.view("offsetY"))
+
+    @property
+    def illumination(self) -> str:
+        return xml.text_at(self.element, ".//illuminationSource")
+
+    @property
+    def pyramid(self) -> list[_Planes]:
+        levels: dict[int, _Planes] = {}
+        for dimension in self.element.iterfind("pixels/dimension"):
+            r, c, z = (xml.integer(dimension, name, 0) for name in "rcz")
+            levels.setdefault(r, {})[c, z] = dimension
+        return [levels[r] for r in sorted(levels)]
+
+
+def recognises(tiff: Tiff) -> bool:
+    return bool(tiff.is_scn) or xml.peek(dialect.description_of(tiff.pages.first)).tag == "scn"
+
+
+def read_layout(tiff: Tiff, series: int) -> Layout:
+    try:
+        return _read(tiff, xml.parse(dialect.description_of(tiff.pages.first)), series)
+    except xml.InvalidXmlError:
+        return dialect.read_as_plain(tiff, series)
+
+
+def _read(tiff: Tiff, root: Element, series: int) -> Layout:
+    images = [
+        _Image(collection, element)
+        for collection in root.iterfind("collection")
+        for element in collection.iterfind("image")
+        if element.find("pixels/dimension") is not None
+    ]
+    if not images:
+        raise xml.InvalidXmlError("its XML lists no image")
+    images.sort(key=lambda image: image.is_macro)
+    check_series(tiff.files, series, len(images))
+    image = images.pop(series)
+    base, *reduced = image.pyramid
+    levels = [_level(tiff, "level 0", base)]
+    for planes in reduced:
+        if planes.keys() == base.keys() and all(
+            _number(d) < len(tiff.pages) for d in planes.values()
+        ):
+            levels.append(_level(tiff, f"level {len(levels)}", planes))
+    description = _describe(image, _page(tiff, base[min(base)]), levels[0])
+    barcode = dialect.prefixed("leica", {"barcode": _barcode(root, image.collection)})
+    return Layout(
+        format="scn",
+        levels=tuple(levels),
+        description=tags.amended(description, barcode, {}),
+        associated=dialect.photographs(_photographs(tiff, root, images)),
+    )
+
+
+def _number(element: Element) -> int:
+    return xml.integer(element, "ifd")
+
+
+def _page(tiff: Tiff, element: Element) -> TiffPage:
+    if (number := _number(element)) >= len(tiff.pages):
+        kind = UnreadableError if dialect.has_lost_pages(tiff) else xml.InvalidXmlError
+        raise kind(f"it is cut off before directory {number}, which its XML names")
+    page = dialect.page_at(tiff, number)
+    # A tool that crops or converts a slide may copy the XML, which then describes another file.
+    for name, size, tile in (
+        ("sizeX", page.imagewidth, page.tilewidth),
+        ("sizeY", page.imagelength, page.tilelength),
+    ):
+        if not 0 <= size - xml.integer(element, name, size) <= tile:
+            raise xml.InvalidXmlError(f"directory {number} has not the size that its XML gives")
+    return page
+
+
+def _level(tiff: Tiff, name: str, planes: _Planes) -> Level:
+    channels, depth = (max(numbers) + 1 for numbers in zip(*planes, strict=True))
+    axes, shape = dialect.leading_axes([("c", channels), ("z", depth)])
+    pages: list[TiffPage | None] = [None] * (channels * depth)
+    for (c, z), dimension in planes.items():
+        pages[c * depth + z] = _page(tiff, dimension)
+    return read_level(name, pages, axes, shape)
+
+
+def _photographs(
+    tiff: Tiff, root: Element, others: Sequence[_Image]
+) -> Iterator[tuple[str, Callable[[], Level]]]:
+    def read_macro(image: _Image) -> Level:
+        return _level(tiff, "macro", image.pyramid[0])
+
+    def read_label(element: Element) -> Level:
+        return read_level("label", [_page(tiff, element)])
+
+    # A fluorescence slide has a macro image in each kind of light.
+    for image in sorted(others, key=lambda image: image.illumination != "brightfield"):
+        if image.is_macro:
+            yield "macro", partial(read_macro, image)
+    for element in root.iterfind(".//supplementalImage[@type='label']"):
+        yield "label", partial(read_label, element)
+
+
+def _describe(image: _Image, page: TiffPage, level: Level) -> Description:
+    element, description = image.element, tags.describe(page, level)
+    device = next(element.iterfind("device"), Element("device"))
+    fields = {
+        "aperture": xml.text_at(element, ".//numericalAperture"),
+        "creation-date": xml.text_at(element, "creationDate"),
+        "device-model": device.get("model"),
+        "device-version": device.get("version"),
+        "illumination-source": image.illumination,
+        "objective": xml.text_at(element, ".//objective"),
+    }
+    spacing = (
+        {"z": (text.positive(image.view("spacingZ")) or 0) / 1000} if "z" in level.axes else {}
+    )
+    for axis, count in (("y", level.height), ("x", level.width)):
+        size, offset = (image.view(name + axis.upper()) for name in ("size", "offset"))
+        if size is not None and size >= 1:
+            spacing[axis] = size / count / 1000
+            if offset is not None and abs(offset) < 1e12:
+                fields[f"offset-{axis}"] = f"{offset:.0f}"
+                fields[f"bounds-{axis}"] = f"{offset // (size / count):.0f}"
+    channels = sorted(element.iterfind(".//channelSettings/channel"), key=_index)
+    if page.samplesperpixel == 1 and len(channels) == channel_count(level.axes, level.shape):
+        named = tuple(Channel(e.get("name"), as_colour(e.get("rgb"))) for e in channels)
+        description = replace(description, channels=named)
+    description = replace(description, name=element.get("name"))
+    # The size of the view is rounded, so the resolution tags come first.
+    spacing |= description.spacing
+    return tags.amended(description, dialect.prefixed("leica", fields), spacing)
+
+
+def _index(channel: Element) -> float:
+    return text.number(channel.get("index")) or 0
+
+
+def _barcode(root: Element, collection: Element) -> str:
+    barcode = xml.text_at(collection, "barcode") or collection.get("barcode", "")
+    if root.get("xmlns") == _BASE64_BARCODES:
+        with suppress(ValueError):
+            return base64.b64decode(barcode, validate=True).decode()
+    return barcode

@@ -1,0 +1,122 @@
+"""The images of an OME data set, as pyramids."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from xml.etree.ElementTree import Element
+
+from tifffile import TiffPage
+
+from gpuarrays.formats import limits, xml
+from gpuarrays.formats.base import check_series
+from gpuarrays.formats.tiff import dialect
+from gpuarrays.formats.tiff.level import read_level
+from gpuarrays.formats.tiff.ome import axes, metadata
+from gpuarrays.formats.tiff.ome.dataset import Dataset
+from gpuarrays.formats.tiff.ome.pages import Plane, runs_of
+from gpuarrays.model import Layout, Level
+
+# Bio-Formats writes "label image", "macro image" or "overview", at times after the file's name.
+_PHOTOGRAPH = re.compile(r"(?:.*\[|.* - )?(label|macro|overview|thumbnail)(?:[ _]?image)?\]?")
+
+_Pyramid = list[list[TiffPage | None]]
+
+
+def read_layout(dataset: Dataset, series: int) -> Layout:
+    images = _images(dataset)
+    check_series(dataset.files, series, len(images))
+    layout = _read(dataset, images.pop(series))
+    return replace(
+        layout,
+        associated=dialect.photographs(_photographs(dataset, images)),
+        companions=() if dataset.home == dataset.files.main else (dataset.home,),
+    )
+
+
+def _images(dataset: Dataset) -> list[Element]:
+    """Photographs come last, so that series 0 is the slide even if the label precedes it."""
+    listed = [image for image in dataset.root.iterfind("Image") if image.find("Pixels") is not None]
+    images = [image for image in listed if image.find("Pixels/TiffData") is not None]
+    if not images and len(listed) == 1 and dataset.is_one_file:
+        return listed
+    if not images:
+        raise xml.InvalidXmlError("its XML places no image in a TIFF file")
+    return sorted(images, key=lambda image: _photograph_name(image) is not None)
+
+
+def _read(dataset: Dataset, image: Element, name: str | None = None) -> Layout:
+    """With a `name`, only the full resolution."""
+    pixels = image.findall("Pixels")[0]
+    declared = axes.declared_sizes(pixels)
+    height, width = (xml.integer(pixels, f"Size{axis}") for axis in "YX")
+    limits.check_shape("its XML", (*declared.values(), max(1, height), max(1, width)))
+    entries = pixels.findall("TiffData") or [Element("TiffData")]
+    with runs_of(dataset, entries, math.prod(declared.values())) as runs:
+        if (first := next((run[0].pages[0] for run in runs if run), None)) is None:
+            raise xml.InvalidXmlError("none of the planes in its XML was written")
+        # A tool that crops or shrinks an image may copy the XML, which then describes another.
+        if (first.imagelength, first.imagewidth) != (height, width):
+            raise xml.InvalidXmlError(
+                f"its XML gives planes of {width} x {height} pixels, "
+                f"and they have {first.imagewidth} x {first.imagelength}"
+            )
+        sizes = axes.in_planes(declared, max(1, first.samplesperpixel))
+        letters, shape = dialect.leading_axes(axes.unfolded(sizes, dataset.root, image))
+        limits.check_tile_count("level 0", math.prod(shape) * len(first.dataoffsets))
+        planes = axes.place(sizes, entries, runs)
+        pyramid = _pyramid(planes)
+        if len(pyramid) == 1:
+            pyramid += _following_levels(dataset, pyramid[0])
+        levels = tuple(
+            read_level(name or f"level {n}", pages, letters, shape)
+            for n, pages in enumerate(pyramid[: 1 if name else None])
+        )
+        description = metadata.describe(dataset.root, image, first, levels[0])
+    cut_off = any(plane.cut_off for run in runs for plane in run)
+    return Layout("ome-tiff", levels, description, cut_off=cut_off)
+
+
+def _pyramid(planes: Sequence[Plane | None]) -> _Pyramid:
+    """A level that some plane lacks is left out, where background would hide that plane."""
+    written = [plane for plane in planes if plane]
+    if not written:
+        raise xml.InvalidXmlError("its XML places every plane outside the image")
+    pyramid: _Pyramid = []
+    for n in range(min(len(plane.pages) for plane in written)):
+        if n == 0 or len({plane.pages[n].shaped for plane in written}) == 1:
+            pyramid.append([plane.pages[n] if plane else None for plane in planes])
+    return pyramid
+
+
+def _following_levels(dataset: Dataset, base: Sequence[TiffPage | None]) -> _Pyramid:
+    """libvips, unless told otherwise, appends the levels as pages that the XML does not list."""
+    tiff, first = dataset.tiff, base[0]
+    if tiff is None or first is None or not dataset.is_one_file:
+        return []
+    in_order = all(page is not None and page.index == n for n, page in enumerate(base))
+    if not (in_order and first.is_tiled and len(dataset.root.findall("Image")) == 1):
+        return []
+    pyramid: _Pyramid = []
+    for run in dialect.runs_of_one_size(dialect.all_pages(tiff)[len(base) :]):
+        if len(run) == len(base) and run[0].is_tiled and dialect.is_reduction(run[0], first):
+            pyramid.append([*run])
+            first = run[0]
+    return pyramid
+
+
+def _photograph_name(image: Element) -> str | None:
+    found = _PHOTOGRAPH.fullmatch(image.get("Name", "").strip().lower())
+    return found[1].replace("overview", "macro") if found else None
+
+
+def _photographs(
+    dataset: Dataset, images: Sequence[Element]
+) -> Iterator[tuple[str, Callable[[], Level]]]:
+    def read(image: Element, name: str) -> Level:
+        return _read(dataset, image, name).levels[0]
+
+    for image in images:
+        if name := _photograph_name(image):
+            yield name, partial(read, image, name)

@@ -1,0 +1,105 @@
+"""Fetches the directories that ``TiffData`` elements name, from one file at a time."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from xml.etree.ElementTree import Element
+
+from tifffile import TiffFileError, TiffPage
+
+from gpuarrays.formats import xml
+from gpuarrays.formats.base import UnreadableError
+from gpuarrays.formats.tiff import dialect
+from gpuarrays.formats.tiff.file import Tiff, opened
+from gpuarrays.formats.tiff.ome.dataset import Dataset, Source
+
+_MOST_LEVELS = 64
+_HEADER_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Plane:
+    pages: Sequence[TiffPage]
+    """One for each level, finest first."""
+    cut_off: bool = False
+    """Whether further levels lie beyond the end of the file."""
+
+
+@contextmanager
+def runs_of(dataset: Dataset, entries: Sequence[Element], most: int) -> Iterator[list[list[Plane]]]:
+    """For each entry, those of its first `most` planes that were written.
+
+    The file of the first plane stays open, because tifffile reads most tags on demand.
+    """
+    by_source = defaultdict(list)
+    for number, entry in enumerate(entries):
+        by_source[Source.of(entry)].append(number)
+    keys = {source: dataset.locate(source) for source in by_source}
+    runs: list[list[Plane]] = [[] for _ in entries]
+    total = 0
+    with ExitStack() as first:
+        for source, numbers in by_source.items():
+            with ExitStack() as stack, _naming(dataset, source):
+                stays_open = total == 0
+                if (tiff := dataset.tiff) is None or tiff.key != keys[source]:
+                    tiff = stack.enter_context(opened(dataset.files, keys[source]))
+                    dataset.check_member(tiff, source)
+                planes: dict[int, Plane] = {}
+                for number in numbers:
+                    span = _span(tiff, entries[number], most)
+                    if (total := total + len(span)) > dialect.MOST_PLANES:
+                        raise UnreadableError(f"its XML lists over {dialect.MOST_PLANES} planes")
+                    planes |= {n: _plane(tiff, n) for n in span if n not in planes}
+                    runs[number] = [planes[n] for n in span]
+                if stays_open:
+                    first.enter_context(stack.pop_all())
+                elif tiff is not dataset.tiff:
+                    _detach(tiff, [page for plane in planes.values() for page in plane.pages])
+        yield runs
+
+
+@contextmanager
+def _naming(dataset: Dataset, source: Source) -> Iterator[None]:
+    try:
+        yield
+    except (UnreadableError, TiffFileError) as error:
+        if dataset.is_one_file or not source.name:
+            raise
+        raise UnreadableError(f"it needs the file {source.name!r}, but {error}") from None
+
+
+def _span(tiff: Tiff, entry: Element, most: int) -> range:
+    """An entry means one directory if it says which, and else all. Old files say NumPlanes."""
+    start, stored = xml.integer(entry, "IFD", 0), len(tiff.pages)
+    count = xml.integer(entry, "PlaneCount", xml.integer(entry, "NumPlanes", 1))
+    if not {"IFD", "PlaneCount", "NumPlanes"} & entry.attrib.keys():
+        count = most
+    stop = start + min(count, most)
+    # An acquisition that was stopped ends properly, and its other planes were never written.
+    if stop > max(start, stored) and dialect.has_lost_pages(tiff):
+        raise UnreadableError(f"it is cut off before directory {max(start, stored)}")
+    return range(start, min(stop, stored))
+
+
+def _plane(tiff: Tiff, number: int) -> Plane:
+    base, file, reduced = dialect.page_at(tiff, number), tiff.filehandle, []
+    offsets = (base.subifds or ())[:_MOST_LEVELS]
+    for n, offset in enumerate(offsets):
+        if _HEADER_BYTES <= offset < file.size:
+            file.seek(offset)
+            reduced.append(TiffPage(tiff, index=(number, n)))
+    reduced = [page for page in reduced if dialect.is_smaller(page, base)]
+    reduced.sort(key=lambda page: -page.size)
+    return Plane([base, *reduced], cut_off=max(offsets, default=0) >= file.size)
+
+
+def _detach(tiff: Tiff, pages: Sequence[TiffPage]) -> None:
+    """Make pages usable once their file is closed, and cheap to keep."""
+    for page in pages:
+        _ = page.decode  # To choose a JPEG decoder, tifffile looks at the first tile.
+    # Each of a thousand files may repeat megabytes of XML.
+    first = tiff.pages.first
+    first.description = ""
+    if "ImageDescription" in first.tags:
+        del first.tags["ImageDescription"]

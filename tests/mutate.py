@@ -4,6 +4,7 @@ As a program, it does so through the host shim, built with the sanitisers.
 """
 
 import collections
+import contextlib
 import sys
 import tempfile
 import warnings
@@ -13,8 +14,8 @@ import numpy as np
 import pytest
 
 import gpuarrays as ga
-from gpuarrays.errors import CorruptTileWarning
-from tests import files, shim
+from gpuarrays.errors import CorruptTileWarning, FormatError
+from tests import files, ndpis, shim
 
 SHAPE = (40, 56)
 
@@ -42,13 +43,23 @@ def mutated(stream, rng, header_length):
 
 
 def read(path, device):
-    """The tiles, and the numbers of those that were reported."""
+    """The pixels, and the numbers of the tiles that were reported."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", CorruptTileWarning)
         slide = ga.open(path, device=device, on_error="fill")
         pixels = ga.to_numpy(slide.read_region((0, 0), slide[0].shape[1::-1]))
-    reported = {int(str(w.message).split(": tile ")[1].split()[0]) for w in caught}
-    return pixels.reshape(-1, *SHAPE, *pixels.shape[2:]), reported
+    return pixels, {int(str(w.message).split(": tile ")[1].split()[0]) for w in caught}
+
+
+def compare(path, tile, seed):
+    """Counts the tiles that the kernels reported, and those that they decoded as the host did."""
+    (expected, host_reported), (found, reported) = read(path, "cpu"), read(path, "cuda")
+    assert host_reported <= reported, f"seed {seed} missed {host_reported - reported}"
+    pairs = list(zip(files.cut(found, tile), files.cut(expected, tile), strict=True))
+    for n, (pixels, right) in enumerate(pairs):
+        right = 255 * (pixels.ndim == 3) if n in reported else right
+        assert (pixels == right).all(), f"seed {seed}, tile {n}"
+    return {"reported": len(reported), "decoded": len(pairs) - len(reported)}
 
 
 def run(folder, rounds, tiles=60):
@@ -71,13 +82,31 @@ def run(folder, rounds, tiles=60):
             streams = [mutated(stream, rng, header_length) for _ in range(count)]
             shape = (count * SHAPE[0], *pixels.shape[1:])
             path = files.write_tiff(files.fresh(folder), streams, shape, SHAPE, tables=tables)
-            (expected, host_reported), (found, reported) = read(path, "cpu"), read(path, "cuda")
-            assert host_reported <= reported, f"seed {seed} missed {host_reported - reported}"
-            for n in range(count):
-                right = 255 * (pixels.ndim == 3) if n in reported else expected[n]
-                assert (found[n] == right).all(), f"seed {seed}, tile {n}"
-            outcomes.update(reported=len(reported), decoded=count - len(reported))
+            outcomes.update(compare(path, SHAPE, seed))
     assert min(outcomes["reported"], outcomes["decoded"]) > rounds * tiles / 10, outcomes
+    return outcomes
+
+
+def run_bare(folder, rounds):
+    """Likewise for the restart intervals of NDPI files, and for the header that they share."""
+    outcomes = collections.Counter()
+    for seed in range(rounds):
+        rng, sampling = np.random.default_rng(seed), files.SAMPLINGS[seed % 4 % 3]
+        tile = (16 if sampling == "4:2:0" else 8, 48)
+        for down, across in ((12, 3), *((1, 1),) * 6):
+            pixels = files.picture(
+                down * tile[0], across * tile[1], 1 if seed % 4 == 3 else 3, seed
+            )
+            page = ndpis.scan(pixels, 6 if sampling == "4:4:4" else 3, subsampling=sampling)
+            for n, data in enumerate(page.intervals):
+                if rng.random() < 0.4:  # Its marker may stay, so that the host joins it to others.
+                    kept = data[-2:] * rng.integers(2)
+                    page.intervals[n] = mutated(data.removesuffix(kept), rng, len(data) - 2) + kept
+            if down == 1 and rng.random() < 0.5:
+                page.header = mutated(page.header, rng, len(page.header))
+            with contextlib.suppress(FormatError):
+                outcomes.update(compare(ndpis.write(files.fresh(folder), [page]), tile, seed))
+    assert min(outcomes["reported"], outcomes["decoded"]) > rounds * 5, outcomes
     return outcomes
 
 
@@ -85,3 +114,4 @@ if __name__ == "__main__":
     shim.install(pytest.MonkeyPatch(), shim.SANITISERS)
     with tempfile.TemporaryDirectory() as scratch:
         print(dict(run(Path(scratch), rounds=int(sys.argv[1]))))
+        print(dict(run_bare(Path(scratch), rounds=int(sys.argv[1]) // 4)))

@@ -70,14 +70,10 @@ def test_a_damaged_tile_of_a_host_codec(reader, tmp_path, compression):
     assert_array_equal(reader.host(reader.open(path)[0][:32]), pixels[:32])
 
 
-@pytest.mark.parametrize("kind", ["12-bit", "cmyk", "ndpi"])
-def test_a_damaged_scan_of_a_rare_kind_of_jpeg(request, tmp_path, kind):
+@pytest.mark.parametrize("kind", ["12-bit", "cmyk"])
+def test_a_damaged_scan_of_a_rare_kind_of_jpeg(tmp_path, kind):
     path, options = tmp_path / "a.tif", {"tile": (64, 64), "compression": "jpeg"}
-    if kind == "ndpi":
-        shutil.copyfile(
-            request.getfixturevalue("public_data") / "slides/ndpi/test3-TRITC.ndpi", path
-        )
-    elif kind == "cmyk":
+    if kind == "cmyk":
         tifffile.imwrite(path, files.picture(64, 128, 4), photometric="separated", **options)
     else:
         tifffile.imwrite(
@@ -90,6 +86,17 @@ def test_a_damaged_scan_of_a_rare_kind_of_jpeg(request, tmp_path, kind):
         file.write(NOISE[: length // 2 - 2])
     with pytest.raises(CorruptTileError, match="level 0: tile 1 "):
         ga.open(path, device="cpu")[0].compute()
+
+
+def test_a_damaged_restart_interval_of_an_ndpi_file(reader, public_data, tmp_path):
+    path = shutil.copyfile(public_data / "slides/ndpi/test3-TRITC.ndpi", tmp_path / "a.tif")
+    with tifffile.TiffFile(path) as tiff, path.open("r+b") as file:
+        pixels, length = tiff.asarray()[:32], tiff.pages[0].databytecounts[1]
+        file.seek(tiff.pages[0].dataoffsets[1] + length // 2)
+        file.write(NOISE[: length // 2 - 2])
+    with pytest.raises(CorruptTileError, match="level 0: tile 1 "):
+        reader.open(path)[0][:32].compute()
+    assert_array_equal(reader.host(reader.open(path)[0][16:32]), pixels[16:])
 
 
 @pytest.mark.parametrize(
@@ -157,6 +164,10 @@ def test_errors_survive_the_trip_from_a_worker(name):
 
 def test_mutated_streams(kernels, tmp_path):
     assert mutate.run(tmp_path, rounds=28).total() == 28 * 66
+
+
+def test_mutated_restart_intervals(kernels, tmp_path):
+    assert mutate.run_bare(tmp_path, rounds=16).total() > 16 * 30
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="the host shim needs g++")

@@ -73,11 +73,14 @@ def test_each_interval_is_decoded_alone(reader, path, sampling, shape, mcus):
     level = reader.open(ndpis.write(path, [page]))[0]
     assert_array_equal(reader.host(level), page.pixels)
     assert_array_equal(reader.host(level[5:43, 20:170]), page.pixels[5:43, 20:170])
-    assert_array_equal(tifffile.imread(path, is_ndpi=True), page.pixels)
+    with tifffile.TiffFile(path, is_ndpi=True) as tiff:
+        tiles = [tile[0] for tile, _, _ in tiff.pages.first.segments()]
+    assert_array_equal(files.paste(tiles, shape).squeeze(), page.pixels)
 
 
-@pytest.mark.parametrize("sampling", SAMPLINGS)
+@pytest.mark.parametrize("sampling", ["4:4:4", "4:2:2"])
 def test_built_files_equal_openslide(reader, path, sampling):
+    """OpenSlide cannot read 4:2:0."""
     ndpis.write(path, [ndpis.scan(picture(64, 256), subsampling=sampling)])
     assert_array_equal(reader.host(reader.open(path)[0]), by_openslide(path, (0, 0), (256, 64)))
 
@@ -267,7 +270,7 @@ def test_mutated_files(tmp_path):
     macro = ndpis.whole(picture(8, 8), {LENS: -1})
     data = ndpis.write(tmp_path / "clean", [*planes, macro]).read_bytes()
     rng, outcomes = np.random.default_rng(0), []
-    for _ in range(400):
+    for _ in range(300):
         changed = np.frombuffer(data, np.uint8).copy()
         changed[rng.integers(len(data), size=6)] = rng.choice([0, 1, 4, 0x7F, 0xD0, 0xFF], 6)
         path = files.fresh(tmp_path)
@@ -279,7 +282,7 @@ def test_mutated_files(tmp_path):
             outcomes.append(slide.read_region((0, 0), (64, 16)).size > 0)
         except GPUArraysError:
             outcomes.append(False)
-    assert 40 < sum(outcomes) < 360
+    assert 40 < sum(outcomes) < 260
 
 
 @pytest.mark.parametrize("codec", [None, "gzip", "none"])

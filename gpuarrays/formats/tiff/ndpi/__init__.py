@@ -1,5 +1,6 @@
 """Hamamatsu NDPI: a page for each level and focal plane, each of which is one JPEG stream."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -25,6 +26,8 @@ _OFFSETS = {
     _Z_OFFSET: "ZOffsetFromSlideCentre",
 }
 _TEXTS = {65427: "Reference", _FILTER_SET: "FilterSet", 65442: "SerialNumber"}
+_BYTE_ORDER_MARK = re.compile("^(\ufeff|\xef\xbb\xbf)")
+"""tifffile takes text with a stray byte for Windows-1252."""
 
 
 def recognises(tiff: Tiff) -> bool:
@@ -94,8 +97,8 @@ def _describe(stack: Sequence[TiffPage], level: Level) -> Description:
 
 def _fields(page: TiffPage) -> Iterator[tuple[str, str]]:
     """Under the names that OpenSlide gives them, where it has any."""
-    for line in tags.text_of(page, _SETTINGS).splitlines():
-        key, _, value = line.strip("\ufeff \t").partition("=")
+    for line in _BYTE_ORDER_MARK.sub("", tags.text_of(page, _SETTINGS)).splitlines():
+        key, _, value = line.strip().partition("=")
         if not key.startswith(";"):
             yield key.strip(), value.strip()
     yield from ((name, tags.text_of(page, tag)) for tag, name in _TEXTS.items())

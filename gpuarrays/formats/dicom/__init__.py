@@ -1,0 +1,60 @@
+"""DICOM whole-slide images. A slide is a series of instances, each in a file of its own."""
+
+from dataclasses import replace
+
+from gpuarrays.errors import OpenError
+from gpuarrays.formats.base import Files, UnreadableError, check_series
+from gpuarrays.formats.dicom.pyramid import Pyramid, pyramids
+from gpuarrays.formats.dicom.series import Member, identify, neighbours
+from gpuarrays.model import Layout
+
+__all__ = ["read_layout", "series_id"]
+
+
+def read_layout(files: Files, series: int) -> Layout:
+    found, members = _in_folder(files, series) if files.main.folder else _round_file(files)
+    check_series(files, series, len(found))
+    layout = found[series].layout()
+    # A file that breaks off before it names its series may belong to this one.
+    return replace(layout, cut_off=layout.cut_off or any(each.series is None for each in members))
+
+
+def series_id(files: Files) -> str | None:
+    """The SeriesInstanceUID of the main file, if that is a whole-slide instance."""
+    member = None if files.main.folder or files.main.member else identify(files, files.main)
+    return (member and member.series) or None
+
+
+def _round_file(files: Files) -> tuple[list[Pyramid], list[Member]]:
+    """The file's own pyramid comes first, and the file overrules any that show the same."""
+    main = identify(files, files.main) or Member(files.main, "")
+    if not main.series:
+        return pyramids(files, [main]), []
+    others = [each for each in neighbours(files) if each.file.path != main.file.path]
+    found = pyramids(files, [main, *(each for each in others if each.series == main.series)])
+    return sorted(found, key=lambda pyramid: not pyramid.holds(main.file)), others
+
+
+def _in_folder(files: Files, series: int) -> tuple[list[Pyramid], list[Member]]:
+    """In the order of the names of their first files, and no more of them than `series` needs."""
+    if not (members := neighbours(files)):
+        raise OpenError(
+            f"{files.main.path} is a folder, and not a Zarr store; it holds no DICOM slide either"
+        )
+    by_series: dict[str, list[Member]] = {}
+    for member in members:
+        if member.series is not None:
+            by_series.setdefault(member.series or member.file.path, []).append(member)
+    if not by_series:
+        raise UnreadableError(f"its file {members[0].file.path} is unreadable, damaged or cut off")
+    found: list[Pyramid] = []
+    # Some scanners give a label a series of its own, which must not pass for the slide.
+    for group in sorted(by_series.values(), key=_has_no_pyramid):
+        found += pyramids(files, group)
+        if 0 <= series < len(found):
+            break
+    return found, members
+
+
+def _has_no_pyramid(members: list[Member]) -> bool:
+    return all(member.associated is not None for member in members)

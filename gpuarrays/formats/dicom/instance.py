@@ -1,0 +1,92 @@
+"""One DICOM file: what it shows, and where its parts are."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from pydicom.dataset import Dataset, FileDataset
+
+from gpuarrays.formats import limits
+from gpuarrays.formats.base import Files, UnreadableError
+from gpuarrays.formats.dicom import values
+from gpuarrays.formats.dicom.groups import Groups, read_groups
+from gpuarrays.formats.dicom.header import (
+    FLOAT_PIXEL_DATA,
+    PER_FRAME_GROUPS,
+    PIXEL_DATA,
+    Element,
+    Header,
+)
+from gpuarrays.formats.dicom.pixels import Pixels
+from gpuarrays.model import FileKey
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    file: FileKey
+    dataset: FileDataset
+    count: int
+    """Of its frames."""
+    groups: Groups
+    data: Element
+    pixels: Pixels
+
+    @property
+    def tiled(self) -> bool:
+        """Whether its frames are parts of a larger picture."""
+        return "TotalPixelMatrixRows" in self.dataset or "TotalPixelMatrixColumns" in self.dataset
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The height and width of the whole picture."""
+        if not self.tiled:
+            return self.pixels.shape[:2]
+        return self.integer("TotalPixelMatrixRows"), self.integer("TotalPixelMatrixColumns")
+
+    @property
+    def byte_order(self) -> str:
+        return _byte_order(self.dataset)
+
+    def integer(self, name: str, default: int = 0) -> int:
+        return values.integer(self.dataset, name, default)
+
+    def string(self, name: str) -> str:
+        return values.string(self.dataset, name)
+
+    def shared(self, group: str) -> Dataset:
+        """A functional group that holds for all the frames."""
+        return values.item(self.dataset, "SharedFunctionalGroupsSequence", group)
+
+
+def read_instance(files: Files, file: FileKey) -> Instance:
+    with blamed(files, file), files.open(file) as stream:
+        header, groups = Header(stream, file), Groups()
+        dataset = header.start(until=PER_FRAME_GROUPS)
+        count = values.integer(dataset, "NumberOfFrames", 1)
+        if not 0 < count <= min(file.size, limits.MOST_TILES):
+            raise UnreadableError(f"it claims {count} frames, which cannot be true")
+        if header.next and header.next.tag == PER_FRAME_GROUPS:
+            groups = read_groups(stream, header.next, count, _byte_order(dataset))
+        if header.next and header.next.tag < FLOAT_PIXEL_DATA:
+            dataset.update(header.resume(groups.end or stream.tell(), until=FLOAT_PIXEL_DATA))
+        if not (data := header.next) or data.tag > PIXEL_DATA:
+            raise UnreadableError("it holds no pixel data, or is damaged or cut off before them")
+        instance = Instance(file, dataset, count, groups, data, Pixels.of(dataset, data))
+        limits.check_shape("its picture", instance.size)
+        return instance
+
+
+@contextmanager
+def blamed(files: Files, file: FileKey) -> Iterator[None]:
+    """Name the file that is at fault, where that is not the one that the user opened."""
+    try:
+        yield
+    except UnreadableError as error:
+        if file.path == files.main.path:
+            raise
+        raise UnreadableError(f"in its file {PurePath(file.path).name}, {error}") from None
+
+
+def _byte_order(dataset: FileDataset) -> str:
+    return "<" if dataset.original_encoding[1] else ">"

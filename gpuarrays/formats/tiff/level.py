@@ -12,7 +12,7 @@ from gpuarrays.formats import limits
 from gpuarrays.formats.base import UnreadableError
 from gpuarrays.formats.tiff.encoding import Pages, decodes_to_rgb, encoding_of, keyframes_of
 from gpuarrays.formats.tiff.file import Tiff
-from gpuarrays.model import Level, Raw, TiledLevel, TileTable
+from gpuarrays.model import Compressed, Level, Raw, TiledLevel, TileTable
 from gpuarrays.model.tiles import Column
 
 _STRIP_BYTES = 1 << 20
@@ -48,6 +48,11 @@ def read_level(name: str, pages: Pages, axes: str = "", shape: Sequence[int] = (
     )
     if isinstance(level.encoding, Raw) and not page.is_tiled:
         level = _in_thin_strips(level, table)
+    elif isinstance(level.encoding, Compressed) and not page.is_tiled:
+        # A writer may pad even an image's only strip, but a huge count of rows just means all.
+        rows = page.tags.valueof("RowsPerStrip")
+        if isinstance(rows, int) and 0 < rows * level.width <= _STRIP_BYTES:
+            level = replace(level, tile_shape=(rows, level.width))
     pixel_bytes = level.samples * level.dtype.itemsize
     limits.check_tiles(name, (level.height, level.width), level.tile_shape, pixel_bytes)
     return level

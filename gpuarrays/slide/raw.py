@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import dask.array as da
@@ -11,8 +12,8 @@ from numpy.typing import DTypeLike
 
 from gpuarrays import reader
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph import LevelSource, choose_chunks
-from gpuarrays.model import RawArray, Transport
+from gpuarrays.graph import Derived, LevelSource, choose_chunks
+from gpuarrays.model import Block, RawArray, Region, Transport
 from gpuarrays.runtime.settings import choice
 from gpuarrays.slide.device import settle_for
 from gpuarrays.storage.location import key_of
@@ -75,11 +76,25 @@ def from_raw(
     source = LevelSource(level.shape, level.dtype, settled, file, array, 0, options)
     if len(array.shape) > 1:
         return source.to_dask(choose_chunks(level, settled, chunks))
-    # A level has two axes at least, so this one is a single row.
     if chunks is not None and not isinstance(chunks, str):
         chunks = (1, *chunks) if isinstance(chunks, tuple | list) else (1, chunks)
-    row: da.Array = source.to_dask(choose_chunks(level, settled, chunks))[0]
-    return row
+    row = _Row(array.shape, level.dtype, settled, source)
+    return row.to_dask(choose_chunks(level, settled, chunks)[1:])
+
+
+@dataclass(frozen=True)
+class _Row(Derived):
+    """A line of values. A level has two axes at least, so it holds them as its only row."""
+
+    @property
+    def grain(self) -> tuple[int, ...]:
+        return self.source.grain[1:]
+
+    def read(self, region: Region) -> Block:
+        return self.source.read(Region((range(1), *region))).reshape(region.shape)
+
+    def working_bytes(self, region: Region) -> int:
+        return self.source.working_bytes(Region((range(1), *region)))
 
 
 def _shape(shape: Any) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 import codecs
 import io
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import BinaryIO, NamedTuple, TypeVar
@@ -25,7 +25,7 @@ _LONGEST_GAP = 64
 _BLANKS = "".join(map(chr, range(33))) + "\x7f\N{NO-BREAK SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
 _WORD = re.compile(r"[!-~]+")
 # Three zeros could be thousands.
-_INTEGER = re.compile(r"([-+]?\d{1,19})(?:[.,](?!000\b)0*)?,?", re.ASCII)
+_INTEGER = re.compile(r"([-+]?\d{1,18})(?:[.,](?!000\b)0*)?,?", re.ASCII)
 _MICROMETRES = {
     name: scale
     for scale, names in {
@@ -47,7 +47,7 @@ class Line(NamedTuple):
     """The offset of what follows it."""
 
 
-def lines_of(file: BinaryIO) -> Iterator[Line]:
+def lines_of(file: BinaryIO) -> Generator[Line, None, None]:
     """The lines at the start of a file, however they end."""
     reader, end = io.TextIOWrapper(file, "latin-1", newline=""), 0
     try:
@@ -70,6 +70,11 @@ def _decode(line: bytes) -> str:
         return line.decode()
     except UnicodeDecodeError:
         return line.decode("latin-1")
+
+
+def _bare(value: str) -> str:
+    """Without a remark after it, which ITK passes over."""
+    return value.partition("#")[0]
 
 
 def keyword(value: str) -> str:
@@ -99,13 +104,13 @@ class Fields:
         return self._values.get(keyword(name), "")
 
     def choice(self, name: str, options: Mapping[str, T], default: str | None = None) -> T:
-        value = keyword(self[name] if default is None else self.get(name) or default)
+        value = keyword(_bare(self[name] if default is None else self.get(name) or default))
         if value not in options:
             raise self.refusal(name, "is not supported")
         return options[value]
 
     def integers(self, name: str) -> list[int]:
-        found = [_INTEGER.fullmatch(word) for word in words(self[name])]
+        found = [_INTEGER.fullmatch(word) for word in words(_bare(self[name]))]
         if not found or None in found:
             raise self.refusal(name, "is not in whole numbers")
         return [int(each[1]) for each in found if each]

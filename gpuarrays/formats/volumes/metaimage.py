@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -42,18 +43,20 @@ def read_layout(files: Files, series: int) -> Layout:
     properties = {f"metaimage.{name}": value for name, value in written.items()}
     description = Description(calibrations=_calibrations(fields, axes), properties=properties)
 
-    local = _is_local(fields[_DATA_FILE])
-    keys = [files.main] if local else _data_files(files, fields, listed, shape)
+    keys = [files.main] if end else _data_files(files, fields, listed, shape)
     if channels > 1:
         limits.check_shape("its array", shape := (*shape, channels))
     dtype = _dtype(fields)
     size = math.prod(shape) * dtype.itemsize // len(keys)
-    parts = [_part(files, fields, key, end if local else 0, size, dtype) for key in keys]
-    return Volume(parts, shape, dtype).layout("metaimage", axes + "c" * (channels > 1), description)
+    # With several files, writers give the length of any one of them, or the sum.
+    length = int(fields.numbers("CompressedDataSize", 1)[0] or 0) if len(keys) == 1 else 0
+    part = cache(lambda key: _part(files, fields, key, end, size, length, dtype))
+    volume = Volume([*map(part, keys)], shape, dtype)
+    return volume.layout("metaimage", axes + "c" * (channels > 1), description)
 
 
 def _read_header(files: Files) -> tuple[dict[str, str], list[str], int]:
-    """The fields, the names in a list of data files, and where the data would start."""
+    """The fields, the names in a list of data files, and where the data starts if it follows."""
     written = {}
     with files.open(files.main) as file, closing(header.lines_of(file)) as lines:
         for line in lines:
@@ -109,9 +112,15 @@ def _numbered(fields: Fields, count: int) -> Iterator[str]:
 
 
 def _part(
-    files: Files, fields: Fields, file: FileKey, end: int, size: int, dtype: np.dtype[Any]
+    files: Files,
+    fields: Fields,
+    file: FileKey,
+    end: int,
+    size: int,
+    length: int,
+    dtype: np.dtype[Any],
 ) -> Part:
-    """`end` is that of the header, if it is in this file."""
+    """`end` is that of the header, if it is in this file. `length` is compressed, if known."""
     binary = fields.choice("BinaryData", _BOOLEANS, "true")
     compressed = binary and fields.choice("CompressedData", _BOOLEANS, "false")
     # It counts from the start of the file, even where the header is in that file.
@@ -125,12 +134,9 @@ def _part(
         return Text(files, file, max(end, offset), size, dtype)
     if not compressed:
         return Plain(files, file, max(end, file.size - size) if at_end else offset, size)
-    # With several files, writers give the length of any one of them, or the sum.
-    alone = end or not (header.PLACEHOLDER.search(name := fields[_DATA_FILE]) or _LIST.match(name))
-    length = fields.integer("CompressedDataSize", least=0, default=0) if alone else 0
     if length > file.size - offset:
         raise too_short(files, file, f"{length} bytes are needed at offset {offset}")
-    offset = file.size - length if at_end and length else offset
+    offset = file.size - length if at_end and length > 0 else offset
     return Stream(files, file, offset, file.size - offset, "deflate", size)
 
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import closing
+from functools import cache
 from itertools import islice
 from typing import Any, Literal
 
@@ -49,10 +50,11 @@ def read_layout(files: Files, series: int) -> Layout:
         raise UnreadableError("its header names no data file, and no blank line ends it")
     keys = [files.main] if attached else _data_files(files, fields, found.listed, shape)
     size = math.prod(shape) * dtype.itemsize // len(keys)
-    parts = [_part(files, fields, key, found.end * attached, size, dtype) for key in keys]
+    part = cache(lambda key: _part(files, fields, key, found.end * attached, size, dtype))
+    volume = Volume([*map(part, keys)], shape, dtype)
     properties = {f"nrrd.{name}": value for name, value in (found.pairs | found.fields).items()}
     axes, description = nrrd_axes.describe(fields, shape, properties)
-    return Volume(parts, shape, dtype).layout("nrrd", axes, description)
+    return volume.layout("nrrd", axes, description)
 
 
 def _dtype(fields: Fields) -> np.dtype[Any]:

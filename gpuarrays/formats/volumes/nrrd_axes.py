@@ -16,7 +16,7 @@ _UNSAID = ("", "none")
 _DOMAINS = ("domain", "space", *_UNSAID)
 _COLOURS = {"rgbcolor": RGB_NAMES, "rgbacolor": (*RGB_NAMES, "alpha")}
 _DIRECTION = re.compile(r"\(([^()]{0,500})\)|none", re.IGNORECASE)
-_QUOTED = re.compile(r'"([^"]*)"|([^\s"]+)')
+_QUOTED = re.compile(r'"([^"]*)"')
 _LONGEST_VALUE = 1 << 13
 
 
@@ -26,8 +26,8 @@ def describe(
     """The letters of the axes in C order, and the description."""
     count = len(shape)
     kinds = _for_each_axis([*map(keyword, words(fields.get("kinds")))], count)
-    directions = _DIRECTION.findall(fields.get("space directions")[:_LONGEST_VALUE])
-    directions, spacings = _for_each_axis(directions, count), fields.numbers("spacings", count)
+    directions = _for_each_axis(_vectors(fields.get("space directions")), count)
+    spacings = fields.numbers("spacings", count)
     measured = [bool(vector or step) for vector, step in zip(directions, spacings, strict=True)]
     letters = _letters(kinds, measured)
     channels = _COLOURS.get(kinds[letters.index("c")], ()) if "c" in letters else ()
@@ -78,14 +78,19 @@ def _calibration(
     if len(space_units) == len(vector):
         unit, *others = {space_units[n] for n in along}
         unit = "" if others else unit
-    origin = _vector(fields.get("space origin")[:_LONGEST_VALUE].strip("()"), len(vector))
+    origin = _vector("".join(_vectors(fields.get("space origin"))[:1]), len(vector))
     # An origin says nothing about an axis that is turned or flipped.
     upright = origin and vector[along[0]] == step
     return calibration(step, unit, origin[along[0]] if upright else None)
 
 
+def _vectors(value: str) -> list[str]:
+    """What stands in each pair of brackets, and nothing for a "none"."""
+    return _DIRECTION.findall(value[:_LONGEST_VALUE])
+
+
 def _strings(value: str) -> list[str]:
-    return [quoted or bare for quoted, bare in _QUOTED.findall(value[:_LONGEST_VALUE])]
+    return _QUOTED.findall(value := value[:_LONGEST_VALUE]) or value.split()
 
 
 def _space_dimension(fields: Fields) -> int:

@@ -1,6 +1,7 @@
 """The command line, run as a user runs it."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -26,13 +27,31 @@ def test_info(sample):
     assert "(4096, 6144, 3), downsample 1, jpeg tiles of (256, 256)" in run("info", sample).stdout
 
 
+@pytest.mark.parametrize("trusted", [False, True])
+def test_info_gives_each_level_its_route(device, tmp_path, monkeypatch, trusted):
+    if device.device == "cpu":
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    pixels = files.picture(128, 128)
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        tiff.write(pixels, tile=(32, 32), compression="zstd", subifds=1)
+        tiff.write(pixels[::2, ::2], tile=(32, 32), compression="lzw", subfiletype=1)
+    printed = run("info", tmp_path / "a.tif", "--json", *["--trusted"] * trusted).stdout
+    zstd, lzw = json.loads(printed)["levels"]
+    assert (zstd["encoding"], lzw["encoding"]) == ("zstd", "lzw")
+    if device.device == "cpu":
+        assert zstd["route"] == lzw["route"] == "host preads, decoded on the CPU"
+    else:
+        assert lzw["route"].endswith("decoded on the GPU")
+        assert zstd["route"].endswith("decoded on the GPU" if trusted else "--trusted")
+
+
 def test_doctor_says_which_route_and_why(sample, tmp_path):
     for path in (None, str(sample)):
         report = run("doctor", *[path] * bool(path), cwd=tmp_path)
         assert report.returncode == 0, report.stderr
         reason = gds.why_off(path)
         assert (f"off: {reason}" if reason else " on") in report.stdout
-    assert "jpeg decoded on the" in report.stdout
+    assert re.search(r"level 0 +jpeg: .*, decoded on the [CG]PU", report.stdout)
     assert not list(tmp_path.iterdir())
 
 

@@ -26,10 +26,10 @@ def calls(kernels, monkeypatch):
     seen = []
 
     def spy(name, function):
-        def call(reads, **options):
+        def call(reads, *out, **options):
             ((_, runs, _),) = reads.parts
             seen.append((name, list(runs), options))
-            return function(reads, **options)
+            return function(reads, *out, **options)
 
         monkeypatch.setattr(device, name, call)
 
@@ -53,6 +53,20 @@ def test_whole_rows_are_one_pread_up_to_the_end_of_the_file(kernels, wide, calls
     path, pixels = wide
     assert_array_equal(kernels.host(kernels.open(path)[0]), pixels)
     assert [runs for _, runs, _ in calls] == [[(0, path.stat().st_size, 0)]]
+
+
+def test_rows_that_follow_one_another_are_one_pread_into_the_block(
+    kernels, tmp_path, calls, monkeypatch
+):
+    pixels = np.arange(4 * 700 * 500, dtype="u4").reshape(4, 700, 500)
+    tifffile.imwrite(tmp_path / "a.tif", pixels, photometric="minisblack")
+    monkeypatch.delattr("gpuarrays.codecs.raw._PLACE")
+    level = kernels.open(tmp_path / "a.tif")[0]
+    for key in (np.s_[1:3], np.s_[2, 13:601]):
+        assert_array_equal(kernels.host(level[key]), pixels[key])
+        ((name, ((_, length, _),), _),) = calls
+        assert (name, length) == ("pread_runs", pixels[key].nbytes)
+        calls.clear()
 
 
 def test_small_ranges_are_gathered(kernels, wide, calls):
@@ -96,8 +110,8 @@ def test_gds_is_used_or_refused_and_never_pretended(kernels, wide):
 
 @pytest.mark.parametrize("kernels", ["shim"], indirect=True)
 def test_gds_is_refused_where_the_host_decodes(kernels, tmp_path):
-    tifffile.imwrite(tmp_path / "a.tif", files.picture(32, 32), compression="lzw")
-    with pytest.raises(TransportError, match="lzw has no GPU decoder"):
+    tifffile.imwrite(tmp_path / "a.tif", files.picture(32, 32), compression="lzma")
+    with pytest.raises(TransportError, match="lzma has no GPU decoder"):
         kernels.open(tmp_path / "a.tif", transport="gds")[0].compute()
     for where in ("cpu", "auto"):
         with pytest.raises(TransportError, match="is off"):

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from gpuarrays.cli import convert, demo, doctor, info, worker
+from gpuarrays.cli.arguments import with_flags
 from gpuarrays.cli.output import printable
 from gpuarrays.errors import GPUArraysError
 
@@ -22,4 +23,4 @@ def main() -> None:
     try:
         app(prog_name="gpuarrays")
     except (GPUArraysError, OSError) as error:
-        sys.exit(f"gpuarrays: {printable(str(error))}")
+        sys.exit(f"gpuarrays: {printable(with_flags(str(error)))}")

@@ -9,7 +9,7 @@ import typer
 
 from gpuarrays import slide
 from gpuarrays.cli import batch, remote
-from gpuarrays.cli.arguments import option
+from gpuarrays.cli.arguments import Trusted, option, with_flags
 from gpuarrays.cli.output import print_line
 from gpuarrays.cli.progress import Bars
 from gpuarrays.errors import ArgumentError, ClusterError, GPUArraysError
@@ -17,12 +17,6 @@ from gpuarrays.model.axes import channel_count
 from gpuarrays.runtime.settings import choice
 from gpuarrays.writing.conversion import Conversion
 from gpuarrays.writing.request import Request, store_at
-
-_FLAGS = {
-    "overwrite=True": "--overwrite",
-    "labels={}": "--no-labels",
-    "Open with on_error='fill'": "Pass --on-error fill",
-}
 
 
 def convert(
@@ -51,6 +45,7 @@ def convert(
     ] = False,
     series: Annotated[int, option("Which image of each file to convert.")] = 0,
     on_error: Annotated[str, option("For a corrupt tile: raise, or fill.")] = "raise",
+    trusted: Trusted = False,
     device: Annotated[str, option("auto, cuda or cpu.")] = "auto",
     scheduler: Annotated[
         str | None,
@@ -76,6 +71,7 @@ def convert(
     items = batch.items_of(sources, target, suffix) if many else [batch.Item(sources[0], target)]
 
     opening: dict[str, Any] = {"device": device, "series": series, "on_error": on_error}
+    opening["trusted"] = trusted
 
     def convert_one(numbered: tuple[int, batch.Item]) -> str:
         number, item = numbered
@@ -116,9 +112,6 @@ def _convert(conversion: Conversion, bars: Bars, title: str, *, skip: bool) -> t
 
 
 def _explain(error: BaseException) -> str:
-    """In terms of flags, where the library's message names an argument."""
     message = str(error) if isinstance(error, GPUArraysError | OSError) else repr(error)
     message = " ".join([message, *getattr(error, "__notes__", ())])
-    for argument, flag in _FLAGS.items():
-        message = message.replace(argument, flag)
-    return message
+    return with_flags(message)

@@ -1,6 +1,5 @@
 import importlib.metadata
 import platform
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,13 +13,13 @@ from gpuarrays.runtime.gpus import visible_gpus, why_no_gpu
 from gpuarrays.runtime.memory import device_budget
 from gpuarrays.runtime.target import block_size
 from gpuarrays.storage import gds
-from gpuarrays.storage.location import identify, locate
+from gpuarrays.storage.location import key_of
 
 _PACKAGES = ("gpuarrays", "dask", "tifffile", "imagecodecs", "zarr", "cupy", "kvikio")
 
 
 def doctor(
-    file: Annotated[Path | None, typer.Argument(help="A slide whose route to show.")] = None,
+    file: Annotated[str | None, typer.Argument(help="A slide whose route to show.")] = None,
 ) -> None:
     """Say which device and transport reads take on this machine, and why."""
     device: Device = "cpu" if (no_gpu := why_no_gpu()) else "cuda"
@@ -31,7 +30,7 @@ def doctor(
         fields["compression"] = nvcomp.why_missing() or "nvCOMP"
     fields["block size"] = format_bytes(block_size(device))
 
-    key = identify(locate(file)) if file else None
+    key = key_of(file) if file else None
     levels = reader.layout_of(key, 0).levels if key else ()
     if reason := reader.why_gds_off(key, levels[0]) if key else gds.why_off():
         fields["GDS"] = f"off: {reason}"
@@ -39,7 +38,7 @@ def doctor(
         fields["GDS"] = "on" if key else "on for this host; name a file to try its file system"
     if key:
         for level in levels:
-            fields[level.name] = reader.describe_route(key, level, device)
+            fields[level.name] = f"{level.codec}: {reader.describe_route(key, level, device)}"
     elif reason:
         fields["reads"] = "host preads" if no_gpu else "pinned staging"
     print_fields(fields)

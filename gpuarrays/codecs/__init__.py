@@ -8,11 +8,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gpuarrays.codecs import raw, wrapped
+from gpuarrays.codecs import compressed, inflate, raw, wrapped
 from gpuarrays.codecs.batch import DamagedError, Decoder, Refusal, one_by_one
 from gpuarrays.codecs.jpeg import device as jpeg_device
 from gpuarrays.codecs.jpeg import host as jpeg_host
-from gpuarrays.model import Delegated, Encoding, Jpeg, Raw, TiledLevel, Wrapped
+from gpuarrays.model import Compressed, Delegated, Encoding, Jpeg, Raw, TiledLevel, Wrapped
 from gpuarrays.model.zarr import JPEG_CODEC
 
 __all__ = ["Refusal", "device_decoder", "host_decoder", "register_with_zarr", "why_not_on_device"]
@@ -22,6 +22,8 @@ def why_not_on_device(level: TiledLevel, *, trusted: bool) -> str | None:
     """Why the GPU cannot decode a level, or None if it can."""
     if isinstance(level.encoding, Delegated):
         return f"{level.codec} has no GPU decoder"
+    if isinstance(level.encoding, Compressed):
+        return inflate.why_not_on_device(level.codec, level.tile_bytes, trusted=trusted)
     if isinstance(level.encoding, Wrapped):
         return wrapped.why_not_on_device(level, level.encoding, trusted=trusted)
     return None
@@ -31,6 +33,9 @@ def device_decoder(level: TiledLevel, encoding: Encoding) -> Decoder:
     match encoding:
         case Raw():
             return partial(raw.decode_on_device, level, encoding)
+        case Compressed():
+            inner = device_decoder(level, encoding.inner)
+            return partial(compressed.decode, level, encoding, inner, on_device=True)
         case Jpeg():
             return partial(jpeg_device.decode, level, encoding)
         case Wrapped():
@@ -44,6 +49,9 @@ def host_decoder(level: TiledLevel, encoding: Encoding) -> Decoder:
     match encoding:
         case Raw():
             return partial(one_by_one, partial(raw.decode_tile, level, encoding))
+        case Compressed():
+            inner = host_decoder(level, encoding.inner)
+            return partial(compressed.decode, level, encoding, inner, on_device=False)
         case Jpeg():
             return partial(jpeg_host.decode, level, encoding)
         case Wrapped():

@@ -6,7 +6,7 @@ These calls take addresses, and run on the current stream.
 
 import ctypes
 import importlib
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -16,10 +16,11 @@ from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.arrays import address_of, finish, module_of, to_host
 from gpuarrays.runtime.process import per_process
 
-Algorithm = Literal["Zstd", "Gzip"]
+Algorithm = Literal["Zstd", "Gzip", "Deflate"]
+Size = TypeVar("Size", int, Column)
 
 ALIGNMENT = 8
-"""Of the uncompressed chunks, and of the buffers that receive compressed ones."""
+"""Of the uncompressed chunks, of deflate streams, and of the buffers that receive streams."""
 SCRATCH_BYTES = 1200 << 20
 """What compressing takes on an H200 however little there is, beside 1.6 times the input."""
 
@@ -58,23 +59,25 @@ def compress(algorithm: Algorithm, chunks: Block, size: int) -> tuple[Block, Col
     return out, lengths
 
 
-def decompress(data: Block, offsets: Column, lengths: Column, out: Block, size: int) -> Column:
-    """From zstd, fill the first `size` bytes of each row. Returns the rows where that failed.
+def decompress(
+    algorithm: Algorithm, data: Block, offsets: Column, lengths: Column, out: Block, size: int
+) -> Column:
+    """Fill at most `size` bytes of each row. Returns how many each got, or -1 where that failed.
 
     nvCOMP trusts its input: a damaged stream can hang the GPU, or write anywhere.
     """
     xp, count = module_of(out), len(out)
-    name, options = "ZstdDecompress", _Options()
+    name, options = f"{algorithm}Decompress", _Options()
     columns = [address_of(data) + offsets, lengths, np.full(count, size), _rows(out)]
     table, results = xp.asarray(np.stack(columns)), xp.zeros((2, count), np.int64)
     scratch = _scratch(name, options, out, size)
     buffers = (results[0], count, scratch, scratch.size, table[3])
     _call(f"{name}Async", table[0], table[1], table[2], *buffers, options, results[1], _stream())
     written, statuses = _lengths_and_statuses(results)
-    return np.flatnonzero((statuses != 0) | (written != size))
+    return np.where((statuses == 0) & (written >= 0) & (written <= size), written, -1)
 
 
-def aligned(size: int) -> int:
+def aligned(size: Size) -> Size:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 

@@ -1,8 +1,9 @@
-"""Uncompressed tiles."""
+"""Uncompressed tiles, in either byte order and with any predictor."""
 
 from pathlib import Path
 from typing import Any
 
+import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,6 +12,10 @@ from gpuarrays.model import Block, Raw, TiledLevel, Tiles
 from gpuarrays.runtime.kernel import Kernel
 
 _PLACE = Kernel(Path(__file__).with_name("raw.cu"), "place_tiles")
+_SUMS = {
+    "integer": Kernel(Path(__file__).with_name("predictor.cu"), "sum_numbers"),
+    "float": Kernel(Path(__file__).with_name("predictor.cu"), "sum_bytes"),
+}
 
 
 def decode_on_device(
@@ -21,7 +26,11 @@ def decode_on_device(
         whole = tiles[~short]
         number_size = level.dtype.itemsize // (2 if level.dtype.kind == "c" else 1)
         swap = number_size - 1 if encoding.swapped else 0
-        _PLACE(shared_grid(level, whole), *batch_fields(level, data, whole, out), swap)
+        grid, batch = shared_grid(level, whole), batch_fields(level, data, whole, out)
+        if encoding.predictor == "none":
+            _PLACE(grid, *batch, swap)
+        else:
+            _SUMS[encoding.predictor](grid, *batch, number_size, swap)
     return [
         Refusal(number, "it is short", damaged=False) for number in tiles.number[short].tolist()
     ]
@@ -35,4 +44,12 @@ def decode_tile(level: TiledLevel, encoding: Raw, data: memoryview, number: int)
     width = columns if len(data) == columns * column_bytes else level.tile_shape[1]
     if len(data) < width * column_bytes:
         raise DamagedError(f"it has {len(data)} bytes, and needs {width * column_bytes}")
-    return np.frombuffer(data[: width * column_bytes], dtype).reshape(rows, width, level.samples)
+    values = np.frombuffer(data[: width * column_bytes], dtype).reshape(rows, width, level.samples)
+    if encoding.predictor == "integer":
+        bits = np.dtype(f"u{dtype.itemsize}")
+        differences = values.view(bits.newbyteorder(dtype.byteorder)).astype(bits)
+        imagecodecs.delta_decode(differences, axis=1, out=differences)
+        return differences.view(level.dtype)
+    if encoding.predictor == "float":
+        return np.asarray(imagecodecs.floatpred_decode(values.view(level.dtype).copy(), axis=-2))
+    return values

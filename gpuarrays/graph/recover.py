@@ -66,7 +66,8 @@ def files_behind(array: da.Array) -> set[str | Url]:
     """Where the slides, and zarr-python's arrays, are that computing the array would read."""
     layers = _layers(array)
     sources = map(_source_in, layers.values())
-    places = {origin.place for source in sources if source for origin in source.origins}
+    origins = (origin for source in sources if source for origin in source.origins)
+    places = {place for origin in origins for place in origin.places}
     wrapped = [layer.get(name) for name, layer in layers.items() if name.startswith("original-")]
     wrapped += map(_array_in, layers.values())
     return places | {_place_of(other) for other in wrapped if hasattr(other, "store_path")}

@@ -95,12 +95,13 @@ class LevelSource(Source):
         return reader.layout_of(self.file, self.series)
 
     @property
-    def place(self) -> str | Url:
-        """Of the file, or of the image in its store."""
+    def places(self) -> set[str | Url]:
+        """Of the image's files, or of the image in its store."""
         file = self.file
-        if not (file.member and (group := self.layout.group)):
-            return file.url or file.path
-        return file.url / group if file.url else f"{file.path}/{group}"
+        if file.member and (group := self.layout.group):
+            return {file.url / group if file.url else f"{file.path}/{group}"}
+        files = {file, *self.layout.files} if file.edition else {file}
+        return {each.url or each.path for each in files if not each.folder}
 
     @property
     def level(self) -> Level:

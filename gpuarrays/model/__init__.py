@@ -3,7 +3,7 @@
 from typing import Any, Literal, TypeAlias
 
 from gpuarrays.model.address import FileKey, Url
-from gpuarrays.model.encoding import Delegated, Encoding, Jpeg, Raw, Wrapped
+from gpuarrays.model.encoding import Compressed, Delegated, Encoding, Jpeg, Raw, Wrapped
 from gpuarrays.model.layout import Calibration, Channel, Description, Layout
 from gpuarrays.model.level import (
     DelegatedLevel,
@@ -23,6 +23,7 @@ __all__ = [
     "Calibration",
     "Channel",
     "Chunks",
+    "Compressed",
     "Delegated",
     "DelegatedLevel",
     "Description",

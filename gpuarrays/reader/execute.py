@@ -12,7 +12,18 @@ from numpy.typing import NDArray
 
 from gpuarrays import codecs
 from gpuarrays.codecs import raw
-from gpuarrays.model import Block, Device, FileKey, Raw, Reads, Region, TiledLevel, Tiles, Wrapped
+from gpuarrays.model import (
+    Block,
+    Compressed,
+    Device,
+    FileKey,
+    Raw,
+    Reads,
+    Region,
+    TiledLevel,
+    Tiles,
+    Wrapped,
+)
 from gpuarrays.reader import plan, route
 from gpuarrays.reader.locate import locate
 from gpuarrays.reader.options import Options
@@ -28,7 +39,7 @@ _HOST_BATCH = 2 << 20
 """Small enough to spread a modest region over all cores."""
 _BLOCKS_PER_DEVICE_BATCH = 2
 """A block is one batch even with its halo and its stored bytes."""
-_SCRATCH, _ZSTD_SCRATCH = 1.5, 5
+_SCRATCH, _INFLATE_SCRATCH = 1.5, {"lzw": 2.5, "deflate": 3, "zstd": 5}
 """Over the size of a decoded batch."""
 
 
@@ -45,13 +56,17 @@ def read(
         found = locate(file, level, wanted)
         # GPU blocks are too few to keep the cores busy by themselves.
         job = _Read(file, level, options, found.files, out, parallel=options.all_cores or on_gpu)
-        if len(found.tiles) < len(wanted):
+        if not (whole := len(found.tiles) == len(wanted)):
             out.fill(level.background)
         for refusal in found.lost:
             job.report(refusal)
+        straight = whole and plan.straight_reads(level, found.files, found.tiles, out.shape)
         if on_gpu:
             with side_stream():
-                job.decode_on_device(found.tiles)
+                if not (straight and route.fetch_into(out, straight, options.transport)):
+                    job.decode_on_device(found.tiles)
+        elif straight and not options.all_cores:
+            host.read_runs(straight, out.reshape(-1).view(np.uint8))
         else:
             job.decode_on_host(found.tiles, out)
     if samples := region.spans[level.y_axis + 2 :]:
@@ -65,12 +80,15 @@ def working_bytes(level: TiledLevel, region: Region) -> int:
     # Callers may pass a region of the right shape only, so it counts as badly aligned.
     chunks = math.prod(min((len(s) + 2 * e - 2) // e, -(-n // e)) for s, e, n in spans)
     decoded = chunks * level.depth * level.tile_bytes
-    scratch = _ZSTD_SCRATCH if _is_compressed(level) else _SCRATCH
+    scratch = _INFLATE_SCRATCH.get(level.codec, _SCRATCH)
     return decoded + int(min(decoded, _BLOCKS_PER_DEVICE_BATCH * block_size("cuda")) * scratch)
 
 
 def _is_compressed(level: TiledLevel) -> bool:
-    return isinstance(level.encoding, Wrapped) and level.encoding.compression is not None
+    encoding = level.encoding
+    return isinstance(encoding, Compressed) or bool(
+        isinstance(encoding, Wrapped) and encoding.compression
+    )
 
 
 @dataclass(frozen=True)
@@ -79,7 +97,7 @@ class _Read:
     level: TiledLevel
     options: Options
     files: Sequence[FileKey]
-    """Those that hold the tiles: `file` itself, or its shards."""
+    """Those that hold the tiles: `file` itself, its companions or its shards."""
     out: Block
     """(planes, height, width, samples)"""
     parallel: bool
@@ -87,10 +105,14 @@ class _Read:
     def decode_on_host(self, tiles: Tiles, out: NDArray[Any]) -> None:
         spread = map_on_all_cores if self.parallel else map
         # Chunks are decompressed a batch at a time and then copied, which a warm cache speeds up.
-        small = self.parallel or _is_compressed(self.level)
-        batches = plan.batches(self.level, tiles, _HOST_BATCH if small else 2 * block_size("cpu"))
-        for refusals in spread(partial(self._decode_host_batch, out), batches):
-            self._give_up_on(tiles, refusals, out)
+        large = 2 * block_size("cpu")
+        size = _HOST_BATCH if self.parallel or _is_compressed(self.level) else large
+        # A server answers slowly, so it is asked for much at once.
+        for part in plan.batches(self.level, tiles, large) if self.file.url else [tiles]:
+            data, part = self._fetch(part) if self.file.url else (None, part)
+            batches = plan.batches(self.level, part, size)
+            for refusals in spread(partial(self._decode_host_batch, out, data), batches):
+                self._give_up_on(tiles, refusals, out)
 
     def decode_on_device(self, tiles: Tiles) -> None:
         level, transport = self.level, self.options.transport
@@ -103,8 +125,7 @@ class _Read:
 
         decode = codecs.device_decoder(level, level.encoding)
         for batch in batches:
-            direct = route.uses_gds(max(self.files, key=lambda file: file.size), transport)
-            data, offsets = route.fetch(self.files, batch, direct=direct)
+            data, offsets = route.fetch(self.files, batch, transport)
             refusals = decode(data, replace(batch, offset=offsets), self.out)
             self._give_up_on(batch, [refusal for refusal in refusals if refusal.damaged], self.out)
             if left := [refusal for refusal in refusals if not refusal.damaged]:
@@ -130,10 +151,17 @@ class _Read:
         stacked = replace(tiles, offset=order * level.tile_bytes, length=length)
         raw.decode_on_device(level, Raw(), data, stacked, self.out)
 
-    def _decode_host_batch(self, out: NDArray[Any], tiles: Tiles) -> list[codecs.Refusal]:
+    def _decode_host_batch(
+        self, out: NDArray[Any], data: NDArray[np.uint8] | None, tiles: Tiles
+    ) -> list[codecs.Refusal]:
+        if data is None:
+            data, tiles = self._fetch(tiles)
+        return codecs.host_decoder(self.level, self.level.encoding)(data, tiles, out)
+
+    def _fetch(self, tiles: Tiles) -> tuple[NDArray[np.uint8], Tiles]:
+        """The tiles' bytes on the host, and the tiles with their offsets there."""
         reads = Reads.covering(self.files, tiles, gap=host.GAP)
-        decode = codecs.host_decoder(self.level, self.level.encoding)
-        return decode(host.read_runs(reads), replace(tiles, offset=reads.offsets), out)
+        return host.read_runs(reads), replace(tiles, offset=reads.offsets)
 
     def _give_up_on(self, tiles: Tiles, damaged: list[codecs.Refusal], out: Block) -> None:
         for refusal in damaged:

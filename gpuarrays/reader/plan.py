@@ -2,10 +2,13 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from gpuarrays.model import Region, TiledLevel, Tiles
+from gpuarrays.model import FileKey, Raw, Reads, Region, Runs, TiledLevel, Tiles
+
+_LONG_RUN = 1 << 20
 
 
 def tiles_of(level: TiledLevel, region: Region) -> Tiles:
@@ -32,6 +35,32 @@ def tiles_of(level: TiledLevel, region: Region) -> Tiles:
     for column, values in zip(table, fields.values(), strict=True):
         column[...] = values
     return Tiles(**dict(zip(fields, table.reshape(len(fields), -1), strict=True)))
+
+
+def straight_reads(
+    level: TiledLevel, files: Sequence[FileKey], tiles: Tiles, shape: Sequence[int]
+) -> Reads | None:
+    """A few long reads whose bytes are the (planes, height, width, samples) array, if there are.
+
+    `tiles` are all of those under the array, in order.
+    """
+    if level.encoding != Raw() or not shape[2] == level.tile_shape[1] == level.width:
+        return None
+    row_bytes = level.tile_bytes // level.tile_shape[0]
+    if (tiles.length < tiles.rows * row_bytes).any():
+        return None
+    first_row, last_row = (-tiles.top).clip(0), np.minimum(tiles.rows, shape[1] - tiles.top)
+    offset, length = tiles.offset + first_row * row_bytes, (last_row - first_row) * row_bytes
+    apart = (offset[1:] != (offset + length)[:-1]) | (np.diff(tiles.file) != 0)
+    firsts, size = np.flatnonzero(np.r_[True, apart]), int(length.sum())
+    if len(firsts) > max(1, size // _LONG_RUN):
+        return None
+    position, lengths = np.cumsum(length) - length, np.add.reduceat(length, firsts)
+    parts = [
+        (files[tiles.file[first]], Runs(offset[[first]], lengths[[run]]), int(position[first]))
+        for run, first in enumerate(firsts)
+    ]
+    return Reads(parts, size, position)
 
 
 def batches(level: TiledLevel, tiles: Tiles, size: int) -> list[Tiles]:

@@ -7,13 +7,14 @@ from gpuarrays import codecs
 from gpuarrays.errors import TransportError
 from gpuarrays.model import (
     Block,
+    DelegatedLevel,
     Device,
     FileKey,
     Level,
     Reads,
-    Shards,
     TiledLevel,
     Tiles,
+    TileTable,
     Transport,
 )
 from gpuarrays.model.tiles import Column
@@ -24,13 +25,37 @@ _GAP = 32 << 10
 """Reading over a gap this long costs no more than another KvikIO pread."""
 _SMALL_RUN = 128 << 10
 """Staged runs that average less are faster gathered on the host and copied once."""
+_AT_A_URL = "it is at a URL"
 
 
-def uses_gds(file: FileKey, transport: Transport) -> bool:
-    """Whether device reads of this file are direct. A fallback is announced or refused."""
+def fetch(files: Sequence[FileKey], tiles: Tiles, transport: Transport) -> tuple[Block, Column]:
+    """Read tiles into one device buffer, and return it with their offsets there."""
+    direct = _uses_gds(files, transport)
+    reads = Reads.covering(files, tiles, gap=_GAP, alignment=gds.ALIGNMENT)
+    if direct or (reads.size >= _SMALL_RUN * len(reads) and _kvikio_reads(files)):
+        return device.pread_runs(reads, direct=direct), reads.offsets
+    reads = Reads.covering(files, tiles, gap=host.GAP)
+    return device.gather_runs(reads), reads.offsets
+
+
+def fetch_into(out: Block, reads: Reads, transport: Transport) -> bool:
+    """Read straight into a device array. Returns False if these files cannot be read so."""
+    if not _kvikio_reads(files := [file for file, _, _ in reads.parts]):
+        return False
+    device.pread_runs(reads, out.reshape(-1).view("u1"), direct=_uses_gds(files, transport))
+    return True
+
+
+def _kvikio_reads(files: Sequence[FileKey]) -> bool:
+    return not files[0].url and gds.has_kvikio()
+
+
+def _uses_gds(files: Sequence[FileKey], transport: Transport) -> bool:
+    """Whether device reads of these files are direct. A fallback is announced or refused."""
     if transport == "staged":
         return False
-    reason = gds.why_off(file.path)
+    file = _largest(files)
+    reason = _AT_A_URL if file.url else gds.why_off(file.path)
     if reason and transport == "gds":
         raise TransportError(f"GPUDirect Storage is off for {file.path}: {reason}")
     if reason:
@@ -38,13 +63,8 @@ def uses_gds(file: FileKey, transport: Transport) -> bool:
     return not reason
 
 
-def fetch(files: Sequence[FileKey], tiles: Tiles, *, direct: bool) -> tuple[Block, Column]:
-    """Read tiles into one device buffer, and return it with their offsets there."""
-    reads = Reads.covering(files, tiles, gap=_GAP, alignment=gds.ALIGNMENT)
-    if direct or (reads.size >= _SMALL_RUN * len(reads) and gds.has_kvikio()):
-        return device.pread_runs(reads, direct=direct), reads.offsets
-    reads = Reads.covering(files, tiles, gap=host.GAP)
-    return device.gather_runs(reads), reads.offsets
+def _largest(files: Sequence[FileKey]) -> FileKey:
+    return max(files, key=lambda file: file.size)
 
 
 def decode_on_host(file: FileKey, level: Level, reason: str, transport: Transport) -> None:
@@ -56,25 +76,30 @@ def decode_on_host(file: FileKey, level: Level, reason: str, transport: Transpor
 
 
 def describe_route(file: FileKey, level: Level, where: Device) -> str:
-    """In words, how this process would read a level by default."""
+    """In words, how this process would read a level with the default transport."""
     level = level.as_stored
     uploaded = ", then uploaded" * (where == "cuda")
-    if not isinstance(level, TiledLevel):
-        return f"zarr-python, {level.codec} decoded on the CPU{uploaded}"
+    if isinstance(level, DelegatedLevel):
+        return f"{level.reader}, decoded on the CPU{uploaded}"
+    assert isinstance(level, TiledLevel)
+    on_host = "range requests" if file.url else "host preads"
     if where == "cpu":
-        return f"host preads, {level.codec} decoded on the CPU"
-    if reason := codecs.why_not_on_device(level, trusted=False):
-        return f"host preads, {level.codec} decoded on the CPU ({reason}){uploaded}"
+        return f"{on_host}, decoded on the CPU"
+    if reason := codecs.why_not_on_device(level, trusted=file.trusted):
+        return f"{on_host}, decoded on the CPU{uploaded}: {reason}"
     transport = "pinned staging" if why_gds_off(file, level) else "GPUDirect Storage"
-    return f"{transport}, {level.codec} decoded on the GPU"
+    return f"{on_host} and " * bool(file.url) + f"{transport}, decoded on the GPU"
 
 
 def why_gds_off(file: FileKey, level: Level) -> str | None:
-    """Why GDS is off for a slide's file, or for a store's first shard."""
+    """Why GDS is off for a level's largest file, or for a store's first shard."""
     level = level.as_stored
-    if not file.member:
-        return gds.why_off(file.path)
-    if not (isinstance(level, TiledLevel) and isinstance(level.index, Shards)):
-        return "zarr-python reads this store"
+    if isinstance(level, DelegatedLevel):
+        return f"{level.reader} reads it"
+    if file.url:
+        return _AT_A_URL
+    assert isinstance(level, TiledLevel)
+    if isinstance(level.index, TileTable):
+        return gds.why_off(_largest(level.index.files).path)
     shard = Path(file.path, level.index.key((0,) * len(level.shape)))
     return gds.why_off(str(shard) if shard.exists() else None)

@@ -22,13 +22,14 @@ def _handle(file: FileKey, direct: bool) -> Any:
     return gds.open_handle(file.path, "r", direct=direct)
 
 
-def pread_runs(reads: Reads, *, direct: bool) -> Block:
+def pread_runs(reads: Reads, out: Block | None = None, *, direct: bool) -> Block:
     """Read each run with one KvikIO pread: by DMA if `direct`, else through its pinned buffers."""
     import cupy
 
-    # CuPy aligns to 512 bytes, and direct reads want the run's alignment in memory too.
-    padded = cupy.empty(reads.size + gds.ALIGNMENT, np.uint8)
-    out = padded[-padded.data.ptr % gds.ALIGNMENT :][: reads.size]
+    if out is None:
+        # CuPy aligns to 512 bytes, and direct reads want the run's alignment in memory too.
+        padded = cupy.empty(reads.size + gds.ALIGNMENT, np.uint8)
+        out = padded[-padded.data.ptr % gds.ALIGNMENT :][: reads.size]
     # KvikIO writes outside any stream, and queued kernels may still use this memory.
     finish(out)
     for first in range(0, len(reads.parts), _FILES_AT_ONCE):

@@ -6,6 +6,7 @@ import gzip
 import subprocess
 import tempfile
 import threading
+import zlib
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -49,12 +50,14 @@ def _compress(algorithm, chunks, size):
     return rows, np.array([*map(len, streams)])
 
 
-def _decompress(data, offsets, lengths, out, size):
+def _decompress(algorithm, data, offsets, lengths, out, size):
     """Fails the test where nvCOMP might crash."""
-    plain = [imagecodecs.zstd_decode(data[at:][:n]) for at, n in zip(offsets, lengths, strict=True)]
+    assert algorithm == "Zstd" or not (offsets % 4).any()
+    decode = {"Zstd": imagecodecs.zstd_decode, "Deflate": lambda s: zlib.decompress(s, -15)}
+    plain = [decode[algorithm](data[at:][:n]) for at, n in zip(offsets, lengths, strict=True)]
     for row, values in zip(out, plain, strict=True):
         row[: min(size, len(values))] = np.frombuffer(values[:size], np.uint8)
-    return np.flatnonzero([len(values) != size for values in plain])
+    return np.array([len(values) if len(values) <= size else -1 for values in plain])
 
 
 def install(monkeypatch, flags=()):
@@ -80,7 +83,7 @@ def install(monkeypatch, flags=()):
         "reader.execute.side_stream": nullcontext,
         "slide.thumbnail.require_gpu": lambda: None,
         "storage.device.gather_runs": host.read_runs,
-        "storage.device.pread_runs": lambda reads, direct: host.read_runs(reads),
+        "storage.device.pread_runs": lambda reads, out=None, *, direct: host.read_runs(reads, out),
         "storage.gds.has_kvikio": lambda: True,
         "storage.gds.why_off": lambda path=None: "this is the host shim",
     }.items():

@@ -10,13 +10,24 @@ from numpy.typing import NDArray
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TiffFrame, TiffPage
 
 from gpuarrays.formats import jpeg2000
-from gpuarrays.model import Delegated, Encoding, Jpeg, Raw
+from gpuarrays.model import Compressed, Delegated, Encoding, Jpeg, Raw
 
 Pages: TypeAlias = Sequence[TiffPage | TiffFrame | None]
 """The pages of a level, in C order. None stands for one that was never written."""
 
 _JPEG_CODES = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
 _APERIO_CODES = (COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.APERIO_JP2000_RGB)
+_CODECS: dict[int, Any] = {
+    COMPRESSION.LZW: "lzw",
+    COMPRESSION.ADOBE_DEFLATE: "deflate",
+    COMPRESSION.DEFLATE: "deflate",
+    COMPRESSION.ZSTD: "zstd",
+    COMPRESSION.ZSTD_DEPRECATED: "zstd",
+    COMPRESSION.PACKBITS: "packbits",
+    COMPRESSION.LZMA: "lzma",
+}
+_PREDICTORS: dict[int, Any] = {1: "none", 2: "integer", 3: "float"}
+_PREDICTED_KINDS = {"none": "iufc", "integer": "iuf", "float": "f"}
 
 
 def keyframes_of(pages: Pages) -> list[TiffPage | None]:
@@ -30,13 +41,8 @@ def encoding_of(page: TiffPage, pages: Pages) -> Encoding:
     if any(other.hash != page.hash for other in keyframes_of(pages) if other is not None):
         return through_tifffile(page, pages)
     whole_bytes = page.bitspersample == 8 * page.dtype.itemsize and page.sampleformat != 5
-    if (
-        page.compression == COMPRESSION.NONE
-        and whole_bytes
-        and page.predictor == page.fillorder == 1
-    ):
-        native = "<" if sys.byteorder == "little" else ">"
-        return Raw(swapped=page.parent.byteorder != native)
+    if whole_bytes and page.fillorder == 1 and (lossless := _lossless(page)):
+        return lossless
 
     colours = (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
     grey_or_colour = page.shaped[-1] == 1 or (page.shaped[-1] == 3 and page.photometric in colours)
@@ -46,6 +52,17 @@ def encoding_of(page: TiffPage, pages: Pages) -> Encoding:
         tables = tuple(_tables(other) for other in pages for _ in range(page.shaped[0]))
         return Jpeg(tables, ycbcr=page.photometric == PHOTOMETRIC.YCBCR)
     return through_tifffile(page, pages)
+
+
+def _lossless(page: TiffPage) -> Raw | Compressed | None:
+    assert page.dtype is not None
+    swapped = page.parent.byteorder != ("<" if sys.byteorder == "little" else ">")
+    if page.compression == COMPRESSION.NONE:
+        return Raw(swapped)  # As libtiff has it, a predictor belongs to a compressor.
+    codec, predictor = _CODECS.get(page.compression), _PREDICTORS.get(page.predictor)
+    if codec and predictor and page.dtype.kind in _PREDICTED_KINDS[predictor]:
+        return Compressed(codec, Raw(swapped, predictor))
+    return None
 
 
 def through_tifffile(page: TiffPage, pages: Pages) -> Delegated:

@@ -6,11 +6,13 @@ which later reads resume. Other decoders cannot be copied, so their output goes 
 
 import bisect
 import bz2
+import lzma
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, BinaryIO, Literal, TypeAlias
 
 import imagecodecs
@@ -22,17 +24,24 @@ from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.formats.spool import Extent, Once
 from gpuarrays.model import FileKey
 
-Codec: TypeAlias = Literal["deflate", "gzip", "bzip2", "lzw", "zstd", "packbits"]
+Codec: TypeAlias = Literal["deflate", "gzip", "bzip2", "lzw", "zstd", "packbits", "lzma"]
 
 _BEST_RATIO = {
     "deflate": 1032,
     "gzip": 1032,
     "bzip2": 1 << 22,
+    "lzma": 1 << 14,
     "lzw": 1 << 12,
     "zstd": 1 << 15,
     "packbits": 64,
 }
-_ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
+_ZLIB_OR_GZIP = partial(zlib.decompressobj, 32 + zlib.MAX_WBITS)
+_INCREMENTAL: dict[Codec, Callable[[], Any]] = {
+    "deflate": _ZLIB_OR_GZIP,
+    "gzip": _ZLIB_OR_GZIP,
+    "bzip2": bz2.BZ2Decompressor,
+    "lzma": partial(lzma.LZMADecompressor, memlimit=1 << 30),
+}
 _NEXT_MEMBER = (b"\x1f\x8b", b"BZ")
 _INPUT, _OUTPUT = 1 << 15, 1 << 20
 """Bytes in one step. A checkpoint holds one input, beside 40 kB of zlib's."""
@@ -44,7 +53,7 @@ _checkpoints: dict[object, int] = {}
 
 @dataclass
 class _Cursor:
-    """A place in a deflate or bzip2 stream."""
+    """A place in a stream that is decoded step by step."""
 
     decoder: Any = None
     """None before each member."""
@@ -103,12 +112,12 @@ class Stream:
 
     def _decode(self) -> list[_Cursor] | Extent:
         with self.files.open(self.file) as source:
-            if self.codec in ("lzw", "zstd", "packbits"):
+            if self.codec not in _INCREMENTAL:
                 return self._spool_at_once(source)
             spacing = max(_OUTPUT, self.size // _CHECKPOINTS_IN_STREAM)
             needed = (self.size - 1) // spacing
             no_room = needed and needed + sum(_checkpoints.values()) > _CHECKPOINTS_IN_PROCESS
-            if self.codec == "bzip2" or no_room:
+            if _INCREMENTAL[self.codec] is not _ZLIB_OR_GZIP or no_room:
                 extent = Extent(self.size + self.padding)
                 for at, piece in self._pieces(source, _Cursor()):
                     extent.write(at, piece)
@@ -134,10 +143,7 @@ class Stream:
                 # Writers pad what follows the last member.
                 if not data or (cursor.position >= self.size and data[:2] not in _NEXT_MEMBER):
                     return self._check_size(cursor.position)
-                bzip2 = self.codec == "bzip2"
-                cursor.decoder = (
-                    bz2.BZ2Decompressor() if bzip2 else zlib.decompressobj(_ZLIB_OR_GZIP)
-                )
+                cursor.decoder = _INCREMENTAL[self.codec]()
             decoder, at = cursor.decoder, cursor.position
             with self._decoding():
                 piece = decoder.decompress(data, min(_OUTPUT, self._too_many - at))
@@ -177,7 +183,7 @@ class Stream:
     def _decoding(self) -> Iterator[None]:
         try:
             yield
-        except (zlib.error, OSError, RuntimeError, ValueError) as error:
+        except (zlib.error, lzma.LZMAError, OSError, RuntimeError, ValueError) as error:
             if "too small" in str(error).lower().replace("_", " "):
                 self._check_size(self._too_many)
             raise CorruptTileError(f"its {self.codec} stream is damaged: {error}") from None

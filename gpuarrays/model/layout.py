@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuarrays.model.address import FileKey
-from gpuarrays.model.level import Level, TiledLevel, TileTable
+from gpuarrays.model.level import DelegatedLevel, Level, TiledLevel, TileTable
 
 RGB_NAMES = ("red", "green", "blue")
 
@@ -83,9 +83,11 @@ class Layout:
     @property
     def files(self) -> set[FileKey]:
         """All that hold a part of it, beside perhaps the one that was opened."""
-        levels = (level.as_stored for level in (*self.levels, *self.associated.values()))
+        levels = [level.as_stored for level in (*self.levels, *self.associated.values())]
         tables = (level.index for level in levels if isinstance(level, TiledLevel))
-        return set(self.companions).union(*(t.files for t in tables if isinstance(t, TileTable)))
+        parts = (*tables, *levels)
+        listed = (part.files for part in parts if isinstance(part, TileTable | DelegatedLevel))
+        return set(self.companions).union(*listed)
 
     def level(self, index: int | str) -> Level:
         """A level of the pyramid by its number, or an associated image by its name."""

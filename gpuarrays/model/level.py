@@ -170,6 +170,8 @@ class DelegatedLevel(Level):
     """What messages say reads it: "zarr-python", "OpenSlide"."""
     read: Callable[[Region], NDArray[Any]]
     """Raises `CorruptTileError`, with the reason alone, if a chunk of the region is damaged."""
+    files: tuple[FileKey, ...] = ()
+    """Those that hold it, if the layout does not list them."""
 
     @property
     def grain(self) -> tuple[int, ...]:

@@ -17,7 +17,7 @@ Pages: TypeAlias = Sequence[TiffPage | TiffFrame | None]
 
 _JPEG_CODES = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
 _APERIO_CODES = (COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.APERIO_JP2000_RGB)
-_CODECS: dict[int, Any] = {
+CODECS: dict[int, Any] = {
     COMPRESSION.LZW: "lzw",
     COMPRESSION.ADOBE_DEFLATE: "deflate",
     COMPRESSION.DEFLATE: "deflate",
@@ -59,7 +59,7 @@ def _lossless(page: TiffPage) -> Raw | Compressed | None:
     swapped = page.parent.byteorder != ("<" if sys.byteorder == "little" else ">")
     if page.compression == COMPRESSION.NONE:
         return Raw(swapped)  # As libtiff has it, a predictor belongs to a compressor.
-    codec, predictor = _CODECS.get(page.compression), _PREDICTORS.get(page.predictor)
+    codec, predictor = CODECS.get(page.compression), _PREDICTORS.get(page.predictor)
     if codec and predictor and page.dtype.kind in _PREDICTED_KINDS[predictor]:
         return Compressed(codec, Raw(swapped, predictor))
     return None

@@ -10,6 +10,7 @@ import pytest
 import gpuarrays as ga
 from gpuarrays.runtime.gpus import why_no_gpu
 from tests import shim
+from tests.servers import bucket, loopback, options, s3, web  # noqa: F401
 
 hypothesis.settings.register_profile(
     "seeded",

@@ -1,15 +1,9 @@
 """Zarr at fsspec URLs: S3 on a server of our own, and a file system that has folders."""
 
-import http.server
 import itertools
 import os
-import socket
-import subprocess
-import sys
-import threading
 import time
 import uuid
-from functools import partial
 
 import dask.array as da
 import fsspec
@@ -21,43 +15,8 @@ import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, DestinationExistsError, MissingFileError, StorageError
 from gpuarrays.model import Url
 from tests import files, zarrs
+from tests.servers import SECRET
 from tests.zarrs import SMALL
-
-SECRET = "dummy-secret"
-
-
-@pytest.fixture(scope="module")
-def options():
-    """Of a moto server on loopback."""
-    for module in ("moto", "s3fs"):
-        pytest.importorskip(module)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        try:
-            while server.poll() is None:
-                with socket.socket() as client:
-                    if not client.connect_ex(("127.0.0.1", port)):
-                        break
-                time.sleep(0.05)
-            place = {"endpoint_url": f"http://127.0.0.1:{port}", "region_name": "eu-west-1"}
-            yield {"key": "dummy", "secret": SECRET, "client_kwargs": place}
-        finally:
-            server.terminate()
-
-
-@pytest.fixture
-def s3(options, monkeypatch):
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    return fsspec.filesystem("s3", use_listings_cache=False, **options)
-
-
-@pytest.fixture
-def bucket(s3):
-    s3.mkdir(name := uuid.uuid4().hex)
-    return f"s3://{name}"
 
 
 def objects(s3, url):
@@ -172,7 +131,7 @@ def test_what_is_on_s3_is_not_destroyed(s3, bucket, options):
     with pytest.raises(StorageError, match=r"s3://absent/a\.zarr.*bucket does not exist"):
         ga.to_zarr(values, "s3://absent/a.zarr", **access)
     with pytest.raises(MissingFileError):
-        ga.open(f"{bucket}/notes", **access)
+        ga.open(f"{bucket}/note", **access)
     assert objects(s3, bucket) == before
 
 
@@ -226,20 +185,14 @@ def test_a_chunk_that_cannot_be_fetched_is_not_filled_in(monkeypatch, part):
         ga.open(url, device="cpu", on_error="fill")[0][part, part].compute()
 
 
-def test_a_server_that_ignores_ranges_is_not_taken_for_damage(tmp_path, monkeypatch):
-    pytest.importorskip("aiohttp")
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+def test_a_server_that_ignores_ranges_is_not_taken_for_damage(web, tmp_path):
     values = files.picture(64, 64, 1)
     for format in ("0.4", "0.5"):
         ga.to_zarr(values, tmp_path / format, format=format, chunks=32)
-    handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        v2, v3 = (f"http://127.0.0.1:{server.server_port}/{name}" for name in ("0.4", "0.5"))
-        assert_array_equal(ga.open(v2, device="cpu")[0], values)
-        with pytest.raises(StorageError, match="does not serve parts"):
-            ga.open(v3, device="cpu", on_error="fill")[0][:9, :9].compute()
-        server.shutdown()
+    web.always("no ranges")
+    assert_array_equal(ga.open(f"{web.url}/0.4", device="cpu")[0], values)
+    with pytest.raises(StorageError, match="does not serve parts"):
+        ga.open(f"{web.url}/0.5", device="cpu", on_error="fill")[0][:9, :9].compute()
 
 
 def test_credentials_in_a_url_are_not_shown():

@@ -2,16 +2,27 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
+from urllib.parse import quote, unquote
 
-_SECRETS = re.compile(r"(?<=://)[^/]*@|\?.*")
+# A password may hold a slash that was never escaped. A port is no password.
+_LOGIN = r"(?<=://)(?:[^/?\s]*@|[^/:@\[\s]*:(?!:|\d*[/?])[^@\s]*@)"
+_SECRETS = re.compile(rf"{_LOGIN}|\?.*", re.DOTALL)
+_QUOTED_SECRETS = re.compile(rf"{_LOGIN}|\?[^\s'\"]+")
+_PLAIN_OPTIONS = ("endpoint_url", "region_name", "host", "cache_storage")
+_CACHES = re.compile(r"(?:\w*cached?(?:://)?::)*")
+_LINK = re.compile(r"([^:/]*)(?:://)?(.*?)(::.*)?", re.DOTALL)
+_WITHOUT_HOST = ("memory", "file", "local")
 
 
 @dataclass(frozen=True, repr=False)
 class Url:
-    """An fsspec URL with its options. It prints without the parts that may hold credentials."""
+    """An fsspec URL with its options. It prints without the parts that may hold credentials.
+
+    In a chain, its path is that of the first link that is no cache: the one inside the archive.
+    """
 
     text: str
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
@@ -20,14 +31,74 @@ class Url:
         return _SECRETS.sub("", self.text)
 
     def __truediv__(self, name: str) -> Self:
-        return replace(self, text=f"{self.text}/{name}")
+        root, path, tail = self._parts
+        name = quote(name, errors="surrogateescape") if self.is_http else name
+        return replace(self, text=f"{root}{path}/{name}{tail}")
+
+    @property
+    def parent(self) -> Self:
+        """The host, bucket or archive is its own."""
+        root, path, tail = self._parts
+        return replace(self, text=f"{root}{path.rpartition('/')[0]}{tail}")
+
+    @property
+    def steps(self) -> list[str]:
+        """The names that lead here from the host, bucket or archive."""
+        steps = filter(None, self._parts[1].split("/"))
+        return [unquote(step) if self.is_http else step for step in steps]
+
+    @property
+    def name(self) -> str:
+        return "".join(self.steps[-1:])
+
+    @property
+    def is_http(self) -> bool:
+        return self.uncached.startswith(("http://", "https://"))
+
+    @property
+    def uncached(self) -> str:
+        return _CACHES.sub("", self.text, count=1)
 
     def redact(self, error: BaseException) -> str:
-        """The message of a library's error, which may quote the URL."""
-        message = str(error) or type(error).__name__
+        """The message of a library's error, which may quote URLs and options."""
+        message, secrets = str(error) or type(error).__name__, set(_texts_in(self.options))
         for secret in _SECRETS.findall(self.text):
             message = message.replace(secret, "")
+            values = (part.split("=", 1)[-1] for part in re.split("[:@&]", secret))
+            secrets.update(form for value in values for form in (value, unquote(value)))
+        message = _QUOTED_SECRETS.sub("", message)
+        secrets.update(word for secret in list(secrets) for word in secret.split()[1:])
+        # Masking the likes of "1" and "r" would only garble the message.
+        for secret in sorted((each for each in secrets if len(each) > 3), key=len, reverse=True):
+            message = message.replace(secret, "***")
         return message
+
+    @property
+    def _parts(self) -> tuple[str, str, str]:
+        """What comes before the path, the path, and the query or the rest of the chain."""
+        link = _LINK.fullmatch(self.uncached)
+        assert link
+        protocol, path, tail = link.groups("")
+        root = f"{self.text.removesuffix(self.uncached)}{protocol}://"
+        if self.is_http:
+            path, mark, query = path.partition("?")
+            tail = f"{mark}{query}{tail}"
+        elif not tail:
+            path = path.partition("?versionId=")[0]  # It is that of one object.
+        if self.is_http or not (tail or protocol in _WITHOUT_HOST):
+            host, slash, path = path.partition("/")
+            root, path = root + host, slash + path
+        return root, path.rstrip("/"), tail
+
+
+def _texts_in(options: object) -> Iterator[str]:
+    if isinstance(options, Mapping):
+        options = [value for name, value in options.items() if name not in _PLAIN_OPTIONS]
+    if isinstance(options, list | tuple):
+        for value in options:
+            yield from _texts_in(value)
+    elif isinstance(options, str | bytes):
+        yield os.fsdecode(options)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Settings under ``gpuarrays`` in `dask.config`, and the fallbacks that they govern."""
 
 import logging
+import math
 import sys
 import warnings
 from numbers import Integral
@@ -8,7 +9,7 @@ from typing import Any, Literal, TypeVar
 
 import dask.config
 import numpy as np
-from dask.utils import parse_bytes
+from dask.utils import parse_bytes, parse_timedelta
 
 from gpuarrays.errors import ArgumentError, FallbackError, FallbackWarning
 
@@ -22,6 +23,8 @@ _DEFAULTS = {
     "gpuarrays.fallback.device": "allow",
     "gpuarrays.fallback.transport": "allow",
     "gpuarrays.fallback.codec": "allow",
+    "gpuarrays.remote.attempts": 5,
+    "gpuarrays.remote.timeout": "20 s",
 }
 
 dask.config.update_defaults(dask.config.set(_DEFAULTS, config={}).config)
@@ -62,6 +65,18 @@ def count(name: str, value: Any) -> int:
 def count_setting(name: str) -> int:
     key = f"gpuarrays.{name}"
     return count(key, dask.config.get(key, _DEFAULTS[key]))
+
+
+def seconds_setting(name: str) -> float:
+    key = f"gpuarrays.{name}"
+    value = dask.config.get(key, _DEFAULTS[key])
+    try:
+        seconds = float(parse_timedelta(value))
+    except (ValueError, TypeError, KeyError, IndexError, AttributeError):
+        seconds = 0
+    if not 0 < seconds < math.inf:
+        raise ArgumentError(f"{key} must be a time such as '20 s', not {value!r}")
+    return seconds
 
 
 def changed_settings() -> dict[str, Any]:

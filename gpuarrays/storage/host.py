@@ -1,4 +1,4 @@
-"""Plain positional reads."""
+"""Plain positional reads, of local files and of those at URLs."""
 
 import os
 import stat
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gpuarrays.errors import FileChangedError, OpenError
 from gpuarrays.model import FileKey, Reads
 from gpuarrays.model.zarr import ROOT_FILES
+from gpuarrays.storage.remote import ranges
 
 GAP = 256
 """Ranges this close are read as one: writers pad tiles, or put a few bytes between them."""
@@ -93,11 +94,17 @@ def read_into(fd: int, buffer: memoryview, offset: int) -> int:
 def read_runs(reads: Reads, out: NDArray[Any] | None = None) -> NDArray[np.uint8]:
     """Read each run to its position in `out`, or in a new array."""
     out = np.empty(reads.size, np.uint8) if out is None else out
+    remote = []
     for file, runs, start in reads.parts:
+        if file.url:
+            remote.append((file, [(offset, length, start + at) for offset, length, at in runs]))
+            continue
         with opened(file) as fd:
             for offset, length, position in runs:
                 buffer = out[start + position :][:length]
                 check_count(file, read_into(fd, buffer.data, offset), length)
+    if remote:
+        ranges.read(remote, ranges.into(out.data))
     return out
 
 

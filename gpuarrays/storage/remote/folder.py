@@ -1,0 +1,104 @@
+"""The files round a slide at a URL, as `gpuarrays.formats` asks for them."""
+
+import re
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO
+
+from gpuarrays.errors import MissingFileError, OpenPermissionError
+from gpuarrays.model import FileKey, Url
+from gpuarrays.storage.remote import copies, keys, ranges, stream
+from gpuarrays.storage.remote.link import Found
+from gpuarrays.storage.systems import explained
+
+_ELSEWHERE = re.compile(r"://|::|^//|^file:", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class RemoteFiles:
+    main: FileKey
+
+    def open(self, file: FileKey) -> AbstractContextManager[BinaryIO]:
+        return stream.opened(file)
+
+    def named(self, name: str) -> FileKey:
+        if "\0" in name or not name:
+            raise MissingFileError(f"{self.main.path} needs the file {name!r}, which is no name")
+        url = self._resolved(name)
+        if url.steps == self._url.steps and not self.main.folder:
+            return self.main
+        with suppress(MissingFileError):
+            return keys.file_at(url)
+        # A header that was written on Windows may differ in its letter case.
+        names = self._listing if url.parent == self._folder else keys.listing(url.parent)
+        matches = [each for each in names if each.casefold() == url.name.casefold()]
+        if len(matches) == 1 and matches != [url.name]:
+            return keys.file_at(url.parent / matches[0])
+        raise MissingFileError(f"{self.main.path} needs the file {name!r}, which is missing")
+
+    def neighbours(self) -> list[FileKey]:
+        own = {} if self.main.folder else {self._url.name: self.main}
+        others = {name: found for name, found in self._listing.items() if name not in own}
+        found = [*own.values(), *keys.files_in(self._folder, others)]
+        return sorted(found, key=lambda file: (file.url or self._url).name)
+
+    def on_disk(self, file: FileKey) -> Path:
+        assert file.url
+        top = copies.scratch() / copies.name_for(self.main)
+        steps = (step.replace("/", "_") for step in file.url.steps)
+        path = top.joinpath("files", *(step if step.strip(".") else "_" for step in steps))
+        # A companion can change while the main file does not.
+        version, mark = copies.name_for(file), top / copies.name_for(FileKey(file.path, 0, 0))
+        with copies.lock_for(path), explained(path, "write to"):
+            if not (path.exists() and mark.exists() and mark.read_text() == version):
+                _download(file, path)
+                mark.write_text(version)
+        return path
+
+    @property
+    def _url(self) -> Url:
+        assert self.main.url
+        return self.main.url
+
+    @property
+    def _folder(self) -> Url:
+        return self._url if self.main.folder else self._url.parent
+
+    @cached_property
+    def _listing(self) -> dict[str, Found | None]:
+        return keys.listing(self._folder)
+
+    def _resolved(self, name: str) -> Url:
+        """Trust reaches as far as the host, the bucket or the archive."""
+        path, folder = name.replace("\\", "/"), self._folder
+        elsewhere = OpenPermissionError(
+            f"{self.main.path} names the file {Url(name)!r}, which is outside its folder "
+            "and not on the same server. That is never allowed at a URL."
+        )
+        if _ELSEWHERE.search(path):
+            raise elsewhere
+        url = folder
+        while path.startswith("/") and url.steps:
+            url = url.parent
+        for step in path.split("/"):
+            if step == ".." and not url.steps:
+                raise elsewhere
+            if step not in ("", "."):
+                url = url.parent if step == ".." else url / step
+        if not self.main.trusted and url.steps[: len(folder.steps)] != folder.steps:
+            raise OpenPermissionError(self.main.outside(name))
+        return url
+
+
+def _download(file: FileKey, path: Path) -> None:
+    with copies.draft_in(path.parent) as draft:
+        with draft.open("wb") as sink:
+
+            def write(position: int, data: memoryview) -> None:
+                sink.seek(position)
+                sink.write(data)
+
+            ranges.read([(file, [(0, file.size, 0)])], write)
+        draft.replace(path)

@@ -1,0 +1,140 @@
+"""Single requests for one URL, through any fsspec file system."""
+
+import hashlib
+import re
+import threading
+from contextlib import nullcontext
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any, BinaryIO
+
+from gpuarrays.errors import FileChangedError
+from gpuarrays.model import FileKey, Url
+from gpuarrays.runtime.settings import seconds_setting
+
+BLOCK = 64 << 10
+"""The least that is worth a request."""
+PIECE = 8 << 20
+"""The most that one request asks for. Several connections are faster than one."""
+
+_TAG_FIELDS = ("ETag", "etag", "generation", "sha", "CRC", "mtime", "modify", "created")
+"""What file systems call the thing that changes with a file, the most telling first."""
+_SIGNING = re.compile(
+    r"(x-(amz|goog)-[^=]*|[^=]*(signature|token|expires|keyid|accessid)|policy|key-pair-id"
+    r"|sig|s[eprtv]|spr|sk[a-z]{1,3})=",
+    re.IGNORECASE,
+)
+"""The parameters of a query that give access to a file. Any other may say which file is meant."""
+
+
+@dataclass(frozen=True)
+class Found:
+    """What a server says of a file."""
+
+    size: int | None
+    tag: str
+    """It changes with the file, as far as the server can tell."""
+    start: bytes = b""
+    """The first block, if it came with the answer."""
+    obstacle: str = ""
+    """Why ranges of it cannot be read."""
+
+    def key(self, url: Url) -> FileKey:
+        query = url.text.partition("?")[2].split("&")
+        naming = [parameter for parameter in query if not _SIGNING.match(parameter)]
+        digest = hashlib.sha256(ascii((self.tag, "&".join(naming))).encode()).digest()
+        return FileKey(repr(url), self.size or 0, int.from_bytes(digest[:7]), url=url)
+
+
+class TransientError(OSError):
+    """A failure after which the same request may succeed."""
+
+    wait = 0.0
+    """The seconds for which the server asked to be left alone."""
+
+
+def is_transient_status(status: object) -> bool:
+    return status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS) or (
+        status in range(500, 600) and status != HTTPStatus.NOT_IMPLEMENTED
+    )
+
+
+class Link:
+    """Its methods raise the client's own exceptions, and FileNotFoundError where no file is."""
+
+    def __init__(self, url: Url, system: Any, path: str) -> None:
+        self.url, self.system, self.path = url, system, path
+        self.timeout = seconds_setting("remote.timeout")
+        # The others keep a position in an archive, or a single connection.
+        self._turn = nullcontext() if type(system).async_impl else threading.Lock()
+
+    def look(self) -> Found:
+        found = self._status()
+        assert found.size is not None
+        return Found(found.size, found.tag, self._range(0, min(found.size, BLOCK)))
+
+    def read(self, file: FileKey, start: int, stop: int) -> bytes:
+        """Bytes that are of this version of the file, once `confirm` has passed."""
+        if len(data := self._range(start, stop)) != stop - start:
+            self.confirm(file)
+            raise TransientError(f"{len(data)} bytes came where {stop - start} were asked for")
+        return data
+
+    def confirm(self, file: FileKey) -> None:
+        """Raise if the file has changed. It is free where every answer shows the version."""
+        self.check(file, self._status())
+
+    def download(self, found: Found, sink: BinaryIO) -> Found:
+        """Write the whole file, and return what the server said of it meanwhile."""
+        file = found.key(self.url)
+        for start in range(0, file.size, PIECE):
+            sink.write(self.read(file, start, min(start + PIECE, file.size)))
+        self.confirm(file)
+        return found
+
+    def entries(self) -> dict[str, Found | None]:
+        """The files in this folder by name, with their versions if the listing has them."""
+        self.system.invalidate_cache(self.path)
+        listed = self._call("ls", detail=True)
+        files = (each for each in listed if each["type"] == "file" and each["name"] != self.path)
+        return {name: self._listed(each) for each in files if (name := _name_in(each))}
+
+    def is_transient(self, error: BaseException) -> bool:
+        statuses = (getattr(error, name, None) for name in ("status", "status_code", "code"))
+        return isinstance(error, TransientError | TimeoutError | ConnectionError) or any(
+            map(is_transient_status, statuses)
+        )
+
+    def check(self, file: FileKey, found: Found) -> None:
+        now = found.key(self.url)
+        if (now.size, now.mtime_ns) != (file.size, file.mtime_ns):
+            raise FileChangedError(file.changed)
+
+    def _listed(self, about: dict[str, Any]) -> Found | None:
+        """Some file systems spell a version in one way in a listing, and in another for a file."""
+        return None
+
+    def _status(self) -> Found:
+        self.system.invalidate_cache(self.path)
+        about = self._call("info")
+        if about["type"] == "directory" or about.get("size") is None:
+            raise FileNotFoundError
+        return Found(about["size"], tag_in(about))
+
+    def _range(self, start: int, stop: int) -> bytes:
+        patience = 1 + (stop - start) / (1 << 20)  # No progress can be seen from here.
+        return self._call("cat_file", patience, start=start, end=stop) if stop > start else b""
+
+    def _call(self, method: str, patience: float = 1, **options: Any) -> Any:
+        if type(self.system).async_impl:
+            options["timeout"] = self.timeout * patience
+        with self._turn:
+            return getattr(self.system, method)(self.path, **options)
+
+
+def tag_in(about: dict[str, Any]) -> str:
+    return next((str(about[field]) for field in _TAG_FIELDS if about.get(field)), "")
+
+
+def _name_in(about: dict[str, Any]) -> str:
+    return str(about["name"]).rpartition("/")[2]

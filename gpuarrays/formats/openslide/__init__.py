@@ -1,25 +1,18 @@
 """Formats whose tiles overlap, or that nothing here parses. The optional OpenSlide reads them."""
 
-import itertools
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from gpuarrays.errors import CorruptTileError, OpenError
-from gpuarrays.formats import limits, text
 from gpuarrays.formats.base import Files, UnreadableError, check_series
 from gpuarrays.formats.openslide import hamamatsu, ini, mirax
-from gpuarrays.formats.openslide.handle import Handle, library
+from gpuarrays.formats.openslide.handle import library
 from gpuarrays.formats.openslide.slide import Slide
 from gpuarrays.formats.openslide.staging import Plan
-from gpuarrays.formats.spool import Once
-from gpuarrays.model import Calibration, Channel, DelegatedLevel, Description, Layout, Region
-from gpuarrays.model.layout import RGB_NAMES, as_colour
+from gpuarrays.model import Layout
 
+SIGNATURE = rb"ZISRAWFILE|SQLite format 3\0.*SVSlideData|[^\0]*Virtual Microscope Specimen]"
+"""Zeiss CZI, Sakura, and Hamamatsu VMS and VMU."""
 _JPEG, _SQLITE = b"\xff\xd8\xff", b"SQLite format 3\0"
 _VMS = b"Virtual Microscope Specimen]"
 _FOLLOW_NAMES = ("hamamatsu", "mirax")

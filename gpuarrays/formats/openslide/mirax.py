@@ -60,9 +60,8 @@ def _count(fields: dict[str, str], key: str) -> int:
 def _check_sizes(groups: ini.Ini) -> None:
     """OpenSlide allocates by these, and aborts the process if it cannot."""
     general = groups.get("GENERAL", {})
-    limits.check_tile_count(
-        "it", _count(general, "IMAGENUMBER_X") * _count(general, "IMAGENUMBER_Y")
-    )
+    across, down = _count(general, "IMAGENUMBER_X"), _count(general, "IMAGENUMBER_Y")
+    limits.check_tile_count("level 0", across * down)
     for group, fields in groups.items():
         width, height = _count(fields, "DIGITIZER_WIDTH"), _count(fields, "DIGITIZER_HEIGHT")
         if width * height > _LARGEST_IMAGE:

@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from gpuarrays.formats.base import Files
-from gpuarrays.formats.tiff import akoya, aperio, generic, leica, ndpi, ome, philips
+from gpuarrays.formats.tiff import akoya, aperio, generic, leica, ndpi, ome, philips, stitched
 from gpuarrays.formats.tiff.file import opened
 from gpuarrays.model import Layout
 
 _DIALECTS = (
     ome,  # Converted files keep the tags and the text of their scanner.
+    stitched,
     philips,
     leica,
     akoya,

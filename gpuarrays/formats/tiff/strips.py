@@ -22,7 +22,6 @@ from gpuarrays.model import (
     DelegatedLevel,
     FileKey,
     Jpeg,
-    Level,
     Raw,
     Region,
     TiledLevel,
@@ -40,16 +39,16 @@ _Rows: TypeAlias = Callable[[int, int], NDArray[Any]]
 """From a strip's first wanted row and a count, to (rows, columns, samples)."""
 
 
-def in_bands(level: TiledLevel, page: TiffPage, *, uniform: bool) -> Level:
-    """The level itself, unless it has huge strips. `uniform` pages are all encoded as `page` is."""
+def in_bands(level: TiledLevel, page: TiffPage, *, uniform: bool) -> DelegatedLevel | None:
+    """None unless the level has huge strips. `uniform` pages are all encoded as `page` is."""
     streamed = uniform and _is_streamed(page)
     huge = level.tile_bytes > (_HUGE_STREAM if streamed else _HUGE_PICTURE)
     if page.is_tiled or isinstance(level.encoding, Raw) or not huge:
-        return level
+        return None
     assert isinstance(level.index, TileTable)
     strips = _Strips(level, level.index, cast(Tiff, page.parent).files, _Samples.of(page), streamed)
     if level.tile_bytes > limits.LARGEST_TILE and not strips.can_be_so_large:
-        return level  # Which the limit on tiles refuses.
+        return None  # The limit on tiles refuses it.
 
     rows, pixel_bytes = level.tile_shape[0], level.samples * level.dtype.itemsize
     band = min(rows, max(1, _BAND_BYTES // (level.width * pixel_bytes)))

@@ -25,15 +25,15 @@ def recognises(tiff: Tiff) -> bool:
 
 def read_layout(tiff: Tiff, series: int) -> Layout:
     check_series(tiff.files, series, 1)
-    base, *runs = dialect.runs_of_one_size(dialect.all_pages(tiff))
+    named = [(_photograph_name(page), page) for page in dialect.all_pages(tiff)]
+    base, *runs = dialect.runs_of_one_size(page for name, page in named if not name)
     axes, shape = dialect.leading_axes([("c", len(base))])
-    others = [(_photograph_name(page, len(base)), page) for run in runs for page in run]
     pyramid = [base]
-    for run in dialect.runs_of_one_size(page for name, page in others if not name):
+    for run in runs:
         if len(run) == len(base) and dialect.is_reduction(run[0], pyramid[-1][0]):
             pyramid.append(run)
     levels = tuple(read_level(f"level {n}", run, axes, shape) for n, run in enumerate(pyramid))
-    readers = ((name, partial(read_level, name, [page])) for name, page in others if name)
+    readers = ((name, partial(read_level, name, [page])) for name, page in named if name)
     return Layout("qptiff", levels, _describe(base, levels[0]), dialect.photographs(readers))
 
 
@@ -44,11 +44,13 @@ def _fields(page: TiffPage) -> Element:
         return Element(_ROOT)  # The order and the sizes of the pages still give the pyramid.
 
 
-def _photograph_name(page: TiffPage, channel_count: int) -> str | None:
+def _photograph_name(page: TiffPage) -> str | None:
+    if page.index == 0:
+        return None
     if kind := xml.text_at(_fields(page), "ImageType"):
         return _PHOTOGRAPHS.get(kind.lower())
-    # The thumbnail follows the full resolution, and on a brightfield slide looks like a level.
-    follows = page.index == channel_count and page.samplesperpixel == 3 and not page.is_tiled
+    # On a brightfield slide the thumbnail is the second page, and looks like a level.
+    follows = page.index == 1 and page.samplesperpixel == 3 and not page.is_tiled
     return "thumbnail" if follows else None
 
 

@@ -15,7 +15,9 @@ from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.model import Layout, Level
 
 MOST_PLANES = 1 << 20
-"""In one image. Those that were never written cost memory, though they take no room on disk."""
+"""In one image."""
+_MOST_UNWRITTEN_PLANES, _MOST_UNWRITTEN_TILES = 1 << 18, 1 << 22
+"""Over all levels. They cost time and memory, though they take no room in the file."""
 
 
 def description_of(page: TiffPage) -> bytes:
@@ -59,6 +61,13 @@ def leading_axes(sizes: Iterable[tuple[str, int]]) -> tuple[str, tuple[int, ...]
             f"it claims {math.prod(shape)} planes, and the limit is {MOST_PLANES}"
         )
     return "".join(axis for axis, _ in kept), shape
+
+
+def check_unwritten(planes: int, like: TiffPage, levels: int) -> None:
+    """`planes` of each level were never written. `like` is one of level 0 that was."""
+    count = planes * levels
+    if count > _MOST_UNWRITTEN_PLANES or count * len(like.dataoffsets) > _MOST_UNWRITTEN_TILES:
+        raise UnreadableError(f"it claims {planes} planes that it does not hold, over the limit")
 
 
 def runs_of_one_size(pages: Iterable[TiffPage]) -> list[list[TiffPage]]:

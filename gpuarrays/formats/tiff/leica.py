@@ -59,31 +59,30 @@ def recognises(tiff: Tiff) -> bool:
 
 def read_layout(tiff: Tiff, series: int) -> Layout:
     try:
-        return _read(tiff, xml.parse(dialect.description_of(tiff.pages.first)), series)
+        root = xml.parse(dialect.description_of(tiff.pages.first))
     except xml.InvalidXmlError:
         return dialect.read_as_plain(tiff, series)
-
-
-def _read(tiff: Tiff, root: Element, series: int) -> Layout:
     images = [
         _Image(collection, element)
         for collection in root.iterfind("collection")
         for element in collection.iterfind("image")
         if element.find("pixels/dimension") is not None
     ]
-    if not images:
-        raise xml.InvalidXmlError("its XML lists no image")
+    # A tool that crops or converts a slide may copy the XML, which then describes another file.
+    if not any(_is_stored(tiff, image) for image in images):
+        return dialect.read_as_plain(tiff, series)
     images.sort(key=lambda image: image.is_macro)
     check_series(tiff.files, series, len(images))
     image = images.pop(series)
     base, *reduced = image.pyramid
-    levels = [_level(tiff, "level 0", base)]
+    first = _page(tiff, base[min(base)])
+    levels = [_level(tiff, "level 0", base, 1 + len(reduced))]
     for planes in reduced:
         if planes.keys() == base.keys() and all(
             _number(d) < len(tiff.pages) for d in planes.values()
         ):
             levels.append(_level(tiff, f"level {len(levels)}", planes))
-    description = _describe(image, _page(tiff, base[min(base)]), levels[0])
+    description = _describe(image, first, levels[0])
     barcode = dialect.prefixed("leica", {"barcode": _barcode(root, image.collection)})
     return Layout(
         format="scn",
@@ -97,27 +96,33 @@ def _number(element: Element) -> int:
     return xml.integer(element, "ifd")
 
 
+def _is_stored(tiff: Tiff, image: _Image) -> bool:
+    try:
+        _page(tiff, next(iter(image.pyramid[0].values())))
+    except UnreadableError:
+        return False
+    return True
+
+
 def _page(tiff: Tiff, element: Element) -> TiffPage:
     if (number := _number(element)) >= len(tiff.pages):
-        kind = UnreadableError if dialect.has_lost_pages(tiff) else xml.InvalidXmlError
-        raise kind(f"it is cut off before directory {number}, which its XML names")
+        raise UnreadableError(f"it ends before directory {number}, which its XML names")
     page = dialect.page_at(tiff, number)
-    # A tool that crops or converts a slide may copy the XML, which then describes another file.
     for name, size, tile in (
         ("sizeX", page.imagewidth, page.tilewidth),
         ("sizeY", page.imagelength, page.tilelength),
     ):
         if not 0 <= size - xml.integer(element, name, size) <= tile:
-            raise xml.InvalidXmlError(f"directory {number} has not the size that its XML gives")
+            raise UnreadableError(f"directory {number} differs from the size that its XML gives")
     return page
 
 
-def _level(tiff: Tiff, name: str, planes: _Planes) -> Level:
+def _level(tiff: Tiff, name: str, planes: _Planes, level_count: int = 1) -> Level:
     channels, depth = (max(numbers) + 1 for numbers in zip(*planes, strict=True))
     axes, shape = dialect.leading_axes([("c", channels), ("z", depth)])
-    pages: list[TiffPage | None] = [None] * (channels * depth)
-    for (c, z), dimension in planes.items():
-        pages[c * depth + z] = _page(tiff, dimension)
+    found = {place: _page(tiff, dimension) for place, dimension in planes.items()}
+    dialect.check_unwritten(channels * depth - len(found), found[min(found)], level_count)
+    pages = [found.get((c, z)) for c in range(channels) for z in range(depth)]
     return read_level(name, pages, axes, shape)
 
 

@@ -21,9 +21,24 @@ def recognises(tiff: Tiff) -> bool:
 def read_layout(tiff: Tiff, series: int) -> Layout:
     text = dialect.description_of(tiff.pages.first)
     try:
-        return image.read_layout(Dataset.of(tiff, xml.parse(text)), series)
+        return _read(tiff, text, series)
     except xml.InvalidXmlError as error:
         # Read as a plain TIFF, a part of the image would pass for the whole.
         if _BINARY_ONLY.search(text) or len(set(_FILE_NAME.findall(text))) > 1:
             raise UnreadableError(f"it is one of several files of an image, and {error}") from None
+        # Or one series for another, since pages are then grouped by their size.
+        if series and _has_first_series(tiff, text):
+            raise
     return dialect.read_as_plain(tiff, series)
+
+
+def _read(tiff: Tiff, text: bytes, series: int) -> Layout:
+    return image.read_layout(Dataset.of(tiff, xml.parse(text)), series)
+
+
+def _has_first_series(tiff: Tiff, text: bytes) -> bool:
+    try:
+        _read(tiff, text, 0)
+    except xml.InvalidXmlError:
+        return False
+    return True

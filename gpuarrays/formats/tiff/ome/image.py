@@ -64,9 +64,12 @@ def _read(dataset: Dataset, image: Element, name: str | None = None) -> Layout:
             )
         sizes = axes.in_planes(declared, max(1, first.samplesperpixel))
         letters, shape = dialect.leading_axes(axes.unfolded(sizes, dataset.root, image))
-        limits.check_tile_count("level 0", math.prod(shape) * len(first.dataoffsets))
         planes = axes.place(sizes, entries, runs)
-        pyramid = _pyramid(planes)
+        depth = min((len(plane.pages) for plane in planes if plane), default=0)
+        if not depth:
+            raise xml.InvalidXmlError("its XML places every plane outside the image")
+        dialect.check_unwritten(sum(plane is None for plane in planes), first, depth)
+        pyramid = _pyramid(planes, depth)
         if len(pyramid) == 1:
             pyramid += _following_levels(dataset, pyramid[0])
         levels = tuple(
@@ -78,13 +81,11 @@ def _read(dataset: Dataset, image: Element, name: str | None = None) -> Layout:
     return Layout("ome-tiff", levels, description, cut_off=cut_off)
 
 
-def _pyramid(planes: Sequence[Plane | None]) -> _Pyramid:
+def _pyramid(planes: Sequence[Plane | None], depth: int) -> _Pyramid:
     """A level that some plane lacks is left out, where background would hide that plane."""
     written = [plane for plane in planes if plane]
-    if not written:
-        raise xml.InvalidXmlError("its XML places every plane outside the image")
     pyramid: _Pyramid = []
-    for n in range(min(len(plane.pages) for plane in written)):
+    for n in range(depth):
         if n == 0 or len({plane.pages[n].shaped for plane in written}) == 1:
             pyramid.append([plane.pages[n] if plane else None for plane in planes])
     return pyramid
@@ -117,6 +118,7 @@ def _photographs(
     def read(image: Element, name: str) -> Level:
         return _read(dataset, image, name).levels[0]
 
-    for image in images:
-        if name := _photograph_name(image):
+    first_of_each = {_photograph_name(image): image for image in reversed(images)}
+    for name, image in first_of_each.items():
+        if name:
             yield name, partial(read, image, name)

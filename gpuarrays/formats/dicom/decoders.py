@@ -72,12 +72,13 @@ def check_jpeg(pixels: Pixels, data: bytes) -> tuple[int, bytes]:
 
 
 def jpeg_ls(pixels: Pixels, data: bytes) -> NDArray[Any]:
-    return _in_rgb(pixels, imagecodecs.jpegls_decode(data, out=bytearray(pixels.size)))
+    # CharLS takes many seconds over a stream that ends in no marker.
+    data += END_OF_IMAGE
+    return _in_rgb(pixels, imagecodecs.jpegls_decode(data, out=_room(pixels)))
 
 
 def jpeg_xl(pixels: Pixels, data: bytes) -> NDArray[Any]:
-    out = bytearray(pixels.size)
-    return np.asarray(imagecodecs.jpegxl_decode(data, 0, keeporientation=True, out=out))
+    return np.asarray(imagecodecs.jpegxl_decode(data, 0, keeporientation=True, out=_room(pixels)))
 
 
 def jpeg_2000(pixels: Pixels, data: bytes) -> NDArray[Any]:
@@ -91,6 +92,11 @@ def jpeg_2000(pixels: Pixels, data: bytes) -> NDArray[Any]:
     frame = np.asarray(imagecodecs.jpeg2k_decode(data))
     converted = pixels.ycbcr and pixels.photometric != "YBR_RCT"
     return jpeg2000.ycbcr_to_rgb(data, frame) if converted else frame
+
+
+def _room(pixels: Pixels) -> Any:
+    """imagecodecs refuses a stream that would not fit this, before it decodes any of it."""
+    return bytearray(pixels.size)
 
 
 def _check_size(pixels: Pixels, rows: int, columns: int, samples: int) -> None:

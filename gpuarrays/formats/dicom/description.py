@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 import numpy as np
-from pydicom.datadict import DicomDictionary
+from pydicom.datadict import dictionary_VR, keyword_for_tag, tag_for_keyword
 from pydicom.dataset import Dataset
 from pydicom.valuerep import BYTES_VR
 
@@ -83,11 +83,12 @@ def _z_spacing(mosaic: Mosaic) -> float | None:
 def _properties(dataset: Dataset, prefix: str) -> Iterator[tuple[str, str]]:
     """Under OpenSlide's names. Private attributes and bulk data are left out."""
     for tag in sorted(dataset.keys()):
-        if tag not in DicomDictionary or prefix.count(".") > _DEEPEST:
+        name = keyword_for_tag(tag)
+        if not name or tag_for_keyword(name) != tag or prefix.count(".") > _DEEPEST:
             continue
-        kind, *_, name = DicomDictionary[tag]
+        kind = dictionary_VR(tag)
         length = getattr(dataset.get_item(tag, keep_deferred=True), "length", 0)
-        if not name or length > _LONGEST_VALUE or BYTES_VR & set(kind.split()):
+        if length > _LONGEST_VALUE or BYTES_VR & set(kind.split()):
             continue
         if kind == "SQ":
             for n, item in enumerate(values.items(dataset, name)):

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom.uid import UID_dictionary
+from pydicom.config import IGNORE
+from pydicom.uid import UID
 
 from gpuarrays.formats.base import UnreadableError
 from gpuarrays.formats.dicom import decoders
@@ -62,6 +63,8 @@ def on_host(pixels: Pixels) -> Delegated:
 
 def _name(pixels: Pixels) -> str:
     if pixels.syntax not in _NAMES:
-        known, *_ = UID_dictionary.get(pixels.syntax, [repr(pixels.syntax)])
-        raise UnreadableError(f"its frames have the transfer syntax {known}, which has no decoder")
+        known = UID(pixels.syntax, IGNORE).name
+        raise UnreadableError(
+            f"its frames have the transfer syntax {known!r}, which has no decoder"
+        )
     return _NAMES[pixels.syntax]

@@ -80,11 +80,10 @@ def _until_delimiter(windows: Iterator[bytes], order: str) -> Iterator[bytes]:
 @functools.cache
 def _attribute(tag: int, order: str) -> re.Pattern[bytes]:
     """Captures the four bytes that give the length, with or without a VR, and then the value."""
-    forms = (
-        b"(?:[A-Z]{2}%b|%b).{%d}"
-        % (*(re.escape(struct.pack(order + code, length)) for code in "HI"), length)
-        for length in range(_LONGEST_VALUE + 1)
-    )
+    forms = []
+    for length in range(_LONGEST_VALUE + 1):
+        short, long = (re.escape(struct.pack(order + code, length)) for code in "HI")
+        forms.append(b"(?:[A-Z]{2}%b|%b).{%d}" % (short, long, length))
     return re.compile(b"%b(%b)" % (re.escape(_tag(tag, order)), b"|".join(forms)), re.S)
 
 

@@ -21,7 +21,7 @@ UNDEFINED_LENGTH = 0xFFFFFFFF
 
 _MOST_BYTES = 1 << 28
 """An ICC profile takes up to 13 MB, and an extended offset table 16 bytes a frame."""
-_MOST_READS = 200_000
+_MOST_READS = 100_000
 """An attribute takes two or three. pydicom would see a file of zeros as millions of them."""
 
 
@@ -61,8 +61,9 @@ class Header:
     @contextmanager
     def _parsing(self, until: int) -> Iterator[Any]:
         def stop(tag: BaseTag, vr: str | None, length: int) -> bool:
-            self.next = Element(tag, vr, length, self._stream.tell()) if tag >= until else None
-            return self.next is not None
+            reached = int(tag) >= until
+            self.next = Element(int(tag), vr, length, self._stream.tell()) if reached else None
+            return reached
 
         self.next = None
         try:
@@ -80,17 +81,21 @@ class _Bounded:
 
     def __init__(self, stream: BinaryIO, size: int) -> None:
         self._stream, self._size = stream, size
-        self._bytes, self._reads = 0, 0
-        self.tell = stream.tell
+        self._at, self._bytes, self._reads = 0, 0, 0
 
     def read(self, count: int = -1) -> bytes:
         if count < 0:  # pydicom wants to inflate all the rest in memory.
             raise UnreadableError("it is deflated as a whole, so its frames cannot be located")
-        count = min(count, max(0, self._size - self.tell()))
+        count = min(count, max(0, self._size - self._at))
         self._bytes, self._reads = self._bytes + count, self._reads + 1
         if self._bytes > _MOST_BYTES or self._reads > _MOST_READS:
             raise UnreadableError("its header is too long to be true")
+        self._at += count
         return self._stream.read(count)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        return self._stream.seek(offset, whence)
+        self._at = self._stream.seek(offset, whence)
+        return self._at
+
+    def tell(self) -> int:
+        return self._at  # The stream's own is a system call.

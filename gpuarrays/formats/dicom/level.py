@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -38,7 +37,7 @@ def level_of(files: Files, name: str, mosaic: Mosaic, *, stack: bool = False) ->
     limits.check_shape(name, shape := tuple(lengths.values()))
     limits.check_tiles(name, mosaic.size, tile, pixels.size // math.prod(tile), paths * planes)
     background = _WHITE if pixels.rgb and pixels.dtype == np.uint8 else 0
-    common: tuple[Any, ...] = name, "".join(lengths), shape, pixels.dtype, background
+    common = name, "".join(lengths), shape, pixels.dtype, background
 
     on_host = encoding.on_host(pixels)
     if (mosaic.top % tile[0]).any() or (mosaic.left % tile[1]).any():

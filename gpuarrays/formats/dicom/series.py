@@ -64,4 +64,5 @@ def _member(stream: BinaryIO, file: FileKey) -> Member | None:
         return None
     flavours = (value.upper() for value in values.strings(dataset, "ImageType"))
     associated = next((_ASSOCIATED[each] for each in flavours if each in _ASSOCIATED), None)
-    return Member(file, header.next and values.string(dataset, "SeriesInstanceUID"), associated)
+    series = values.string(dataset, "SeriesInstanceUID") if header.next else None
+    return Member(file, series, associated)

@@ -120,6 +120,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.server.ended.wait(60)
         elif fault == "login page":
             self._send(200, b"<html>Log in</html>", {"Content-Type": "text/html"})
+        elif len(file.name) > 255:
+            self._refuse(404)
         elif "list-type" in query:
             self._send(200, b"<ListBucketResult><KeyCount>0</KeyCount></ListBucketResult>")
         elif file.is_dir() and not path.endswith("/"):

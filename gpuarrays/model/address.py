@@ -122,7 +122,11 @@ class FileKey:
     """Whether its header may name files outside its folder."""
 
     def __dask_tokenize__(self) -> object:
-        """The same file, whatever credentials it is read with."""
+        return self.version
+
+    @property
+    def version(self) -> tuple[str, int, int, int]:
+        """The same for the same image, whatever credentials it is read with."""
         return self.path, self.size, self.mtime_ns, self.edition
 
     @property

@@ -31,11 +31,14 @@ class LocalFiles:
         allowed = [path for path in paths if self._allows(path)]
         if not allowed:
             raise OpenPermissionError(self.main.outside(name))
+        is_outside = len(allowed) < len(paths)
         for respell in (Path, _in_any_case):
             for path in map(respell, allowed):
-                if os.path.exists(path) and self._allows(path):  # noqa: PTH110
+                if not self._allows(path):
+                    is_outside = True
+                elif os.path.exists(path):  # noqa: PTH110
                     return self._key(path)
-        if len(allowed) < len(paths):
+        if is_outside:
             raise OpenPermissionError(self.main.outside(name))
         raise MissingFileError(f"{self.main.path} needs the file {name!r}, which is missing")
 

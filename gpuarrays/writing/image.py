@@ -36,7 +36,7 @@ class Image:
         stamps = sorted(stamp(locate(file)) for file in self.files if not _is_foreign_url(file))
         if source := self.source:
             file = source.file
-            return digest(file.path, file.size, file.mtime_ns, source.series, source.index, stamps)
+            return digest(*file.version, source.series, source.index, stamps)
         if not isinstance(self.array, da.Array):
             return tokenize(self.array)
         return tokenize(self._recovered or self.array.name, stamps)

@@ -74,8 +74,8 @@ class CachedLink(Link):
     def confirm(self, file: FileKey) -> None:
         pass
 
-    def entries(self) -> dict[str, Found | None]:
-        return self.target.entries()
+    def names(self) -> list[str]:
+        return self.target.names()
 
     def is_transient(self, error: BaseException) -> bool:
         return self.target.is_transient(error)

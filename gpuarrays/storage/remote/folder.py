@@ -2,15 +2,13 @@
 
 import re
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
 from gpuarrays.errors import MissingFileError, OpenPermissionError
 from gpuarrays.model import FileKey, Url
 from gpuarrays.storage.remote import copies, keys, ranges, stream
-from gpuarrays.storage.remote.link import Found
 from gpuarrays.storage.systems import explained
 
 _ELSEWHERE = re.compile(r"://|::|^//|^file:", re.IGNORECASE)
@@ -19,6 +17,7 @@ _ELSEWHERE = re.compile(r"://|::|^//|^file:", re.IGNORECASE)
 @dataclass(frozen=True)
 class RemoteFiles:
     main: FileKey
+    _listings: dict[Url, list[str]] = field(default_factory=dict, compare=False, repr=False)
 
     def open(self, file: FileKey) -> AbstractContextManager[BinaryIO]:
         return stream.opened(file)
@@ -27,21 +26,18 @@ class RemoteFiles:
         if "\0" in name or not name:
             raise MissingFileError(f"{self.main.path} needs the file {name!r}, which is no name")
         url = self._resolved(name)
-        if url.steps == self._url.steps and not self.main.folder:
-            return self.main
         with suppress(MissingFileError):
-            return keys.file_at(url)
+            return self._key(url)
         # A header that was written on Windows may differ in its letter case.
-        names = self._listing if url.parent == self._folder else keys.listing(url.parent)
-        matches = [each for each in names if each.casefold() == url.name.casefold()]
-        if len(matches) == 1 and matches != [url.name]:
-            return keys.file_at(url.parent / matches[0])
+        if (respelt := self._in_any_case(url)) != url:
+            with suppress(MissingFileError):
+                return self._key(respelt)
         raise MissingFileError(f"{self.main.path} needs the file {name!r}, which is missing")
 
     def neighbours(self) -> list[FileKey]:
         own = {} if self.main.folder else {self._url.name: self.main}
-        others = {name: found for name, found in self._listing.items() if name not in own}
-        found = [*own.values(), *keys.files_in(self._folder, others)]
+        others = (name for name in self._names_in(self._folder) if name not in own)
+        found = [*own.values(), *keys.files_in(self._folder, others, like="".join(own))]
         return sorted(found, key=lambda file: (file.url or self._url).name)
 
     def on_disk(self, file: FileKey) -> Path:
@@ -66,9 +62,22 @@ class RemoteFiles:
     def _folder(self) -> Url:
         return self._url if self.main.folder else self._url.parent
 
-    @cached_property
-    def _listing(self) -> dict[str, Found | None]:
-        return keys.listing(self._folder)
+    def _key(self, url: Url) -> FileKey:
+        is_main = url.steps == self._url.steps and not self.main.folder
+        return self.main if is_main else keys.file_at(url)
+
+    def _names_in(self, folder: Url) -> list[str]:
+        if folder not in self._listings:
+            self._listings[folder] = keys.names_in(folder)
+        return self._listings[folder]
+
+    def _in_any_case(self, url: Url) -> Url:
+        if url.steps == self._folder.steps[: len(url.steps)]:
+            return url
+        parent = self._in_any_case(url.parent)
+        names = (name.rstrip("/") for name in self._names_in(parent))
+        matches = [name for name in names if name.casefold() == url.name.casefold()]
+        return parent / (matches[0] if len(matches) == 1 else url.name)
 
     def _resolved(self, name: str) -> Url:
         """Trust reaches as far as the host, the bucket or the archive."""

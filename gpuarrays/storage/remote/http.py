@@ -57,13 +57,14 @@ class HttpLink(WatchedLink):
     def download(self, found: Found, sink: BinaryIO) -> Found:
         return self.run(self._whole, sink)
 
-    def entries(self) -> dict[str, Found | None]:
+    def names(self) -> list[str]:
         """Those that the folder's index page links to."""
         address, page = self.run(self._index)
         links = (html.unescape("".join(href)).strip() for href in _HREF.findall(page))
-        paths = (_plain(urljoin(address, link)).rpartition("/") for link in links)
-        folder = _plain(address).rstrip("/")
-        return {name: None for parent, _, name in paths if parent == folder and name.strip(".")}
+        folder = _plain(address).rstrip("/") + "/"
+        paths = (_plain(urljoin(address, link)) for link in links)
+        names = (path.removeprefix(folder) for path in paths if path.startswith(folder))
+        return [name for name in names if name.strip("./") and "/" not in name[:-1]]
 
     def is_transient(self, error: BaseException) -> bool:
         broken = isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError)

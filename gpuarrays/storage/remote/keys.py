@@ -2,9 +2,10 @@
 
 import threading
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from posixpath import splitext
 
 from gpuarrays.errors import (
     ArgumentError,
@@ -14,7 +15,6 @@ from gpuarrays.errors import (
 )
 from gpuarrays.model import FileKey, Url
 from gpuarrays.model.zarr import ROOT_FILES
-from gpuarrays.storage.remote.link import Found
 from gpuarrays.storage.remote.requests import concurrently, link_to, retried
 from gpuarrays.storage.remote.stream import keep_start
 
@@ -26,7 +26,8 @@ def identify(url: Url) -> FileKey:
     link_to(url)  # If fsspec cannot use it, the error should name this URL and no member.
     searches = (file_at, _store_at)
     refusal = empty = None
-    for search in reversed(searches) if url.name.lower().endswith(".zarr") else searches:
+    looks_like_store = any(step.lower().endswith(".zarr") for step in url.steps)
+    for search in reversed(searches) if looks_like_store else searches:
         try:
             key = search(url)
         except MissingFileError:
@@ -39,49 +40,60 @@ def identify(url: Url) -> FileKey:
         empty = key  # Some tools mark a folder in that way.
     if refusal and not empty:
         raise refusal
-    if listing(url):
+    if any(not name.endswith("/") for name in names_in(url)):
         return FileKey(repr(url), 0, 0, url=url, folder=True)
     if empty:
         return empty
     raise MissingFileError(f"there is no file, Zarr store or folder of files at {url}")
 
 
-def file_at(url: Url, ended: threading.Event | None = None) -> FileKey:
+def file_at(url: Url) -> FileKey:
+    return _file_at(url, None)
+
+
+def names_in(folder: Url) -> list[str]:
+    """Those of folders end in a slash. There are none if it is no folder, or may not be listed."""
+
+    def names() -> list[str]:
+        try:
+            return link.names()
+        except (OSError, ValueError, NotImplementedError) as error:
+            if link.is_transient(error):  # The image would lack the levels in the other files.
+                raise
+            return []
+
+    link = link_to(folder)
+    # fsspec would take a name with "::" for a chain of URLs.
+    return sorted({name for name in retried(link, names) if "::" not in name})
+
+
+def files_in(folder: Url, names: Iterable[str], like: str) -> list[FileKey]:
+    """Their keys. Formats look into each, so its start is fetched too.
+
+    A forbidden file is left out, unless its extension is that of `like`: it may hold a level.
+    """
+
+    def file_if_any(url: Url, ended: threading.Event) -> FileKey | None:
+        try:
+            return _file_at(url, ended, start_suffices=True)
+        except MissingFileError:
+            return None
+        except StoragePermissionError:
+            if url.name.lower().endswith(splitext(like)[1].lower()):
+                raise
+            return None
+
+    urls = [folder / name for name in names if not name.endswith("/")]
+    return [file for file in concurrently(file_if_any, urls) if file]
+
+
+def _file_at(url: Url, ended: threading.Event | None, *, start_suffices: bool = False) -> FileKey:
     link = link_to(url)
     found = retried(link, link.look, ended)
-    if found.obstacle:
+    if found.obstacle and not (start_suffices and found.size and found.start):
         raise StorageError(f"cannot read {url}: {found.obstacle}")
     keep_start(key := found.key(url), found.start)
     return key
-
-
-def listing(folder: Url) -> dict[str, Found | None]:
-    """Its files by name. There are none if it is no folder, or may not be listed."""
-
-    def entries() -> dict[str, Found | None]:
-        try:
-            return link.entries()
-        except (OSError, NotImplementedError) as error:
-            if link.is_transient(error):  # The image would lack the levels in the other files.
-                raise
-            return {}
-
-    link = link_to(folder)
-    # fsspec would take such a name for a chain of URLs.
-    return {name: found for name, found in retried(link, entries).items() if "::" not in name}
-
-
-def files_in(folder: Url, entries: Mapping[str, Found | None]) -> list[FileKey]:
-    """The keys of those that can be read."""
-    unknown = [folder / name for name, found in entries.items() if not found]
-    known = [found.key(folder / name) for name, found in entries.items() if found]
-    return [*known, *filter(None, concurrently(_file_if_any, unknown))]
-
-
-def _file_if_any(url: Url, ended: threading.Event) -> FileKey | None:
-    with suppress(MissingFileError, StoragePermissionError):
-        return file_at(url, ended)
-    return None
 
 
 def _store_at(url: Url) -> FileKey:

@@ -6,6 +6,7 @@ import threading
 from contextlib import nullcontext
 from dataclasses import dataclass
 from http import HTTPStatus
+from posixpath import basename
 from typing import Any, BinaryIO
 
 from gpuarrays.errors import FileChangedError
@@ -17,6 +18,8 @@ BLOCK = 64 << 10
 PIECE = 8 << 20
 """The most that one request asks for. Several connections are faster than one."""
 
+_LISTING_PATIENCE = 5
+"""In timeouts. A large folder takes many requests."""
 _TAG_FIELDS = ("ETag", "etag", "generation", "sha", "CRC", "mtime", "modify", "created")
 """What file systems call the thing that changes with a file, the most telling first."""
 _SIGNING = re.compile(
@@ -92,12 +95,14 @@ class Link:
         self.confirm(file)
         return found
 
-    def entries(self) -> dict[str, Found | None]:
-        """The files in this folder by name, with their versions if the listing has them."""
+    def names(self) -> list[str]:
+        """Of what is in this folder. Those of folders end in a slash."""
         self.system.invalidate_cache(self.path)
-        listed = self._call("ls", detail=True)
-        files = (each for each in listed if each["type"] == "file" and each["name"] != self.path)
-        return {name: self._listed(each) for each in files if (name := _name_in(each))}
+        return [
+            basename(path) + "/" * (about["type"] == "directory")
+            for about in self._call("ls", _LISTING_PATIENCE, detail=True)
+            if (path := about["name"].strip("/")) != self.path.strip("/")
+        ]
 
     def is_transient(self, error: BaseException) -> bool:
         statuses = (getattr(error, name, None) for name in ("status", "status_code", "code"))
@@ -110,16 +115,13 @@ class Link:
         if (now.size, now.mtime_ns) != (file.size, file.mtime_ns):
             raise FileChangedError(file.changed)
 
-    def _listed(self, about: dict[str, Any]) -> Found | None:
-        """Some file systems spell a version in one way in a listing, and in another for a file."""
-        return None
-
     def _status(self) -> Found:
         self.system.invalidate_cache(self.path)
         about = self._call("info")
         if about["type"] == "directory" or about.get("size") is None:
             raise FileNotFoundError
-        return Found(about["size"], tag_in(about))
+        tags = (str(about[field]) for field in _TAG_FIELDS if about.get(field))
+        return Found(about["size"], next(tags, ""))
 
     def _range(self, start: int, stop: int) -> bytes:
         patience = 1 + (stop - start) / (1 << 20)  # No progress can be seen from here.
@@ -130,11 +132,3 @@ class Link:
             options["timeout"] = self.timeout * patience
         with self._turn:
             return getattr(self.system, method)(self.path, **options)
-
-
-def tag_in(about: dict[str, Any]) -> str:
-    return next((str(about[field]) for field in _TAG_FIELDS if about.get(field)), "")
-
-
-def _name_in(about: dict[str, Any]) -> str:
-    return str(about["name"]).rpartition("/")[2]

@@ -8,7 +8,7 @@ from botocore import exceptions, parsers
 
 from gpuarrays.model import FileKey, Url
 from gpuarrays.runtime.process import per_process
-from gpuarrays.storage.remote.link import BLOCK, Found, TransientError, is_transient_status, tag_in
+from gpuarrays.storage.remote.link import BLOCK, Found, TransientError, is_transient_status
 from gpuarrays.storage.remote.watched import Watch, WatchedLink, private_copy
 
 _CONNECTIONS = 64
@@ -39,10 +39,6 @@ class S3Link(WatchedLink):
         broken = isinstance(error, _BROKEN) and not isinstance(error, exceptions.SSLError)
         return broken or is_transient_status(_status(error)) or super().is_transient(error)
 
-    def _listed(self, about: dict[str, Any]) -> Found | None:
-        tag = tag_in(about).strip('"')
-        return Found(about["size"], tag) if tag and about["size"] else None
-
     async def _part(self, watch: Watch, start: int, stop: int) -> Found:
         bucket, key, version = self.system.split_path(self.path)
         if not key:
@@ -66,7 +62,7 @@ class S3Link(WatchedLink):
             answer["Body"].close()
         if len(data) != (count := min(stop, size) - start):
             raise TransientError(f"{len(data)} bytes came where {count} were asked for")
-        return Found(size, tag_in(answer).strip('"'), data)
+        return Found(size, answer.get("ETag", ""), data)
 
 
 @per_process(maxsize=32)

@@ -143,6 +143,7 @@ def test_values_as_text(tmp_path):
         ({"ElementSpacing": "1 1 1", "DistanceUnits": "um"}, (1, 1, 1)),
         ({"ElementSpacing": "1 1 1"}, (None, None, None)),
         ({"ElementSpacing": "-0.5 nan 0"}, (None, None, 500)),
+        ({"ElementSpacing": "1" * 10**6 + "x 0 0"}, (None, None, None)),
         ({"ElementSpacing": "?", "Offset": "?", "TransformMatrix": "1"}, (None, None, None)),
     ],
 )
@@ -198,6 +199,7 @@ def test_pixels_that_look_like_blank_lines(tmp_path, tail):
         ({"ElementNumberOfChannels": 0}, "ElementNumberOfChannels"),
         ({"HeaderSize": 10**15}, "too short"),
         ({"HeaderSize": 5}, "less than the header's own"),
+        ({"source": "a/" * 2000}, "name is over"),
         ({"source": "s%d 1 4 0"}, "step of zero"),
         ({"source": "s%d 1 3 1"}, "needs 4 data files, and its header names 3"),
         ({"source": "s%d", "DimSize": "1 1 99999999"}, "the limit is"),

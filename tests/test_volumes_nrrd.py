@@ -187,6 +187,18 @@ def test_pixels_that_look_like_a_header(tmp_path, start, tail):
     assert pixels(write(tmp_path, data + tail)).tobytes() == data
 
 
+@pytest.mark.parametrize("value", b"\0\n#")
+def test_pixels_of_one_value_with_bytes_to_spare(tmp_path, value):
+    data = bytes([value]) * (17 << 20)
+    path = write(tmp_path, data + bytes(100), type="uchar", sizes="1024 1024 17")
+    assert pixels(path).tobytes() == data
+
+
+def test_a_header_without_end(tmp_path):
+    with pytest.raises(FormatError, match="does not end"):
+        ga.open(write(tmp_path, b"key:=value\n\n" * 60_000))
+
+
 @pytest.mark.parametrize("encoding", ["hex", "text"])
 def test_text_is_parsed_in_steps(tmp_path, monkeypatch, encoding):
     monkeypatch.setattr("gpuarrays.formats.volumes.parts._TEXT_STEP", 7)

@@ -18,11 +18,13 @@ T = TypeVar("T")
 PLACEHOLDER = re.compile(r"%\d{0,2}(\.\d{1,2})?[diu]")
 """Where the name of a series of files has its number."""
 
-_MOST_LINES = 4 * limits.MOST_FILES
+_MOST_LINES = limits.MOST_FILES + 10_000
 _MOST_DIMENSIONS = 16
 _MOST_WORDS = 1024
+_LONGEST_NAME = 1024
 _LONGEST_GAP = 64
 _BLANKS = "".join(map(chr, range(33))) + "\x7f\N{NO-BREAK SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
+_FILLER = re.compile(r"[^a-z0-9]+")
 _WORD = re.compile(r"[!-~]+")
 # Three zeros could be thousands.
 _INTEGER = re.compile(r"([-+]?\d{1,18})(?:[.,](?!000\b)0*)?,?", re.ASCII)
@@ -79,7 +81,7 @@ def _bare(value: str) -> str:
 
 def keyword(value: str) -> str:
     """Letters and digits alone, in lower case."""
-    return re.sub("[^a-z0-9]+", "", value.lower())
+    return _FILLER.sub("", value[:_LONGEST_NAME].lower())
 
 
 def words(value: str) -> list[str]:
@@ -149,6 +151,12 @@ def calibration(step: float, unit: str, origin: float | None) -> Calibration:
     return Calibration(step, None, origin or 0)
 
 
+def file_name(name: str) -> str:
+    if len(name) > _LONGEST_NAME:
+        raise UnreadableError(f"its data file's name is over {_LONGEST_NAME} characters long")
+    return name
+
+
 def numbered(pattern: str, numbers: Iterable[int]) -> Iterator[str]:
     found = PLACEHOLDER.search(pattern)
     assert found
@@ -170,10 +178,10 @@ def data_files(files: Files, names: Iterable[str], count: int) -> Sequence[FileK
 
 def _data_file(files: Files, name: str) -> FileKey:
     try:
-        return files.named(name)
+        return files.named(file_name(name))
     except MissingFileError:
         # Quotes and stray bytes round a name.
-        if found := re.search(r"[!#-~](.*[!#-~])?", name[:_MOST_WORDS]):
+        if found := re.search(r"[!#-~](.*[!#-~])?", name):
             with suppress(MissingFileError):
                 return files.named(found[0])
         raise

@@ -22,7 +22,7 @@ from gpuarrays.model.axes import UNKNOWN
 
 _DATA_FILE = "ElementDataFile"
 _FIELD = re.compile(r"([^=:]*)[=:](.*)", re.DOTALL)
-_LIST = re.compile(r"list(?:\W+(\d{1,2})\s*d?)?", re.IGNORECASE | re.ASCII)
+_LIST = re.compile(r"list(?:\W++(\d{1,2})\s*+d?)?", re.IGNORECASE | re.ASCII)
 _SAMPLES = {
     **{"char": "i1", "short": "i2", "int": "i4", "long": "i4", "longlong": "i8"},
     **{"uchar": "u1", "ushort": "u2", "uint": "u4", "ulong": "u4", "ulonglong": "u8"},
@@ -57,14 +57,14 @@ def read_layout(files: Files, series: int) -> Layout:
 
 def _read_header(files: Files) -> tuple[dict[str, str], list[str], int]:
     """The fields, the names in a list of data files, and where the data starts if it follows."""
-    written = {}
+    written, last = {}, keyword(_DATA_FILE)
     with files.open(files.main) as file, closing(header.lines_of(file)) as lines:
         for line in lines:
             if line.text.startswith(("#", "//")) or not (found := _FIELD.match(line.text)):
                 continue
             name, value = found[1].strip(), found[2].strip()
             written[name] = value
-            if keyword(name) == keyword(_DATA_FILE):
+            if keyword(name) == last:
                 if _is_local(value):
                     return written, [], line.end
                 if _LIST.fullmatch(value):
@@ -85,7 +85,7 @@ def _dtype(fields: Fields) -> np.dtype[Any]:
 def _data_files(
     files: Files, fields: Fields, listed: list[str], shape: tuple[int, ...]
 ) -> Sequence[FileKey]:
-    name = fields[_DATA_FILE]
+    name = header.file_name(fields[_DATA_FILE])
     if found := _LIST.fullmatch(name):
         within = int(found[1] or 0)
         count = math.prod(shape[:-within]) if 0 < within <= len(shape) else shape[0]

@@ -75,7 +75,7 @@ def _data_files(
     files: Files, fields: Fields, listed: list[str], shape: tuple[int, ...]
 ) -> Sequence[FileKey]:
     """A list or a pattern may end in the number of dimensions that each file has."""
-    name = fields[DATA_FILE]
+    name = header.file_name(fields[DATA_FILE])
     spaced = " ".join(name.split())
     if found := LIST.fullmatch(name):
         names: Iterable[str] = listed

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field
 
-from gpuarrays.formats.base import Files, UnreadableError
+from gpuarrays.formats import limits
+from gpuarrays.formats.base import Files
 from gpuarrays.formats.volumes.header import Fields, Line, keyword, lines_of
 
 DATA_FILE = "data file"
-LIST = re.compile(r"list(?:\s+(\d{1,2}))?", re.IGNORECASE | re.ASCII)
+LIST = re.compile(r"list(?:\s++(\d{1,2}))?", re.IGNORECASE | re.ASCII)
 
+_DETACHED = keyword(DATA_FILE)
 _REQUIRED = {"type", "dimension", "sizes", "encoding"}
+_MOST_BLANK_LINES = 64
 _ESCAPE = re.compile(r"\\([n\\])")
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x1f]")
 
@@ -29,7 +32,7 @@ class Header:
 
     @property
     def detached(self) -> bool:
-        return keyword(DATA_FILE) in self.names
+        return _DETACHED in self.names
 
     def extend(self, more: "Header") -> None:
         self.fields |= more.fields
@@ -52,16 +55,18 @@ def read_header(files: Files, size_if_raw: Callable[[Fields], int | None]) -> He
                 return header
             header.extend(more)
         if files.main.size - header.end != size_if_raw(Fields(header.fields)):
-            with suppress(UnreadableError):
-                while more := _paragraph(lines, doubtful=not header.detached):
-                    header.extend(more)
+            while more := _paragraph(lines, doubtful=not header.detached):
+                header.extend(more)
     return header
 
 
 def _paragraph(lines: Iterator[Line], *, doubtful: bool) -> Header | None:
     """The next lines up to a blank one, unless they are `doubtful` and seem to be data."""
     found, begun = Header(), False
-    for text, end in lines:
+    for number, (text, end) in enumerate(lines):
+        # Pixels of one value are one endless line, or blank lines without end.
+        if doubtful and not begun and (number > _MOST_BLANK_LINES or end > limits.LONGEST_HEADER):
+            return None
         if not text:
             if begun:
                 found.end = end
@@ -79,8 +84,8 @@ def _paragraph(lines: Iterator[Line], *, doubtful: bool) -> Header | None:
             continue
         name, _, value = map(str.strip, text.partition(":"))
         found.fields[name] = value
-        found.names.add(keyword(name))
-        if keyword(name) == keyword(DATA_FILE) and LIST.fullmatch(value):
+        found.names.add(name := keyword(name))
+        if name == _DETACHED and LIST.fullmatch(value):
             found.listed = [line.text for line in lines if line.text]
     return found if begun and (found.detached or not doubtful) else None
 

@@ -197,6 +197,13 @@ def test_intervals_that_are_no_tiles(reader, path, options):
         assert_array_equal(reader.host(reader.open(ndpis.write(path, [page]))[0]), page.pixels)
 
 
+@pytest.mark.parametrize("build", [ndpis.scan, ndpis.whole])
+def test_a_stream_that_is_larger_than_its_page(reader, path, build):
+    page = build(picture(64, 128), tags={256: 70, 257: 30})
+    level = reader.open(ndpis.write(path, [page]))[0]
+    assert_array_equal(reader.host(level), page.pixels[:30, :70])
+
+
 def test_the_stream_wins_over_the_capture_mode(reader, path):
     page = ndpis.scan(picture(32, 64), tags={CAPTURE_MODE: 7})
     slide = reader.open(ndpis.write(path, [page]))

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import tifffile
 
@@ -21,7 +21,7 @@ class Tiff(tifffile.TiffFile):  # type: ignore[misc]
         chain.check_for_loop(stream, key.size, is_ndpi=is_ndpi)
         stream.seek(0)
         # False would also keep tifffile from correcting the pages of a 16-bit NDPI file.
-        flags = {"is_ndpi": True} if is_ndpi else {}
+        flags: dict[str, Any] = {"is_ndpi": True} if is_ndpi else {}
         # tifffile would go by the name's extension, and open any file that the XML names.
         super().__init__(stream, name="slide.tif", _multifile=False, **flags)
 
@@ -37,7 +37,14 @@ class Tiff(tifffile.TiffFile):  # type: ignore[misc]
 
 @contextmanager
 def opened(files: Files, key: FileKey) -> Iterator[Tiff]:
-    with files.open(key) as stream, closing(Tiff(stream, files, key)) as tiff:
-        if not tiff.pages:
-            raise UnreadableError("it holds no image, or is cut off before its first directory")
-        yield tiff
+    with files.open(key) as stream:
+        try:
+            tiff = Tiff(stream, files, key)
+        except (struct.error, tifffile.TiffFileError) as error:
+            raise UnreadableError(f"its first directory is cut off or damaged ({error})") from None
+        with closing(tiff):
+            if not tiff.pages:
+                raise UnreadableError("it holds no image, or is cut off before its first directory")
+            if tiff.pages.first.offset in (tiff.pages.first.subifds or ()):
+                raise UnreadableError("its directories form a loop: the first is its own level")
+            yield tiff

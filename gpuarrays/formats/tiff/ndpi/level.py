@@ -38,6 +38,7 @@ def read_level(
     limits.check_shape(name, (*shape, *plane))
     frames = {_frame(name, header, plane) for header in sound}
     tile = _tile_shape(sound, frames) if len(sound) == len(pages) else None
+    bare = tile is not None
     if tile:
         limits.check_tiles(name, plane, tile, samples, len(pages))
         offsets, lengths = _intervals(name, streams, sound, grid_shape(frames.pop(), tile))
@@ -46,7 +47,9 @@ def read_level(
         lengths = lengths.clip(max=_MOST_GROWTH * math.prod(tile) * samples)
         tables = tuple(header.of_a_tile() for header in sound)
     else:
-        _check_whole(name, plane, samples, damaged=len(sound) < len(pages))
+        tile = max(size[0] for size in (plane, *frames)), max(size[1] for size in (plane, *frames))
+        _check_whole(name, tile, samples, damaged=len(sound) < len(pages))
+        limits.check_tiles(name, plane, tile, samples, len(pages))
         spans = np.array([(stream.offset, stream.length) for stream in streams], np.uint64)
         offsets, lengths = spans.astype(np.int64).T.reshape(2, -1, 1, 1)
         tables = (b"",) * len(pages)
@@ -58,9 +61,9 @@ def read_level(
         shape=(*shape, *plane, *(samples,) * (samples > 1)),
         dtype=np.dtype(np.uint8),
         background=255 if samples > 1 else 0,
-        tile_shape=tile or plane,
+        tile_shape=tile,
         index=TileTable(files, np.ascontiguousarray(offsets), np.ascontiguousarray(lengths)),
-        encoding=Jpeg(tables, ycbcr=not is_rgb, bare=bool(tile)),
+        encoding=Jpeg(tables, ycbcr=not is_rgb, bare=bare),
     )
 
 

@@ -138,4 +138,4 @@ def _gzip_size(files: Files, file: FileKey, least: int) -> int:
     with files.open(file) as source:
         source.seek(max(0, file.size - _GZIP_SIZE_BYTES))
         lowest = int.from_bytes(source.read(_GZIP_SIZE_BYTES), "little")
-    return least + (lowest - least) % 256**_GZIP_SIZE_BYTES
+    return least + (lowest - least) % (1 << 8 * _GZIP_SIZE_BYTES)

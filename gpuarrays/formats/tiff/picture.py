@@ -74,7 +74,7 @@ class Picture:
 
     def _spooled(self, pixels: NDArray[Any]) -> tuple[Extent, int]:
         self._check(pixels.shape)
-        pixels = np.ascontiguousarray(pixels.astype(self.level.dtype, casting="safe", copy=False))
+        pixels = np.ascontiguousarray(pixels, self.level.dtype)
         extent = Extent(pixels.nbytes)
         extent.write(0, pixels.view(np.uint8).data)
         return extent, pixels.shape[1]

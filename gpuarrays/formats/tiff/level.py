@@ -12,6 +12,7 @@ from gpuarrays.formats import limits
 from gpuarrays.formats.base import UnreadableError
 from gpuarrays.formats.tiff.encoding import Pages, decodes_to_rgb, encoding_of, keyframes_of
 from gpuarrays.formats.tiff.file import Tiff
+from gpuarrays.formats.tiff.strips import in_bands
 from gpuarrays.model import Compressed, Level, Raw, TiledLevel, TileTable
 from gpuarrays.model.tiles import Column
 
@@ -46,6 +47,8 @@ def read_level(name: str, pages: Pages, axes: str = "", shape: Sequence[int] = (
         encoding=encoding_of(page, pages),
         background=_background(page),
     )
+    if banded := in_bands(level, page, uniform=all(each.hash == page.hash for each in keyframes)):
+        return banded
     if isinstance(level.encoding, Raw) and not page.is_tiled:
         level = _in_thin_strips(level, table)
     elif isinstance(level.encoding, Compressed) and not page.is_tiled:

@@ -109,6 +109,13 @@ class TestBands:
         path = write_tiff(fresh(tmp_path), [stream], values.shape, 90, tags=tags)
         check(device, path, values.astype({1: bool, 4: "u1", 12: "u2"}[bits]))
 
+    @pytest.mark.parametrize("codec", ["zlib", "lzw", "png"])
+    def test_at_a_url(self, tmp_path, web, codec):
+        pixels = picture(101, 90)
+        tifffile.imwrite(path := fresh(tmp_path), pixels, compression=codec)
+        array = ga.open(f"{web.url}/{path.name}", device="cpu", chunks=50)[0]
+        np.testing.assert_array_equal(array.compute(), pixels)
+
     def test_fax(self, tmp_path, device):
         pixels = picture(90, 131, 1) > 100
         Image.fromarray(pixels).save(path := fresh(tmp_path), compression="group4")

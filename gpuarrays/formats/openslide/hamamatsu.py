@@ -5,6 +5,7 @@ from gpuarrays.formats import limits, text
 from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.formats.openslide import ini
 from gpuarrays.formats.openslide.staging import Plan
+from gpuarrays.model import FileKey
 
 _GROUPS = ("Virtual Microscope Specimen", "Uncompressed Virtual Microscope Specimen")
 _OPTIONAL = ("OptimisationFile", "MacroImage")
@@ -15,7 +16,8 @@ def plan(files: Files) -> Plan:
     groups = ini.read(files, files.main)
     if not (group := next((name for name in _GROUPS if name in groups), None)):
         raise UnreadableError(f"its header has no [{_GROUPS[0]}] section")
-    fields, links = dict(groups[group]), {}
+    fields = dict(groups[group])
+    links: dict[str, FileKey] = {}
     rows, columns = (abs(text.number(fields.get(f"NoJpeg{n}")) or 1) for n in ("Rows", "Columns"))
     if rows * columns > limits.MOST_FILES:
         raise UnreadableError(f"it claims {rows * columns:.0f} image files")

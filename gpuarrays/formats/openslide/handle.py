@@ -5,7 +5,6 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from types import ModuleType
 from typing import Any, TypeVar
 
 from gpuarrays.errors import CorruptTileError
@@ -17,7 +16,7 @@ T = TypeVar("T")
 _open_handles: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
-def library() -> ModuleType:
+def library() -> Any:
     """OpenSlide's C functions. Its classes cannot give an image's size without decoding it."""
     try:
         from openslide import lowlevel

@@ -113,8 +113,8 @@ class _Samples:
             if self.bits == 8 * self.dtype.itemsize:
                 values = data.view(self.dtype)
             else:
-                run = self.row[0] * self.row[1]
-                values = imagecodecs.packints_decode(data.data, self.dtype, self.bits, runlen=run)
+                packed, run = data.tobytes(), self.row[0] * self.row[1]
+                values = imagecodecs.packints_decode(packed, self.dtype, self.bits, runlen=run)
             pixels = values.astype(self.dtype.newbyteorder("="), copy=False).reshape(-1, *self.row)
             return TIFF.UNPREDICTORS[self.predictor](pixels, axis=-2, out=pixels)
         except (RuntimeError, ValueError) as error:

@@ -19,7 +19,7 @@ import gpuarrays as ga
 from gpuarrays.cli import app
 from gpuarrays.cli.progress import Pace
 from gpuarrays.errors import ArgumentError
-from tests import clusters, files, zarrs
+from tests import clusters, dicoms, files, omes, zarrs
 
 COMMAND = [sys.executable, "-m", "gpuarrays", "convert"]
 
@@ -39,6 +39,38 @@ def scans(tmp_path):
         files.jpeg_tiff(folder / name)
     (folder / "notes.txt").write_text("not a slide")
     return folder.parent
+
+
+def test_a_slide_of_several_files_is_converted_once(tmp_path):
+    pixels, planes = files.picture(64, 64), omes.planes(3, 2)
+    for folder in ("in/dicom", "in/mixed", "in/ome"):
+        (tmp_path / folder).mkdir(parents=True)
+    for folder, name, uid in (("dicom", "a", "1.1"), ("mixed", "b", "1.2"), ("mixed", "c", "1.3")):
+        for step in (1, 2):
+            path = tmp_path / "in" / folder / f"{name}{step}.dcm"
+            dicoms.write(path, pixels[::step, ::step], SeriesInstanceUID=uid)
+    omes.file_set(tmp_path / "in/ome", planes)
+    np.save(tmp_path / "in/features.npy", np.ones((4, 4)))
+    assert convert(tmp_path / "in", tmp_path / "out").exit_code == 0
+    *dicom, ome = outputs(tmp_path / "out")
+    assert dicom == ["dicom.ome.zarr", "mixed/b1.ome.zarr", "mixed/c1.ome.zarr"]
+    assert_array_equal(zarr.open_array(tmp_path / "out" / ome / "0")[:].squeeze(), planes)
+
+    inside = tmp_path / "in/dicom/slide.zarr"
+    assert convert(inside.parent, inside).exit_code == 0
+    assert_array_equal(zarr.open_array(inside / "0"), pixels.transpose(2, 0, 1))
+    assert "is finished" in convert(inside.parent, tmp_path / "out/").stdout
+
+
+def test_a_conversion_spares_the_files_that_a_header_names(tmp_path):
+    (data := tmp_path / "data.zarr").mkdir()
+    (data / "a.raw").write_bytes(bytes(6))
+    header = (
+        "NDims = 2\nDimSize = 2 3\nElementType = MET_UCHAR\nElementDataFile = data.zarr/a.raw\n"
+    )
+    (tmp_path / "a.mhd").write_text(header)
+    assert "which is being read" in convert(tmp_path / "a.mhd", data, "--overwrite").stderr
+    assert (data / "a.raw").exists()
 
 
 def test_a_batch_goes_on_past_a_bad_slide_and_skips_what_is_finished(scans, tmp_path):

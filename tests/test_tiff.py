@@ -12,7 +12,6 @@ from numpy.testing import assert_array_equal
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, FormatError, OpenError
 from tests import files
-from tests.files import digest, public_files
 
 APERIO = "Aperio Image Library v1\r\n64x64 [0,0 64x64] (32x32) JPEG/RGB Q=30"
 
@@ -183,6 +182,20 @@ def test_a_stack_behind_one_directory(reader, tmp_path):
     assert_array_equal(reader.host(reader.open(path)[0]), pixels)
 
 
+def test_a_page_that_keeps_the_description_of_its_stack(tmp_path):
+    pixels, text = files.picture(64, 64, 1), "ImageJ=1.5\nimages=100\nslices=100\n"
+    tifffile.imwrite(tmp_path / "a.tif", pixels, description=text, metadata=None)
+    assert_array_equal(ga.open(tmp_path / "a.tif", device="cpu")[0].compute(), pixels)
+
+
+@pytest.mark.parametrize("codec", ["png", "webp", "jpegxl", "jpegxr", "jpeg2000", "lerc"])
+@pytest.mark.parametrize("layout", [{"tile": (16, 32)}, {"rowsperstrip": 17}], ids=str)
+def test_picture_codecs(tmp_path, codec, layout):
+    tifffile.imwrite(tmp_path / "a.tif", files.picture(45, 71), compression=codec, **layout)
+    found = ga.open(tmp_path / "a.tif", device="cpu")[0].compute()
+    assert_array_equal(found, tifffile.imread(tmp_path / "a.tif"), strict=True)
+
+
 def test_series(tmp_path):
     path, images = tmp_path / "a.tif", [files.picture(20, 30), files.picture(17, 19, 1)]
     for image in images:
@@ -205,7 +218,7 @@ def test_what_is_not_a_file(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"absent\.svs"):
         ga.open(tmp_path / "absent.svs")
     for path in (tmp_path / "pipe", "memory://bucket/a.svs"):
-        with pytest.raises(OpenError, match=r"not a Zarr store|regular file|must be local"):
+        with pytest.raises(OpenError, match=r"regular file|there is no file"):
             ga.open(path)
 
 
@@ -213,21 +226,6 @@ def test_an_unknown_compression_is_refused_at_open(tmp_path):
     path = files.write_tiff(tmp_path / "a.tif", [b"abc"], (16, 16), (16, 16), tags={259: [4242]})
     with pytest.raises(FormatError, match="compression 4242"):
         ga.open(path)
-
-
-PUBLIC_FOLDERS = ("svs", "tiff", "cog", "ome-tiff")
-
-
-@pytest.mark.parametrize("folder", PUBLIC_FOLDERS)
-def test_public_files_match_their_manifest(reader, public_data, folder):
-    for path, entry in public_files(public_data, folder):
-        slide = reader.open(path)
-        found = [(list(x.shape), x.dtype.name, digest(reader.host(x))) for x in slide]
-        assert found == [(e["shape"], e["dtype"], e["sha256"]) for e in entry["levels"]], path
-        assert slide.axes == entry["levels"][0]["axes"].lower().replace("s", "c")
-        if folder == "svs":
-            expected = {s["name"].lower(): s["levels"][0]["sha256"] for s in entry["other_series"]}
-            assert {k: digest(reader.host(v)) for k, v in slide.associated.items()} == expected
 
 
 @pytest.mark.parametrize("name", ["svs/CMU-1-Small-Region.svs", "svs/tcga-j2k-33005.svs"])

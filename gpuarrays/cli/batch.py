@@ -1,25 +1,15 @@
 """From the arguments of ``convert`` to the slides that it reads and the outputs that they get."""
 
-import os
-import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from gpuarrays import formats
+from gpuarrays.cli.search import SLIDE_SUFFIX, folder_to_search, slides_in
 from gpuarrays.errors import ArgumentError
-from gpuarrays.model.zarr import ATTRIBUTE, ROOT_FILES
-from gpuarrays.storage.location import canonical, files_round, key_of, locate
-from gpuarrays.writing import staging
-from gpuarrays.writing.folder import Folder
+from gpuarrays.storage.location import canonical, locate
 from gpuarrays.writing.request import store_at
 from gpuarrays.writing.store import Store
-
-_SLIDE_SUFFIX = re.compile(
-    r"(\.ome)?\.(svs|tiff?|btf|tf8|tf2|qptiff|ndpi|scn|bif|mrxs|vsi|czi|zarr)$", re.IGNORECASE
-)
-"""In a folder, a file with such a name is always tried, so that a bad one is reported."""
 
 
 @dataclass(frozen=True)
@@ -36,11 +26,11 @@ def shown(source: str) -> str:
 
 def is_batch(sources: Sequence[str], destination: str, store: Store) -> bool:
     """As with ``cp``, unless the destination is named as Zarr is, or holds it."""
-    if len(sources) > 1 or _plain_folder(sources[0]):
+    if len(sources) > 1 or folder_to_search(sources[0]):
         return True
     if destination.rstrip("/").lower().endswith(".zarr") or store.root():
         return False
-    return destination.endswith("/") or bool(_plain_folder(destination))
+    return destination.endswith("/") or bool(folder_to_search(destination))
 
 
 def items_of(sources: Sequence[str], folder: Store, suffix: str) -> list[Item]:
@@ -51,21 +41,21 @@ def items_of(sources: Sequence[str], folder: Store, suffix: str) -> list[Item]:
     empty = []
     for source in sources:
         named = {source: PurePosixPath(shown(source)).name or store_at(source).name}
-        if top := _plain_folder(source):
+        if top := folder_to_search(source):
             # Where the outputs lie among the sources, those of an earlier run are not sources.
             outputs = Path(str(folder))
-            paths = _slides_in(top, outputs if outputs.is_relative_to(top) else None)
+            paths = slides_in(top, outputs if outputs.is_relative_to(top) else None)
             named = {str(path): str(path.relative_to(top)) for path in paths}
             empty += [] if named else [Item(source, folder, "there is no slide in this folder")]
         found |= {(str(locate(path)), name): path for path, name in named.items()}
 
-    uses = Counter(_SLIDE_SUFFIX.sub("", name).casefold() for _, name in found)
+    uses = Counter(SLIDE_SUFFIX.sub("", name).casefold() for _, name in found)
     places = [canonical(locate(path)) for path in found.values()]
     held = {above for place in places for above in (place, *place.parents)}
     items: dict[str, Item] = {}
     for (_, name), path in found.items():
         # a.svs and a.tif keep their extensions.
-        stem = _SLIDE_SUFFIX.sub("", name)
+        stem = SLIDE_SUFFIX.sub("", name)
         key = (stem if uses[stem.casefold()] == 1 else name) + suffix
         if other := items.get(key):
             raise ArgumentError(
@@ -77,44 +67,3 @@ def items_of(sources: Sequence[str], folder: Store, suffix: str) -> list[Item]:
         )
         items[key] = Item(path, output, problem)
     return [*empty, *items.values()]
-
-
-def _plain_folder(source: str) -> Path | None:
-    place = locate(source)
-    if isinstance(place, Path) and os.access(f"{place}/.", os.F_OK) and not _is_store(place):
-        return place
-    return None
-
-
-def _is_store(folder: Path) -> bool:
-    return any(os.access(folder / name, os.F_OK) for name in ROOT_FILES)
-
-
-def _slides_in(folder: Path, outputs: Path | None, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    if (real := folder.resolve()) in above:  # A link has led back.
-        return
-    try:
-        paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    except OSError:
-        yield folder  # Opening it will say what is wrong.
-        return
-    for path in paths:
-        if not path.is_dir():
-            if _SLIDE_SUFFIX.search(path.name) or _starts_as_slide(path):
-                yield path
-        elif _is_store(path):
-            if not (outputs and path.is_relative_to(outputs) and _is_converted(path)):
-                yield path
-        elif not path.name.endswith(f".zarr{staging.SUFFIX}"):
-            yield from _slides_in(path, outputs, (*above, real))
-
-
-def _is_converted(store: Path) -> bool:
-    return "job" in Folder(store).attributes().get(ATTRIBUTE, ())
-
-
-def _starts_as_slide(path: Path) -> bool:
-    try:
-        return path.is_file() and formats.is_slide(files_round(key_of(path)))
-    except OSError:
-        return False

@@ -5,6 +5,8 @@ A format is a module with ``read_layout(files, series)``. It is imported when a 
 
 import importlib
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from gpuarrays.errors import FormatError, GPUArraysError
@@ -12,24 +14,18 @@ from gpuarrays.formats import limits, signatures
 from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.model import FileKey, Layout, RawArray, Series
 
-__all__ = ["is_slide", "label_paths", "read_layout"]
+__all__ = ["dicom_series", "is_slide", "label_paths", "may_be_a_part", "read_layout"]
 
 
 def read_layout(files: Files, series: Series) -> Layout:
     path = files.main.path
     kind = signatures.RAW if isinstance(series, RawArray) else signatures.format_of(files)
     module = importlib.import_module(f"{__name__}.{kind.module}")
-    try:
+    with _explained(files, kind):
         layout: Layout = module.read_layout(files, series)
         # A raw file's own size has vouched for its shape, which may be one long line of bytes.
         for level in layout.levels if kind is not signatures.RAW else ():
             limits.check_shape(level.name, level.shape)
-    except GPUArraysError:
-        raise
-    except UnreadableError as error:
-        raise FormatError(f"{path} cannot be read: {error}") from None
-    except Exception as error:  # Damage makes the parsing libraries fail in many ways.
-        raise FormatError(f"{path} is a damaged {kind.name} file: {error!r}") from error
     if others := sorted((f.path, f.size, f.mtime_ns) for f in layout.files if f.path != path):
         return replace(layout, edition=zlib.crc32(ascii(others).encode()))
     return layout
@@ -45,9 +41,40 @@ def label_paths(file: FileKey, group: str) -> dict[str, str]:
 
 
 def is_slide(files: Files) -> bool:
-    """Whether a file starts as one of the formats does."""
+    """Whether a search for slides should take a file: not a NumPy array, nor any DICOM file."""
     try:
-        signatures.format_of(files)
+        kind = signatures.format_of(files)
     except FormatError:
         return False
-    return True
+    return bool(dicom_series(files)) if kind.name == "DICOM" else kind.name != "NumPy"
+
+
+def dicom_series(files: Files) -> str | None:
+    """The identifier of the DICOM slide that a file belongs to."""
+    if signatures.format_of(files).name != "DICOM":
+        return None
+    from gpuarrays.formats import dicom
+
+    return dicom.series_id(files)
+
+
+def may_be_a_part(files: Files) -> bool:
+    """Whether other files may open as the same image."""
+    if (kind := signatures.format_of(files)).name != "TIFF":
+        return kind.name in ("DICOM", "OME-XML")
+    from gpuarrays.formats.tiff import file, ome
+
+    with _explained(files, kind), file.opened(files, files.main) as tiff:
+        return ome.recognises(tiff)
+
+
+@contextmanager
+def _explained(files: Files, kind: signatures.Format) -> Iterator[None]:
+    try:
+        yield
+    except GPUArraysError:
+        raise
+    except UnreadableError as error:
+        raise FormatError(f"{files.main.path} cannot be read: {error}") from None
+    except Exception as error:  # Damage makes the parsing libraries fail in many ways.
+        raise FormatError(f"{files.main.path} is a damaged {kind.name} file: {error!r}") from error

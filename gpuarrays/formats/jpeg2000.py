@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_CODESTREAM_START = b"\xff\x4f\xff\x51"
+CODESTREAM_START = b"\xff\x4f\xff\x51"
 _CODING_STYLE = b"\xff\x52"
 _YCBCR_TO_RGB = np.array([[1, 1, 1], [0, -0.344136, 1.772], [1.402, -0.714136, 0]], np.float32)
 
@@ -16,7 +16,7 @@ def ycbcr_to_rgb(stream: bytes, pixels: NDArray[Any]) -> NDArray[Any]:
     The decoder has already converted it if the stream shows the need: through a JP2 header,
     subsampled chroma or its own colour transform.
     """
-    if not stream.startswith(_CODESTREAM_START) or pixels.dtype != np.uint8:
+    if not stream.startswith(CODESTREAM_START) or pixels.dtype != np.uint8:
         return pixels
     subsampled = stream[46:48] != b"\1\1"
     style = stream.find(_CODING_STYLE, 51)

@@ -5,11 +5,12 @@ import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
-from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TiffFrame, TiffPage
+from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffFrame, TiffPage
 
-from gpuarrays.formats import jpeg2000
+from gpuarrays.formats import jpeg2000, pictures
 from gpuarrays.model import Compressed, Delegated, Encoding, Jpeg, Raw
 
 Pages: TypeAlias = Sequence[TiffPage | TiffFrame | None]
@@ -26,6 +27,13 @@ CODECS: dict[int, Any] = {
     COMPRESSION.PACKBITS: "packbits",
     COMPRESSION.LZMA: "lzma",
 }
+_INTO_A_BUFFER: dict[int, str] = {
+    COMPRESSION.JPEGXL: "jpegxl_decode",
+    COMPRESSION.JPEGXL_DNG: "jpegxl_decode",
+    COMPRESSION.JPEGXR: "jpegxr_decode",
+    COMPRESSION.JPEGXR_NDPI: "jpegxr_decode",
+}
+"""These refuse a stream that is larger than their buffer, before they decode it."""
 _PREDICTORS: dict[int, Any] = {1: "none", 2: "integer", 3: "float"}
 _PREDICTED_KINDS = {"none": "iufc", "integer": "iuf", "float": "f"}
 
@@ -70,10 +78,17 @@ def through_tifffile(page: TiffPage, pages: Pages) -> Delegated:
     keyframes = [page if other is None else other for other in keyframes_of(pages)]
     decoders, tables = [each.decode for each in keyframes], [*map(_tables, pages)]
     header, per_page = page.jpegheader, math.prod(page.chunked)
+    *_, rows, columns = page.tile or (page.rowsperstrip, page.imagewidth)
+    shape = (rows, columns, page.shaped[-1])
+    size = math.prod(shape) * np.dtype(page.dtype).itemsize
     ycbcr = _is_aperio_jpeg2000(page) and page.compression == COMPRESSION.APERIO_JP2000_YCBC
 
     def decode(data: bytes, number: int) -> NDArray[Any]:
         at, index = divmod(number, per_page)
+        if (compression := keyframes[at].compression) in _INTO_A_BUFFER:
+            return _into_a_buffer(_INTO_A_BUFFER[compression], data, size)
+        if compression in TIFF.IMAGE_COMPRESSIONS:
+            pictures.check_size(data, shape)
         segment = decoders[at](data, index, jpegtables=tables[at] or None, jpegheader=header)[0]
         assert segment is not None
         return jpeg2000.ycbcr_to_rgb(data, segment[0]) if ycbcr else segment[0]
@@ -81,11 +96,21 @@ def through_tifffile(page: TiffPage, pages: Pages) -> Delegated:
     def whole_jpeg(data: bytes, number: int) -> bytes:
         if header:  # The tile is one restart interval, and ends in the marker of the next.
             return header + data[:-2]
+        pictures.check_size(data, shape)
         return data[:2] + tables[number // per_page][2:-2] + data[2:]
 
     is_jpeg = all(each.compression == COMPRESSION.JPEG for each in keyframes)
     name = COMPRESSION(page.compression).name.lower().replace("none", "packed")
     return Delegated(name, decode, whole_jpeg if is_jpeg else None)
+
+
+def _into_a_buffer(decoder: str, data: bytes, size: int) -> NDArray[Any]:
+    try:
+        return np.atleast_3d(getattr(imagecodecs, decoder)(data, out=bytearray(size)))
+    except (TypeError, ValueError) as error:
+        if "buffer is smaller" not in str(error):
+            raise
+        raise ValueError(f"it inflates past its size of {size} bytes") from None
 
 
 def decodes_to_rgb(page: TiffPage) -> bool:

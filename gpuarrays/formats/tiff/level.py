@@ -13,10 +13,12 @@ from gpuarrays.formats.base import UnreadableError
 from gpuarrays.formats.tiff.encoding import Pages, decodes_to_rgb, encoding_of, keyframes_of
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.strips import in_bands
-from gpuarrays.model import Compressed, Level, Raw, TiledLevel, TileTable
+from gpuarrays.model import Compressed, Delegated, Level, Raw, TiledLevel, TileTable
 from gpuarrays.model.tiles import Column
 
 _STRIP_BYTES = 1 << 20
+_BEST_RATIO = 1 << 16
+"""zstd reaches half of that on a blank tile."""
 
 
 def read_level(name: str, pages: Pages, axes: str = "", shape: Sequence[int] = ()) -> Level:
@@ -47,6 +49,7 @@ def read_level(name: str, pages: Pages, axes: str = "", shape: Sequence[int] = (
         encoding=encoding_of(page, pages),
         background=_background(page),
     )
+    _check_lengths(level, table)
     if banded := in_bands(level, page, uniform=all(each.hash == page.hash for each in keyframes)):
         return banded
     if isinstance(level.encoding, Raw) and not page.is_tiled:
@@ -95,6 +98,19 @@ def _table(name: str, page: TiffPage, pages: Pages, page_count: int) -> TileTabl
     file = np.repeat([numbers[key] for key in keys], grid[0]).reshape(-1, 1, 1)
     planes = (-1, *grid[1:])
     return TileTable(tuple(numbers), offsets.reshape(planes), lengths.reshape(planes), file)
+
+
+def _check_lengths(level: TiledLevel, table: TileTable) -> None:
+    """Huge tiles cost their memory before a decoder finds that their bytes are too few."""
+    ratio = 1 if isinstance(level.encoding, Raw) else _BEST_RATIO
+    stored = min(int(table.lengths.max()), max(file.size for file in table.files))
+    needed = min(level.tile_shape[0], level.height) * level.tile_bytes // level.tile_shape[0]
+    if 0 < stored * ratio < needed > limits.MOST_PADDING and not isinstance(
+        level.encoding, Delegated
+    ):
+        raise UnreadableError(
+            f"{level.name} has tiles of {needed} bytes, which {stored} stored bytes cannot hold"
+        )
 
 
 def _in_thin_strips(level: TiledLevel, table: TileTable) -> TiledLevel:

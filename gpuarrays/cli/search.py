@@ -1,0 +1,111 @@
+"""Finds the slides in a folder, each once, however many files it has."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from gpuarrays import formats, reader
+from gpuarrays.errors import GPUArraysError
+from gpuarrays.model.zarr import ATTRIBUTE, ROOT_FILES
+from gpuarrays.storage.location import files_round, key_of, locate
+from gpuarrays.writing import staging
+from gpuarrays.writing.folder import Folder
+
+SLIDE_SUFFIX = re.compile(
+    r"(\.ome)?\.(svs|tiff?|btf|tf8|tf2|qptiff|ndpi|scn|bif|mrxs|vm[su]|vsi|czi|zarr"
+    r"|dcm|mh[ad]|nrrd|nhdr)$",
+    re.IGNORECASE,
+)
+"""In a folder, a file with such a name is always tried, so that a bad one is reported."""
+_OUTPUTS = (".zarr", f".zarr{staging.SUFFIX}")
+
+
+def folder_to_search(source: str) -> Path | None:
+    """None if the source is no folder, or one that is an image."""
+    place = locate(source)
+    if isinstance(place, Path) and os.access(f"{place}/.", os.F_OK):
+        return None if _is_store(place) or _is_dicom_slide(place) else place
+    return None
+
+
+def slides_in(folder: Path, outputs: Path | None, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Stores under `outputs` that a conversion made are left out."""
+    if (real := folder.resolve()) in above:  # A link has led back.
+        return
+    try:
+        paths = _listed(folder)
+    except OSError:
+        yield folder  # Opening it will say what is wrong.
+        return
+    files = set(_once_each(filter(_is_slide, paths)))
+    for path in paths:
+        if not path.is_dir():
+            yield from [path] * (path in files)
+        elif _is_store(path):
+            if not (outputs and path.is_relative_to(outputs) and _is_converted(path)):
+                yield path
+        elif _is_dicom_slide(path):
+            yield path
+        elif not path.name.endswith(_OUTPUTS[1]):
+            yield from slides_in(path, outputs, (*above, real))
+
+
+def _once_each(paths: Iterable[Path]) -> Iterator[Path]:
+    """Of the files that open as the same image, the first."""
+    parts: set[str] = set()
+    images: set[frozenset[str]] = set()
+    for path in paths:
+        if os.path.realpath(path) in parts:
+            continue
+        if (files := _files_of(path)) not in images:
+            yield path
+        parts |= files
+        images |= {files} if files else set()
+
+
+def _files_of(path: Path) -> frozenset[str]:
+    try:
+        key = key_of(path)
+        if formats.may_be_a_part(files_round(key)):
+            return frozenset(file.path for file in reader.layout_of(key, 0).files)
+    except GPUArraysError:
+        pass  # Its conversion will say what is wrong.
+    return frozenset()
+
+
+def _is_dicom_slide(folder: Path) -> bool:
+    """Whether it holds one series and no other slide, and no folder that might."""
+    series = set()
+    try:
+        paths = [path for path in _listed(folder) if not path.name.endswith(_OUTPUTS)]
+        if any(path.is_dir() for path in paths):
+            return False
+        for path in filter(_is_slide, paths):
+            series.add(formats.dicom_series(files_round(key_of(path))))
+            if None in series or len(series) > 1:
+                return False
+    except (GPUArraysError, OSError):
+        return False
+    return bool(series)
+
+
+def _listed(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+
+
+def _is_slide(path: Path) -> bool:
+    if SLIDE_SUFFIX.search(path.name):
+        return not path.is_dir()
+    try:
+        return path.is_file() and formats.is_slide(files_round(key_of(path)))
+    except (GPUArraysError, OSError):
+        return False
+
+
+def _is_store(folder: Path) -> bool:
+    return any(os.access(folder / name, os.F_OK) for name in ROOT_FILES)
+
+
+def _is_converted(store: Path) -> bool:
+    return "job" in Folder(store).attributes().get(ATTRIBUTE, ())

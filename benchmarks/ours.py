@@ -15,10 +15,10 @@ from benchmarks.slides import Mosaic
 from benchmarks.timing import Result, UnavailableError, median_seconds
 
 
-def read(mosaic: Mosaic, device: str, summed: bool) -> Result:
+def read(mosaic: Mosaic, device: str, summed: bool, trusted: bool = False) -> Result:
     if device == "cuda" and ga.open(mosaic.path).device != "cuda":
         raise UnavailableError("no GPU")
-    level = ga.open(mosaic.path, device=device)[0]
+    level = ga.open(mosaic.path, device=device, trusted=trusted)[0]
     total, nothing = mosaic.total(), np.zeros((1, 1, 1), int)
 
     def run() -> None:

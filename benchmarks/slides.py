@@ -77,6 +77,30 @@ def ycbcr(source: Path, path: Path, size: int) -> Mosaic:
     return _write(Mosaic(path, size, pattern), streams, edge, tags)
 
 
+def lossless(source: Path, path: Path, size: int, codec: str, predictor: bool = False) -> Mosaic:
+    """The source's pixels as 256 px tiles, compressed with the codec's defaults."""
+    edge = 256
+    pattern = _whole_tiles(tifffile.imread(source), edge)
+    encode = getattr(imagecodecs, f"{codec.replace('deflate', 'zlib')}_encode")
+    streams = {}
+    for row, column in _grid(pattern, edge):
+        tile = pattern[row * edge : (row + 1) * edge, column * edge : (column + 1) * edge]
+        tile = np.diff(tile, axis=1, prepend=np.uint8(0)) if predictor else tile
+        streams[row, column] = bytes(encode(tile.tobytes()))
+    tags = {"compression": codec, "photometric": "rgb", "predictor": predictor}
+    return _write(Mosaic(path, size, pattern), streams, edge, tags)
+
+
+def ndpi(source: Path, path: Path, size: int) -> Mosaic:
+    """The source's pixels at quality 80, in restart intervals of up to 2,048 x 8."""
+    from tests import ndpis
+
+    pixels, width = tifffile.imread(source), math.gcd(size, 2048)
+    pixels = np.ascontiguousarray(pixels[: len(pixels) // 8 * 8, :2048])
+    ndpis.write(path, [ndpis.repeated(pixels, (size, size), width // 8, quality=80)])
+    return Mosaic(path, size, ndpis.scan(pixels, width // 8, quality=80).pixels)
+
+
 def index_only(path: Path) -> Path:
     """200,000 x 100,000 pixels, of which only the tile index can be read."""
     tiles = (b"\xff\xd8\xff\xd9" for _ in range(417 * 834))
@@ -106,8 +130,7 @@ def _write(
             shape=shape,
             dtype="u1",
             tile=(edge, edge),
-            compression="jpeg",
             metadata=None,
-            **tags,
+            **{"compression": "jpeg"} | tags,
         )
     return mosaic

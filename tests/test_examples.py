@@ -12,6 +12,7 @@ import pytest
 from skimage.color import rgb2hed
 
 import gpuarrays as ga
+from benchmarks import volume
 from tests import files
 
 ROOT = Path(__file__).parents[1]
@@ -42,6 +43,17 @@ def test_the_benchmark_of_conversions(sample, tmp_path):
     report = subprocess.check_output(command, cwd=ROOT, text=True)
     assert re.search(r"^\| cpu( \| [\d.e-]+){5} \|$", report, re.MULTILINE)
     assert "% of its synced" in report
+
+
+def test_the_benchmark_of_encodings(sample):
+    command = [sys.executable, "-m", "benchmarks.encodings", sample, "--size", "1024"]
+    report = subprocess.check_output([*command, "--readers", "cpu"], cwd=ROOT, text=True)
+    assert len(re.findall(r"^\| [\w+]+ \| \d+ \| [\d.e-]+ \|$", report, re.MULTILINE)) == 6
+
+
+def test_the_benchmarks_volume(tmp_path):
+    total = volume.write(tmp_path / "a.mhd", 3)
+    assert ga.open(tmp_path / "a.mhd", device="cpu")[0].sum().compute() == total
 
 
 def test_the_benchmark_of_clusters(sample, tmp_path):

@@ -79,6 +79,8 @@ class Web(http.server.ThreadingHTTPServer):
     """`fault` maps a request to None, a status, or one of the names in `_Handler.do_GET`."""
 
     request_queue_size = 128
+    index = None
+    """The page of every folder, in place of a true one."""
 
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -129,7 +131,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         elif file.is_dir():
             names = ["../", "?C=N", *(quote(p.name) + "/" * p.is_dir() for p in file.iterdir())]
             links = "".join(f'<a href="{html.escape(name)}">link</a>' for name in names)
-            self._send(200, f"<!DOCTYPE html>{links}".encode(), {"Content-Type": "text/html"})
+            self._send(
+                200, f"<html>{self.server.index or links}".encode(), {"Content-Type": "text/html"}
+            )
         elif file.is_file():
             self._send_file(file)
         else:

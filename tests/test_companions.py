@@ -5,6 +5,8 @@ import zipfile
 
 import fsspec
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from gpuarrays.errors import (
     MissingFileError,
@@ -63,7 +65,15 @@ def test_names_inside_the_folder(round_head):
     for name in ("Sub/é 100% #1?.raw", r"sub\É 100% #1?.RAW"):
         assert text(folder, name) == NAMES[2]
     assert folder.named("head") == folder.main
-    for name in ("absent.raw", "Data.raw/deeper", "", "a\0b", "%2e%2e/other.raw", "a" * 300):
+    for name in (
+        "absent.raw",
+        "Data.raw/deeper",
+        "",
+        "a\0b",
+        "%2e%2e/other.raw",
+        "\udcff",
+        "a" * 300,
+    ):
         with pytest.raises(MissingFileError, match=r"head.* needs the file"):
             folder.named(name)
     with pytest.raises(OpenError, match=r"head.* needs"):
@@ -107,6 +117,31 @@ def test_a_header_at_a_url_stays_on_its_server(web, tree, trusted):
     assert not web.requests
     with pytest.raises(MissingFileError if trusted else OpenPermissionError):
         folder.named(str(local))
+
+
+@given(
+    st.lists(st.sampled_from([*"/\\.?#:@%", "..", "%2f", "Sub", "scan", "other.raw", "Data.raw"]))
+)
+def test_no_name_leads_out_of_the_folder(round_head, pieces):
+    try:
+        found = text(round_head(), "".join(pieces))
+    except OpenError:
+        return
+    assert found.startswith("scan/")
+
+
+def test_index_pages_of_any_style(web, tree):
+    links = (
+        "<A class=x HREF='./Data.raw'>",
+        f"<a href={web.url}/scan/head?sort=1>",
+        f'<a href="/{tree.name}/scan/a&amp;b">',
+        *(f'<a href="{x}">' for x in ("//[", "../other.raw", "%2e%2e", "Sub/x", "#top", "gone")),
+    )
+    (tree / "scan/a&b").touch()
+    (tree / "scan/unlisted").touch()
+    web.index = "\n".join(links)
+    found = files_round(key_of(f"{web.url}/scan")).neighbours()
+    assert [file.url.name for file in found] == ["Data.raw", "a&b", "head"]
 
 
 def test_trust_ends_at_the_bucket(s3, bucket, options):

@@ -42,7 +42,7 @@ from gpuarrays.model import Url
 from gpuarrays.storage.location import files_round, key_of
 from gpuarrays.storage.remote import ranges, requests
 from gpuarrays.storage.remote.link import BLOCK, PIECE
-from tests import dicoms, files, omes, servers, zarrs
+from tests import dicoms, files, omes, servers, stitched, zarrs
 from tests.servers import SECRET
 
 TRANSIENT = (500, 503, 429, "reset", "short", "stall", "silence", "trickle")
@@ -145,6 +145,14 @@ def test_images_of_several_files(place, tmp_path):
     for slide in (url, f"{url}/coarse"):
         assert_same(place.open(slide), local)
     assert_array_equal(np.squeeze(place.open(f"{url}/{first.name}")[0]), pixels)
+
+
+def test_openslide_reads_a_downloaded_copy(place, tmp_path):
+    pytest.importorskip("openslide")
+    (folder := tmp_path / "scans").mkdir()
+    stitched.mirax(folder, "é 1")
+    local = ga.open(folder / "é 1.mrxs", device="cpu")
+    assert_same(place.open(f"{place.put(folder)}/é 1.mrxs"), local)
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ class Url:
     def steps(self) -> list[str]:
         """The names that lead here from the host, bucket or archive."""
         steps = filter(None, self._parts[1].split("/"))
-        return [unquote(step) if self.is_http else step for step in steps]
+        return [unquote(step, errors="surrogateescape") if self.is_http else step for step in steps]
 
     @property
     def name(self) -> str:

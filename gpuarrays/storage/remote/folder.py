@@ -29,8 +29,8 @@ class RemoteFiles:
         with suppress(MissingFileError):
             return self._key(url)
         # A header that was written on Windows may differ in its letter case.
-        if (respelt := self._in_any_case(url)) != url:
-            with suppress(MissingFileError):
+        with suppress(MissingFileError):
+            if (respelt := self._in_any_case(url)) != url:
                 return self._key(respelt)
         raise MissingFileError(f"{self.main.path} needs the file {name!r}, which is missing")
 

@@ -30,7 +30,7 @@ _ENCODED = f"its server compresses it (Content-Encoding), so parts cannot be rea
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d+)-(\d+)/(\d+)")
 _COMPRESSED = re.compile(r"gzip|deflate|compress|br\b|zstd", re.IGNORECASE)
 _MARKUP = re.compile(rb"(\xef\xbb\xbf)?\s*<")
-_HREF = re.compile(r"""<a\s[^<>]*?href=(?:"([^"<>]*)"|'([^'<>]*)')""", re.IGNORECASE)
+_HREF = re.compile(r"""<a\s[^<>]*?href=(?:"([^"<>]*)"|'([^'<>]*)'|([^\s"'<>]+))""", re.IGNORECASE)
 
 
 class HttpLink(WatchedLink):
@@ -61,8 +61,8 @@ class HttpLink(WatchedLink):
         """Those that the folder's index page links to."""
         address, page = self.run(self._index)
         links = (html.unescape("".join(href)).strip() for href in _HREF.findall(page))
-        folder = _plain(address).rstrip("/") + "/"
-        paths = (_plain(urljoin(address, link)) for link in links)
+        folder = _target(address, "").rstrip("/") + "/"
+        paths = (_target(address, link) for link in links)
         names = (path.removeprefix(folder) for path in paths if path.startswith(folder))
         return [name for name in names if name.strip("./") and "/" not in name[:-1]]
 
@@ -166,6 +166,10 @@ def _is_compressed(answer: aiohttp.ClientResponse) -> bool:
     return bool(_COMPRESSED.search(answer.headers.get("Content-Encoding", "")))
 
 
-def _plain(address: str) -> str:
-    parts = urlsplit(address)
-    return f"{parts.netloc.rpartition('@')[2]}{unquote(parts.path)}"
+def _target(page: str, link: str) -> str:
+    """The host and the path that a link leads to, or nothing if it is malformed."""
+    try:
+        parts = urlsplit(urljoin(page, link))
+    except ValueError:
+        return ""
+    return parts.netloc.rpartition("@")[2] + unquote(parts.path, errors="surrogateescape")

@@ -26,6 +26,8 @@ _FIRST_WAIT, _LONGEST_WAIT = 0.2, 10.0
 
 
 def link_to(url: Url) -> Link:
+    if ":::" in url.text:  # A name in an archive ends in a colon, and fsspec would cut it wrongly.
+        raise MissingFileError(f"{url} cannot name a file")
     with explained(url, "read"):
         try:
             return _link(url, *file_system(url))

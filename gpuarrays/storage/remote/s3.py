@@ -1,5 +1,6 @@
 """S3, through s3fs's client. Its own reads drop the ETag that comes with each range."""
 
+import re
 from http import HTTPStatus
 from typing import Any
 
@@ -13,6 +14,8 @@ from gpuarrays.storage.remote.watched import Watch, WatchedLink, private_copy
 
 _CONNECTIONS = 64
 """botocore's default of 10 would make requests queue, which looks like a stall."""
+_STRAY_BYTE = re.compile("[\\ud800-\\udfff]")
+"""As a name from a header may hold. Keys are UTF-8, so none has it."""
 _BROKEN = (
     aiohttp.ClientConnectionError,
     aiohttp.ClientPayloadError,
@@ -41,7 +44,7 @@ class S3Link(WatchedLink):
 
     async def _part(self, watch: Watch, start: int, stop: int) -> Found:
         bucket, key, version = self.system.split_path(self.path)
-        if not key:
+        if not key or _STRAY_BYTE.search(key):
             raise FileNotFoundError
         request = {"Bucket": bucket, "Key": key, "Range": f"bytes={start}-{stop - 1}"}
         request |= {**self.system.req_kw, **({"VersionId": version} if version else {})}

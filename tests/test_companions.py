@@ -72,6 +72,8 @@ def test_names_inside_the_folder(round_head):
         "a\0b",
         "%2e%2e/other.raw",
         "\udcff",
+        "C:/a",
+        "a:",
         "a" * 300,
     ):
         with pytest.raises(MissingFileError, match=r"head.* needs the file"):

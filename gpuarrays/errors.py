@@ -127,4 +127,4 @@ class FallbackWarning(GPUArraysWarning):
 
 
 class TruncatedFileWarning(GPUArraysWarning):
-    """A file ends early. What it does hold can be read, but levels or pages may be missing."""
+    """A file has lost levels or pages, and was opened without them, as ``on_error="fill"`` asks."""

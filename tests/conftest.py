@@ -10,7 +10,8 @@ import pytest
 import gpuarrays as ga
 from gpuarrays.runtime.gpus import why_no_gpu
 from tests import shim
-from tests.servers import bucket, loopback, options, s3, web  # noqa: F401
+
+pytest_plugins = ["tests.servers"]
 
 hypothesis.settings.register_profile(
     "seeded",

@@ -1,12 +1,8 @@
 """A damaged tile is named, harms no other, and takes no kernel out of bounds."""
 
-import os
 import pickle
 import re
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import gpuarrays as ga
 from gpuarrays.errors import CorruptTileError, CorruptTileWarning, FileChangedError, FormatError
-from tests import files, mutate
+from tests import files, mutate, sanitised
 
 NOISE = np.random.default_rng(0).integers(0, 255, 10_000, np.uint8).tobytes()
 DAMAGE = {
@@ -132,9 +128,22 @@ def test_a_file_that_has_lost_its_later_levels(tmp_path, subifds):
         tiff.write(pixels, tile=(32, 32), subifds=subifds, metadata=None)
         tiff.write(pixels[::2, ::2], tile=(32, 32), subfiletype=1, metadata=None)
     path.write_bytes(path.read_bytes()[:30_000])
-    with pytest.warns(ga.errors.TruncatedFileWarning, match=r"a\.tif ends before"):
-        slide = ga.open(path, device="cpu")
+    with pytest.raises(FormatError, match=r"a\.tif has lost levels.*cut off.*on_error='fill'"):
+        ga.open(path)
+    with pytest.warns(ga.errors.TruncatedFileWarning, match=r"a\.tif has lost levels"):
+        slide = ga.open(path, device="cpu", on_error="fill")
     assert_array_equal(slide[0][:64].compute(), pixels[:64])
+
+
+def test_a_level_whose_directory_is_overwritten(tmp_path):
+    with tifffile.TiffWriter(path := tmp_path / "a.tif") as tiff:
+        for edge in (128, 64):
+            tiff.write(files.picture(edge, edge), tile=(32, 32), metadata=None)
+    with tifffile.TiffFile(path) as tiff, path.open("r+b") as file:
+        file.seek(tiff.pages[1].offset)
+        file.write(b"\xff" * 40)
+    with pytest.raises(FormatError, match=r"a\.tif .*damaged"):
+        ga.open(path)
 
 
 @pytest.mark.parametrize("keep", [0, 3, 4, 9, 2000, -40])
@@ -170,24 +179,5 @@ def test_mutated_restart_intervals(kernels, tmp_path):
     assert mutate.run_bare(tmp_path, rounds=16).total() > 16 * 30
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="the host shim needs g++")
 def test_mutated_streams_under_address_sanitizer():
-    libraries = [
-        subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
-        for name in ("libasan.so", "libstdc++.so")
-    ]
-    if not Path(libraries[0]).is_absolute():
-        pytest.skip("g++ has no AddressSanitizer")
-    sanitised = {
-        "LD_PRELOAD": " ".join(libraries),
-        "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0",
-    }
-    result = subprocess.run(
-        [sys.executable, "-m", "tests.mutate", "84"],
-        cwd=Path(__file__).parents[1],
-        env=os.environ | sanitised,
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result.stderr[-4000:]
-    assert "reported" in result.stdout
+    assert "reported" in sanitised.run("tests.mutate", 84)

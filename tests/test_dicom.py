@@ -472,12 +472,22 @@ def test_a_cut_off_level_0_is_not_replaced_by_level_1(tmp_path, kept):
         ga.open(tmp_path / "a.dcm", device="cpu")
 
 
+def test_a_level_that_is_added_later_is_found(tmp_path):
+    pixels = picture(64, 64)
+    dicoms.write(tmp_path / "a.dcm", pixels, SeriesInstanceUID="1.1")
+    assert len(ga.open(tmp_path / "a.dcm")) == 1
+    dicoms.write(tmp_path / "b.dcm", pixels[::2, ::2], SeriesInstanceUID="1.1")
+    assert len(ga.open(tmp_path / "a.dcm")) == 2
+
+
 @pytest.mark.parametrize(("name", "kept"), [("e", -100), ("LABEL", -100), ("e", 300)])
-def test_a_cut_off_lesser_image_is_left_out_with_a_warning(tmp_path, name, kept):
+def test_a_cut_off_lesser_image_is_left_out_on_request(tmp_path, name, kept):
     levels, damaged = write_series(tmp_path), tmp_path / f"{name}.dcm"
     damaged.write_bytes(damaged.read_bytes()[:kept])
+    with pytest.raises(FormatError, match=rf"{name}\.dcm is cut off or damaged"):
+        ga.open(tmp_path)
     with pytest.warns(TruncatedFileWarning):
-        slide = ga.open(tmp_path, device="cpu")
+        slide = ga.open(tmp_path, device="cpu", on_error="fill")
     assert len(slide) + len(slide.associated) == 5
     assert_array_equal(slide[0].compute(), levels[0])
     with pytest.raises(FormatError, match="cut off"):

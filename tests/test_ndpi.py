@@ -2,7 +2,6 @@
 
 import shutil
 import struct
-import warnings
 
 import dask
 import imagecodecs
@@ -279,17 +278,21 @@ def test_mutated_files(tmp_path):
     rng, outcomes = np.random.default_rng(0), []
     for _ in range(300):
         changed = np.frombuffer(data, np.uint8).copy()
-        changed[rng.integers(len(data), size=6)] = rng.choice([0, 1, 4, 0x7F, 0xD0, 0xFF], 6)
+        changed[rng.integers(len(data), size=4)] = rng.choice([0, 1, 4, 0x7F, 0xD0, 0xFF], 4)
         path = files.fresh(tmp_path)
         path.write_bytes(changed[: rng.choice([None] * 5 + [rng.integers(len(data))])])
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", ga.errors.TruncatedFileWarning)
-                slide = ga.open(path, device="cpu")
+            slide = ga.open(path, device="cpu")
             outcomes.append(slide.read_region((0, 0), (64, 16)).size > 0)
         except GPUArraysError:
             outcomes.append(False)
     assert 40 < sum(outcomes) < 260
+
+
+def test_blocks_are_not_as_thin_as_intervals(tmp_path):
+    path = ndpis.write_large(tmp_path / "a.ndpi", 8192, 1024, np.zeros((8, 1024, 3), "u1"))
+    height, width, _ = ga.open(path, device="cpu", chunks="3 MiB")[0].chunksize
+    assert height <= width <= 17 * height
 
 
 @pytest.mark.parametrize("codec", [None, "gzip", "none"])

@@ -408,13 +408,16 @@ def test_absurd_sizes_are_refused(path, sizes):
         ga.open(write(path, document(image(**sizes)), planes(1)))
 
 
-def test_lost_planes_are_an_error_and_lost_levels_a_warning(path):
+def test_lost_planes_are_an_error_where_lost_levels_can_be_left_out(path):
     sound = write(path, document(image(SizeC=2)), planes(2), steps=(2, 4)).read_bytes()
     with tifffile.TiffFile(path) as tiff:
         last = tiff.pages[1]
     path.write_bytes(sound[: last.subifds[1]])
     with pytest.warns(TruncatedFileWarning):
-        assert [level.shape for level in ga.open(path)] == [(2, 20, 30), (2, 10, 15)]
+        assert [level.shape for level in ga.open(path, on_error="fill")] == [
+            (2, 20, 30),
+            (2, 10, 15),
+        ]
     path.write_bytes(sound[: last.offset])
     with pytest.raises(FormatError, match="cut off before directory 1"):
         ga.open(path)

@@ -181,7 +181,6 @@ class TestBands:
         tifffile.imwrite(path := fresh(tmp_path), pixels, compression="zstd")
         check(device, path, pixels)
 
-    @pytest.mark.filterwarnings("ignore::gpuarrays.errors.TruncatedFileWarning")
     def test_fuzz(self, tmp_path):
         rng, pixels, refused = random.Random(0), picture(40, 30), 0
         for codec in ("zlib", "lzw", "jpeg", "png"):

@@ -199,7 +199,7 @@ def test_a_leica_file_that_is_cut_off(tmp_path):
     path = scanners.leica(tmp_path / "a.scn", REGIONS)
     cut_before(path, 3)
     with pytest.warns(TruncatedFileWarning):
-        assert len(ga.open(path)) == 1
+        assert len(ga.open(path, on_error="fill")) == 1
     with pytest.raises(FormatError, match=r"a\.scn .* ends before directory 4"):
         ga.open(path, series=1)
 
@@ -260,7 +260,10 @@ def test_an_akoya_level_that_lacks_channels_is_left_out(tmp_path):
     path = scanners.akoya(tmp_path / "a.qptiff", omes.planes(3), MARKERS)
     cut_before(path, 8)
     with pytest.warns(TruncatedFileWarning):
-        assert [level.shape for level in ga.open(path)] == [(3, 20, 30), (3, 10, 15)]
+        assert [level.shape for level in ga.open(path, on_error="fill")] == [
+            (3, 20, 30),
+            (3, 10, 15),
+        ]
 
 
 @pytest.mark.parametrize(

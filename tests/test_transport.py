@@ -69,6 +69,15 @@ def test_rows_that_follow_one_another_are_one_pread_into_the_block(
         calls.clear()
 
 
+def test_very_long_rows_are_read_end_to_end_and_by_the_kernels(kernels, tmp_path):
+    values = np.arange(3 * 1_100_000, dtype="u4").reshape(3, -1)
+    values.tofile(tmp_path / "a.raw")
+    level = ga.from_raw(tmp_path / "a.raw", values.shape, "u4", device="cuda", chunks="6 MB")
+    assert level.chunksize == (1, 1_100_000)
+    with dask.config.set({"gpuarrays.fallback.codec": "raise"}):
+        assert_array_equal(kernels.host(level[:, -9:]), values[:, -9:])
+
+
 def test_small_ranges_are_gathered(kernels, wide, calls):
     path, pixels = wide
     found = kernels.open(path, transport="staged")[0][:, 100:110]

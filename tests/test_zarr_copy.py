@@ -145,7 +145,7 @@ def test_zarr_python_finds_the_codec_by_its_entry_point(tmp_path, out):
 
 def test_what_cannot_be_copied_is_refused(device, tmp_path, out):
     tifffile.imwrite(tmp_path / "a.tif", files.picture(40, 40), compression="zlib")
-    with pytest.raises(ArgumentError, match="has adobe_deflate of uint8; use another codec"):
+    with pytest.raises(ArgumentError, match="has deflate of uint8; use another codec"):
         ga.to_zarr(device.open(tmp_path / "a.tif"), out, codec="copy")
     path, _ = files.jpeg_tiff(tmp_path / "b.tif", change=lambda s: s.__setitem__(3, b"junk"))
     for options in ({"format": "0.4"}, {"format": "array"}, {"chunks": 64}, {"axes": "xyc"}):

@@ -1,5 +1,5 @@
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,10 +19,12 @@ def info(
         bool, typer.Option("--json", help="Print JSON, with all properties.")
     ] = False,
     series: Annotated[int, option("Which image of the file to describe.")] = 0,
+    on_error: Annotated[str, option("For a file that is cut off: raise, or fill.")] = "raise",
     trusted: Trusted = False,
 ) -> None:
     """Describe a slide: its pixel size, and each level's shape, codec and route on this machine."""
-    opened = slide.open(file, device="cpu", series=series, trusted=trusted)
+    opening: dict[str, Any] = {"series": series, "on_error": on_error, "trusted": trusted}
+    opened = slide.open(file, device="cpu", **opening)
     source = source_in(opened, 0)
     layout = source.layout
     device: Device = "cpu" if why_no_gpu() else "cuda"

@@ -74,7 +74,7 @@ def _on_host(codec: str, stream: NDArray[Any], out: NDArray[Any], size: int) -> 
     return count
 
 
-def _lzw_on_host(stream: NDArray[Any], out: memoryview) -> Any:
+def _lzw_on_host(stream: Any, out: memoryview) -> Any:
     """As libtiff does, it reads streams whose end code is missing or has the wrong width."""
     if not f"{int.from_bytes(stream[-3:].data):b}".rstrip("0").endswith(_LZW_END):
         # imagecodecs can drop the last bits of a stream.

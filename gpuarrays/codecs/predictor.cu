@@ -1,6 +1,6 @@
 // Undoes TIFF's predictors while it copies tiles into place. A thread sums one sample of one row.
 //
-// The host has checked that each tile's bytes cover `rows` rows of the full tile width.
+// The host has checked that each tile's bytes cover the pixels that are read.
 #include "tiles.cuh"
 
 struct PredictorJob {

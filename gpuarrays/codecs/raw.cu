@@ -6,7 +6,7 @@ struct RawJob {
   i64 swap;  // XORed into each byte's index: 0, or a number's size less one to reverse it.
 };
 
-// The host has checked that each tile's bytes cover `rows` rows of the full tile width.
+// The host has checked that each tile's bytes cover the pixels that are read.
 extern "C" __global__ void __launch_bounds__(THREADS) place_tiles(const RawJob job) {
   const Batch& batch = job.batch;
   const Tile tile = batch.tiles[blockIdx.x];

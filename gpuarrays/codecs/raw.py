@@ -21,7 +21,10 @@ _SUMS = {
 def decode_on_device(
     level: TiledLevel, encoding: Raw, data: Block, tiles: Tiles, out: Block
 ) -> list[Refusal]:
-    short = tiles.length < tiles.rows * (level.tile_bytes // level.tile_shape[0])
+    # The padding of a tile of one row is never read, unless a predictor spreads bytes over it.
+    unpadded = (tiles.rows == 1) & (encoding.predictor != "float")
+    pixels = np.where(unpadded, tiles.columns, tiles.rows * level.tile_shape[1])
+    short = tiles.length < pixels * level.samples * level.dtype.itemsize
     if not short.all():
         whole = tiles[~short]
         number_size = level.dtype.itemsize // (2 if level.dtype.kind == "c" else 1)
@@ -41,7 +44,8 @@ def decode_tile(level: TiledLevel, encoding: Raw, data: memoryview, number: int)
     dtype = level.dtype.newbyteorder() if encoding.swapped else level.dtype
     column_bytes = rows * level.samples * dtype.itemsize
     # Some writers crop the tiles on the right edge instead of padding them.
-    width = columns if len(data) == columns * column_bytes else level.tile_shape[1]
+    cropped = len(data) == columns * column_bytes or (rows == 1 and encoding.predictor != "float")
+    width = columns if cropped else level.tile_shape[1]
     if len(data) < width * column_bytes:
         raise DamagedError(f"it has {len(data)} bytes, and needs {width * column_bytes}")
     values = np.frombuffer(data[: width * column_bytes], dtype).reshape(rows, width, level.samples)

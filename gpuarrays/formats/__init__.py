@@ -26,7 +26,8 @@ def read_layout(files: Files, series: Series) -> Layout:
         # A raw file's own size has vouched for its shape, which may be one long line of bytes.
         for level in layout.levels if kind is not signatures.RAW else ():
             limits.check_shape(level.name, level.shape)
-    if others := sorted((f.path, f.size, f.mtime_ns) for f in layout.files if f.path != path):
+    others = sorted((f.path, f.size, f.mtime_ns) for f in layout.files if f.path != path)
+    if others or kind.name == "DICOM":  # A series may gain files.
         return replace(layout, edition=zlib.crc32(ascii(others).encode()))
     return layout
 

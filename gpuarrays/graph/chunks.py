@@ -11,7 +11,7 @@ from gpuarrays.runtime.settings import byte_size
 from gpuarrays.runtime.target import block_size
 
 _ASPECT = {"cuda": 8, "cpu": 16}
-"""Width over height, in tiles. Each row of tiles costs a pread, and on the CPU a copy, which
+"""Width over height, in pixels. Each row of tiles costs a pread, and on the CPU a copy, which
 favours wide blocks. Halos favour square ones."""
 
 
@@ -42,7 +42,10 @@ def _on_the_tile_grid(level: Level, size: int, aspect: int) -> tuple[int, ...]:
     counts = [max(1, count) for count in grid_shape(level.shape, level.grain)]
     down, across = counts[level.y_axis], counts[level.x_axis]
     tiles = max(1, size // (math.prod(level.grain) * level.dtype.itemsize))
-    columns = even_step(across, min(tiles, max(math.isqrt(tiles * aspect), tiles // down)))
+    height, width = level.grain[level.y_axis], level.grain[level.x_axis]
+    # Tiles of one row are pieces of a raw volume's rows, which are best read end to end.
+    wanted = tiles if height == 1 else max(1, math.isqrt(tiles * aspect * height // width))
+    columns = even_step(across, min(tiles, max(wanted, tiles // down)))
     rows = even_step(down, tiles // columns)
     steps = {level.y_axis: rows, level.x_axis: columns}
     planes = tiles // (rows * columns) if (rows, columns) == (down, across) else 1

@@ -75,8 +75,8 @@ class Layout:
     """In a Zarr store, the path of the image."""
     edition: int = 0
     """A digest of what can change while the opened file does not: a store's arrays, other files."""
-    cut_off: bool = False
-    """Whether the file refers to further images, which lie beyond its end."""
+    cut_off: str = ""
+    """The path of a file that has lost a level or another image, which is therefore left out."""
     companions: tuple[FileKey, ...] = ()
     """Files that it was read from, and that no level's tile table lists."""
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from gpuarrays import reader
-from gpuarrays.errors import TruncatedFileWarning
+from gpuarrays.errors import FormatError, TruncatedFileWarning
 from gpuarrays.model import Transport
 from gpuarrays.runtime.settings import choice
 from gpuarrays.slide.device import settle_for
@@ -29,15 +29,15 @@ def open(
     trusted: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Slide:
-    """Open an SVS or TIFF file, or a Zarr store, as a lazy pyramid.
+    """Open a TIFF or DICOM slide, a raw volume or a Zarr store as a lazy pyramid.
 
     This reads the file's directories only. It starts no CUDA context and leaves no file open.
 
     Parameters
     ----------
     path
-        A local file or folder, which is recognised by its content, or the fsspec URL of a Zarr
-        store. Workers have to see it at the same path.
+        A file or folder, or its fsspec URL. It is recognised by its content. Workers have to see
+        it at the same path.
     device
         "cuda" gives CuPy blocks and "cpu" NumPy blocks, with the same pixels. "auto" takes the GPU
         if all the workers of the current cluster have one, or, with no cluster, this process.
@@ -51,10 +51,11 @@ def open(
         Which image to open, in a file that holds several.
     on_error
         What a corrupt tile does: raise `CorruptTileError`, or become background and issue a
-        `CorruptTileWarning`.
+        `CorruptTileWarning`. With "fill", a file that has lost its later levels opens too.
     trusted
-        Let nvCOMP decode zstd chunks that have no checksum. A damaged one may then crash the
-        process or give wrong pixels. By default the CPU decodes them.
+        Let nvCOMP decode zstd and deflate that have no outer checksum, where the CPU otherwise
+        does. Damage may then crash the process or give wrong pixels. It also lets a header name
+        files outside its own folder.
     storage_options
         For a URL, the arguments of its fsspec file system.
 
@@ -71,7 +72,10 @@ def open(
     file = key_of(path, storage_options, trusted=options.trusted)
     settled, clustered = settle_for(file, device, transport)
     file = reader.current(file, series := operator.index(series))
-    if reader.layout_of(file, series).cut_off:
-        message = f"{file.path} ends before its last directory, so levels or pages may be missing"
+    if lost := reader.layout_of(file, series).cut_off:
+        part = "it" if lost == file.path else f"its file {lost}"
+        message = f"{file.path} has lost levels or pages: {part} is cut off or damaged"
+        if on_error == "raise":
+            raise FormatError(f"{message}. Open with on_error='fill' to read what is left.")
         warnings.warn(message, TruncatedFileWarning, stacklevel=2)
     return Slide(file, series, settled, options, chunks, clustered)

@@ -16,7 +16,8 @@ def read_layout(files: Files, series: int) -> Layout:
     check_series(files, series, len(found))
     layout = found[series].layout()
     # A file that breaks off before it names its series may belong to this one.
-    return replace(layout, cut_off=layout.cut_off or any(each.series is None for each in members))
+    nameless = (each.file.path for each in members if each.series is None)
+    return replace(layout, cut_off=layout.cut_off or next(nameless, ""))
 
 
 def series_id(files: Files) -> str | None:

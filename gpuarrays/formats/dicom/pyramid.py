@@ -22,7 +22,7 @@ class Pyramid:
     photographs: Sequence[Member] = ()
     fault: UnreadableError | None = None
     """Why an instance cannot be read that may belong to level 0."""
-    _incomplete: bool = field(default=False, init=False)
+    _cut_off: str = field(default="", init=False)
 
     def holds(self, file: FileKey) -> bool:
         return any(instance.file.path == file.path for instance in self.instances)
@@ -43,7 +43,7 @@ class Pyramid:
             levels=tuple(levels),
             description=describe(mosaics[0]),
             associated=associated,
-            cut_off=self._incomplete,
+            cut_off=self._cut_off,
             companions=tuple(member.file for member in members),
         )
 
@@ -80,7 +80,7 @@ class Pyramid:
         except UnreadableError:
             if any(key.path == self.files.main.path for key in keys):
                 raise
-            self._incomplete = True
+            self._cut_off = keys[0].path
 
 
 def pyramids(files: Files, members: Sequence[Member]) -> list[Pyramid]:

@@ -22,4 +22,4 @@ def read_layout(files: Files, series: int) -> Layout:
     with opened(files, files.main) as tiff:
         dialect = next((each for each in _DIALECTS if each.recognises(tiff)), generic)
         layout: Layout = dialect.read_layout(tiff, series)
-        return replace(layout, cut_off=layout.cut_off or tiff.is_cut_off)
+        return replace(layout, cut_off=layout.cut_off or files.main.path * tiff.is_cut_off)

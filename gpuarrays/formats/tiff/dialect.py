@@ -39,13 +39,6 @@ def all_pages(tiff: Tiff) -> list[TiffPage]:
     return [page_at(tiff, number) for number in range(len(tiff.pages))]
 
 
-def has_lost_pages(tiff: Tiff) -> bool:
-    """Whether the last directory that can be read links to another."""
-    file = tiff.filehandle
-    file.seek(tiff.pages.next_page_offset or file.size)
-    return bool(file.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize))
-
-
 def read_as_plain(tiff: Tiff, series: int) -> Layout:
     """Without the XML, which tifffile would otherwise parse and trust."""
     vars(tiff).update(is_ome=False, is_scn=False)

@@ -26,13 +26,16 @@ class Tiff(tifffile.TiffFile):  # type: ignore[misc]
         super().__init__(stream, name="slide.tif", _multifile=False, **flags)
 
     @property
-    def is_cut_off(self) -> bool:
-        """Whether a directory lies beyond the end of the file. tifffile skips those."""
-        file, form = self.filehandle, self.tiff
+    def has_lost_pages(self) -> bool:
+        """Whether the last directory that can be read links to another. tifffile stops there."""
+        file, size = self.filehandle, self.tiff.offsetsize
         file.seek(self.pages.next_page_offset or file.size)
-        link = file.read(form.offsetsize).ljust(form.offsetsize, b"\0")
-        offsets = (*struct.unpack(form.offsetformat, link), *(self.pages.first.subifds or ()))
-        return bool(max(offsets) >= file.size)
+        return any(file.read(size))
+
+    @property
+    def is_cut_off(self) -> bool:
+        levels = self.pages.first.subifds or ()
+        return self.has_lost_pages or max(levels, default=0) >= self.key.size
 
 
 @contextmanager

@@ -77,7 +77,7 @@ def _read(dataset: Dataset, image: Element, name: str | None = None) -> Layout:
             for n, pages in enumerate(pyramid[: 1 if name else None])
         )
         description = metadata.describe(dataset.root, image, first, levels[0])
-    cut_off = any(plane.cut_off for run in runs for plane in run)
+    cut_off = max((plane.cut_off for run in runs for plane in run), default="")
     return Layout("ome-tiff", levels, description, cut_off=cut_off)
 
 

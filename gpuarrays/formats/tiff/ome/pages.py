@@ -22,8 +22,8 @@ _HEADER_BYTES = 8
 class Plane:
     pages: Sequence[TiffPage]
     """One for each level, finest first."""
-    cut_off: bool = False
-    """Whether further levels lie beyond the end of the file."""
+    cut_off: str = ""
+    """The path of its file, if further levels lie beyond the end of that."""
 
 
 @contextmanager
@@ -77,7 +77,7 @@ def _span(tiff: Tiff, entry: Element, most: int) -> range:
         count = most
     stop = start + min(count, most)
     # An acquisition that was stopped ends properly, and its other planes were never written.
-    if stop > max(start, stored) and dialect.has_lost_pages(tiff):
+    if stop > max(start, stored) and tiff.has_lost_pages:
         raise UnreadableError(f"it is cut off before directory {max(start, stored)}")
     return range(start, min(stop, stored))
 
@@ -91,7 +91,7 @@ def _plane(tiff: Tiff, number: int) -> Plane:
             reduced.append(TiffPage(tiff, index=(number, n)))
     reduced = [page for page in reduced if dialect.is_smaller(page, base)]
     reduced.sort(key=lambda page: -page.size)
-    return Plane([base, *reduced], cut_off=max(offsets, default=0) >= file.size)
+    return Plane([base, *reduced], tiff.key.path * (max(offsets, default=0) >= file.size))
 
 
 def _detach(tiff: Tiff, pages: Sequence[TiffPage]) -> None:

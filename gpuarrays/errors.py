@@ -127,4 +127,4 @@ class FallbackWarning(GPUArraysWarning):
 
 
 class TruncatedFileWarning(GPUArraysWarning):
-    """A file has lost levels or pages, and was opened without them, as ``on_error="fill"`` asks."""
+    """A slide was opened without levels or pages that it has lost, or may have lost."""

@@ -62,6 +62,43 @@ def test_a_slide_of_several_files_is_converted_once(tmp_path):
     assert "is finished" in convert(inside.parent, tmp_path / "out/").stdout
 
 
+@pytest.mark.filterwarnings("ignore::gpuarrays.errors.TruncatedFileWarning")
+def test_labels_and_strays_beside_a_dicom_slide_are_not_slides(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    pixels = files.picture(64, 64)
+    dicoms.write(folder / "a.dcm", ~pixels, flavour="LABEL", SeriesInstanceUID="1.2")
+    dicoms.write(folder / "b.dcm", pixels)
+    dicoms.write(folder / "notes.dcm", ~pixels, SOPClassUID="1.2.840.10008.5.1.4.1.1.91.1")
+    (folder / "empty.dcm").touch()
+    assert convert(folder, tmp_path / "one.zarr").exit_code == 0
+    assert_array_equal(zarr.open_array(tmp_path / "one.zarr/0"), pixels.transpose(2, 0, 1))
+
+    (folder / "notes.dcm").unlink()
+    files.jpeg_tiff(folder / "c.tif")
+    assert "empty.dcm: failed" in convert(folder, tmp_path / "out").stderr
+    assert outputs(tmp_path / "out") == ["b.ome.zarr", "c.ome.zarr"]
+
+
+@pytest.mark.parametrize("kind", ["dcm", "mha", "nrrd"])
+def test_dicom_attributes_are_left_out_unless_asked_for(tmp_path, kind):
+    source, out = tmp_path / f"a.{kind}", tmp_path / "out/a.ome.zarr"
+    if kind == "dcm":
+        dicoms.write(source, files.picture(8, 8), PatientName="Doe^Jane")
+    elif kind == "mha":
+        fields = "NDims = 2\nDimSize = 2 2\nElementType = MET_UCHAR\n0010|0010 = Doe^Jane"
+        source.write_text(f"{fields}\nElementDataFile = LOCAL\nabcd")
+    else:
+        fields = "dimension: 2\nsizes: 2 2\ntype: uchar\nencoding: raw"
+        source.write_text(f"NRRD0004\n{fields}\n0010|0010:=Doe\nDICOM_0010_0010:=Doe\n\nabcd")
+    assert convert(source, f"{out.parent}/", "--associated").exit_code == 0
+    assert ga.open(out).properties == ga.open(source).properties
+    assert "Doe" in (out / "zarr.json").read_text()
+    assert "1 failed" in convert(source, f"{out.parent}/").stdout
+    assert convert(source, out, "--overwrite").exit_code == 0
+    assert "Doe" not in (out / "zarr.json").read_text()
+    assert ga.open(out).mpp == ga.open(source).mpp
+
+
 def test_a_conversion_spares_the_files_that_a_header_names(tmp_path):
     (data := tmp_path / "data.zarr").mkdir()
     (data / "a.raw").write_bytes(bytes(6))

@@ -23,10 +23,12 @@ from gpuarrays.errors import (
     FormatError,
     GPUArraysError,
     OpenError,
+    OpenPermissionError,
     TruncatedFileWarning,
 )
 from gpuarrays.formats import dicom
 from gpuarrays.model import Jpeg, Raw
+from gpuarrays.storage.folder import LocalFiles
 from gpuarrays.storage.location import files_round, key_of
 from tests import dicoms
 from tests.dicoms import (
@@ -409,11 +411,43 @@ def test_copies_and_strangers_in_the_folder_change_nothing(tmp_path):
     other.write_bytes(other.read_bytes()[:5000])
     (folder / "notes.txt").write_text("notes " * 50)
     (folder / "junk").write_bytes(bytes(128) + b"DICM" + b"\xfe" * 500)
-    (folder / "empty.dcm").touch()
+    (folder / "empty").touch()
     (folder / "inner").mkdir()
     for name in ("", "c (copy)"):
         for level, expected in zip(ga.open(folder / name, device="cpu"), levels, strict=True):
             assert_array_equal(level.compute(), expected)
+
+
+@pytest.mark.parametrize("kept", [0, 300, None])
+def test_a_file_of_an_unknown_series_is_passed_over_with_a_warning(tmp_path, monkeypatch, kept):
+    levels = write_series(tmp_path)
+    stranger = write(tmp_path / "0.dcm", GREY, SeriesInstanceUID=OTHER_SERIES)
+    stranger.write_bytes(stranger.read_bytes()[:kept])
+    opened = LocalFiles.open
+
+    def forbidden(files, file):
+        if file.path == str(stranger):
+            raise OpenPermissionError(file.path)
+        return opened(files, file)
+
+    if kept is None:
+        monkeypatch.setattr(LocalFiles, "open", forbidden)
+    for name in ("", "a.dcm"):
+        with pytest.warns(TruncatedFileWarning, match=r"0\.dcm is unreadable or cut off"):
+            assert_array_equal(read(tmp_path / name), levels[0])
+
+
+@pytest.mark.parametrize("kept", [700, -100])
+def test_a_half_copied_stranger_does_not_hide_the_slide_of_a_folder(tmp_path, kept):
+    stranger = write(tmp_path / "0.dcm", GREY, SeriesInstanceUID=OTHER_SERIES)
+    stranger.write_bytes(stranger.read_bytes()[:kept])
+    write(tmp_path / "00.dcm", ~RGB, flavour="LABEL", SeriesInstanceUID="1.2")
+    with pytest.raises(FormatError, match=r"0\.dcm, .*cut off"):
+        read(tmp_path)
+    write(tmp_path / "a.dcm", RGB)
+    assert_array_equal(read(tmp_path), RGB)
+    with pytest.raises(FormatError, match=r"0\.dcm, .*cut off"):
+        read(tmp_path, series=1)
 
 
 def test_series_picks_a_slide_of_a_folder(tmp_path):
@@ -435,6 +469,25 @@ def test_another_region_in_the_series_is_no_level(tmp_path):
     assert_array_equal(read(tmp_path), wide)
     assert_array_equal(read(tmp_path, series=1), tall)
     assert_array_equal(read(tmp_path / "tall.dcm"), tall)
+
+
+def test_a_region_of_the_same_shape_elsewhere_on_the_glass_is_no_level(tmp_path):
+    pictures = {20: picture(140, 260), 20.001: RGB, 30: ~RGB}
+    for n, (x, pixels) in enumerate(pictures.items()):
+        corner = item(XOffsetInSlideCoordinateSystem=x, YOffsetInSlideCoordinateSystem=40)
+        write(tmp_path / f"{2 - n}.dcm", pixels, TotalPixelMatrixOriginSequence=[corner])
+    assert_array_equal(read(tmp_path, level=1), RGB)
+    assert_array_equal(read(tmp_path, series=1), ~RGB)
+
+
+def test_the_layers_of_a_segmentation_are_not_mixed(path):
+    options = {"SegmentSequence": [item(SegmentNumber=n) for n in (1, 2)]}
+    write(path, GREY, SegmentationType="LABELMAP", **options)
+    assert_array_equal(read(path), GREY)
+    frames, places = cut(GREY, TILE) * 2, corners(GREY.shape) * 2
+    write_sparse(path, frames, places, GREY.shape, SegmentationType="FRACTIONAL", **options)
+    with pytest.raises(FormatError, match="segmentation in 2 layers"):
+        read(path)
 
 
 def test_the_opened_file_overrules_another_of_the_same_picture(tmp_path):
@@ -480,7 +533,7 @@ def test_a_level_that_is_added_later_is_found(tmp_path):
     assert len(ga.open(tmp_path / "a.dcm")) == 2
 
 
-@pytest.mark.parametrize(("name", "kept"), [("e", -100), ("LABEL", -100), ("e", 300)])
+@pytest.mark.parametrize(("name", "kept"), [("e", -100), ("LABEL", -100), ("e", 700)])
 def test_a_cut_off_lesser_image_is_left_out_on_request(tmp_path, name, kept):
     levels, damaged = write_series(tmp_path), tmp_path / f"{name}.dcm"
     damaged.write_bytes(damaged.read_bytes()[:kept])

@@ -34,7 +34,7 @@ def convert(
     associated: Annotated[
         bool,
         typer.Option(
-            "--associated", help="Keep label and macro photographs, which may name patients."
+            "--associated", help="Keep photographs and DICOM attributes, which may name patients."
         ),
     ] = False,
     no_labels: Annotated[

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from gpuarrays import formats, reader
@@ -14,7 +15,7 @@ from gpuarrays.writing.folder import Folder
 
 SLIDE_SUFFIX = re.compile(
     r"(\.ome)?\.(svs|tiff?|btf|tf8|tf2|qptiff|ndpi|scn|bif|mrxs|vm[su]|vsi|czi|zarr"
-    r"|dcm|mh[ad]|nrrd|nhdr)$",
+    r"|svslide|dcm|mh[ad]|nrrd|nhdr)$",
     re.IGNORECASE,
 )
 """In a folder, a file with such a name is always tried, so that a bad one is reported."""
@@ -65,29 +66,35 @@ def _once_each(paths: Iterable[Path]) -> Iterator[Path]:
 
 
 def _files_of(path: Path) -> frozenset[str]:
-    try:
-        key = key_of(path)
-        if formats.may_be_a_part(files_round(key)):
+    with suppress(GPUArraysError):  # Its conversion will say what is wrong.
+        if formats.may_be_a_part(files_round(key := key_of(path))):
             return frozenset(file.path for file in reader.layout_of(key, 0).files)
-    except GPUArraysError:
-        pass  # Its conversion will say what is wrong.
     return frozenset()
 
 
 def _is_dicom_slide(folder: Path) -> bool:
     """Whether it holds one series and no other slide, and no folder that might."""
-    series = set()
     try:
         paths = [path for path in _listed(folder) if not path.name.endswith(_OUTPUTS)]
         if any(path.is_dir() for path in paths):
             return False
-        for path in filter(_is_slide, paths):
-            series.add(formats.dicom_series(files_round(key_of(path))))
-            if None in series or len(series) > 1:
-                return False
-    except (GPUArraysError, OSError):
+    except OSError:
         return False
-    return bool(series)
+    found = set()
+    for series in map(_series_of, filter(_is_slide, paths)):
+        if series != "":
+            found.add(series)
+        if None in found or len(found) > 1:
+            return False
+    return bool(found)
+
+
+def _series_of(path: Path) -> str | None:
+    """As `formats.dicom_series`, going by the name of a file that cannot be read."""
+    try:
+        return formats.dicom_series(files_round(key_of(path)))
+    except (GPUArraysError, OSError):
+        return "" if path.suffix.lower() == ".dcm" else None
 
 
 def _listed(folder: Path) -> list[Path]:
@@ -95,12 +102,12 @@ def _listed(folder: Path) -> list[Path]:
 
 
 def _is_slide(path: Path) -> bool:
-    if SLIDE_SUFFIX.search(path.name):
-        return not path.is_dir()
-    try:
-        return path.is_file() and formats.is_slide(files_round(key_of(path)))
-    except (GPUArraysError, OSError):
-        return False
+    named = bool(SLIDE_SUFFIX.search(path.name))
+    with suppress(GPUArraysError, OSError):
+        if path.is_dir():
+            return False
+        return formats.is_slide(files_round(key_of(path)), if_in_doubt=named)
+    return named
 
 
 def _is_store(folder: Path) -> bool:

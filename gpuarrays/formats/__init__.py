@@ -27,42 +27,43 @@ def read_layout(files: Files, series: Series) -> Layout:
         for level in layout.levels if kind is not signatures.RAW else ():
             limits.check_shape(level.name, level.shape)
     others = sorted((f.path, f.size, f.mtime_ns) for f in layout.files if f.path != path)
-    if others or kind.name == "DICOM":  # A series may gain files.
+    if others or kind is signatures.DICOM:  # A series may gain files.
         return replace(layout, edition=zlib.crc32(ascii(others).encode()))
     return layout
 
 
-def label_paths(file: FileKey, group: str) -> dict[str, str]:
+def label_paths(files: Files, group: str) -> dict[str, str]:
     """Where the store has each label image of the image at `group`, as it is now."""
-    if not file.member:
+    if not files.main.member:
         return {}
     from gpuarrays.formats import zarr
 
-    return zarr.label_paths(file, group)
+    return zarr.label_paths(files, group)
 
 
-def is_slide(files: Files) -> bool:
-    """Whether a search for slides should take a file: not a NumPy array, nor any DICOM file."""
-    try:
-        kind = signatures.format_of(files)
-    except FormatError:
-        return False
-    return bool(dicom_series(files)) if kind.name == "DICOM" else kind.name != "NumPy"
+def is_slide(files: Files, *, if_in_doubt: bool) -> bool:
+    """Whether a search for slides should take a file. It never takes a slide's photograph."""
+    if (kind := signatures.format_of(files)) is not signatures.DICOM:
+        return kind is not signatures.NUMPY or if_in_doubt
+    from gpuarrays.formats.dicom.series import identify
+
+    member = identify(files, files.main)
+    return member.associated is None if member else if_in_doubt
 
 
 def dicom_series(files: Files) -> str | None:
-    """The identifier of the DICOM slide that a file belongs to."""
-    if signatures.format_of(files).name != "DICOM":
+    """The slide that a DICOM file belongs to: empty if it names none, None for another format."""
+    if signatures.format_of(files) is not signatures.DICOM:
         return None
     from gpuarrays.formats import dicom
 
-    return dicom.series_id(files)
+    return dicom.series_id(files) or ""
 
 
 def may_be_a_part(files: Files) -> bool:
     """Whether other files may open as the same image."""
-    if (kind := signatures.format_of(files)).name != "TIFF":
-        return kind.name in ("DICOM", "OME-XML")
+    if (kind := signatures.format_of(files)) is not signatures.TIFF:
+        return kind in (signatures.DICOM, signatures.OME_XML)
     from gpuarrays.formats.tiff import file, ome
 
     with _explained(files, kind), file.opened(files, files.main) as tiff:

@@ -18,35 +18,35 @@ class Format:
     """A regular expression for the start of a file."""
 
 
-RAW = Format("raw", "volumes.raw")
-_ZARR = Format("Zarr", "zarr")
-# The preamble of a DICOM file is free for other uses, and some hold a TIFF header there.
-_DICOM = Format("DICOM", "dicom", rb".{128}DICM")
-_OPENSLIDE = Format("slide", "openslide", openslide.SIGNATURE)
 _TEXT = rb"(\xef\xbb\xbf)?\s*"
 _LINE = rb"(\xef\xbb\xbf|[^\0]*[\r\n])?[ \t]*+"
-_FORMATS = (
-    # The pixels of these two can begin where DICOM has its mark.
-    Format("NumPy", "volumes.npy", rb"\x93NUMPY"),
-    Format("NRRD", "volumes.nrrd", _TEXT + rb"(?i:NRRD)\d"),
-    _DICOM,
-    Format("TIFF", "tiff", rb"II[*+]\0|MM\0[*+]"),
-    Format("OME-XML", "tiff.ome.companion", _TEXT + rb"(?><\?.*?>\s*|<!--.*?-->\s*)*<(\w+:)?OME\s"),
-    Format("MetaImage", "volumes.metaimage", _LINE + rb"(?i:NDims|ObjectType)[ \t]*+[=:]"),
-    _OPENSLIDE,
-)
+_PROLOGUE = rb"(?><\?.*?>\s*|<!--.*?-->\s*)*"
+
+RAW = Format("raw", "volumes.raw")
+ZARR = Format("Zarr", "zarr")
+NUMPY = Format("NumPy", "volumes.npy", rb"\x93NUMPY")
+NRRD = Format("NRRD", "volumes.nrrd", _TEXT + rb"(?i:NRRD)\d")
+DICOM = Format("DICOM", "dicom", rb".{128}DICM")
+TIFF = Format("TIFF", "tiff", rb"II[*+]\0|MM\0[*+]")
+OME_XML = Format("OME-XML", "tiff.ome.companion", _TEXT + _PROLOGUE + rb"<(\w+:)?OME\s")
+METAIMAGE = Format("MetaImage", "volumes.metaimage", _LINE + rb"(?i:NDims|ObjectType)[ \t]*+[=:]")
+OPENSLIDE = Format("slide", "openslide", openslide.SIGNATURE)
+
+# The pixels of the first two can begin where DICOM has its mark. The preamble of a DICOM file is
+# free for other uses, and some hold a TIFF header there.
+_IN_ORDER = (NUMPY, NRRD, DICOM, TIFF, OME_XML, METAIMAGE, OPENSLIDE)
 
 
 def format_of(files: Files) -> Format:
     main = files.main
     if main.member or main.folder:
-        return _ZARR if main.member else _DICOM
+        return ZARR if main.member else DICOM
     with files.open(main) as file:
         start = file.read(_START_BYTES)
-    for kind in _FORMATS:
+    for kind in _IN_ORDER:
         if kind.signature and re.match(kind.signature, start, re.DOTALL):
             return kind
     if openslide.recognises(files, start):
-        return _OPENSLIDE
+        return OPENSLIDE
     found = f"it starts with {start[:8]!r}" if start else "it is empty"
     raise FormatError(f"{main.path} is not in a format that gpuarrays reads: {found}")

@@ -77,6 +77,8 @@ class Layout:
     """A digest of what can change while the opened file does not: a store's arrays, other files."""
     cut_off: str = ""
     """The path of a file that has lost a level or another image, which is therefore left out."""
+    passed_over: tuple[str, ...] = ()
+    """The paths of files beside it that cannot be read far enough to tell whose they are."""
     companions: tuple[FileKey, ...] = ()
     """Files that it was read from, and that no level's tile table lists."""
 

@@ -72,7 +72,11 @@ def open(
     file = key_of(path, storage_options, trusted=options.trusted)
     settled, clustered = settle_for(file, device, transport)
     file = reader.current(file, series := operator.index(series))
-    if lost := reader.layout_of(file, series).cut_off:
+    layout = reader.layout_of(file, series)
+    if layout.passed_over:
+        message = f"{file.path} may lack a level: {layout.passed_over[0]} is unreadable or cut off"
+        warnings.warn(message, TruncatedFileWarning, stacklevel=2)
+    if lost := layout.cut_off:
         part = "it" if lost == file.path else f"its file {lost}"
         message = f"{file.path} has lost levels or pages: {part} is cut off or damaged"
         if on_error == "raise":

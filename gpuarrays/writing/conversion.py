@@ -72,7 +72,10 @@ class Conversion:
             "mpp": [spacing[axis] for axis in "xyz" if axis in spacing] or None,
             "channels": [asdict(channel) for channel in image.description.channels] or None,
             "labels": list(contents.labels),
-            "associated": list(contents.associated),
+            "associated": [
+                *contents.associated,
+                *["DICOM attributes"] * image.has_dicom_attributes,
+            ],
             "on_error": image.source and image.source.options.on_error,
         }
         source = digest([each.token for each in contents.images])

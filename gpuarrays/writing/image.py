@@ -1,6 +1,7 @@
 """What is to be written: pixels, with their axes and description."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +17,9 @@ from gpuarrays.runtime.arrays import device_of
 from gpuarrays.storage.location import locate, stamp
 from gpuarrays.writing.attempt import digest
 
+_DICOM_ATTRIBUTE = re.compile(r"dicom\.|(nrrd|metaimage)\.(DICOM|\w{4}\|\w{4}$)")
+"""Also as 3D Slicer and ITK name those that they copy into NRRD and MetaImage headers."""
+
 
 @dataclass(frozen=True)
 class Image:
@@ -25,6 +29,16 @@ class Image:
     description: Description = field(default_factory=Description)
     source: LevelSource | None = None
     """The slide's level, if it is one."""
+
+    @property
+    def has_dicom_attributes(self) -> bool:
+        return any(map(_DICOM_ATTRIBUTE.match, self.description.properties))
+
+    def without_dicom_attributes(self) -> "Image":
+        """Hundreds of them can identify a patient, so none is taken to be safe."""
+        properties = self.description.properties.items()
+        kept = {name: value for name, value in properties if not _DICOM_ATTRIBUTE.match(name)}
+        return replace(self, description=replace(self.description, properties=kept))
 
     @cached_property
     def _recovered(self) -> Source | None:

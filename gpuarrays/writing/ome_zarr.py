@@ -51,7 +51,7 @@ def to_zarr(
         x alone. By default a slide's own.
     associated
         True, or their names, to keep a slide's label, macro and thumbnail photographs. They can
-        show patient details.
+        show patient details, as DICOM attributes can, which only True keeps.
     format
         "0.5" (the default) for sharded OME-Zarr, "0.4" for viewers that need Zarr v2, or "array"
         for one Zarr v3 array of any rank, with its axes left in their order.

@@ -52,6 +52,8 @@ class Request:
 
     def _contents(self, value: Any, options: Options) -> Contents:
         image = as_image(value, self.axes, self.mpp, self.channels, ome=options.format != "array")
+        if self.associated is not True:
+            image = image.without_dicom_attributes()
         others = associated_images(value, self.associated)
         if not isinstance(self.labels, Mapping | None):
             raise ArgumentError("labels must map names to arrays, as in {'nuclei': array}")

@@ -1,6 +1,8 @@
 """DICOM whole-slide images. A slide is a series of instances, each in a file of its own."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from gpuarrays.errors import OpenError
 from gpuarrays.formats.base import Files, UnreadableError, check_series
@@ -14,10 +16,8 @@ __all__ = ["read_layout", "series_id"]
 def read_layout(files: Files, series: int) -> Layout:
     found, members = _in_folder(files, series) if files.main.folder else _round_file(files)
     check_series(files, series, len(found))
-    layout = found[series].layout()
-    # A file that breaks off before it names its series may belong to this one.
-    nameless = (each.file.path for each in members if each.series is None)
-    return replace(layout, cut_off=layout.cut_off or next(nameless, ""))
+    nameless = tuple(each.file.path for each in members if each.series is None)
+    return replace(found[series].layout, passed_over=nameless)
 
 
 def series_id(files: Files) -> str | None:
@@ -48,14 +48,22 @@ def _in_folder(files: Files, series: int) -> tuple[list[Pyramid], list[Member]]:
             by_series.setdefault(member.series or member.file.path, []).append(member)
     if not by_series:
         raise UnreadableError(f"its file {members[0].file.path} is unreadable, damaged or cut off")
-    found: list[Pyramid] = []
-    # Some scanners give a label a series of its own, which must not pass for the slide.
-    for group in sorted(by_series.values(), key=_has_no_pyramid):
-        found += pyramids(files, group)
-        if 0 <= series < len(found):
-            break
-    return found, members
+    in_order = _in_order(files, list(by_series.values()))
+    return list(islice(in_order, series + 1 if series >= 0 else None)), members
 
 
-def _has_no_pyramid(members: list[Member]) -> bool:
-    return all(member.associated is not None for member in members)
+def _in_order(files: Files, groups: list[list[Member]]) -> Iterator[Pyramid]:
+    """A stray file that is damaged, or a label in a series of its own, must not hide a slide."""
+    strays, labels = [], []
+    for group in groups:
+        if all(member.associated is not None for member in group):
+            labels.append(group)
+            continue
+        found = pyramids(files, group)
+        if len(group) == 1 and not found[0].is_sound():
+            strays += found
+        else:
+            yield from found
+    yield from strays
+    for group in labels:
+        yield from pyramids(files, group)

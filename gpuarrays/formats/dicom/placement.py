@@ -53,6 +53,9 @@ def place(parts: Sequence[Instance]) -> Placement:
     """`parts` is one instance, or those of a concatenation in any order."""
     parts = _in_order(parts)
     first = parts[0]
+    segments = len(values.items(first.dataset, "SegmentSequence"))
+    if segments > 1 and first.string("SegmentationType") != "LABELMAP":
+        raise UnreadableError(f"it is a segmentation in {segments} layers, which is not supported")
     if not (first.tiled and first.groups.values.get(groups.ROW)):
         return _full(parts)
     if first.string("DimensionOrganizationType").upper() == "TILED_FULL":

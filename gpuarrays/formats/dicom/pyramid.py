@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from gpuarrays.errors import FileChangedError
 from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.formats.dicom.description import describe
 from gpuarrays.formats.dicom.instance import Instance, blamed, read_instance
@@ -13,6 +15,9 @@ from gpuarrays.formats.dicom.mosaic import Mosaic, assemble
 from gpuarrays.formats.dicom.series import Member
 from gpuarrays.model import FileKey, Layout, Level
 
+_SAME_PLACE = 0.25
+"""In millimetres. The origin of a coarse level may be off by half of one of its pixels."""
+
 
 @dataclass
 class Pyramid:
@@ -20,13 +25,20 @@ class Pyramid:
     instances: list[Instance]
     """The largest come first."""
     photographs: Sequence[Member] = ()
-    fault: UnreadableError | None = None
+    fault: UnreadableError | FileChangedError | None = None
     """Why an instance cannot be read that may belong to level 0."""
     _cut_off: str = field(default="", init=False)
 
     def holds(self, file: FileKey) -> bool:
         return any(instance.file.path == file.path for instance in self.instances)
 
+    def is_sound(self) -> bool:
+        try:
+            return bool(self.layout)
+        except (UnreadableError, FileChangedError):
+            return False
+
+    @cached_property
     def layout(self) -> Layout:
         if self.fault:
             raise self.fault
@@ -91,7 +103,7 @@ def pyramids(files: Files, members: Sequence[Member]) -> list[Pyramid]:
         volumes, photographs = photographs[:1], photographs[1:]
     try:
         instances = [read_instance(files, member.file) for member in volumes]
-    except UnreadableError as error:
+    except (UnreadableError, FileChangedError) as error:
         return [Pyramid(files, [], fault=error)]
     found: list[Pyramid] = []
     for instance in sorted(instances, key=lambda each: -math.prod(each.size)):
@@ -103,7 +115,9 @@ def pyramids(files: Files, members: Sequence[Member]) -> list[Pyramid]:
 
 
 def _fits(base: Instance, other: Instance) -> bool:
-    """Whether it has the base's samples and, though it be padded to whole frames, its shape."""
+    """Whether it has the base's place, samples and shape. It may be padded to whole frames."""
+    if base.origin and other.origin and math.dist(base.origin, other.origin) > _SAME_PLACE:
+        return False
     (height, width), (rows, columns, _) = other.size, other.pixels.shape
     skew = abs(height * base.size[1] - width * base.size[0])
     alike = (base.pixels.samples, base.pixels.dtype) == (other.pixels.samples, other.pixels.dtype)

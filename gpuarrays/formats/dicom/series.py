@@ -1,9 +1,10 @@
 """Which files of a folder belong together."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from gpuarrays.errors import FileChangedError, OpenError
+from gpuarrays.errors import FileChangedError, OpenError, StoragePermissionError
 from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.formats.dicom import values
 from gpuarrays.formats.dicom.header import Header
@@ -22,7 +23,7 @@ class Member:
 
     file: FileKey
     series: str | None
-    """The series' UID, which may be empty. None if the header breaks off before it."""
+    """The series' UID, which may be empty. None if the file cannot be read that far."""
     associated: str | None = None
     """The name of its image, unless it is part of a pyramid. Empty if that has no name here."""
 
@@ -38,16 +39,15 @@ def identify(files: Files, file: FileKey) -> Member | None:
 
 def neighbours(files: Files) -> list[Member]:
     """The whole-slide instances in the folder, by name."""
-    found = []
-    for file in files.neighbours():
-        try:
-            member = identify(files, file)
-        except (OpenError, FileChangedError):
-            # Its name is all there is to go by.
-            member = Member(file, None) if file.path.lower().endswith(".dcm") else None
-        if member:
-            found.append(member)
-    return found
+    return [member for file in files.neighbours() if (member := _neighbour(files, file))]
+
+
+def _neighbour(files: Files, file: FileKey) -> Member | None:
+    if file.size:
+        with suppress(OpenError, StoragePermissionError, FileChangedError):
+            return identify(files, file)
+    # Its name is all there is to go by.
+    return Member(file, None) if file.path.lower().endswith(".dcm") else None
 
 
 def _member(stream: BinaryIO, file: FileKey) -> Member | None:

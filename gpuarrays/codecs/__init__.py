@@ -13,6 +13,7 @@ from gpuarrays.codecs.batch import DamagedError, Decoder, Refusal, one_by_one
 from gpuarrays.codecs.jpeg import device as jpeg_device
 from gpuarrays.codecs.jpeg import host as jpeg_host
 from gpuarrays.model import Compressed, Delegated, Encoding, Jpeg, Raw, TiledLevel, Wrapped
+from gpuarrays.model.jpeg import check_scan
 from gpuarrays.model.zarr import JPEG_CODEC
 
 __all__ = ["Refusal", "device_decoder", "host_decoder", "register_with_zarr", "why_not_on_device"]
@@ -74,7 +75,7 @@ def _delegate(encoding: Delegated, data: memoryview, number: int) -> NDArray[Any
     stored = bytes(data)
     try:
         if encoding.whole_jpeg:
-            jpeg_host.check(encoding.whole_jpeg(stored, number))
+            check_scan(encoding.whole_jpeg(stored, number))
         return encoding.decode(stored, number)
     except MemoryError:
         raise

@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 
 from gpuarrays import reader
 from gpuarrays.codecs.encode import Packed
-from gpuarrays.codecs.jpeg.headers import table_segments
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import LevelSource
 from gpuarrays.model import Block, Jpeg, Region, TiledLevel, TransposedLevel, Wrapped, grid_shape
-from gpuarrays.model.jpeg import END_OF_IMAGE, START_OF_IMAGE
+from gpuarrays.model.jpeg import END_OF_IMAGE, START_OF_IMAGE, table_segments
 from gpuarrays.model.zarr import CHECKSUM_BYTES, JPEG_CODEC
 from gpuarrays.runtime import pinned
 from gpuarrays.runtime.arrays import module_of

@@ -1,8 +1,4 @@
-"""JPEG on the host, through libjpeg-turbo.
-
-libjpeg only warns about a damaged scan, and makes up the missing pixels. simplejpeg turns those
-warnings into errors, so it goes first. imagecodecs hides them, but reads more kinds of stream.
-"""
+"""JPEG on the host, through libjpeg-turbo."""
 
 import itertools
 from collections.abc import Iterator
@@ -14,17 +10,18 @@ from numpy.typing import NDArray
 
 from gpuarrays.codecs.batch import DamagedError, Refusal, one_by_one
 from gpuarrays.codecs.jpeg import intervals
-from gpuarrays.codecs.jpeg.headers import Header, largest_frame, table_segments
+from gpuarrays.codecs.jpeg.headers import largest_frame
 from gpuarrays.model import Jpeg, TiledLevel, Tiles, TileTable
-from gpuarrays.model.jpeg import END_OF_IMAGE, START_OF_IMAGE
+from gpuarrays.model.jpeg import (
+    END_OF_IMAGE,
+    START_OF_IMAGE,
+    Header,
+    decode_strictly,
+    table_segments,
+)
 
-_ADOBE_SEGMENT = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
-"""With one more byte, it tells libjpeg whether the components are YCbCr."""
-_DAMAGE_WARNINGS = ("Corrupt JPEG data", "Premature end", "Inconsistent progression")
 _STACK_BYTES = 16 << 20
 """Decoded tiles wait here to be copied. Fewer copies count for more than a warm cache."""
-_OWN_ZEROS = 1
-"""How many of the zeros after a scan's last other byte are taken to belong to it."""
 
 
 def decode(
@@ -92,14 +89,17 @@ class _Decoder:
             streams = [self._stream(view[start:stop], tables) for start, stop in spans]
             jobs = list(zip(streams, stack, strict=False))
             decoded = [decode_jpeg(s, self._colours, buffer=slot, strict=True) for s, slot in jobs]
-        except (DamagedError, ValueError):
+        except ValueError:
             return False
         return all(pixels.shape == stack.shape[1:] for pixels in decoded)
 
     def decode(self, data: memoryview, number: int) -> NDArray[Any]:
-        stream = self._stream(data, self._tables(number))
-        pixels = _decode_strictly(stream, self._colours)
-        return _decode_rare(stream) if pixels is None else pixels
+        try:
+            stream = self._stream(data, self._tables(number))
+            pixels = decode_strictly(stream, self._colours)
+            return _decode_rare(stream) if pixels is None else pixels
+        except (RuntimeError, ValueError) as error:
+            raise DamagedError(str(error)) from None
 
     def _tables(self, number: int) -> bytes:
         tables = self._encoding.tables[self._level.locate(number)[0]]
@@ -127,53 +127,16 @@ class _Decoder:
         (height, width), samples = largest_frame(self._level, self._encoding), self._level.samples
         if header.height > height or header.width > width or header.components != samples:
             rows, columns = self._level.tile_shape
-            raise DamagedError(
+            raise ValueError(
                 f"its JPEG frame is {header.width} x {header.height} x {header.components}, "
                 f"where tiles are {columns} x {rows} x {samples}"
             )
-        ycbcr = self._encoding.ycbcr if header.ycbcr is None else header.ycbcr
-        converts = header.components == 3 and not header.lossless
-        colours = _ADOBE_SEGMENT + bytes([ycbcr]) if converts else b""
-        self._header, self._start = header, START_OF_IMAGE + colours
+        self._header, self._start = header, header.start(self._encoding.ycbcr)
         return header
 
 
-def check(stream: bytes) -> None:
-    """Raise if a stream of any precision and any number of components has a damaged scan."""
-    header = Header.of(memoryview(stream))
-    if not header.lossless:
-        # The codes of a 12-bit scan are read in the same way. Only the pixels come out wrong.
-        as_8_bit = stream[: header.precision_at] + b"\x08" + stream[header.precision_at + 1 :]
-        _decode_strictly(as_8_bit + END_OF_IMAGE, "CMYK" if header.components == 4 else "GRAY")
-
-
-def _decode_strictly(stream: bytes, colours: str) -> NDArray[Any] | None:
-    """None for a stream of a kind that simplejpeg does not read."""
-    import simplejpeg
-
-    try:
-        pixels: NDArray[Any] = simplejpeg.decode_jpeg(stream, colours, strict=True)
-    except ValueError as complaint:
-        if not any(warning in str(complaint) for warning in _DAMAGE_WARNINGS):
-            return None
-        if (unpadded := _without_padding(stream)) != stream:
-            return _decode_strictly(unpadded, colours)
-        raise DamagedError(str(complaint)) from None
-    return pixels
-
-
-def _without_padding(stream: bytes) -> bytes:
-    """Drop the zeros with which some writers follow a scan. If they replaced data, that shows."""
-    body = stream.removesuffix(END_OF_IMAGE).removesuffix(END_OF_IMAGE)
-    end = len(body.rstrip(b"\0")) + _OWN_ZEROS
-    return body[:end] + END_OF_IMAGE if end < len(body) else stream
-
-
 def _decode_rare(stream: bytes) -> NDArray[Any]:
-    try:
-        pixels = imagecodecs.jpeg8_decode(stream)
-    except (RuntimeError, ValueError) as error:
-        raise DamagedError(str(error)) from None
+    pixels = imagecodecs.jpeg8_decode(stream)
     if pixels.itemsize != 1:
-        raise DamagedError("its samples have more than the 8 bits that the file declares")
+        raise ValueError("its samples have more than the 8 bits that the file declares")
     return pixels.reshape(*pixels.shape[:2], -1)

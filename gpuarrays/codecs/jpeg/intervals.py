@@ -6,9 +6,16 @@ import struct
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuarrays.codecs.jpeg.headers import Header
 from gpuarrays.model import Tiles
-from gpuarrays.model.jpeg import BLOCK_EDGE, DRI, END_OF_IMAGE, LONGEST_EDGE, RESTART_MARKERS, RST0
+from gpuarrays.model.jpeg import (
+    BLOCK_EDGE,
+    DRI,
+    END_OF_IMAGE,
+    LONGEST_EDGE,
+    RESTART_MARKERS,
+    RST0,
+    Header,
+)
 
 _ENDING = re.compile(rb"\xff[\xd0-\xd7\xd9]")
 
@@ -34,7 +41,7 @@ def stacked(header: Header, data: NDArray[np.uint8], tiles: Tiles) -> memoryview
     if not (is_ending & (scan[ends - 2] == 0xFF)).all():
         return None
     scan[ends - 1] = RST0 + np.arange(len(tiles)) % RESTART_MARKERS
-    restarts = struct.pack(">BBHH", 0xFF, DRI, 4, -(-header.width // header.mcu_width))
+    restarts = struct.pack(">BBHH", 0xFF, DRI, 4, -(-header.width // header.mcu_shape[1]))
     text = bytearray(header.text)
     struct.pack_into(">H", text, header.precision_at + 1, height)
     return memoryview(b"".join((text[:2], restarts, text[2:], scan[:-2].data)))

@@ -17,7 +17,7 @@ from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.formats.streams import Stream
 from gpuarrays.formats.tiff.encoding import CODECS
 from gpuarrays.formats.tiff.file import Tiff
-from gpuarrays.formats.tiff.picture import Picture
+from gpuarrays.formats.tiff.whole_strip import WholeStrip
 from gpuarrays.model import (
     DelegatedLevel,
     FileKey,
@@ -177,7 +177,7 @@ class _Strips:
             )
         stored = functools.partial(_read, self._files, file, offset)
         if not self._streamed:
-            return Picture(level, number, length, stored).rows
+            return WholeStrip(level, number, length, stored).rows
         size = level.extent(number)[0] * samples.row_bytes
         if samples.compression == COMPRESSION.NONE:
             if length < size:

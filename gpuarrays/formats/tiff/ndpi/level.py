@@ -12,9 +12,9 @@ from gpuarrays.formats.base import UnreadableError
 from gpuarrays.formats.tiff import level as ordinary
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.ndpi import intervals
-from gpuarrays.formats.tiff.ndpi.stream import Header, Stream
+from gpuarrays.formats.tiff.ndpi.stream import Stream, interval_header, interval_shape
 from gpuarrays.model import Jpeg, Level, TiledLevel, TileTable, grid_shape
-from gpuarrays.model.jpeg import LONGEST_EDGE
+from gpuarrays.model.jpeg import LONGEST_EDGE, Header
 from gpuarrays.model.tiles import Column
 
 _MOST_GROWTH = 16
@@ -26,8 +26,7 @@ def read_level(
 ) -> Level:
     """`axes` and `shape` are those that count the pages, which are all of one size."""
     streams = [stream for stream in map(Stream.of, pages) if stream]
-    headers = [*map(Header.of, streams)]
-    sound = [header for header in headers if header]
+    sound = [header for stream in streams if (header := stream.header())]
     if len(streams) < len(pages) or any(h.bits != 8 or h.components not in (1, 3) for h in sound):
         return ordinary.read_level(name, pages, axes, shape)
 
@@ -45,7 +44,7 @@ def read_level(
         down, across = grid_shape(plane, tile)
         offsets, lengths = offsets[:, :down, :across], lengths[:, :down, :across]
         lengths = lengths.clip(max=_MOST_GROWTH * math.prod(tile) * samples)
-        tables = tuple(header.of_a_tile() for header in sound)
+        tables = tuple(map(interval_header, sound))
     else:
         tile = max(size[0] for size in (plane, *frames)), max(size[1] for size in (plane, *frames))
         _check_whole(name, tile, samples, damaged=len(sound) < len(pages))
@@ -69,7 +68,7 @@ def read_level(
 
 def _frame(name: str, header: Header, plane: tuple[int, int]) -> tuple[int, ...]:
     """The size that the stream's MCUs cover. Only the tags can hold a large one."""
-    pairs = zip(header.shape, plane, strict=True)
+    pairs = zip((header.height, header.width), plane, strict=True)
     frame = tuple(own if own and tagged <= LONGEST_EDGE else tagged for own, tagged in pairs)
     if frame[0] < plane[0] or frame[1] < plane[1]:
         raise UnreadableError(
@@ -81,12 +80,13 @@ def _frame(name: str, header: Header, plane: tuple[int, int]) -> tuple[int, ...]
 
 def _tile_shape(headers: Sequence[Header], frames: set[tuple[int, ...]]) -> tuple[int, int] | None:
     """None unless the intervals of all planes cut each row of MCUs into the same equal parts."""
-    if len(frames) > 1 or len({(each.tile_shape, each.components) for each in headers}) > 1:
+    if len(frames) > 1 or len({(interval_shape(h), h.components) for h in headers}) > 1:
         return None
     header, (frame,) = headers[0], frames
     if not header.interval or grid_shape(frame, header.mcu_shape)[1] % header.interval:
         return None
-    return header.tile_shape if header.tile_shape[1] <= LONGEST_EDGE else None
+    tile = interval_shape(header)
+    return tile if tile[1] <= LONGEST_EDGE else None
 
 
 def _intervals(

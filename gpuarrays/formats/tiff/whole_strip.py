@@ -11,18 +11,13 @@ from numpy.typing import NDArray
 
 from gpuarrays.errors import CorruptTileError, GPUArraysError
 from gpuarrays.formats.spool import Extent, Once
-from gpuarrays.model import Delegated, Jpeg, TiledLevel
-from gpuarrays.model.jpeg import DHT, DQT, END_OF_IMAGE, FRAMES, SOS, START_OF_IMAGE, segments
+from gpuarrays.model import Delegated, Jpeg, TiledLevel, jpeg
 
-_ADOBE_SEGMENT = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
-"""With one more byte, it tells libjpeg whether the components are YCbCr."""
-_DAMAGE_WARNINGS = ("Corrupt JPEG data", "Premature end", "Inconsistent progression")
-_LARGEST_MCU = 16
 _BEST_JPEG_RATIO = 1 << 12
 
 
 @dataclass(frozen=True, eq=False)
-class Picture:
+class WholeStrip:
     level: TiledLevel
     number: int
     length: int
@@ -49,7 +44,7 @@ class Picture:
                 return self._jpeg(data, encoding)
             assert isinstance(encoding, Delegated)
             if encoding.whole_jpeg:
-                _check_scan(encoding.whole_jpeg(data, self.number))
+                jpeg.check_scan(encoding.whole_jpeg(data, self.number))
             return self._spooled(encoding.decode(data, self.number))
         except (GPUArraysError, MemoryError):
             raise
@@ -58,18 +53,14 @@ class Picture:
 
     def _jpeg(self, data: bytes, encoding: Jpeg) -> tuple[Extent, int]:
         """Straight into the temporary file, where simplejpeg reads this kind of stream."""
-        frame = data[slice(*_frame(data))]
-        shape = int.from_bytes(frame[1:3]), int.from_bytes(frame[3:5]), frame[5]
-        self._check(shape)
-        tables = encoding.tables[self.level.locate(self.number)[0]]
-        parts = [tables[a - 4 : b] for marker, a, b in segments(tables) if marker in (DQT, DHT)]
-        if shape[2] == 3:  # Markers that the stream has of its own overrule this one.
-            ycbcr = frame[6::3] != b"RGB" and (encoding.ycbcr or len(set(frame[7::3])) > 1)
-            parts.append(_ADOBE_SEGMENT + bytes([ycbcr]))
-        stream = b"".join((START_OF_IMAGE, *parts, data[len(START_OF_IMAGE) :], END_OF_IMAGE))
-        extent, colours = Extent(math.prod(shape)), "RGB" if shape[2] == 3 else "GRAY"
-        if _decode_strictly(stream, colours, buffer=extent.mapped()):
-            return extent, shape[1]
+        header = jpeg.Header.of(data)
+        self._check(shape := (header.height, header.width, header.components))
+        tables = jpeg.table_segments(encoding.tables[self.level.locate(self.number)[0]])
+        rest = memoryview(data)[len(jpeg.START_OF_IMAGE) :]
+        stream = b"".join((header.start(encoding.ycbcr), tables, rest, jpeg.END_OF_IMAGE))
+        extent, colours = Extent(math.prod(shape)), "RGB" if header.components == 3 else "GRAY"
+        if jpeg.decode_strictly(stream, colours, buffer=extent.mapped()) is not None:
+            return extent, header.width
         return self._spooled(np.atleast_3d(imagecodecs.jpeg8_decode(stream)))
 
     def _spooled(self, pixels: NDArray[Any]) -> tuple[Extent, int]:
@@ -83,42 +74,8 @@ class Picture:
         (rows, columns, samples), level = shape, self.level
         least = level.extent(self.number)
         edges = zip(least, (rows, columns), level.tile_shape, strict=True)
-        if samples != level.samples or not all(a <= n < b + _LARGEST_MCU for a, n, b in edges):
+        if samples != level.samples or not all(a <= n < b + jpeg.LARGEST_MCU for a, n, b in edges):
             raise CorruptTileError(
                 f"it decodes to {columns} x {rows} x {samples} values, "
                 f"where the image needs {least[1]} x {least[0]} x {level.samples}"
             )
-
-
-def _frame(stream: bytes) -> tuple[int, int]:
-    """The bounds of the frame header's payload."""
-    for marker, start, stop in segments(stream):
-        if marker in FRAMES and stop - start >= 6:
-            return start, stop
-        if marker == SOS:
-            break
-    raise CorruptTileError("its JPEG headers break off before the image data")
-
-
-def _check_scan(stream: bytes) -> None:
-    """imagecodecs makes up the pixels of a damaged scan. 12-bit codes read as 8-bit ones do."""
-    at, _ = _frame(stream)
-    as_8_bit = stream[:at] + b"\x08" + stream[at + 1 :] + END_OF_IMAGE
-    _decode_strictly(as_8_bit, "CMYK" if stream[at + 5] == 4 else "GRAY", min_height=1, min_width=1)
-
-
-def _decode_strictly(stream: bytes, colours: str, **options: Any) -> bool:
-    """False for a stream of a kind that simplejpeg does not read."""
-    import simplejpeg
-
-    try:
-        simplejpeg.decode_jpeg(stream, colours, strict=True, **options)
-    except ValueError as complaint:
-        if not any(warning in str(complaint) for warning in _DAMAGE_WARNINGS):
-            return False
-        # Some writers follow a scan with zeros. If they replaced data, that shows without them.
-        body = stream.removesuffix(END_OF_IMAGE).removesuffix(END_OF_IMAGE)
-        if not body.endswith(b"\0\0"):
-            raise
-        return _decode_strictly(body.rstrip(b"\0") + b"\0" + END_OF_IMAGE, colours, **options)
-    return True

@@ -22,6 +22,7 @@ import fsspec
 import numpy as np
 import pytest
 import tifffile
+import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
@@ -40,7 +41,7 @@ from gpuarrays.errors import (
 )
 from gpuarrays.model import Url
 from gpuarrays.storage.location import files_round, key_of
-from gpuarrays.storage.remote import ranges, requests
+from gpuarrays.storage.remote import ranges, requests, watched
 from gpuarrays.storage.remote.link import BLOCK, PIECE
 from tests import dicoms, files, omes, servers, stitched, zarrs
 from tests.servers import SECRET
@@ -121,6 +122,16 @@ def test_a_slide_gives_the_same_pixels(reader, place, tmp_path):
     assert_array_equal(reader.host(slide[0]), pixels)
     copy = pickle.loads(pickle.dumps(slide))
     assert_array_equal(reader.host(copy.read_region((70, 9), (99, 80))), pixels[9:89, 70:169])
+
+
+@pytest.mark.parametrize("layout", [{"tile": (32, 48)}, {"rowsperstrip": 7}], ids=str)
+@pytest.mark.parametrize("compression", [None, "lzw", "zstd"])
+def test_lossless_tiles_and_strips(reader, web, tmp_path, compression, layout):
+    pixels = files.picture(100, 130)
+    tifffile.imwrite(tmp_path / "a.tif", pixels, compression=compression, **layout)
+    level = reader.open(f"{web.url}/a.tif", chunks=(40, 130))[0]
+    assert_array_equal(reader.host(level), pixels)
+    assert_array_equal(reader.host(level[33:, 50:99, 1:]), pixels[33:, 50:99, 1:])
 
 
 @pytest.mark.parametrize("place", ["http", "s3"], indirect=True)
@@ -284,6 +295,41 @@ def test_refusals_are_not_retried(client, web, tmp_path, status, error):
     assert len({request.path for request in web.requests}) == len(web.requests)
 
 
+@pytest.mark.parametrize("format", ["0.5", "0.4"])
+@pytest.mark.parametrize("fault", [503, "short", "stall", "silence"])
+def test_chunks_of_a_store_are_retried_too(client, web, tmp_path, fault, format):
+    ga.to_zarr(pixels := files.picture(64, 64, 1), tmp_path / "a.zarr", format=format, chunks=32)
+    corner = client.open(f"{client.url}/a.zarr", on_error="fill")[0][:9, :9]
+    timeout = 0.3 if fault in ("stall", "silence") else 20
+    with dask.config.set({"gpuarrays.remote": {"attempts": 2, "timeout": timeout}}):
+        web.always(fault)
+        with pytest.raises(StorageError, match=r"cannot read .*a\.zarr/0/.*attempt 2"):
+            corner.compute()
+        assert len(web.requests) == 2
+    with dask.config.set({"gpuarrays.remote.timeout": timeout}):
+        web.fail(fault)
+        assert_array_equal(corner, pixels[:9, :9])
+
+
+def test_waiting_for_a_connection_is_no_stall(client, web, tmp_path, monkeypatch):
+    path, pixels = noise(tmp_path / "a.tif")
+    slide, timed, counts, sync = client.open(client.put(path)), [], [], watched.sync
+
+    def counted(loop, request):
+        timed.append(request)
+        counts.append(len(timed))
+        result = sync(loop, request)
+        timed.remove(request)
+        return result
+
+    monkeypatch.setattr(watched, "sync", counted)
+    web.fault = lambda request: web.ended.wait(0.5) or None
+    with ThreadPoolExecutor(150) as pool:
+        for region in pool.map(lambda _: slide.read_region((0, 0), (9, 9)), range(150)):
+            assert_array_equal(region, pixels[:9, :9])
+    assert 1 < max(counts) <= watched.CONNECTIONS
+
+
 def test_a_failure_among_the_directories_is_not_taken_for_damage(client, web, tmp_path):
     with tifffile.TiffWriter(path := tmp_path / "a.tif") as writer:
         for edge in (1024, 512, 256):
@@ -315,7 +361,7 @@ def test_nothing_is_written_after_a_failure(web, tmp_path, monkeypatch):
 
     web.fault = fault
     with ThreadPoolExecutor(2) as pool:
-        monkeypatch.setattr(requests, "_pool", lambda: pool)
+        monkeypatch.setattr(requests, "pool", lambda: pool)
         with pytest.raises(StoragePermissionError):
             ranges.read([(file, [(0, 9, 0), (3 * ranges.GAP, 9, 9)])], lambda *a: written.append(a))
         late.set()
@@ -376,6 +422,21 @@ def test_a_slide_in_an_archive(place, tmp_path):
     for absent in (url.replace("a.tif", "b.tif"), url.replace("a.zip", "b.zip")):
         with pytest.raises(MissingFileError):
             ga.open(absent, storage_options=access)
+
+
+@pytest.mark.parametrize("way", ["zip://é #1@2.zarr::{}/a.zip", "simplecache::{}/{}", "{}/{}"])
+def test_a_store_with_absent_chunks(place, tmp_path, way):
+    pixels, path = files.picture(128, 128, 1), tmp_path / "é #1@2.zarr"
+    pixels[:64] = 0
+    array = zarr.create_array(path, data=pixels, chunks=(32, 32), shards=(64, 64))
+    assert array.nchunks_initialized < array.nchunks
+    shutil.make_archive(tmp_path / "a", "zip", tmp_path, path.name)
+    place.put(tmp_path / "a.zip")
+    url = way.format(place.url, place.put(path).rpartition("/")[2])
+    access = {place.url.partition(":")[0]: place.options or {}} if "::" in url else place.options
+    level = ga.open(url, device="cpu", storage_options=access)[0]
+    assert_array_equal(level, pixels)
+    assert_array_equal(level[60:70, 60:70], pixels[60:70, 60:70])
 
 
 def test_presigned_urls(s3, bucket, web, tmp_path):
@@ -443,6 +504,26 @@ def test_credentials_are_never_shown(web, tmp_path, caplog, way):
     assert SECRET not in f"{shown}{caplog.text}"
 
 
+def test_a_store_fails_without_its_credentials(client, web, tmp_path):
+    ga.to_zarr(files.picture(64, 64, 1), tmp_path / "a.zarr")
+    access = {"headers": {"Authorization": f"Bearer {SECRET}"}}
+    access = client.options | {"key": f"{SECRET}-id"} if client.options else access
+    slide = ga.open(f"{client.url}/a.zarr", device="cpu", storage_options=access, on_error="fill")
+    for fault in (403, 500, "reset", *["login page"] * (not client.options)):
+        web.always(fault)
+        with pytest.raises(StorageError, match=r"a\.zarr") as raised:
+            slide[0].compute()
+        assert SECRET not in everything_in(raised.value)
+
+
+@pytest.mark.parametrize("prefix", ["", "file://", "local://"])
+def test_a_local_path_is_shown_as_it_is(tmp_path, prefix):
+    (path := tmp_path / "me:you@lab #2?.tif").write_text("notes")
+    with pytest.raises(FormatError) as raised:
+        ga.open(f"{prefix}{path}")
+    assert str(path) in str(raised.value)
+
+
 @pytest.mark.parametrize(
     ("text", "shown"),
     [
@@ -451,6 +532,11 @@ def test_credentials_are_never_shown(web, tmp_path, caplog, way):
         ("x://me:p?ss@host/a.svs", "x://host/a.svs"),
         ("x://host:80/a@2x.svs?mail=me@host", "x://host:80/a@2x.svs"),
         ("x://host?mail=me@host&token=1", "x://host"),
+        ("https://host/a.svs?token", "https://host/a.svs"),
+        ("s3://bucket/tumour?/#2@40x.svs", "s3://bucket/tumour?/#2@40x.svs"),
+        ("memory://a@2x.svs", "memory://a@2x.svs"),
+        ("abfs://scans@account/a.svs?sig=a/b", "abfs://scans@account/a.svs"),
+        ("tar://a@2x.svs::x://me:pass@host/a.tar", "tar://a@2x.svs::x://host/a.tar"),
         ("zip://a.svs::x://me:pass@host/a.zip?token=1", "zip://a.svs::x://host/a.zip"),
     ],
 )
@@ -480,6 +566,11 @@ def test_workers_read_it(web, s3, bucket, options, tmp_path):
         for place, access in ((f"{web.url}/a.tif", None), (url, options)):
             slide = ga.open(place, device="cpu", chunks=256, storage_options=access)
             assert slide[0].sum().compute() == pixels.sum()
+        with dask.config.set({"gpuarrays.remote.attempts": 2, "gpuarrays.remote.timeout": "2 s"}):
+            corner = ga.open(f"{web.url}/a.tif", device="cpu")[0][:9, :9]
+            web.always("silence")
+            with pytest.raises(StorageError, match=r"worker .* stalled for 2 s \(attempt 2"):
+                corner.compute()
 
 
 @pytest.mark.parametrize("changed", [None, "a.mhd", "a.raw"])

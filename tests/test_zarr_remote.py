@@ -181,7 +181,8 @@ def test_a_chunk_that_cannot_be_fetched_is_not_filled_in(monkeypatch, part):
         return fetch(self, path, start, end, **options)
 
     monkeypatch.setattr(system, "cat_file", flaky)
-    with pytest.raises(StorageError, match="cannot read 0/c/0/0"):
+    monkeypatch.setattr("gpuarrays.storage.remote.requests._FIRST_WAIT", 0.001)
+    with pytest.raises(StorageError, match=f"cannot read {url}/0/c/0/0"):
         ga.open(url, device="cpu", on_error="fill")[0][part, part].compute()
 
 

@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.model import FileKey
@@ -29,6 +29,9 @@ class Files(Protocol):
 
     def on_disk(self, file: FileKey) -> Path:
         """For a library that takes only paths. Files at a URL are copied to one folder."""
+
+    def store(self) -> Any:
+        """The folder as zarr-python reads it."""
 
 
 def check_series(files: Files, series: int, count: int) -> None:

@@ -7,14 +7,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from urllib.parse import quote, unquote
 
+_WITHOUT_HOST = ("memory", "file", "local")
+_WITHOUT_LOGIN = (*_WITHOUT_HOST, "zip", "tar", "abfs", "abfss")
+"""There an "@" is part of a file's name, or follows that of a container."""
+_HOST = "(?<=://)" + "".join(rf"(?<!\b{protocol}://)" for protocol in _WITHOUT_LOGIN)
 # A password may hold a slash that was never escaped. A port is no password.
-_LOGIN = r"(?<=://)(?:[^/?\s]*@|[^/:@\[\s]*:(?!:|\d*[/?])[^@\s]*@)"
-_SECRETS = re.compile(rf"{_LOGIN}|\?.*", re.DOTALL)
+_LOGIN = rf"{_HOST}(?:[^/?\s]*@|[^/:@\[\s]*:(?!:|\d*[/?])[^@\s]*@)"
+_WEB_SECRETS = re.compile(rf"{_LOGIN}|\?.*", re.DOTALL)
+_SECRETS = re.compile(rf"{_LOGIN}|\?[^/]*=.*", re.DOTALL)
+"""Outside HTTP, a name may hold a question mark."""
 _QUOTED_SECRETS = re.compile(rf"{_LOGIN}|\?[^\s'\"]+")
 _PLAIN_OPTIONS = ("endpoint_url", "region_name", "host", "cache_storage")
 _CACHES = re.compile(r"(?:\w*cached?(?:://)?::)*")
 _LINK = re.compile(r"([^:/]*)(?:://)?(.*?)(::.*)?", re.DOTALL)
-_WITHOUT_HOST = ("memory", "file", "local")
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,7 +33,7 @@ class Url:
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def __repr__(self) -> str:
-        return _SECRETS.sub("", self.text)
+        return self._secrets.sub("", self.text)
 
     def __truediv__(self, name: str) -> Self:
         root, path, tail = self._parts
@@ -62,7 +67,7 @@ class Url:
     def redact(self, error: BaseException) -> str:
         """The message of a library's error, which may quote URLs and options."""
         message, secrets = str(error) or type(error).__name__, set(_texts_in(self.options))
-        for secret in _SECRETS.findall(self.text):
+        for secret in self._secrets.findall(self.text):
             message = message.replace(secret, "")
             values = (part.split("=", 1)[-1] for part in re.split("[:@&]", secret))
             secrets.update(form for value in values for form in (value, unquote(value)))
@@ -72,6 +77,10 @@ class Url:
         for secret in sorted((each for each in secrets if len(each) > 3), key=len, reverse=True):
             message = message.replace(secret, "***")
         return message
+
+    @property
+    def _secrets(self) -> re.Pattern[str]:
+        return _WEB_SECRETS if re.search("(?i)https?://", self.text) else _SECRETS
 
     @property
     def _parts(self) -> tuple[str, str, str]:

@@ -17,7 +17,7 @@ from gpuarrays.model import Block, Device, FileKey, Layout, Level, Region
 from gpuarrays.runtime.arrays import finish, module_of
 from gpuarrays.runtime.gpus import why_no_gpu
 from gpuarrays.slide.thumbnail import shrink
-from gpuarrays.storage.location import identify
+from gpuarrays.storage.location import files_round, identify
 
 
 class Slide(Sequence[da.Array]):
@@ -133,7 +133,7 @@ class Slide(Sequence[da.Array]):
     def labels(self) -> Mapping[str, "Slide"]:
         """The label images of an OME-Zarr image, by name."""
         file, found = self._file, {}
-        for name, path in formats.label_paths(file, self._layout.group).items():
+        for name, path in formats.label_paths(files_round(file), self._layout.group).items():
             key = identify(file.url / path if file.url else Path(file.path, path))
             found[name] = Slide(
                 reader.current(key, 0), 0, self.device, self._options, "auto", self._clustered

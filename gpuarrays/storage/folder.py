@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from gpuarrays.errors import MissingFileError, OpenError, OpenPermissionError
 from gpuarrays.model import FileKey
@@ -58,6 +58,11 @@ class LocalFiles:
 
     def on_disk(self, file: FileKey) -> Path:
         return Path(file.link or file.path)
+
+    def store(self) -> Any:
+        from zarr.storage import LocalStore
+
+        return LocalStore(self.main.path, read_only=True)
 
     @property
     def _folders(self) -> list[Path]:

@@ -26,6 +26,7 @@ from gpuarrays.runtime.arrays import device_of, finish, to_device
 from gpuarrays.runtime.kernel import Kernel
 from gpuarrays.runtime.memory import reserve
 from gpuarrays.runtime.tasks import task
+from gpuarrays.storage.location import files_round
 from gpuarrays.writing.arrays import Index, ZarrArray
 from gpuarrays.writing.attempt import Attempt, shard_name
 from gpuarrays.writing.extremes import extremes
@@ -141,7 +142,7 @@ class _Shard:
         from gpuarrays.formats.zarr import unlisted_level
 
         file, array = self.attempt.key, self.array
-        level = unlisted_level(file, array.path, array.metadata(), array.axes or "")
+        level = unlisted_level(files_round(file), array.path, array.metadata(), array.axes or "")
         region = array.region(self.index)
         with reserve(device, reader.working_bytes(level, region)):
             try:

@@ -28,7 +28,7 @@ _UNDERSTOOD = (ATTRIBUTE, "ome", "multiscales", "omero", "image-label", "_ARRAY_
 
 def read_layout(files: Files, series: int) -> Layout:
     file = files.main
-    with _opened(file) as root:
+    with _opened(files) as root:
         images: Any = iter([(root, {})]) if isinstance(root, zarr.Array) else _images(root)
         found = list(itertools.islice(images, max(0, series) + 1))
         if not found:
@@ -40,28 +40,29 @@ def read_layout(files: Files, series: int) -> Layout:
         return _with_extras(file, node, layout)
 
 
-def label_paths(file: FileKey, group: str) -> dict[str, str]:
-    with _opened(file) as root:
+def label_paths(files: Files, group: str) -> dict[str, str]:
+    with _opened(files) as root:
         if isinstance(root, zarr.Array):
             return {}
         return {name: label.path for name, label in _labels(root[group] if group else root)}
 
 
-def unlisted_level(file: FileKey, path: str, metadata: Any, axes: str) -> Level:
+def unlisted_level(files: Files, path: str, metadata: Any, axes: str) -> Level:
     """An array whose chunks are in a store, though its metadata is not yet."""
-    array: Any = zarr.Array(zarr.AsyncArray(metadata, StorePath(store_of(file), path)))
-    return read_level(file, array, f"array {path}", axes)
+    array: Any = zarr.Array(zarr.AsyncArray(metadata, StorePath(store_of(files), path)))
+    return read_level(files.main, array, f"array {path}", axes)
 
 
 @contextmanager
-def _opened(file: FileKey) -> Iterator[Any]:
+def _opened(files: Files) -> Iterator[Any]:
     try:
         with warnings.catch_warnings(action="ignore", category=zarr.errors.ZarrUserWarning):
-            yield zarr.open(store_of(file), mode="r", use_consolidated=False)
+            yield zarr.open(store_of(files), mode="r", use_consolidated=False)
     except (GPUArraysError, MemoryError):
         raise
     except Exception as error:  # Damaged metadata makes zarr-python, or us, fail in many ways.
-        raise FormatError(f"{file.path} is a Zarr store that cannot be read: {error!r}") from error
+        path = files.main.path
+        raise FormatError(f"{path} is a Zarr store that cannot be read: {error!r}") from error
 
 
 def _ome(group: zarr.Group) -> Mapping[str, Any]:

@@ -15,7 +15,6 @@ from zarr.storage import StorePath
 
 from gpuarrays.errors import CorruptTileError, FormatError, GPUArraysError
 from gpuarrays.formats.limits import LARGEST_TILE, LONGEST_AXIS, MOST_VALUES
-from gpuarrays.formats.zarr.store import store_of
 from gpuarrays.model import (
     DelegatedLevel,
     FileKey,
@@ -44,7 +43,7 @@ def read_level(file: FileKey, array: Any, name: str, axes: str) -> Level:
     # A table at the end is lost when its shard is cut short, but one at the start is not.
     at_start = _text(sharding.get("index_location")) == "start"
     entries = math.prod(array.shards) // math.prod(array.chunks) if at_start else 0
-    place = StorePath(store_of(file, partial(_needs, entries)), array.path)
+    place = StorePath(array.store.needing(partial(_needs, entries)), array.path)
     read = partial(_read, zarr.Array(zarr.AsyncArray(array.metadata, place)))
     codec = _codec_name(metadata)
     level = DelegatedLevel(

@@ -4,18 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 from zarr.abc.store import Store
-from zarr.storage import FsspecStore, LocalStore, WrapperStore
+from zarr.storage import WrapperStore
 
-from gpuarrays.errors import CorruptTileError, StorageError
+from gpuarrays.errors import CorruptTileError, GPUArraysError, StorageError
+from gpuarrays.formats.base import Files
 from gpuarrays.model import FileKey
 
 
-def store_of(file: FileKey, needs: Callable[[Any], int] = lambda data: 0) -> Any:
-    """`needs` tells from the bytes of a whole file how many it should have at least."""
-    if file.url is None:
-        return _Checked(LocalStore(file.path, read_only=True), file, needs)
-    store = FsspecStore.from_url(file.url.text, dict(file.url.options), read_only=True)
-    return _Checked(store, file, needs)
+def store_of(files: Files) -> Any:
+    return _Checked(files.store(), files.main, lambda data: 0)
 
 
 class _Checked(WrapperStore[Any]):
@@ -28,15 +25,20 @@ class _Checked(WrapperStore[Any]):
         super().__init__(store)
         self._file, self._needs = file, needs
 
+    def needing(self, needs: Callable[[Any], int]) -> "_Checked":
+        """`needs` tells from the bytes of a whole file how many it should have at least."""
+        return _Checked(self._store, self._file, needs)
+
     def _with_store(self, store: Any) -> "_Checked":
         return _Checked(store, self._file, self._needs)
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         try:
             data = await self._store.get(key, prototype, byte_range)
-        except Exception as error:  # Each file system's client has exception classes of its own.
-            reason = self._file.url.redact(error) if self._file.url else error
-            raise StorageError(f"cannot read {key} of {self._file.path}: {reason}") from None
+        except GPUArraysError:
+            raise
+        except OSError as error:
+            raise StorageError(f"cannot read {key} of {self._file.path}: {error}") from None
         if data is None:
             return None
         if byte_range is None:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from multiprocessing.util import Finalize
 from pathlib import Path
+from typing import Self
 
 from gpuarrays.model import FileKey
 from gpuarrays.runtime.process import per_process
@@ -54,6 +55,14 @@ class CachedLink(Link):
     def __init__(self, target: Link, folder: Path) -> None:
         super().__init__(target.url, target.system, target.path)
         self.target, self._folder = target, folder
+
+    def __truediv__(self, name: str) -> Self:
+        return type(self)(self.target / name, self._folder)
+
+    def get(self, part: slice) -> bytes:
+        file = self.look().key(self.url)
+        start, stop, _ = part.indices(file.size)
+        return self.read(file, start, max(start, stop))
 
     def look(self) -> Found:
         found = replace(self.target.look(), obstacle="")

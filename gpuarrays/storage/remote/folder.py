@@ -4,7 +4,7 @@ import re
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from gpuarrays.errors import MissingFileError, OpenPermissionError
 from gpuarrays.model import FileKey, Url
@@ -52,6 +52,11 @@ class RemoteFiles:
                 _download(file, path)
                 mark.write_text(version)
         return path
+
+    def store(self) -> Any:
+        from gpuarrays.storage.remote.store import store_at
+
+        return store_at(self._url)
 
     @property
     def _url(self) -> Url:

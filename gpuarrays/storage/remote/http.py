@@ -10,8 +10,8 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from http import HTTPStatus
 from http.client import responses
-from typing import Any, BinaryIO
-from urllib.parse import unquote, urljoin, urlsplit
+from typing import Any, BinaryIO, Self
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import aiohttp
 import yarl
@@ -19,7 +19,7 @@ import yarl
 from gpuarrays.model import FileKey, Url
 from gpuarrays.runtime.process import per_process
 from gpuarrays.storage.remote.link import BLOCK, PIECE, Found, TransientError, is_transient_status
-from gpuarrays.storage.remote.watched import Watch, WatchedLink, private_copy
+from gpuarrays.storage.remote.watched import Watch, WatchedLink, byte_range, private_copy
 
 _SMALL = 1 << 20
 """A file up to this size is read even from a server that only sends it whole."""
@@ -30,12 +30,22 @@ _ENCODED = f"its server compresses it (Content-Encoding), so parts cannot be rea
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d+)-(\d+)/(\d+)")
 _COMPRESSED = re.compile(r"gzip|deflate|compress|br\b|zstd", re.IGNORECASE)
 _MARKUP = re.compile(rb"(\xef\xbb\xbf)?\s*<")
+_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype|html)", re.IGNORECASE)
+"""Stricter than `_MARKUP`, because a chunk's pixels may start with any byte."""
 _HREF = re.compile(r"""<a\s[^<>]*?href=(?:"([^"<>]*)"|'([^'<>]*)'|([^\s"'<>]+))""", re.IGNORECASE)
 
 
 class HttpLink(WatchedLink):
     def __init__(self, url: Url, system: Any, path: str) -> None:
         super().__init__(url, _own(system), path)
+
+    def __truediv__(self, name: str) -> Self:
+        link = super().__truediv__(quote(name))
+        link.url = self.url / name
+        return link
+
+    def get(self, part: slice) -> bytes:
+        return self.run(self._contents, part)
 
     def look(self) -> Found:
         """With a GET, since a presigned URL allows no HEAD."""
@@ -73,7 +83,7 @@ class HttpLink(WatchedLink):
 
     async def _part(self, watch: Watch, start: int, stop: int) -> Found | None:
         """`Found.start` is the range. None stands for a web page."""
-        async with self._get(self.path, f"bytes={start}-{stop - 1}") as answer:
+        async with self._get(self.path, byte_range(slice(start, stop))) as answer:
             tag, is_html = _tag(answer), answer.content_type == "text/html"
             if answer.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                 return Found(0, "")
@@ -92,6 +102,17 @@ class HttpLink(WatchedLink):
                     found = Found(size, tag, opening[:BLOCK], _NO_RANGES)
             # Some servers call every file that they do not know HTML.
             return None if is_html and _MARKUP.match(opening) else found
+
+    async def _contents(self, watch: Watch, part: slice) -> bytes:
+        async with self._get(self.path, asked := byte_range(part)) as answer:
+            if answer.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                return b""
+            if asked and (answer.status == HTTPStatus.OK or _is_compressed(answer)):
+                raise OSError(_ENCODED if _is_compressed(answer) else _NO_RANGES)
+            data = await watch.receive(answer.content)
+            if answer.content_type == "text/html" and _PAGE.match(data):
+                raise OSError("its server sends a web page")
+            return data
 
     async def _whole(self, watch: Watch, sink: BinaryIO) -> Found:
         async with self._get(self.path) as answer:

@@ -101,7 +101,7 @@ def _store_at(url: Url) -> FileKey:
         with suppress(MissingFileError):
             link = link_to(url / member)
             found = retried(link, link.look)
-            if "?" in url.text:
+            if url.text.count("?") > repr(url).count("?"):
                 raise ArgumentError(
                     f"{url} has a query, so the files of a store cannot be named after it"
                 )

@@ -1,13 +1,14 @@
 """Single requests for one URL, through any fsspec file system."""
 
+import copy
 import hashlib
 import re
 import threading
 from contextlib import nullcontext
 from dataclasses import dataclass
 from http import HTTPStatus
-from posixpath import basename
-from typing import Any, BinaryIO
+from posixpath import basename, join
+from typing import Any, BinaryIO, Self
 
 from gpuarrays.errors import FileChangedError
 from gpuarrays.model import FileKey, Url
@@ -18,8 +19,8 @@ BLOCK = 64 << 10
 PIECE = 8 << 20
 """The most that one request asks for. Several connections are faster than one."""
 
-_LISTING_PATIENCE = 5
-"""In timeouts. A large folder takes many requests."""
+_LONG_PATIENCE = 30
+"""In timeouts, for a listing or a whole file, whose length is not known beforehand."""
 _TAG_FIELDS = ("ETag", "etag", "generation", "sha", "CRC", "mtime", "modify", "created")
 """What file systems call the thing that changes with a file, the most telling first."""
 _SIGNING = re.compile(
@@ -67,9 +68,23 @@ class Link:
 
     def __init__(self, url: Url, system: Any, path: str) -> None:
         self.url, self.system, self.path = url, system, path
-        self.timeout = seconds_setting("remote.timeout")
         # The others keep a position in an archive, or a single connection.
         self._turn = nullcontext() if type(system).async_impl else threading.Lock()
+
+    def __truediv__(self, name: str) -> Self:
+        """On the same file system, which may have taken long to open an archive."""
+        link = copy.copy(self)
+        link.url, link.path = self.url / name, join(self.path, name)
+        return link
+
+    @property
+    def timeout(self) -> float:
+        return seconds_setting("remote.timeout")
+
+    def get(self, part: slice) -> bytes:
+        """What a file of unknown size and version has of `part`, which may count from its end."""
+        data: bytes = self._call("cat_file", _LONG_PATIENCE, start=part.start, end=part.stop)
+        return data
 
     def look(self) -> Found:
         found = self._status()
@@ -100,7 +115,7 @@ class Link:
         self.system.invalidate_cache(self.path)
         return [
             basename(path) + "/" * (about["type"] == "directory")
-            for about in self._call("ls", _LISTING_PATIENCE, detail=True)
+            for about in self._call("ls", _LONG_PATIENCE, detail=True)
             if (path := about["name"].strip("/")) != self.path.strip("/")
         ]
 

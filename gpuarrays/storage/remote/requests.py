@@ -63,7 +63,7 @@ def retried(link: Link, request: Callable[[], R], ended: threading.Event | None 
                 return request()
             except GPUArraysError:
                 raise
-            except (FileNotFoundError, NotADirectoryError):
+            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
                 raise_alone(MissingFileError(f"{link.url} does not exist"))
             except Exception as error:
                 if not link.is_transient(error):
@@ -85,7 +85,7 @@ def concurrently(function: Callable[[T, threading.Event], R], items: Sequence[T]
     futures = []
     try:
         for item in items:
-            futures.append(_pool().submit(function, item, ended))
+            futures.append(pool().submit(function, item, ended))
         for future in as_completed(futures):
             future.result()
         return [future.result() for future in futures]
@@ -96,5 +96,5 @@ def concurrently(function: Callable[[T, threading.Event], R], items: Sequence[T]
 
 
 @per_process()
-def _pool() -> ThreadPoolExecutor:
+def pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_CONCURRENCY, thread_name_prefix="gpuarrays-remote")

@@ -10,10 +10,14 @@ from botocore import exceptions, parsers
 from gpuarrays.model import FileKey, Url
 from gpuarrays.runtime.process import per_process
 from gpuarrays.storage.remote.link import BLOCK, Found, TransientError, is_transient_status
-from gpuarrays.storage.remote.watched import Watch, WatchedLink, private_copy
+from gpuarrays.storage.remote.watched import (
+    CONNECTIONS,
+    Watch,
+    WatchedLink,
+    byte_range,
+    private_copy,
+)
 
-_CONNECTIONS = 64
-"""botocore's default of 10 would make requests queue, which looks like a stall."""
 _STRAY_BYTE = re.compile("[\\ud800-\\udfff]")
 """As a name from a header may hold. Keys are UTF-8, so none has it."""
 _BROKEN = (
@@ -30,6 +34,9 @@ class S3Link(WatchedLink):
     def __init__(self, url: Url, system: Any, path: str) -> None:
         super().__init__(url, _own(system), path)
 
+    def get(self, part: slice) -> bytes:
+        return self.run(self._contents, part)
+
     def look(self) -> Found:
         return self.run(self._part, 0, BLOCK)
 
@@ -42,18 +49,31 @@ class S3Link(WatchedLink):
         broken = isinstance(error, _BROKEN) and not isinstance(error, exceptions.SSLError)
         return broken or is_transient_status(_status(error)) or super().is_transient(error)
 
-    async def _part(self, watch: Watch, start: int, stop: int) -> Found:
+    async def _answer(self, part: slice) -> Any:
+        """None if the object ends before `part`."""
         bucket, key, version = self.system.split_path(self.path)
         if not key or _STRAY_BYTE.search(key):
             raise FileNotFoundError
-        request = {"Bucket": bucket, "Key": key, "Range": f"bytes={start}-{stop - 1}"}
-        request |= {**self.system.req_kw, **({"VersionId": version} if version else {})}
+        request = {"Bucket": bucket, "Key": key, "Range": byte_range(part), "VersionId": version}
+        request = {name: value for name, value in request.items() if value} | self.system.req_kw
         try:
-            answer = await self.system._call_s3("get_object", **request)
+            return await self.system._call_s3("get_object", **request)
         except OSError as error:
             if _status(error) == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-                return Found(0, "")
+                return None
             raise
+
+    async def _contents(self, watch: Watch, part: slice) -> bytes:
+        if not (answer := await self._answer(part)):
+            return b""
+        try:
+            return await watch.receive(answer["Body"])
+        finally:
+            answer["Body"].close()
+
+    async def _part(self, watch: Watch, start: int, stop: int) -> Found:
+        if not (answer := await self._answer(slice(start, stop))):
+            return Found(0, "")
         try:
             stated = answer.get("ContentRange", "").rpartition("/")[2]
             size = int(stated or answer["ContentLength"])
@@ -71,7 +91,7 @@ class S3Link(WatchedLink):
 @per_process(maxsize=32)
 def _own(system: Any) -> Any:
     """Both s3fs and botocore would repeat each attempt several times."""
-    config = {"max_pool_connections": _CONNECTIONS, **system.config_kwargs}
+    config = {"max_pool_connections": CONNECTIONS, **system.config_kwargs}
     own = private_copy(
         system,
         config_kwargs=config | {"retries": {"total_max_attempts": 1}},

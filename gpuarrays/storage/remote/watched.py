@@ -1,15 +1,21 @@
 """Requests on fsspec's event loop, which are given up when they stall."""
 
 import asyncio
+import sys
+import threading
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from fsspec.asyn import sync
 
 from gpuarrays.model import FileKey
+from gpuarrays.runtime.process import per_process
 from gpuarrays.storage.remote.link import BLOCK, PIECE, Link, TransientError
 
 T = TypeVar("T")
+
+CONNECTIONS = 64
+"""Further requests wait here. In the client's own queue, they would seem to have stalled."""
 
 
 class Watch:
@@ -18,7 +24,7 @@ class Watch:
     def __init__(self, deadline: asyncio.Timeout, seconds: float) -> None:
         self._deadline, self._seconds = deadline, seconds
 
-    async def receive(self, body: Any, most: int) -> bytes:
+    async def receive(self, body: Any, most: int = sys.maxsize) -> bytes:
         """Fewer than `most` bytes only at the end of the body."""
         parts, count, noted = [], 0, 0
         while count < most and (part := await body.read(min(most - count, PIECE))):
@@ -44,8 +50,23 @@ class WatchedLink(Link):
             except TimeoutError:
                 raise TransientError(f"the server stalled for {self.timeout:g} s") from None
 
-        result: T = sync(self.system.loop, watched)
+        with _connections():
+            result: T = sync(self.system.loop, watched)
         return result
+
+
+@per_process()
+def _connections() -> threading.Semaphore:
+    return threading.Semaphore(CONNECTIONS)
+
+
+def byte_range(part: slice) -> str:
+    """The value of a Range header, or nothing for the whole file."""
+    if (start := part.start or 0) < 0:
+        return f"bytes={start}"
+    if part.stop is None:
+        return f"bytes={start}-" if start else ""
+    return f"bytes={start}-{part.stop - 1}"
 
 
 def private_copy(system: Any, **changes: Any) -> Any:

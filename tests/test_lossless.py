@@ -170,6 +170,18 @@ def test_the_last_strip_may_be_padded(reader, tmp_path, codec, height):
     assert_array_equal(reader.host(reader.open(path, trusted=True)[0]), pixels[:height])
 
 
+@pytest.mark.parametrize("compression", [None, "lzw"])
+def test_an_absent_strip_between_others(reader, tmp_path, compression):
+    """tifffile 2026.3 shifts the strips that follow it."""
+    pixels, path = any_bits((20, 9), "u2"), tmp_path / "a.tif"
+    tifffile.imwrite(path, pixels, compression=compression, rowsperstrip=8)
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        counts = tiff.pages.first.tags["StripByteCounts"]
+        counts.overwrite((counts.value[0], 0, counts.value[2]))
+    pixels[8:16] = 0
+    assert_array_equal(reader.host(reader.open(path)[0]), pixels)
+
+
 def test_mutated_lzw(kernels, tmp_path):
     assert mutate_lzw.run(tmp_path, rounds=6).total() == 6 * 44
 

@@ -399,6 +399,17 @@ def test_servers_that_can_be_read_all_the_same(web, tmp_path, fault):
     assert_array_equal(ga.open(f"{web.url}/{path.name}", device="cpu")[0], pixels)
 
 
+def test_a_chunk_may_come_in_parts(web, tmp_path):
+    ga.to_zarr(pixels := noise(tmp_path / "a.tif", 1024)[1][..., 0], tmp_path / "a", chunks=512)
+    web.always("small parts")
+    assert_array_equal(ga.open(f"{web.url}/a", device="cpu")[0][:9, :9], pixels[:9, :9])
+
+
+def test_a_block_cache_is_passed_by(web, tmp_path):
+    path, pixels = noise(tmp_path / "a.tif")
+    assert_array_equal(ga.open(f"blockcache::{web.url}/{path.name}", device="cpu")[0], pixels)
+
+
 @pytest.mark.parametrize("cache", ["simplecache", "filecache"])
 def test_a_cache_keeps_a_copy_of_each_version(place, tmp_path, cache):
     protocol = place.url.partition(":")[0]

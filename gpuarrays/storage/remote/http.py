@@ -45,7 +45,11 @@ class HttpLink(WatchedLink):
         return link
 
     def get(self, part: slice) -> bytes:
-        return self.run(self._contents, part)
+        data, rest = self.run(self._contents, part)
+        while rest:
+            more, rest = self.run(self._contents, rest)
+            data += more
+        return data
 
     def look(self) -> Found:
         """With a GET, since a presigned URL allows no HEAD."""
@@ -103,16 +107,22 @@ class HttpLink(WatchedLink):
             # Some servers call every file that they do not know HTML.
             return None if is_html and _MARKUP.match(opening) else found
 
-    async def _contents(self, watch: Watch, part: slice) -> bytes:
+    async def _contents(self, watch: Watch, part: slice) -> tuple[bytes, slice | None]:
+        """The bytes that came, and what the server has left out."""
         async with self._get(self.path, asked := byte_range(part)) as answer:
             if answer.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-                return b""
+                return b"", None
             if asked and (answer.status == HTTPStatus.OK or _is_compressed(answer)):
                 raise OSError(_ENCODED if _is_compressed(answer) else _NO_RANGES)
             data = await watch.receive(answer.content)
             if answer.content_type == "text/html" and _PAGE.match(data):
                 raise OSError("its server sends a web page")
-            return data
+            if not (stated := _CONTENT_RANGE.fullmatch(answer.headers.get("Content-Range", ""))):
+                return data, None
+            start, stop, _ = part.indices(int(stated[3]))
+            if not data or int(stated[1]) != start:
+                raise OSError(_NO_RANGES)
+            return data, slice(start + len(data), stop) if start + len(data) < stop else None
 
     async def _whole(self, watch: Watch, sink: BinaryIO) -> Found:
         async with self._get(self.path) as answer:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fsspec.implementations.cached import WholeFileCacheFileSystem
+from fsspec.implementations.cached import CachingFileSystem, WholeFileCacheFileSystem
 
 from gpuarrays.errors import GPUArraysError, MissingFileError
 from gpuarrays.model import Url
@@ -41,6 +41,8 @@ def _link(url: Url, system: Any, path: str) -> Link:
         temporary = system.storage_options.get("cache_storage", "TMP") == "TMP"
         folder = scratch() / "cache" if temporary else Path(system.storage[-1])
         return CachedLink(_link(url, system.fs, path), folder)
+    if type(system) is CachingFileSystem:  # ``blockcache::`` finds no file without a listing.
+        return _link(url, system.fs, path)
     protocols = type(system).protocol if type(system).async_impl else ()
     protocols = (protocols,) if isinstance(protocols, str) else protocols
     if "http" in protocols:

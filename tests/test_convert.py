@@ -51,6 +51,7 @@ def test_a_slide_of_several_files_is_converted_once(tmp_path):
             dicoms.write(path, pixels[::step, ::step], SeriesInstanceUID=uid)
     omes.file_set(tmp_path / "in/ome", planes)
     np.save(tmp_path / "in/features.npy", np.ones((4, 4)))
+    (tmp_path / "in/script.py").write_text("import numpy\nndims = 3\n")
     assert convert(tmp_path / "in", tmp_path / "out").exit_code == 0
     *dicom, ome = outputs(tmp_path / "out")
     assert dicom == ["dicom.ome.zarr", "mixed/b1.ome.zarr", "mixed/c1.ome.zarr"]

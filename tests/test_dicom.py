@@ -19,6 +19,7 @@ from gpuarrays import formats
 from gpuarrays.errors import (
     ArgumentError,
     CorruptTileError,
+    CorruptTileWarning,
     FileChangedError,
     FormatError,
     GPUArraysError,
@@ -291,6 +292,19 @@ def test_frames_off_the_grid_lie_where_they_say(reader, path, syntax):
     slide = reader.open(write_sparse(path, frames, places, RGB.shape, syntax=syntax), chunks=32)
     assert_array_equal(reader.host(slide[0]), expected)
     assert_array_equal(reader.host(slide[0][11:60, 33:, 1]), expected[11:60, 33:, 1])
+
+
+@pytest.mark.parametrize("shift", [0, 5])
+@pytest.mark.parametrize("fault", ["scan", "samples"])
+def test_damage_is_found_on_and_off_the_grid(path, shift, fault):
+    stream = encode(RGB[:32, :48])
+    stream = stream[:-150] + stream[-2:] if fault == "scan" else encode(GREY[:32, :48])
+    options = {"syntax": JPEG, "compress": lambda _: stream, "fragments": 2}
+    write_sparse(path, [RGB[:32, :48]], [(shift, shift)], RGB.shape, **options)
+    with pytest.raises(CorruptTileError, match=r"slide\.dcm"):
+        read(path)
+    with pytest.warns(CorruptTileWarning):
+        assert (read(path, on_error="fill") == 255).all()
 
 
 def test_positions_counted_from_zero(path):

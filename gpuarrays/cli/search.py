@@ -19,7 +19,8 @@ SLIDE_SUFFIX = re.compile(
     re.IGNORECASE,
 )
 """In a folder, a file with such a name is always tried, so that a bad one is reported."""
-_OUTPUTS = (".zarr", f".zarr{staging.SUFFIX}")
+_UNFINISHED = f".zarr{staging.SUFFIX}"
+_OUTPUTS = (".zarr", _UNFINISHED)
 
 
 def folder_to_search(source: str) -> Path | None:
@@ -42,13 +43,14 @@ def slides_in(folder: Path, outputs: Path | None, above: tuple[Path, ...] = ()) 
     files = set(_once_each(filter(_is_slide, paths)))
     for path in paths:
         if not path.is_dir():
-            yield from [path] * (path in files)
+            if path in files:
+                yield path
         elif _is_store(path):
             if not (outputs and path.is_relative_to(outputs) and _is_converted(path)):
                 yield path
         elif _is_dicom_slide(path):
             yield path
-        elif not path.name.endswith(_OUTPUTS[1]):
+        elif not path.name.endswith(_UNFINISHED):
             yield from slides_in(path, outputs, (*above, real))
 
 

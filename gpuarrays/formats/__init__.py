@@ -12,7 +12,7 @@ from dataclasses import replace
 from gpuarrays.errors import FormatError, GPUArraysError
 from gpuarrays.formats import limits, signatures
 from gpuarrays.formats.base import Files, UnreadableError
-from gpuarrays.model import FileKey, Layout, RawArray, Series
+from gpuarrays.model import Layout, RawArray, Series
 
 __all__ = ["dicom_series", "is_slide", "label_paths", "may_be_a_part", "read_layout"]
 
@@ -42,8 +42,14 @@ def label_paths(files: Files, group: str) -> dict[str, str]:
 
 
 def is_slide(files: Files, *, if_in_doubt: bool) -> bool:
-    """Whether a search for slides should take a file. It never takes a slide's photograph."""
-    if (kind := signatures.format_of(files)) is not signatures.DICOM:
+    """Whether a search for slides should take a file, as it never does a slide's photograph.
+
+    It raises for a file that is in no format.
+    """
+    kind = signatures.format_of(files)
+    if kind is signatures.METAIMAGE and not if_in_doubt:
+        read_layout(files, 0)  # Scripts and settings have lines like those of its header.
+    if kind is not signatures.DICOM:
         return kind is not signatures.NUMPY or if_in_doubt
     from gpuarrays.formats.dicom.series import identify
 

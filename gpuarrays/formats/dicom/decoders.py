@@ -8,15 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom.pixels.processing import convert_color_space
 
-from gpuarrays.formats import jpeg2000
+from gpuarrays.formats import jpeg2000, pictures
 from gpuarrays.formats.dicom.pixels import Pixels
-from gpuarrays.model.jpeg import END_OF_IMAGE, FRAMES, segments
-
-_LOSSLESS_FRAME = 0xC3
-_LARGEST_MCU = 16
-_ADOBE_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
-_CODESTREAM_START = b"\xff\x4f\xff\x51"
-_MOST_JPEG2000_TILES = 4096
+from gpuarrays.model.jpeg import END_OF_IMAGE, START_OF_IMAGE, Header, check_scan
 
 
 def native(pixels: Pixels, data: bytes) -> NDArray[Any]:
@@ -49,26 +43,17 @@ def rle(pixels: Pixels, data: bytes) -> NDArray[Any]:
 
 
 def jpeg(pixels: Pixels, data: bytes) -> NDArray[Any]:
-    marker, sampling = check_jpeg(pixels, data)
-    if marker == _LOSSLESS_FRAME:  # libjpeg converts no colours here, and must not be asked to.
-        space = "RGB" if pixels.samples == 3 else None
-        frame = imagecodecs.jpeg8_decode(data, colorspace=space, outcolorspace=space)
-        return _in_rgb(pixels, frame)
-    if pixels.samples == 3 and not pixels.ycbcr and len(set(sampling)) == 1:
-        data = data[:2] + _ADOBE_RGB + data[2:]  # The stream's own markers overrule this one.
-    return np.asarray(imagecodecs.jpeg8_decode(data))
-
-
-def check_jpeg(pixels: Pixels, data: bytes) -> tuple[int, bytes]:
-    """Returns the marker of a stream's frame, and the sampling of its components."""
-    for marker, start, stop in segments(data):
-        if marker in FRAMES:
-            _check_size(pixels, *struct.unpack_from(">HHB", data, start + 1))
-            # libjpeg makes up the rest of a lossless scan in silence.
-            if marker == _LOSSLESS_FRAME and data.rfind(END_OF_IMAGE) < stop:
-                raise ValueError("its JPEG stream breaks off")
-            return marker, data[start + 7 : stop : 3]
-    raise ValueError("it does not start with the headers of a JPEG stream")
+    pictures.check_size(data, pixels.shape)
+    if not (header := Header.of(data)).lossless:
+        check_scan(data)
+        stream = header.start(pixels.ycbcr) + data[len(START_OF_IMAGE) :]
+        return np.asarray(imagecodecs.jpeg8_decode(stream))
+    # libjpeg makes up the rest of a lossless scan in silence.
+    if data.rfind(END_OF_IMAGE) < len(header.text):
+        raise ValueError("its JPEG stream breaks off")
+    # It converts no colours here, and must not be asked to.
+    space = "RGB" if pixels.samples == 3 else None
+    return _in_rgb(pixels, imagecodecs.jpeg8_decode(data, colorspace=space, outcolorspace=space))
 
 
 def jpeg_ls(pixels: Pixels, data: bytes) -> NDArray[Any]:
@@ -83,12 +68,7 @@ def jpeg_xl(pixels: Pixels, data: bytes) -> NDArray[Any]:
 
 def jpeg_2000(pixels: Pixels, data: bytes) -> NDArray[Any]:
     """With either block coder. OpenJPEG decodes before the size of its output is checked."""
-    if (start := data.find(_CODESTREAM_START)) < 0:
-        raise ValueError("it is not a JPEG 2000 stream")
-    right, bottom, left, top, *tile, _, _, samples = struct.unpack_from(">8IH", data, start + 8)
-    _check_size(pixels, bottom - top, right - left, samples)
-    if (right // max(1, tile[0])) * (bottom // max(1, tile[1])) > _MOST_JPEG2000_TILES:
-        raise ValueError("its JPEG 2000 stream has too many tiles to be true")
+    pictures.check_size(data, pixels.shape)
     frame = np.asarray(imagecodecs.jpeg2k_decode(data))
     converted = pixels.ycbcr and pixels.photometric != "YBR_RCT"
     return jpeg2000.ycbcr_to_rgb(data, frame) if converted else frame
@@ -97,15 +77,6 @@ def jpeg_2000(pixels: Pixels, data: bytes) -> NDArray[Any]:
 def _room(pixels: Pixels) -> Any:
     """imagecodecs refuses a stream that would not fit this, before it decodes any of it."""
     return bytearray(pixels.size)
-
-
-def _check_size(pixels: Pixels, rows: int, columns: int, samples: int) -> None:
-    height, width, needed = pixels.shape
-    if rows >= height + _LARGEST_MCU or columns >= width + _LARGEST_MCU or samples != needed:
-        raise ValueError(
-            f"its stream holds {columns} x {rows} x {samples} values, "
-            f"where frames are {width} x {height} x {needed}"
-        )
 
 
 def _in_rgb(pixels: Pixels, frame: NDArray[Any]) -> NDArray[Any]:

@@ -59,11 +59,9 @@ def _channel_names(mosaic: Mosaic, paths: dict[str, Dataset]) -> tuple[str, ...]
 def _pixel_spacing(instance: Instance) -> dict[str, float]:
     """The attributes are in millimetres."""
     extent = (text.positive(instance.string(f"ImagedVolume{edge}")) for edge in ("Height", "Width"))
+    holders = instance.shared("PixelMeasuresSequence"), instance.dataset
     candidates = (
-        map(
-            text.positive, values.strings(instance.shared("PixelMeasuresSequence"), "PixelSpacing")
-        ),
-        map(text.positive, values.strings(instance.dataset, "PixelSpacing")),
+        *(map(text.positive, values.strings(holder, "PixelSpacing")) for holder in holders),
         (length and length / count for length, count in zip(extent, instance.size, strict=True)),
     )
     for candidate in candidates:

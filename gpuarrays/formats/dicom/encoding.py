@@ -52,13 +52,11 @@ def on_host(pixels: Pixels) -> Delegated:
         if frame.itemsize > pixels.dtype.itemsize or floats[0] != floats[1]:
             raise ValueError(f"its samples are {frame.dtype}, and the file declares {pixels.dtype}")
         frame = frame.reshape(*frame.shape[:2], -1).astype(pixels.dtype, copy=False)
+        if frame.shape[2] != pixels.samples:
+            raise ValueError(f"it has {frame.shape[2]} samples, and needs {pixels.samples}")
         return frame << pixels.spare_bits >> pixels.spare_bits if pixels.spare_bits else frame
 
-    def whole_jpeg(data: bytes, number: int) -> bytes:
-        decoders.check_jpeg(pixels, stream := join_fragments(data))
-        return stream
-
-    return Delegated(name, decode, whole_jpeg if name == Jpeg.name else None)
+    return Delegated(name, decode)
 
 
 def _name(pixels: Pixels) -> str:

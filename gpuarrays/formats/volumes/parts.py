@@ -44,10 +44,8 @@ class Plain:
 
     def __post_init__(self) -> None:
         if not 0 <= self.offset <= self.file.size - self.size:
-            needed = f"{self.size} bytes are needed" + f" at offset {self.offset}" * (
-                self.offset > 0
-            )
-            raise too_short(self.files, self.file, needed)
+            place = f" at offset {self.offset}" if self.offset > 0 else ""
+            raise too_short(self.files, self.file, f"{self.size} bytes are needed{place}")
 
     def read(self, start: int, count: int) -> NDArray[np.uint8]:
         with self.files.open(self.file) as source:

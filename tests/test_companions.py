@@ -132,6 +132,12 @@ def test_no_name_leads_out_of_the_folder(round_head, pieces):
     assert found.startswith("scan/")
 
 
+def test_accents_in_either_unicode_form(web, tree):
+    (tree / "scan/e\N{COMBINING ACUTE ACCENT}.raw").write_text("as macOS names it")
+    for head in (tree / "scan/head", f"{web.url}/scan/head"):
+        assert text(files_round(key_of(head)), "\xe9.raw") == "as macOS names it"
+
+
 def test_index_pages_of_any_style(web, tree):
     links = (
         "<A class=x HREF='./Data.raw'>",

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -85,11 +86,16 @@ class LocalFiles:
         return FileKey.of(os.path.realpath(path), status)
 
 
+def folded(name: str) -> str:
+    """Equal for names that Windows or macOS would take for one: in either case or Unicode form."""
+    return unicodedata.normalize("NFD", name).casefold()
+
+
 def _in_any_case(path: Path) -> Path:
     if os.path.lexists(path) or path == path.parent:
         return path
-    parent, name = _in_any_case(path.parent), path.name.casefold()
+    parent, name = _in_any_case(path.parent), folded(path.name)
     with suppress(OSError):
-        if len(matches := [p for p in parent.iterdir() if p.name.casefold() == name]) == 1:
+        if len(matches := [p for p in parent.iterdir() if folded(p.name) == name]) == 1:
             return matches[0]
     return path

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 from gpuarrays.errors import MissingFileError, OpenPermissionError
 from gpuarrays.model import FileKey, Url
+from gpuarrays.storage.folder import folded
 from gpuarrays.storage.remote import copies, keys, ranges, stream
 from gpuarrays.storage.systems import explained
 
@@ -81,7 +82,7 @@ class RemoteFiles:
             return url
         parent = self._in_any_case(url.parent)
         names = (name.rstrip("/") for name in self._names_in(parent))
-        matches = [name for name in names if name.casefold() == url.name.casefold()]
+        matches = [name for name in names if folded(name) == folded(url.name)]
         return parent / (matches[0] if len(matches) == 1 else url.name)
 
     def _resolved(self, name: str) -> Url:

@@ -3,6 +3,7 @@
 import itertools
 import pickle
 import resource
+from urllib.parse import quote
 
 import numpy as np
 import pytest
@@ -233,6 +234,14 @@ def test_a_renamed_file_reads_its_own_planes(path, name, root):
     text = document(image(entry("a", name)), uuid=root)
     write(path.with_name("old.tif"), text, planes(1, seed=1))
     assert_array_equal(read(write(path, text, planes(1))), planes(1)[0])
+
+
+def test_a_file_at_a_url_knows_its_own_name(tmp_path, web):
+    first, second = omes.file_set(tmp_path, pixels := planes(2, 2))
+    # As from a writer that gives every file the XML of the first.
+    second.write_bytes(second.read_bytes().replace(b'UUID="urn:uuid:c1', b'UUID="urn:uuid:c0'))
+    for path in (first, second):
+        assert_array_equal(read(f"{web.url}/{quote(path.name)}"), pixels)
 
 
 def test_what_is_wrong_with_another_file_is_said(tmp_path):

@@ -98,6 +98,12 @@ class TestBands:
             )
             check(device, path, pixels)
 
+    def test_floats_with_the_integer_predictor(self, tmp_path, device):
+        pixels = picture(50, 70, 1) * np.float32(1.1)
+        stream = zlib.compress(np.diff(pixels.view("u4"), prepend=np.uint32(0)).tobytes())
+        tags = DEFLATE | {258: [32], 317: [2], 339: [3]}
+        check(device, write_tiff(fresh(tmp_path), [stream], (50, 70), 50, tags=tags), pixels)
+
     @pytest.mark.parametrize("codec", [1, 8])
     @pytest.mark.parametrize("bits", [1, 4, 12])
     def test_packed_samples(self, tmp_path, device, bits, codec):

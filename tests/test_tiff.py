@@ -1,6 +1,7 @@
 """TIFF layouts, encodings and metadata."""
 
 import os
+import struct
 
 import dask
 import imagecodecs
@@ -244,3 +245,90 @@ def test_slides_agree_with_openslide(device, public_data, name):
     assert ours.mpp == (mpp and (float(mpp), float(mpp)))
     expected = np.asarray(theirs.read_region((1001, 703), 0, (555, 333)))[..., :3]
     assert_array_equal(device.host(ours.read_region((1001, 703), (555, 333))), expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "text", "value"),
+    [
+        ("f4", "-3.4028234663852886e+38", np.finfo("f4").min),
+        ("f4", "-3.40282346639e+038", np.finfo("f4").min),
+        ("f4", "nan", np.nan),
+        ("f4", "-inf", -np.inf),
+        ("i2", "32767", 32767),
+        ("i2", "-9999,0", -9999),
+        ("u8", str(2**64 - 1), 2**64 - 1),
+        ("u1", "-9999", 0),
+        ("u1", "nan", 0),
+        ("u1", "1e999999", 0),
+        ("u1", "none", 0),
+    ],
+)
+def test_no_data_values(tmp_path, dtype, text, value):
+    path, tile, tags = tmp_path / "a.tif", np.ones((16, 16), dtype), [(42113, "s", 0, text)]
+    tiles = iter([tile, None])
+    tifffile.imwrite(path, tiles, shape=(16, 32), dtype=dtype, tile=(16, 16), extratags=tags)
+    found = ga.open(path, device="cpu")[0].compute()
+    assert_array_equal(found, np.hstack([tile, np.full_like(tile, value)]), strict=True)
+
+
+def test_a_map_has_no_glass(tmp_path):
+    tags = {259: [1], 34735: [1, 1, 0, 0]}
+    path = files.write_tiff(tmp_path / "a.tif", [b""], (16, 16, 3), (16, 16), 2, tags=tags)
+    assert not ga.open(path, device="cpu")[0].compute().any()
+
+
+@pytest.mark.parametrize("shape", [(16, 32), (16, 32, 3)])
+def test_the_mask_of_lerc_floats_is_nan(tmp_path, shape):
+    path, pixels, valid = tmp_path / "a.tif", numbers(shape, "f4"), numbers((16, 32), "u1") > 30
+    tiles = iter([imagecodecs.lerc_encode(pixels, masks=valid)])
+    options = {"compression": "lerc", "photometric": "rgb" if len(shape) == 3 else None}
+    tifffile.imwrite(path, tiles, shape=shape, dtype="f4", tile=(16, 32), **options)
+    pixels[~valid] = np.nan
+    assert_array_equal(ga.open(path, device="cpu")[0].compute(), pixels, strict=True)
+
+
+@pytest.mark.parametrize("compression", [None, "lzw", "png"])
+@pytest.mark.parametrize("layout", [{"tile": (1, 16, 32)}, {"rowsperstrip": 7}], ids=str)
+def test_a_page_with_depth(device, tmp_path, layout, compression):
+    path, pixels = tmp_path / "a.tif", numbers((3, 5, 20, 40), "u1")
+    options = {"photometric": "rgb", "planarconfig": "separate", "compression": compression}
+    tifffile.imwrite(path, pixels, volumetric=True, **options, **layout)
+    assert device.open(path).axes == "czyx"
+    assert_array_equal(device.host(device.open(path)[0]), pixels)
+
+
+@pytest.mark.parametrize("links_on", [False, True])
+def test_every_frame_of_a_scanimage_file(tmp_path, links_on):
+    path, pixels = tmp_path / "a.tif", numbers((9, 16, 16), "u2")
+    with tifffile.TiffWriter(path) as tiff:
+        for frame in pixels:
+            tiff.write(frame, description="state.acq=1", metadata=None)
+    if links_on:
+        with tifffile.TiffFile(path, is_scanimage=False) as tiff, path.open("r+b") as file:
+            file.seek(tiff.pages.next_page_offset)
+            file.write(path.stat().st_size.to_bytes(4, "little"))
+    assert_array_equal(ga.open(path, device="cpu")[0].compute(), pixels)
+
+
+def test_a_scanimage_acquisition_that_was_stopped(tmp_path):
+    path, pixels = tmp_path / "a.tif", numbers((5, 16, 16), "u2")
+    plan = b"SI.hChannels.channelSave = 1\nSI.hStackManager.framesPerSlice = 100\n\0"
+    # Its header follows that of BigTIFF.
+    header = struct.pack("<4I", 117637889, 3, len(plan), 0) + plan
+    with tifffile.TiffWriter(path, bigtiff=True) as tiff:
+        tiff.filehandle.write(header)
+        for frame in pixels:
+            tiff.write(frame, software="SI.LINE_FORMAT_VERSION = 1", metadata=None)
+    with tifffile.TiffFile(path) as tiff:
+        assert tiff.scanimage_metadata["FrameData"]["SI.hStackManager.framesPerSlice"] == 100
+    assert_array_equal(ga.open(path, device="cpu")[0].compute(), pixels)
+
+
+def test_ome_planes_that_are_stored_in_different_ways(tmp_path):
+    path, pixels, xml = tmp_path / "a.tif", numbers((5, 20, 30, 3), "u2"), tifffile.OmeXml()
+    xml.addimage("u2", pixels.shape, (5, 1, 1, 20, 30, 3), axes="ZYXS")
+    ways = [(None, False), ("lzw", False), ("lzw", True), ("lzw", False), (None, False)]
+    for plane, (codec, predictor) in zip(pixels, ways, strict=True):
+        options = {"compression": codec, "predictor": predictor, "description": xml.tostring()}
+        tifffile.imwrite(path, plane, append="force", photometric="rgb", metadata=None, **options)
+    assert_array_equal(ga.open(path, device="cpu")[0].compute(), pixels)

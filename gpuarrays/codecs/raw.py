@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -41,19 +40,11 @@ def decode_on_device(
 
 def decode_tile(level: TiledLevel, encoding: Raw, data: memoryview, number: int) -> NDArray[Any]:
     rows, columns = level.extent(number)
-    dtype = level.dtype.newbyteorder() if encoding.swapped else level.dtype
-    column_bytes = rows * level.samples * dtype.itemsize
+    column_bytes = rows * level.samples * level.dtype.itemsize
     # Some writers crop the tiles on the right edge instead of padding them.
     cropped = len(data) == columns * column_bytes or (rows == 1 and encoding.predictor != "float")
     width = columns if cropped else level.tile_shape[1]
     if len(data) < width * column_bytes:
         raise DamagedError(f"it has {len(data)} bytes, and needs {width * column_bytes}")
-    values = np.frombuffer(data[: width * column_bytes], dtype).reshape(rows, width, level.samples)
-    if encoding.predictor == "integer":
-        bits = np.dtype(f"u{dtype.itemsize}")
-        differences = values.view(bits.newbyteorder(dtype.byteorder)).astype(bits)
-        imagecodecs.delta_decode(differences, axis=1, out=differences)
-        return differences.view(level.dtype)
-    if encoding.predictor == "float":
-        return np.asarray(imagecodecs.floatpred_decode(values.view(level.dtype).copy(), axis=-2))
-    return values
+    stored = np.frombuffer(data[: width * column_bytes], level.dtype)
+    return encoding.samples(stored.reshape(rows, width, level.samples))

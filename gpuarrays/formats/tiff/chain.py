@@ -32,8 +32,11 @@ def has_ndpi_offsets(stream: BinaryIO, size: int) -> bool:
     return len(high_words) == 4 * count and not any(high_words)
 
 
-def check_for_loop(stream: BinaryIO, size: int, *, is_ndpi: bool) -> None:
-    """tifffile follows most loops until memory runs out."""
+def follow(stream: BinaryIO, size: int, *, is_ndpi: bool) -> tuple[list[int], int]:
+    """The offsets of the whole directories, and the link to any that is lost, or else zero.
+
+    tifffile follows most loops until memory runs out, and only logs a link that leads nowhere.
+    """
     start = _read(stream, 0, 4)
     is_big = b"+" in start
     count_bytes, entry_bytes = (8, _BIG_ENTRY_BYTES) if is_big else (2, _ENTRY_BYTES)
@@ -41,14 +44,17 @@ def check_for_loop(stream: BinaryIO, size: int, *, is_ndpi: bool) -> None:
     def number(at: int, length: int) -> int:
         return int.from_bytes(_read(stream, at, length), "big" if b"MM" in start else "little")
 
-    link, seen = 2 * _FIRST_LINK_AT if is_big else _FIRST_LINK_AT, set()
+    link = 2 * _FIRST_LINK_AT if is_big else _FIRST_LINK_AT
+    seen: dict[int, None] = {}
     while 0 < (at := number(link, 8 if is_big or is_ndpi else 4)) < size:
         if at in seen:
             raise UnreadableError(f"its directories form a loop, back to the one at offset {at}")
-        seen.add(at)
-        if (count := number(at, count_bytes)) > _MOST_TAGS:
-            return
+        count = number(at, count_bytes)
         link = at + count_bytes + count * entry_bytes
+        if count > _MOST_TAGS or link > size:
+            break
+        seen[at] = None
+    return list(seen), at
 
 
 def _read(stream: BinaryIO, at: int, count: int) -> bytes:

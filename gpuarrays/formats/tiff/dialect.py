@@ -1,4 +1,4 @@
-"""What the dialects that describe themselves in XML have in common."""
+"""What the dialects have in common."""
 
 import itertools
 import math
@@ -10,9 +10,8 @@ from tifffile import TiffFileError, TiffPage
 
 from gpuarrays.errors import FormatError, OpenError
 from gpuarrays.formats.base import UnreadableError
-from gpuarrays.formats.tiff import generic
 from gpuarrays.formats.tiff.file import Tiff
-from gpuarrays.model import Layout, Level
+from gpuarrays.model import Level
 
 MOST_PLANES = 1 << 20
 """In one image."""
@@ -37,12 +36,6 @@ def page_at(tiff: Tiff, number: int) -> TiffPage:
 
 def all_pages(tiff: Tiff) -> list[TiffPage]:
     return [page_at(tiff, number) for number in range(len(tiff.pages))]
-
-
-def read_as_plain(tiff: Tiff, series: int) -> Layout:
-    """Without the XML, which tifffile would otherwise parse and trust."""
-    vars(tiff).update(is_ome=False, is_scn=False)
-    return generic.read_layout(tiff, series)
 
 
 def leading_axes(sizes: Iterable[tuple[str, int]]) -> tuple[str, tuple[int, ...]]:

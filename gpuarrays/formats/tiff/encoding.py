@@ -38,15 +38,21 @@ _PREDICTORS: dict[int, Any] = {1: "none", 2: "integer", 3: "float"}
 _PREDICTED_KINDS = {"none": "iufc", "integer": "iuf", "float": "f"}
 
 
-def keyframes_of(pages: Pages) -> list[TiffPage | None]:
+def keyframe_of(page: TiffPage | TiffFrame) -> TiffPage:
     """tifffile reads few tags of a frame, and takes the rest from its keyframe."""
-    return [None if page is None else page.keyframe for page in pages]
+    assert page.keyframe is not None
+    return page.keyframe
+
+
+def distinct_keyframes(pages: Pages) -> list[TiffPage]:
+    keyframes = (keyframe_of(page) for page in pages if page is not None)
+    return list({id(each): each for each in keyframes}.values())
 
 
 def encoding_of(page: TiffPage, pages: Pages) -> Encoding:
     """`page` is the one that stands for them all."""
     assert page.dtype is not None
-    if any(other.hash != page.hash for other in keyframes_of(pages) if other is not None):
+    if any(other.hash != page.hash for other in distinct_keyframes(pages)):
         return through_tifffile(page, pages)
     whole_bytes = page.bitspersample == 8 * page.dtype.itemsize and page.sampleformat != 5
     if whole_bytes and page.fillorder == 1 and (lossless := _lossless(page)):
@@ -57,7 +63,7 @@ def encoding_of(page: TiffPage, pages: Pages) -> Encoding:
     plain_jpeg = page.compression == COMPRESSION.JPEG and page.jpegheader is None
     if plain_jpeg and grey_or_colour and whole_bytes and page.dtype == np.uint8:
         # Each page has tables of its own, which its planes share.
-        tables = tuple(_tables(other) for other in pages for _ in range(page.shaped[0]))
+        tables = tuple(_tables(other) for other in pages for _ in range(math.prod(page.shaped[:2])))
         return Jpeg(tables, ycbcr=page.photometric == PHOTOMETRIC.YCBCR)
     return through_tifffile(page, pages)
 
@@ -75,18 +81,22 @@ def _lossless(page: TiffPage) -> Raw | Compressed | None:
 
 def through_tifffile(page: TiffPage, pages: Pages) -> Delegated:
     """Each page is decoded in its own way."""
-    keyframes = [page if other is None else other for other in keyframes_of(pages)]
+    keyframes = [page if other is None else keyframe_of(other) for other in pages]
     decoders, tables = [each.decode for each in keyframes], [*map(_tables, pages)]
+    assert page.dtype is not None
+    dtype = page.dtype
     header, per_page = page.jpegheader, math.prod(page.chunked)
     *_, rows, columns = page.tile or (page.rowsperstrip, page.imagewidth)
     shape = (rows, columns, page.shaped[-1])
-    size = math.prod(shape) * np.dtype(page.dtype).itemsize
+    size = math.prod(shape) * dtype.itemsize
     ycbcr = _is_aperio_jpeg2000(page) and page.compression == COMPRESSION.APERIO_JP2000_YCBC
 
     def decode(data: bytes, number: int) -> NDArray[Any]:
         at, index = divmod(number, per_page)
         if (compression := keyframes[at].compression) in _INTO_A_BUFFER:
             return _into_a_buffer(_INTO_A_BUFFER[compression], data, size)
+        if compression == COMPRESSION.LERC and dtype.kind == "f":
+            return _lerc_floats(data, size)
         if compression in TIFF.IMAGE_COMPRESSIONS:
             pictures.check_size(data, shape)
         segment = decoders[at](data, index, jpegtables=tables[at] or None, jpegheader=header)[0]
@@ -111,6 +121,16 @@ def _into_a_buffer(decoder: str, data: bytes, size: int) -> NDArray[Any]:
         if "buffer is smaller" not in str(error):
             raise
         raise ValueError(f"it inflates past its size of {size} bytes") from None
+
+
+def _lerc_floats(data: bytes, size: int) -> NDArray[Any]:
+    """libtiff stores NaN as a mask, which tifffile ignores."""
+    room: Any = bytearray(size)
+    pixels, valid = imagecodecs.lerc_decode(data, masks=True, out=room)
+    if valid is not None:
+        pixels[~valid] = np.nan
+    # A NaN in only some of a pixel's samples makes libtiff store them as planes.
+    return np.atleast_3d(np.moveaxis(pixels, 0, -1) if np.ndim(valid) == 3 else pixels)
 
 
 def decodes_to_rgb(page: TiffPage) -> bool:

@@ -11,6 +11,9 @@ from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.formats.tiff import chain
 from gpuarrays.model import FileKey
 
+_SCANIMAGE_LINKS_FAIL = 1 << 31
+"""Up to 2015, ScanImage wrote on past the reach of its offsets."""
+
 
 class Tiff(tifffile.TiffFile):  # type: ignore[misc]
     """Its pages find through ``page.parent`` which file holds their tiles."""
@@ -18,19 +21,25 @@ class Tiff(tifffile.TiffFile):  # type: ignore[misc]
     def __init__(self, stream: BinaryIO, files: Files, key: FileKey) -> None:
         self.files, self.key = files, key
         is_ndpi = chain.has_ndpi_offsets(stream, key.size)
-        chain.check_for_loop(stream, key.size, is_ndpi=is_ndpi)
+        self.directories, self._lost_link = chain.follow(stream, key.size, is_ndpi=is_ndpi)
         stream.seek(0)
         # False would also keep tifffile from correcting the pages of a 16-bit NDPI file.
         flags: dict[str, Any] = {"is_ndpi": True} if is_ndpi else {}
+        # Unless this is off while it opens, tifffile guesses at the frames, and drops the last.
+        if key.size < _SCANIMAGE_LINKS_FAIL:
+            flags["is_scanimage"] = False
         # tifffile would go by the name's extension, and open any file that the XML names.
         super().__init__(stream, name="slide.tif", _multifile=False, **flags)
+        vars(self).pop("is_scanimage", None)
 
     @property
     def has_lost_pages(self) -> bool:
-        """Whether the last directory that can be read links to another. tifffile stops there."""
-        file, size = self.filehandle, self.tiff.offsetsize
-        file.seek(self.pages.next_page_offset or file.size)
-        return any(file.read(size))
+        """Whether the last directory that can be read links to another."""
+        if self._lost_link and self.is_scanimage:
+            # It links each frame to where the next would start.
+            guessed = len(self.pages) > len(self.directories)
+            return self._lost_link != self.key.size and not guessed
+        return bool(self._lost_link)
 
     @property
     def is_cut_off(self) -> bool:

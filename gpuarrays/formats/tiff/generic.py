@@ -1,12 +1,12 @@
 """Any TIFF file, with its pages grouped into pyramids as tifffile groups them."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
+from functools import partial
 
 from tifffile import TiffPageSeries
 
 from gpuarrays.formats.base import UnreadableError, check_series
-from gpuarrays.formats.tiff import tags
+from gpuarrays.formats.tiff import dialect, tags
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.level import read_level
 from gpuarrays.model import Layout, Level
@@ -25,8 +25,14 @@ def read_layout(tiff: Tiff, series: int) -> Layout:
         format="tiff",
         levels=levels,
         description=tags.describe(pyramids[series][0].keyframe, levels[0]),
-        associated=dict(_associated(pyramid[0] for pyramid in pyramids[1:])),
+        associated=_associated(pyramid[0] for pyramid in pyramids[1:]),
     )
+
+
+def read_without_xml(tiff: Tiff, series: int) -> Layout:
+    """tifffile would otherwise parse it and trust it."""
+    vars(tiff).update(is_ome=False, is_scn=False)
+    return read_layout(tiff, series)
 
 
 def _check_stack(tiff: Tiff) -> None:
@@ -57,33 +63,26 @@ def _is_level_of(base: TiffPageSeries, series: TiffPageSeries) -> bool:
     marked = page.is_reduced or fine.is_svs
     if not (page.is_tiled and marked) or series.name.lower() in ("label", "macro"):
         return False
-    skew = abs(page.imagewidth * fine.imagelength - page.imagelength * fine.imagewidth)
-    return (
-        (series.axes, series.dtype, len(series)) == (base.axes, base.dtype, len(base))
-        and page.samplesperpixel == fine.samplesperpixel
-        and page.imagewidth < fine.imagewidth
-        and skew <= 2 * (fine.imagewidth + fine.imagelength)  # Two pixels of rounding.
-    )
+    same_stack = (series.axes, len(series)) == (base.axes, len(base))
+    return same_stack and dialect.is_reduction(page, fine)
 
 
 def _level(name: str, series: TiffPageSeries) -> Level:
     page, pages = series.keyframe, list(series)
     count = series.size // max(1, page.size) if series.is_truncated else len(pages)
-    if series.size != count * page.size:
+    fits = series.size == count * page.size
+    if not fits and series.kind != "scanimage":  # It states what was planned, and may be stopped.
         raise UnreadableError(
             f"its metadata gives the shape {series.shape}, "
             f"but it has {count} pages of shape {page.shape}"
         )
     leading = len(series.shape) - page.ndim
     axes, shape = series.axes[:leading], series.shape[:leading]
-    if series.shape[leading:] != page.shape or set(axes) & set("YXS"):
+    if not fits or series.shape[leading:] != page.shape or set(axes) & set("YXS"):
         axes, shape = ("Q", (count,)) if count > 1 else ("", ())
     return read_level(name, pages, axes.lower(), shape)
 
 
-def _associated(others: Iterable[TiffPageSeries]) -> Iterator[tuple[str, Level]]:
-    for series in others:
-        if (name := series.name.lower()) in _ASSOCIATED:
-            # An unreadable photograph, as anonymisers leave them, must not lock the slide away.
-            with suppress(UnreadableError):
-                yield name, _level(name, series)
+def _associated(others: Iterable[TiffPageSeries]) -> dict[str, Level]:
+    named = ((series.name.lower(), series) for series in others)
+    return dialect.photographs((n, partial(_level, n, s)) for n, s in named if n in _ASSOCIATED)

@@ -11,7 +11,7 @@ from tifffile import TiffPage
 
 from gpuarrays.formats import text, xml
 from gpuarrays.formats.base import UnreadableError, check_series
-from gpuarrays.formats.tiff import dialect, tags
+from gpuarrays.formats.tiff import dialect, generic, tags
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.level import read_level
 from gpuarrays.model import Channel, Description, Layout, Level
@@ -61,7 +61,7 @@ def read_layout(tiff: Tiff, series: int) -> Layout:
     try:
         root = xml.parse(dialect.description_of(tiff.pages.first))
     except xml.InvalidXmlError:
-        return dialect.read_as_plain(tiff, series)
+        return generic.read_without_xml(tiff, series)
     images = [
         _Image(collection, element)
         for collection in root.iterfind("collection")
@@ -70,7 +70,7 @@ def read_layout(tiff: Tiff, series: int) -> Layout:
     ]
     # A tool that crops or converts a slide may copy the XML, which then describes another file.
     if not any(_is_stored(tiff, image) for image in images):
-        return dialect.read_as_plain(tiff, series)
+        return generic.read_without_xml(tiff, series)
     images.sort(key=lambda image: image.is_macro)
     check_series(tiff.files, series, len(images))
     image = images.pop(series)

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from typing import cast
 
 import numpy as np
@@ -10,13 +12,15 @@ from tifffile import COMPRESSION, TIFF, TiffPage
 
 from gpuarrays.formats import limits
 from gpuarrays.formats.base import UnreadableError
-from gpuarrays.formats.tiff.encoding import Pages, decodes_to_rgb, encoding_of, keyframes_of
+from gpuarrays.formats.tiff import tags
+from gpuarrays.formats.tiff.encoding import Pages, decodes_to_rgb, distinct_keyframes, encoding_of
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.strips import in_bands
-from gpuarrays.model import Compressed, Delegated, Level, Raw, TiledLevel, TileTable
+from gpuarrays.model import Compressed, Delegated, Level, Raw, TiledLevel, TileTable, grid_shape
 from gpuarrays.model.tiles import Column
 
 _STRIP_BYTES = 1 << 20
+_MAP_TAGS = ("GeoKeyDirectoryTag", "ModelTiepointTag", "ModelTransformationTag")
 _BEST_RATIO = 1 << 16
 """zstd reaches half of that on a blank tile."""
 
@@ -27,8 +31,7 @@ def read_level(name: str, pages: Pages, axes: str = "", shape: Sequence[int] = (
     The pages may lie in several files. A single one may stand for a whole stack of uncompressed
     pages that follow it, as in ImageJ's large files.
     """
-    keyframes = [each for each in keyframes_of(pages) if each is not None]
-    if not keyframes:
+    if not (keyframes := distinct_keyframes(pages)):
         raise UnreadableError(f"{name} has no page")
     for each in keyframes:
         _check(name, each)
@@ -71,8 +74,7 @@ def _tile_shape(page: TiffPage) -> tuple[int, int]:
 
 
 def _table(name: str, page: TiffPage, pages: Pages, page_count: int) -> TileTable:
-    height, width = _tile_shape(page)
-    grid = (page.shaped[0], -(-page.imagelength // height), -(-page.imagewidth // width))
+    grid = (math.prod(page.shaped[:2]), *grid_shape(page.shaped[2:4], _tile_shape(page)))
     count = math.prod(grid)
 
     def index(values: Sequence[int]) -> Column:
@@ -141,11 +143,25 @@ def _check(name: str, page: TiffPage) -> None:
         raise UnreadableError(f"{name} has compression {page.compression!r}, which has no decoder")
     if page.is_subsampled and page.compression not in TIFF.IMAGE_COMPRESSIONS:
         raise UnreadableError(f"{name} has subsampled chroma outside JPEG, which is not supported")
-    if page.imagedepth > 1:
-        raise UnreadableError(f"{name} uses the ImageDepth tag, which is not supported")
+    if page.tiledepth > 1:
+        raise UnreadableError(f"{name} has tiles of several planes, which are not supported")
 
 
 def _background(page: TiffPage) -> float:
-    if "GDAL_NODATA" not in page.tags and decodes_to_rgb(page) and page.dtype == np.uint8:
-        return 255  # Glass, on a brightfield slide.
-    return page.nodata
+    if "GDAL_NODATA" in page.tags:
+        return _no_data(page)
+    is_map = any(tag in page.tags for tag in _MAP_TAGS)
+    is_brightfield = decodes_to_rgb(page) and page.dtype == np.uint8 and not is_map
+    return 255 if is_brightfield else 0
+
+
+def _no_data(page: TiffPage) -> float:
+    """tifffile gives zero for the extremes of a type, which are the usual choices."""
+    assert page.dtype is not None
+    with suppress(ArithmeticError, ValueError):
+        value = Decimal(tags.text_of(page, "GDAL_NODATA").replace(",", "."))
+        if page.dtype.kind not in "fc":
+            return int(page.dtype.type(int(value))) if abs(value) < 1 << 64 else 0
+        most = float(np.finfo(page.dtype).max)  # Printing may have rounded it up.
+        return min(max(float(value), -most), most) if value.is_finite() else float(value)
+    return 0

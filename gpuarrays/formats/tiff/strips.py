@@ -3,13 +3,12 @@
 import functools
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
 
 import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
-from tifffile import COMPRESSION, PREDICTOR, TIFF, TiffPage
+from tifffile import COMPRESSION, PREDICTOR, TiffPage
 
 from gpuarrays.errors import CorruptTileError
 from gpuarrays.formats import limits
@@ -19,6 +18,7 @@ from gpuarrays.formats.tiff.encoding import CODECS
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.whole_strip import WholeStrip
 from gpuarrays.model import (
+    Compressed,
     DelegatedLevel,
     FileKey,
     Jpeg,
@@ -41,12 +41,12 @@ _Rows: TypeAlias = Callable[[int, int], NDArray[Any]]
 
 def in_bands(level: TiledLevel, page: TiffPage, *, uniform: bool) -> DelegatedLevel | None:
     """None unless the level has huge strips. `uniform` pages are all encoded as `page` is."""
-    streamed = uniform and _is_streamed(page)
+    streamed = isinstance(level.encoding, Compressed) or (uniform and _is_packed(page))
     huge = level.tile_bytes > (_HUGE_STREAM if streamed else _HUGE_PICTURE)
     if page.is_tiled or isinstance(level.encoding, Raw) or not huge:
         return None
     assert isinstance(level.index, TileTable)
-    strips = _Strips(level, level.index, cast(Tiff, page.parent).files, _Samples.of(page), streamed)
+    strips = _Strips(level, level.index, page, streamed)
     if level.tile_bytes > limits.LARGEST_TILE and not strips.can_be_so_large:
         return None  # The limit on tiles refuses it.
 
@@ -70,63 +70,23 @@ def in_bands(level: TiledLevel, page: TiffPage, *, uniform: bool) -> DelegatedLe
     )
 
 
-def _is_streamed(page: TiffPage) -> bool:
-    """Whether the strips are bytes that can be cut at any row."""
+def _is_packed(page: TiffPage) -> bool:
+    """Whether the strips are rows of samples that are not whole bytes, and nothing more."""
     assert page.dtype is not None
-    whole_bytes = page.bitspersample == 8 * page.dtype.itemsize and page.sampleformat != 5
-    packed = isinstance(page.bitspersample, int) and page.dtype.kind in "bu"
     return (
         (page.compression == COMPRESSION.NONE or page.compression in CODECS)
-        and (whole_bytes or packed)
-        and page.fillorder == 1
-        and page.predictor in TIFF.UNPREDICTORS
+        and isinstance(page.bitspersample, int)
+        and page.dtype.kind in "bu"
+        and (page.fillorder, page.predictor) == (1, PREDICTOR.NONE)
     )
 
 
-@dataclass(frozen=True)
-class _Samples:
-    """How the bytes of a row become pixels."""
-
-    dtype: np.dtype[Any]
-    """In the file's byte order."""
-    bits: int
-    row: tuple[int, int]
-    """Its columns, and the samples of each."""
-    predictor: int
-    compression: int
-
-    @classmethod
-    def of(cls, page: TiffPage) -> "_Samples":
-        assert page.dtype is not None
-        # The predictors for floats put the bytes in an order of their own.
-        ordered = page.predictor not in (PREDICTOR.FLOATINGPOINT, 34894, 34895)
-        dtype = page.dtype.newbyteorder(page.parent.byteorder if ordered else "=")
-        return cls(dtype, page.bitspersample, page.shaped[-2:], page.predictor, page.compression)
-
-    @property
-    def row_bytes(self) -> int:
-        return -(-self.row[0] * self.row[1] * self.bits // 8)
-
-    def rows(self, read: Callable[[int, int], NDArray[np.uint8]], first: int, count: int) -> Any:
-        data = read(first * self.row_bytes, count * self.row_bytes)
-        try:
-            if self.bits == 8 * self.dtype.itemsize:
-                values = data.view(self.dtype)
-            else:
-                packed, run = data.tobytes(), self.row[0] * self.row[1]
-                values = imagecodecs.packints_decode(packed, self.dtype, self.bits, runlen=run)
-            pixels = values.astype(self.dtype.newbyteorder("="), copy=False).reshape(-1, *self.row)
-            return TIFF.UNPREDICTORS[self.predictor](pixels, axis=-2, out=pixels)
-        except (RuntimeError, ValueError) as error:
-            raise CorruptTileError(f"its samples cannot be unpacked: {error}") from None
-
-
 class _Strips:
-    def __init__(
-        self, level: TiledLevel, table: TileTable, files: Files, samples: _Samples, streamed: bool
-    ) -> None:
-        self._level, self._table, self._files = level, table, files
-        self._samples, self._streamed = samples, streamed
+    def __init__(self, level: TiledLevel, table: TileTable, page: TiffPage, streamed: bool) -> None:
+        """`streamed` strips are bytes that can be cut at any row."""
+        self._level, self._table, self._files = level, table, cast(Tiff, page.parent).files
+        self._streamed, self._bits = streamed, page.bitspersample
+        self._codec = CODECS.get(page.compression)
         kept = max(_KEPT_STRIPS, _KEPT_BYTES // level.tile_bytes)
         self._strip = functools.lru_cache(kept)(self._open)
 
@@ -165,7 +125,7 @@ class _Strips:
 
     def _open(self, number: int) -> _Rows | None:
         """None for a strip that was never written."""
-        level, table, samples = self._level, self._table, self._samples
+        level, table = self._level, self._table
         offset, length = int(table.offsets.flat[number]), int(table.lengths.flat[number])
         file = table.files[np.broadcast_to(table.file, table.offsets.shape).flat[number]]
         if not length:
@@ -178,19 +138,33 @@ class _Strips:
         stored = functools.partial(_read, self._files, file, offset)
         if not self._streamed:
             return WholeStrip(level, number, length, stored).rows
-        size = level.extent(number)[0] * samples.row_bytes
-        if samples.compression == COMPRESSION.NONE:
+        size = level.extent(number)[0] * self._row_bytes
+        if self._codec is None:
             if length < size:
                 raise CorruptTileError(f"its strip holds {length} of {size} bytes")
-            return functools.partial(samples.rows, stored)
+            return functools.partial(self._rows, stored)
         # Some writers pad the last strip to the height of the others.
-        padding = level.tile_shape[0] * samples.row_bytes - size
-        codec = CODECS[samples.compression]
+        padding = level.tile_shape[0] * self._row_bytes - size
         try:
-            stream = Stream(self._files, file, offset, length, codec, size, padding=padding)
+            stream = Stream(self._files, file, offset, length, self._codec, size, padding=padding)
         except UnreadableError as error:
             raise CorruptTileError(str(error)) from None
-        return functools.partial(samples.rows, stream.read)
+        return functools.partial(self._rows, stream.read)
+
+    @property
+    def _row_bytes(self) -> int:
+        return int(-(-self._level.width * self._level.samples * self._bits // 8))
+
+    def _rows(self, read: Callable[[int, int], NDArray[np.uint8]], first: int, count: int) -> Any:
+        level, data = self._level, read(first * self._row_bytes, count * self._row_bytes)
+        if isinstance(level.encoding, Compressed):
+            stored = data.view(level.dtype).reshape(count, level.width, level.samples)
+            return level.encoding.inner.samples(stored)
+        try:
+            run = level.width * level.samples
+            return imagecodecs.packints_decode(data.tobytes(), level.dtype, self._bits, runlen=run)
+        except (RuntimeError, ValueError) as error:
+            raise CorruptTileError(f"its samples cannot be unpacked: {error}") from None
 
 
 def _read(files: Files, file: FileKey, offset: int, start: int, count: int) -> NDArray[np.uint8]:

@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from tifffile import TiffPage
 
 from gpuarrays.formats import text
 from gpuarrays.formats.base import UnreadableError, check_series
-from gpuarrays.formats.tiff import tags
+from gpuarrays.formats.tiff import dialect, tags
 from gpuarrays.formats.tiff.chain import NDPI_TAG
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.ndpi.level import read_level
@@ -36,7 +36,7 @@ def recognises(tiff: Tiff) -> bool:
 
 def read_layout(tiff: Tiff, series: int) -> Layout:
     check_series(tiff.files, series, 1)
-    pages = [page.aspage() for page in tiff.pages]
+    pages = dialect.all_pages(tiff)
     if not (stacks := _stacks(pages)):
         raise UnreadableError("it holds no scan, only photographs of the slide")
     axes = _leading_axes(stacks[0])
@@ -50,7 +50,7 @@ def read_layout(tiff: Tiff, series: int) -> Layout:
         format="ndpi",
         levels=levels,
         description=_describe(stacks[0], levels[0]),
-        associated=dict(_associated(pages)),
+        associated=_associated(pages),
     )
 
 
@@ -73,12 +73,9 @@ def _leading_axes(stack: Sequence[TiffPage]) -> dict[str, int]:
     return {axis: count for axis, count in (("c", channels), ("z", depths)) if count > 1}
 
 
-def _associated(pages: Sequence[TiffPage]) -> Iterator[tuple[str, Level]]:
-    for page in pages:
-        if name := _ASSOCIATED.get(_lens(page)):
-            # An unreadable photograph, as anonymisers leave them, must not lock the slide away.
-            with suppress(UnreadableError):
-                yield name, read_level(name, [page])
+def _associated(pages: Sequence[TiffPage]) -> dict[str, Level]:
+    named = ((_ASSOCIATED.get(_lens(page)), page) for page in pages)
+    return dialect.photographs((n, partial(read_level, n, [page])) for n, page in named if n)
 
 
 def _describe(stack: Sequence[TiffPage], level: Level) -> Description:

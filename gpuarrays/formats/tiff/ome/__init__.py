@@ -4,7 +4,7 @@ import re
 
 from gpuarrays.formats import xml
 from gpuarrays.formats.base import UnreadableError
-from gpuarrays.formats.tiff import dialect
+from gpuarrays.formats.tiff import dialect, generic
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.ome import image
 from gpuarrays.formats.tiff.ome.dataset import Dataset
@@ -29,7 +29,7 @@ def read_layout(tiff: Tiff, series: int) -> Layout:
         # Or one series for another, since pages are then grouped by their size.
         if series and _has_first_series(tiff, text):
             raise
-    return dialect.read_as_plain(tiff, series)
+    return generic.read_without_xml(tiff, series)
 
 
 def _read(tiff: Tiff, text: bytes, series: int) -> Layout:

@@ -150,7 +150,8 @@ def _uuid_of(tiff: Tiff) -> str | None:
 
 
 def _names_of(file: FileKey) -> set[str]:
-    return {_last_part(path) for path in (file.path, file.link) if path}
+    paths = (file.url.name,) if file.url else (file.path, file.link)
+    return {_last_part(path) for path in paths if path}
 
 
 def _last_part(path: str) -> str:

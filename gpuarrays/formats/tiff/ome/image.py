@@ -7,11 +7,12 @@ from dataclasses import replace
 from functools import partial
 from xml.etree.ElementTree import Element
 
-from tifffile import TiffPage
+from tifffile import TiffFrame, TiffPage
 
 from gpuarrays.formats import limits, xml
 from gpuarrays.formats.base import check_series
 from gpuarrays.formats.tiff import dialect
+from gpuarrays.formats.tiff.encoding import Pages, keyframe_of
 from gpuarrays.formats.tiff.level import read_level
 from gpuarrays.formats.tiff.ome import axes, metadata
 from gpuarrays.formats.tiff.ome.dataset import Dataset
@@ -21,7 +22,7 @@ from gpuarrays.model import Layout, Level
 # Bio-Formats writes "label image", "macro image" or "overview", at times after the file's name.
 _PHOTOGRAPH = re.compile(r"(?:.*\[|.* - )?(label|macro|overview|thumbnail)(?:[ _]?image)?\]?")
 
-_Pyramid = list[list[TiffPage | None]]
+_Pyramid = list[list[TiffPage | TiffFrame | None]]
 
 
 def read_layout(dataset: Dataset, series: int) -> Layout:
@@ -54,7 +55,7 @@ def _read(dataset: Dataset, image: Element, name: str | None = None) -> Layout:
     limits.check_shape("its XML", (*declared.values(), max(1, height), max(1, width)))
     entries = pixels.findall("TiffData") or [Element("TiffData")]
     with runs_of(dataset, entries, math.prod(declared.values())) as runs:
-        if (first := next((run[0].pages[0] for run in runs if run), None)) is None:
+        if (first := next((keyframe_of(run[0].pages[0]) for run in runs if run), None)) is None:
             raise xml.InvalidXmlError("none of the planes in its XML was written")
         # A tool that crops or shrinks an image may copy the XML, which then describes another.
         if (first.imagelength, first.imagewidth) != (height, width):
@@ -86,21 +87,22 @@ def _pyramid(planes: Sequence[Plane | None], depth: int) -> _Pyramid:
     written = [plane for plane in planes if plane]
     pyramid: _Pyramid = []
     for n in range(depth):
-        if n == 0 or len({plane.pages[n].shaped for plane in written}) == 1:
+        if n == 0 or len({keyframe_of(plane.pages[n]).shaped for plane in written}) == 1:
             pyramid.append([plane.pages[n] if plane else None for plane in planes])
     return pyramid
 
 
-def _following_levels(dataset: Dataset, base: Sequence[TiffPage | None]) -> _Pyramid:
+def _following_levels(dataset: Dataset, base: Pages) -> _Pyramid:
     """libvips, unless told otherwise, appends the levels as pages that the XML does not list."""
-    tiff, first = dataset.tiff, base[0]
+    tiff, first = dataset.tiff, None if base[0] is None else keyframe_of(base[0])
     if tiff is None or first is None or not dataset.is_one_file:
         return []
     in_order = all(page is not None and page.index == n for n, page in enumerate(base))
     if not (in_order and first.is_tiled and len(dataset.root.findall("Image")) == 1):
         return []
     pyramid: _Pyramid = []
-    for run in dialect.runs_of_one_size(dialect.all_pages(tiff)[len(base) :]):
+    rest = (dialect.page_at(tiff, n) for n in range(len(base), len(tiff.directories)))
+    for run in dialect.runs_of_one_size(rest):
         if len(run) == len(base) and run[0].is_tiled and dialect.is_reduction(run[0], first):
             pyramid.append([*run])
             first = run[0]

@@ -6,12 +6,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
-from tifffile import TiffFileError, TiffPage
+from tifffile import TiffFileError, TiffFrame, TiffPage
 
 from gpuarrays.formats import xml
 from gpuarrays.formats.base import UnreadableError
 from gpuarrays.formats.tiff import dialect
+from gpuarrays.formats.tiff.encoding import keyframe_of
 from gpuarrays.formats.tiff.file import Tiff, opened
+from gpuarrays.formats.tiff.frames import Frames
 from gpuarrays.formats.tiff.ome.dataset import Dataset, Source
 
 _MOST_LEVELS = 64
@@ -20,7 +22,7 @@ _HEADER_BYTES = 8
 
 @dataclass(frozen=True)
 class Plane:
-    pages: Sequence[TiffPage]
+    pages: Sequence[TiffPage | TiffFrame]
     """One for each level, finest first."""
     cut_off: str = ""
     """The path of its file, if further levels lie beyond the end of that."""
@@ -46,11 +48,12 @@ def runs_of(dataset: Dataset, entries: Sequence[Element], most: int) -> Iterator
                     tiff = stack.enter_context(opened(dataset.files, keys[source]))
                     dataset.check_member(tiff, source)
                 planes: dict[int, Plane] = {}
+                frames = Frames(tiff)
                 for number in numbers:
                     span = _span(tiff, entries[number], most)
                     if (total := total + len(span)) > dialect.MOST_PLANES:
                         raise UnreadableError(f"its XML lists over {dialect.MOST_PLANES} planes")
-                    planes |= {n: _plane(tiff, n) for n in span if n not in planes}
+                    planes |= {n: _plane(tiff, frames, n) for n in span if n not in planes}
                     runs[number] = [planes[n] for n in span]
                 if stays_open:
                     first.enter_context(stack.pop_all())
@@ -71,7 +74,7 @@ def _naming(dataset: Dataset, source: Source) -> Iterator[None]:
 
 def _span(tiff: Tiff, entry: Element, most: int) -> range:
     """An entry means one directory if it says which, and else all. Old files say NumPlanes."""
-    start, stored = xml.integer(entry, "IFD", 0), len(tiff.pages)
+    start, stored = xml.integer(entry, "IFD", 0), len(tiff.directories)
     count = xml.integer(entry, "PlaneCount", xml.integer(entry, "NumPlanes", 1))
     if not {"IFD", "PlaneCount", "NumPlanes"} & entry.attrib.keys():
         count = most
@@ -82,22 +85,21 @@ def _span(tiff: Tiff, entry: Element, most: int) -> range:
     return range(start, min(stop, stored))
 
 
-def _plane(tiff: Tiff, number: int) -> Plane:
-    base, file, reduced = dialect.page_at(tiff, number), tiff.filehandle, []
+def _plane(tiff: Tiff, frames: Frames, number: int) -> Plane:
+    base, size = frames.at(tiff.directories[number], (number,)), tiff.key.size
     offsets = (base.subifds or ())[:_MOST_LEVELS]
-    for n, offset in enumerate(offsets):
-        if _HEADER_BYTES <= offset < file.size:
-            file.seek(offset)
-            reduced.append(TiffPage(tiff, index=(number, n)))
-    reduced = [page for page in reduced if dialect.is_smaller(page, base)]
+    reduced = [
+        frames.at(at, (number, n)) for n, at in enumerate(offsets) if _HEADER_BYTES <= at < size
+    ]
+    reduced = [page for page in reduced if dialect.is_smaller(keyframe_of(page), keyframe_of(base))]
     reduced.sort(key=lambda page: -page.size)
-    return Plane([base, *reduced], tiff.key.path * (max(offsets, default=0) >= file.size))
+    return Plane([base, *reduced], tiff.key.path * (max(offsets, default=0) >= size))
 
 
-def _detach(tiff: Tiff, pages: Sequence[TiffPage]) -> None:
+def _detach(tiff: Tiff, pages: Sequence[TiffPage | TiffFrame]) -> None:
     """Make pages usable once their file is closed, and cheap to keep."""
     for page in pages:
-        _ = page.decode  # To choose a JPEG decoder, tifffile looks at the first tile.
+        _ = keyframe_of(page).decode  # To choose a JPEG decoder, tifffile looks at the first tile.
     # Each of a thousand files may repeat megabytes of XML.
     first = tiff.pages.first
     first.description = ""

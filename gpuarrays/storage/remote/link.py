@@ -143,7 +143,8 @@ class Link:
         return self._call("cat_file", patience, start=start, end=stop) if stop > start else b""
 
     def _call(self, method: str, patience: float = 1, **options: Any) -> Any:
+        timeout = self.timeout * patience
         if type(self.system).async_impl:
-            options["timeout"] = self.timeout * patience
+            options["timeout"] = timeout
         with self._turn:
             return getattr(self.system, method)(self.path, **options)

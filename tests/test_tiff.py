@@ -12,6 +12,9 @@ from numpy.testing import assert_array_equal
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, FormatError, OpenError
+from gpuarrays.formats import read_layout
+from gpuarrays.storage import host
+from gpuarrays.storage.folder import LocalFiles
 from tests import files
 
 APERIO = "Aperio Image Library v1\r\n64x64 [0,0 64x64] (32x32) JPEG/RGB Q=30"
@@ -181,6 +184,19 @@ def test_a_stack_behind_one_directory(reader, tmp_path):
     tifffile.imwrite(path, pixels, imagej=True, truncate=True, metadata={"axes": "ZCYX"})
     assert reader.open(path).axes == "zcyx"
     assert_array_equal(reader.host(reader.open(path)[0]), pixels)
+
+
+@pytest.mark.parametrize(
+    ("unit", "scale"),
+    [("micron", 1), ("um", 1), (r"\u00B5m", 1), ("nm", 1e-3), ("pixel", None), ("cm", None)],
+)
+def test_the_calibration_of_imagej(tmp_path, unit, scale):
+    path, pixels = tmp_path / "a.tif", numbers((2, 3, 20, 30), "u2")
+    fields = {"axes": "TZYX", "unit": unit, "spacing": 2.0, "finterval": 7}
+    tifffile.imwrite(path, pixels, imagej=True, resolution=(4, 2), metadata=fields)
+    steps = {"z": 2.0, "y": 0.5, "x": 0.25}
+    assert ga.open(path).spacing == {"t": None} | {a: scale and s * scale for a, s in steps.items()}
+    assert read_layout(LocalFiles(host.identify(path)), 0).description.calibrations["t"].step == 7
 
 
 def test_a_page_that_keeps_the_description_of_its_stack(tmp_path):

@@ -3,7 +3,17 @@
 from dataclasses import replace
 
 from gpuarrays.formats.base import Files
-from gpuarrays.formats.tiff import akoya, aperio, generic, leica, ndpi, ome, philips, stitched
+from gpuarrays.formats.tiff import (
+    akoya,
+    aperio,
+    generic,
+    imagej,
+    leica,
+    ndpi,
+    ome,
+    philips,
+    stitched,
+)
 from gpuarrays.formats.tiff.file import opened
 from gpuarrays.model import Layout
 
@@ -15,6 +25,7 @@ _DIALECTS = (
     akoya,
     ndpi,
     aperio,
+    imagej,
 )
 
 

@@ -12,13 +12,11 @@ from gpuarrays.formats.tiff.level import read_level
 from gpuarrays.model import Layout, Level
 
 _ASSOCIATED = ("label", "macro", "thumbnail")
-_SPARE_BYTES = 1024
 
 
 def read_layout(tiff: Tiff, series: int) -> Layout:
     if not (pyramids := _pyramids(tiff)):
         raise UnreadableError("it holds no image")
-    _check_stack(tiff)
     check_series(tiff.files, series, len(pyramids))
     levels = tuple(_level(f"level {n}", level) for n, level in enumerate(pyramids[series]))
     return Layout(
@@ -33,18 +31,6 @@ def read_without_xml(tiff: Tiff, series: int) -> Layout:
     """tifffile would otherwise parse it and trust it."""
     vars(tiff).update(is_ome=False, is_scn=False)
     return read_layout(tiff, series)
-
-
-def _check_stack(tiff: Tiff) -> None:
-    """tifffile takes ImageJ's stack for its first page if the rest is cut off.
-
-    A page that was copied out of a stack may still have its description, but no pixels follow it.
-    """
-    page, count = tiff.pages.first, (tiff.imagej_metadata or {}).get("images")
-    if isinstance(count, int) and page.is_contiguous and tiff.series[0].size == page.size:
-        after = tiff.key.size - page.dataoffsets[0] - page.nbytes
-        if page.offset < page.dataoffsets[0] and _SPARE_BYTES < after < (count - 1) * page.nbytes:
-            raise UnreadableError(f"it is cut off, and cannot hold its {count} pages")
 
 
 def _pyramids(tiff: Tiff) -> list[list[TiffPageSeries]]:

@@ -47,16 +47,18 @@ def text_of(page: TiffPage, tag: int | str) -> str:
     return value if isinstance(value, str) else ""
 
 
+def pixel_size(page: TiffPage, axis: str) -> float:
+    """In the file's unit, whatever that is. Zero if it is not given."""
+    match page.tags.valueof(f"{axis.upper()}Resolution"):
+        case (pixels, length) if pixels:
+            return float(length / pixels)
+    return 0.0
+
+
 def _spacing(page: TiffPage) -> dict[str, float]:
     unit = _MICROMETRES_PER_UNIT.get(page.resolutionunit, 0)
-    spacing = {}
-    for axis in "yx":
-        match page.tags.valueof(f"{axis.upper()}Resolution"):
-            case (pixels, length) if pixels and 0 < unit * length / pixels < _COARSEST_MPP:
-                spacing[axis] = unit * length / pixels
-            case _:
-                return {}
-    return spacing
+    spacing = {axis: unit * pixel_size(page, axis) for axis in "yx"}
+    return spacing if all(0 < step < _COARSEST_MPP for step in spacing.values()) else {}
 
 
 def _channel_names(page: TiffPage, level: Level) -> tuple[str, ...]:

@@ -1,32 +1,14 @@
 """What OME-XML says about the meaning of an image's pixels."""
 
-import math
-import unicodedata
 from dataclasses import replace
 from xml.etree.ElementTree import Element
 
 from tifffile import TiffPage
 
 from gpuarrays.formats import text, xml
-from gpuarrays.formats.tiff import dialect, tags
+from gpuarrays.formats.tiff import dialect, tags, units
 from gpuarrays.model import Calibration, Channel, Description, Level
 from gpuarrays.model.axes import channel_count
-
-# Bio-Formats writes a question mark for the micro sign where its locale has none.
-_MICRO = ("\N{GREEK SMALL LETTER MU}", "u", "?", "\N{REPLACEMENT CHARACTER}", "\xc2\u03bc")
-_PREFIXES = {"p": -12, "n": -9, **dict.fromkeys(_MICRO, -6), "m": -3, "c": -2, "d": -1, "": 0}
-_MICROMETRES = {
-    **{f"{prefix}m": 10.0 ** (power + 6) for prefix, power in _PREFIXES.items()},
-    **dict.fromkeys(("micron", "microns", "micrometer", "micrometre"), 1.0),
-    "\N{LATIN CAPITAL LETTER A WITH RING ABOVE}": 1e-4,
-    "in": 25_400.0,
-}
-_SECONDS = {
-    **{f"{prefix}s": 10.0**power for prefix, power in _PREFIXES.items()},
-    "min": 60.0,
-    "h": 3_600.0,
-    "d": 86_400.0,
-}
 
 
 def describe(root: Element, image: Element, page: TiffPage, level: Level) -> Description:
@@ -35,11 +17,11 @@ def describe(root: Element, image: Element, page: TiffPage, level: Level) -> Des
     calibrations = dict(description.calibrations)
     for axis in "zyx":
         name = f"PhysicalSize{axis.upper()}"
-        if step := _quantity(pixels, name, _MICROMETRES, "um"):
+        if step := _quantity(pixels, name, units.MICROMETRES, "um"):
             calibrations[axis] = Calibration.micrometres(step)
         elif text.positive(pixels.get(name)):  # In "pixel", or another unit that is no length.
             calibrations.pop(axis, None)
-    if step := _quantity(pixels, "TimeIncrement", _SECONDS, "s"):
+    if step := _quantity(pixels, "TimeIncrement", units.SECONDS, "s"):
         calibrations["t"] = Calibration(step, "second")
     return replace(
         description,
@@ -50,11 +32,8 @@ def describe(root: Element, image: Element, page: TiffPage, level: Level) -> Des
     )
 
 
-def _quantity(pixels: Element, name: str, units: dict[str, float], default: str) -> float | None:
-    # Unicode has two micro signs, and two for the angstrom.
-    unit = unicodedata.normalize("NFKC", pixels.get(f"{name}Unit", "")).strip() or default
-    value = (text.positive(pixels.get(name)) or 0) * units.get(unit, 0)
-    return value if 0 < value < math.inf else None
+def _quantity(pixels: Element, name: str, known: dict[str, float], default: str) -> float | None:
+    return units.quantity(pixels.get(name), pixels.get(f"{name}Unit", "").strip() or default, known)
 
 
 def _channels(pixels: Element, level: Level, samples: tuple[Channel, ...]) -> tuple[Channel, ...]:

@@ -98,11 +98,11 @@ def test_a_tile_of_length_zero_is_background(reader, tmp_path, shape, tags, back
     assert_array_equal(reader.host(reader.open(path)[0][:, 20:]), pixels[:, 20:])
 
 
-@pytest.mark.parametrize("aperio", [True, False])
+@pytest.mark.parametrize("aperio", [APERIO, "\ufeff" + APERIO, APERIO.replace(" ", "\xa0"), ""])
 def test_compression_33003_is_ycbcr_only_in_aperio_files(tmp_path, aperio):
     stored = np.full((32, 32, 3), (148, 135, 165) if aperio else (200, 120, 160), np.uint8)
     stream = imagecodecs.jpeg2k_encode(stored, codecformat="j2k", reversible=True, mct=False)
-    tags = {259: [33003]} | ({270: APERIO} if aperio else {})
+    tags = {259: [33003]} | ({270: aperio} if aperio else {})
     path = files.write_tiff(tmp_path / "a.svs", [stream], (32, 32, 3), (32, 32), 2, tags=tags)
     assert abs(ga.open(path, device="cpu")[0].compute() - np.array([200, 120, 160])).max() <= 1
 

@@ -9,7 +9,7 @@ from gpuarrays.model import Layout
 
 
 def recognises(tiff: Tiff) -> bool:
-    return bool(tiff.is_svs)
+    return tiff.is_aperio
 
 
 def read_layout(tiff: Tiff, series: int) -> Layout:

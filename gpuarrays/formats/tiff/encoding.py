@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import imagecodecs
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffFrame, TiffPage
 
 from gpuarrays.formats import jpeg2000, pictures
+from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.model import Compressed, Delegated, Encoding, Jpeg, Raw
 
 Pages: TypeAlias = Sequence[TiffPage | TiffFrame | None]
@@ -144,7 +145,8 @@ def decodes_to_rgb(page: TiffPage) -> bool:
 
 def _is_aperio_jpeg2000(page: TiffPage) -> bool:
     """Other writers reuse Aperio's codes, for plain RGB."""
-    return page.parent.is_svs and page.compression in _APERIO_CODES and page.shaped[-1] == 3
+    is_coded = page.compression in _APERIO_CODES and page.shaped[-1] == 3
+    return is_coded and cast(Tiff, page.parent).is_aperio
 
 
 def _tables(page: TiffPage | TiffFrame | None) -> bytes:

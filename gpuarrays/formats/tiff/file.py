@@ -1,5 +1,6 @@
 """An open TIFF file. tifffile parses its structure."""
 
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -31,6 +32,11 @@ class Tiff(tifffile.TiffFile):  # type: ignore[misc]
         # tifffile would go by the name's extension, and open any file that the XML names.
         super().__init__(stream, name="slide.tif", _multifile=False, **flags)
         vars(self).pop("is_scanimage", None)
+
+    @property
+    def is_aperio(self) -> bool:
+        """Even with a byte-order mark or a stray byte, which tifffile does not allow for."""
+        return bool(re.match(r"[^!-~]*Aperio[^!-~]", self.pages.first.description))
 
     @property
     def has_lost_pages(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from typing import cast
 
 from tifffile import TiffPageSeries
 
@@ -46,7 +47,7 @@ def _pyramids(tiff: Tiff) -> list[list[TiffPageSeries]]:
 
 def _is_level_of(base: TiffPageSeries, series: TiffPageSeries) -> bool:
     fine, page = base.keyframe, series.keyframe
-    marked = page.is_reduced or fine.is_svs
+    marked = page.is_reduced or cast(Tiff, fine.parent).is_aperio
     if not (page.is_tiled and marked) or series.name.lower() in ("label", "macro"):
         return False
     same_stack = (series.axes, len(series)) == (base.axes, len(base))

@@ -74,7 +74,7 @@ def seconds(read: Callable[[Path], Any], header: Path, total: int) -> tuple[floa
         assert ga.filesystem.discard_page_cache(header.with_suffix(".raw"))
 
     assert int(read(header).sum()) == total
-    return median_seconds(run, 3, drop, warm=True), median_seconds(run, 3, warm=True)
+    return median_seconds(run, 2, drop, warm=True), median_seconds(run, 3, warm=True)
 
 
 def main() -> None:

@@ -35,8 +35,7 @@ def device_decoder(level: TiledLevel, encoding: Encoding) -> Decoder:
         case Raw():
             return partial(raw.decode_on_device, level, encoding)
         case Compressed():
-            inner = device_decoder(level, encoding.inner)
-            return partial(compressed.decode, level, encoding, inner, on_device=True)
+            return partial(compressed.decode_on_device, level, encoding)
         case Jpeg():
             return partial(jpeg_device.decode, level, encoding)
         case Wrapped():
@@ -51,8 +50,7 @@ def host_decoder(level: TiledLevel, encoding: Encoding) -> Decoder:
         case Raw():
             return partial(one_by_one, partial(raw.decode_tile, level, encoding))
         case Compressed():
-            inner = host_decoder(level, encoding.inner)
-            return partial(compressed.decode, level, encoding, inner, on_device=False)
+            return partial(compressed.decode_on_host, level, encoding)
         case Jpeg():
             return partial(jpeg_host.decode, level, encoding)
         case Wrapped():

@@ -6,7 +6,6 @@ from typing import Any
 
 import imagecodecs
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuarrays.codecs import checksums, nvcomp
 from gpuarrays.codecs.batch import DamagedError
@@ -17,7 +16,7 @@ from gpuarrays.runtime.arrays import finish, module_of, to_host
 from gpuarrays.runtime.kernel import Kernel
 
 _LZW = Kernel(Path(__file__).with_name("lzw.cu"), "decode_lzw")
-_SLACK = 8
+SLACK = 8
 """Writers pad streams, and some codecs take that for a byte or two of data."""
 _LZW_END = f"{257:b}"
 _ZLIB_HEADER, _ZLIB_TRAILER = 2, 4
@@ -42,16 +41,16 @@ def why_not_on_device(codec: str, size: int, *, trusted: bool) -> str | None:
     return nvcomp.why_not(size)
 
 
-def inflate(
+def batch(
     codec: str, data: Block, offsets: Column, lengths: Column, size: int, *, on_device: bool
 ) -> Inflated:
     """No stream should give more than `size` bytes. What fails on the host is damaged."""
-    stack = module_of(data).empty((len(offsets), nvcomp.aligned(size + _SLACK)), np.uint8)
+    stack = module_of(data).empty((len(offsets), nvcomp.aligned(size + SLACK)), np.uint8)
     counts, faults = np.zeros_like(offsets), {}
     if not on_device:
         for row, (at, length) in enumerate(zip(offsets.tolist(), lengths.tolist(), strict=True)):
             try:
-                counts[row] = _on_host(codec, data[at : at + length], stack[row], size)
+                counts[row] = one(codec, data.data[at : at + length], stack[row].data, size)
             except DamagedError as error:
                 faults[row] = str(error)
     elif len(offsets):
@@ -61,28 +60,29 @@ def inflate(
     return Inflated(stack.ravel(), np.arange(len(stack)) * stack.shape[1], counts, faults)
 
 
-def _on_host(codec: str, stream: NDArray[Any], out: NDArray[Any], size: int) -> int:
+def one(codec: str, stream: memoryview, out: memoryview, size: int) -> int:
+    """On the host, into `size` and `SLACK` bytes. Returns how many of them it filled."""
     decode = _lzw_on_host if codec == "lzw" else getattr(imagecodecs, f"{codec}_decode")
     try:
-        count = len(decode(stream, out=out[: size + _SLACK].data))
+        count = len(decode(stream, out=out[: size + SLACK]))
     except (RuntimeError, ValueError) as error:
         if not any(sign in str(error).upper() for sign in ("SMALL", "INSUFFICIENT")):
             raise DamagedError(f"{codec} cannot decompress it ({error})") from None
-        count = size + _SLACK
-    if count == size + _SLACK:
+        count = size + SLACK
+    if count == size + SLACK:
         raise DamagedError(f"it inflates past its size of {size} bytes")
     return count
 
 
 def _lzw_on_host(stream: Any, out: memoryview) -> Any:
     """As libtiff does, it reads streams whose end code is missing or has the wrong width."""
-    if not f"{int.from_bytes(stream[-3:].data):b}".rstrip("0").endswith(_LZW_END):
+    if not f"{int.from_bytes(stream[-3:]):b}".rstrip("0").endswith(_LZW_END):
         # imagecodecs can drop the last bits of a stream.
-        stream = np.append(stream, np.uint8(0))
+        stream = bytes(stream) + b"\0"
     try:
         return imagecodecs.lzw_decode(stream, out=out)
     except imagecodecs.LzwError:
-        return imagecodecs.lzw_decode(stream, out=out[:-_SLACK])
+        return imagecodecs.lzw_decode(stream, out=out[:-SLACK])
 
 
 def _lzw(data: Block, offsets: Column, lengths: Column, stack: Block, size: int) -> Column:

@@ -40,7 +40,7 @@ def decode(
         faults |= dict.fromkeys(np.flatnonzero(~sound), ("its checksum does not match", True))
     if encoding.compression:
         chunks = np.setdiff1d(np.arange(len(offsets)), list(faults))
-        plain = inflate.inflate(
+        plain = inflate.batch(
             encoding.compression, data, offsets[chunks], lengths[chunks], size, on_device=on_device
         )
         faults |= {chunks[row]: (reason, not on_device) for row, reason in plain.faults.items()}

@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 
 from gpuarrays import codecs
 from gpuarrays.codecs import raw
 from gpuarrays.model import (
     Block,
-    Compressed,
     Device,
     FileKey,
     Raw,
@@ -37,6 +37,7 @@ from gpuarrays.storage import host
 
 _HOST_BATCH = 2 << 20
 """Small enough to spread a modest region over all cores."""
+_BATCHES_PER_CORE = 4
 _BLOCKS_PER_DEVICE_BATCH = 2
 """A block is one batch even with its halo and its stored bytes."""
 _SCRATCH, _INFLATE_SCRATCH = 1.5, {"lzw": 2.5, "deflate": 3, "zstd": 5}
@@ -84,11 +85,13 @@ def working_bytes(level: TiledLevel, region: Region) -> int:
     return decoded + int(min(decoded, _BLOCKS_PER_DEVICE_BATCH * block_size("cuda")) * scratch)
 
 
-def _is_compressed(level: TiledLevel) -> bool:
-    encoding = level.encoding
-    return isinstance(encoding, Compressed) or bool(
-        isinstance(encoding, Wrapped) and encoding.compression
-    )
+def _host_batch_size(level: TiledLevel, count: int, *, parallel: bool) -> int:
+    """A batch costs about a millisecond of Python, for which all other threads wait."""
+    if isinstance(level.encoding, Wrapped) and level.encoding.compression:
+        return _HOST_BATCH  # It is decompressed and then copied, which a warm cache speeds up.
+    large = 2 * block_size("cpu")
+    share = count * level.tile_bytes // (_BATCHES_PER_CORE * CPU_COUNT)
+    return min(large, max(_HOST_BATCH, share)) if parallel else large
 
 
 @dataclass(frozen=True)
@@ -104,9 +107,8 @@ class _Read:
 
     def decode_on_host(self, tiles: Tiles, out: NDArray[Any]) -> None:
         spread = map_on_all_cores if self.parallel else map
-        # Chunks are decompressed a batch at a time and then copied, which a warm cache speeds up.
+        size = _host_batch_size(self.level, len(tiles), parallel=self.parallel)
         large = 2 * block_size("cpu")
-        size = _HOST_BATCH if self.parallel or _is_compressed(self.level) else large
         # A server answers slowly, so it is asked for much at once.
         for part in plan.batches(self.level, tiles, large) if self.file.url else [tiles]:
             data, part = self._fetch(part) if self.file.url else (None, part)

@@ -70,11 +70,8 @@ def register_with_zarr() -> None:
 
 
 def _delegate(encoding: Delegated, data: memoryview, number: int) -> NDArray[Any]:
-    stored = bytes(data)
     try:
-        if encoding.whole_jpeg:
-            check_scan(encoding.whole_jpeg(stored, number))
-        return encoding.decode(stored, number)
+        return encoding.decode(bytes(data), number)
     except MemoryError:
         raise
     except Exception as error:  # Each codec library has exception classes of its own.

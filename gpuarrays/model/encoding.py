@@ -62,8 +62,6 @@ class Delegated:
     name: str
     decode: Callable[[bytes, int], NDArray[Any]]
     """Turns a tile's bytes and its number into an array of (rows, columns, samples)."""
-    whole_jpeg: Callable[[bytes, int], bytes] | None = None
-    """For JPEG, turns them into a complete stream, in which to find damage that `decode` hides."""
 
 
 @dataclass(frozen=True)

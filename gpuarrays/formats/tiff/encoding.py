@@ -13,6 +13,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffFrame, Ti
 from gpuarrays.formats import jpeg2000, pictures
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.model import Compressed, Delegated, Encoding, Jpeg, Raw
+from gpuarrays.model.jpeg import check_scan
 
 Pages: TypeAlias = Sequence[TiffPage | TiffFrame | None]
 """The pages of a level, in C order. None stands for one that was never written."""
@@ -100,19 +101,15 @@ def through_tifffile(page: TiffPage, pages: Pages) -> Delegated:
             return _lerc_floats(data, size)
         if compression in TIFF.IMAGE_COMPRESSIONS:
             pictures.check_size(data, shape)
+        if compression == COMPRESSION.JPEG:  # tifffile's decoder hides damage.
+            # With a header, the tile is one restart interval, and ends in the marker of the next.
+            check_scan(header + data[:-2] if header else data[:2] + tables[at][2:-2] + data[2:])
         segment = decoders[at](data, index, jpegtables=tables[at] or None, jpegheader=header)[0]
         assert segment is not None
         return jpeg2000.ycbcr_to_rgb(data, segment[0]) if ycbcr else segment[0]
 
-    def whole_jpeg(data: bytes, number: int) -> bytes:
-        if header:  # The tile is one restart interval, and ends in the marker of the next.
-            return header + data[:-2]
-        pictures.check_size(data, shape)
-        return data[:2] + tables[number // per_page][2:-2] + data[2:]
-
-    is_jpeg = all(each.compression == COMPRESSION.JPEG for each in keyframes)
     name = COMPRESSION(page.compression).name.lower().replace("none", "packed")
-    return Delegated(name, decode, whole_jpeg if is_jpeg else None)
+    return Delegated(name, decode)
 
 
 def _into_a_buffer(decoder: str, data: bytes, size: int) -> NDArray[Any]:

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from gpuarrays.formats import units
 from gpuarrays.formats.base import UnreadableError
-from gpuarrays.formats.tiff import generic, tags, units
+from gpuarrays.formats.tiff import generic, tags
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.model import Calibration, Layout
 

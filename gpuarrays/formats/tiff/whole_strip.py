@@ -43,8 +43,6 @@ class WholeStrip:
             if isinstance(encoding, Jpeg):
                 return self._jpeg(data, encoding)
             assert isinstance(encoding, Delegated)
-            if encoding.whole_jpeg:
-                jpeg.check_scan(encoding.whole_jpeg(data, self.number))
             return self._spooled(encoding.decode(data, self.number))
         except (GPUArraysError, MemoryError):
             raise

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from gpuarrays.errors import MissingFileError
-from gpuarrays.formats import limits, text
+from gpuarrays.formats import limits, text, units
 from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.model import Calibration, FileKey
 
@@ -28,18 +28,6 @@ _FILLER = re.compile(r"[^a-z0-9]+")
 _WORD = re.compile(r"[!-~]+")
 # Three zeros could be thousands.
 _INTEGER = re.compile(r"([-+]?\d{1,18})(?:[.,](?!000\b)0*)?,?", re.ASCII)
-_MICROMETRES = {
-    name: scale
-    for scale, names in {
-        1e-4: "angstrom \N{LATIN SMALL LETTER A WITH RING ABOVE}",
-        1e-3: "nm nanometer nanometre",
-        1.0: "um \N{GREEK SMALL LETTER MU}m micron micrometer micrometre",
-        1e3: "mm millimeter millimetre",
-        1e4: "cm centimeter centimetre",
-        1e6: "m meter metre",
-    }.items()
-    for name in names.split()
-}
 
 
 class Line(NamedTuple):
@@ -145,8 +133,7 @@ class Fields:
 
 
 def calibration(step: float, unit: str, origin: float | None) -> Calibration:
-    name = unit.strip().casefold()
-    if scale := _MICROMETRES.get(name) or _MICROMETRES.get(name[3:] and name.removesuffix("s")):
+    if scale := units.micrometres_in(unit):
         return Calibration.micrometres(step * scale, (origin or 0) * scale)
     return Calibration(step, None, origin or 0)
 

@@ -4,29 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gpuarrays.formats import units
 from gpuarrays.model import Calibration, Channel, Level
 from gpuarrays.model.axes import AXIS_TYPES, UNKNOWN, guess_axes, letter_of
 from gpuarrays.model.layout import as_colour
 
 Multiscale = Mapping[str, Any]
-
-_MICROMETRES = {
-    "angstrom": 1e-4,
-    "picometer": 1e-6,
-    "nanometer": 1e-3,
-    "micrometer": 1.0,
-    "millimeter": 1e3,
-    "centimeter": 1e4,
-    "decimeter": 1e5,
-    "meter": 1e6,
-    "inch": 25_400.0,
-    # Not in the specification, but written all the same.
-    **dict.fromkeys(
-        ("micron", "microns", "um", "\N{MICRO SIGN}m", "\N{GREEK SMALL LETTER MU}m"), 1.0
-    ),
-    "nm": 1e-3,
-    "mm": 1e3,
-}
 
 
 def axes_of(multiscale: Multiscale) -> str:
@@ -48,7 +31,7 @@ def calibrations(multiscale: Multiscale, axes: str) -> dict[str, Calibration]:
         unit = axis.get("unit")
         if not (0 < step < math.inf and math.isfinite(origin)):
             continue
-        if factor := _MICROMETRES.get(str(unit).lower().replace("metre", "meter")):
+        if factor := units.micrometres_in(unit):
             found[letter] = Calibration.micrometres(step * factor, origin * factor)
         else:
             found[letter] = Calibration(step, unit if isinstance(unit, str) else None, origin)

@@ -5,8 +5,8 @@ from xml.etree.ElementTree import Element
 
 from tifffile import TiffPage
 
-from gpuarrays.formats import text, xml
-from gpuarrays.formats.tiff import dialect, tags, units
+from gpuarrays.formats import text, units, xml
+from gpuarrays.formats.tiff import dialect, tags
 from gpuarrays.model import Calibration, Channel, Description, Level
 from gpuarrays.model.axes import channel_count
 

@@ -1,4 +1,4 @@
-"""Lengths and times in the units of OME and ImageJ."""
+"""Lengths and times in the units that files give them."""
 
 import math
 import unicodedata
@@ -9,11 +9,19 @@ from gpuarrays.formats import text
 # Bio-Formats writes a question mark for the micro sign where its locale has none.
 _MICRO = ("\N{GREEK SMALL LETTER MU}", "u", "?", "\N{REPLACEMENT CHARACTER}", "\xc2\u03bc")
 _PREFIXES = {"p": -12, "n": -9, **dict.fromkeys(_MICRO, -6), "m": -3, "c": -2, "d": -1, "": 0}
+_WORDS = {"pico": -12, "nano": -9, "micro": -6, "milli": -3, "centi": -2, "deci": -1, "": 0}
+_METRE = ("meter", "meters", "metre", "metres")
+_ANGSTROM = "\N{LATIN CAPITAL LETTER A WITH RING ABOVE}"
 MICROMETRES = {
     **{f"{prefix}m": 10.0 ** (power + 6) for prefix, power in _PREFIXES.items()},
-    **dict.fromkeys(("micron", "microns", "micrometer", "micrometre"), 1.0),
-    "\N{LATIN CAPITAL LETTER A WITH RING ABOVE}": 1e-4,
-    "in": 25_400.0,
+    **{
+        f"{prefix}{unit}": 10.0 ** (power + 6)
+        for prefix, power in _WORDS.items()
+        for unit in _METRE
+    },
+    **dict.fromkeys(("micron", "microns"), 1.0),
+    **dict.fromkeys(("angstrom", _ANGSTROM, _ANGSTROM.lower()), 1e-4),
+    **dict.fromkeys(("in", "inch"), 25_400.0),
 }
 SECONDS = {
     **{f"{prefix}s": 10.0**power for prefix, power in _PREFIXES.items()},
@@ -22,6 +30,11 @@ SECONDS = {
     "h": 3_600.0,
     "d": 86_400.0,
 }
+
+
+def micrometres_in(unit: object) -> float | None:
+    """For the formats in which letter case means nothing."""
+    return MICROMETRES.get(str(unit).strip().casefold())
 
 
 def quantity(number: object, unit: str, units: Mapping[str, float]) -> float | None:

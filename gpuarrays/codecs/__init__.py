@@ -13,7 +13,6 @@ from gpuarrays.codecs.batch import DamagedError, Decoder, Refusal, one_by_one
 from gpuarrays.codecs.jpeg import device as jpeg_device
 from gpuarrays.codecs.jpeg import host as jpeg_host
 from gpuarrays.model import Compressed, Delegated, Encoding, Jpeg, Raw, TiledLevel, Wrapped
-from gpuarrays.model.jpeg import check_scan
 from gpuarrays.model.zarr import JPEG_CODEC
 
 __all__ = ["Refusal", "device_decoder", "host_decoder", "register_with_zarr", "why_not_on_device"]

@@ -135,6 +135,30 @@ def test_a_file_that_has_lost_its_later_levels(tmp_path, subifds):
     assert_array_equal(slide[0][:64].compute(), pixels[:64])
 
 
+@pytest.mark.parametrize("bigtiff", [False, True])
+def test_a_file_that_has_lost_only_its_xml(tmp_path, bigtiff):
+    path, pixels = tmp_path / "a.tif", files.picture(64, 64)
+    tifffile.imwrite(path, pixels, ome=True, bigtiff=bigtiff, metadata={"PhysicalSizeX": 0.5})
+    path.write_bytes(path.read_bytes()[:-50])
+    with pytest.raises(FormatError, match=r"a\.tif has lost .* metadata"):
+        ga.open(path)
+    with pytest.warns(ga.errors.TruncatedFileWarning):
+        assert_array_equal(ga.open(path, device="cpu", on_error="fill")[0].compute(), pixels)
+
+
+@pytest.mark.parametrize("page", [0, 1])
+def test_a_file_that_has_lost_the_end_of_a_list_of_levels(tmp_path, page):
+    with tifffile.TiffWriter(path := tmp_path / "a.tif") as tiff:
+        tiff.write(np.zeros((2, 64, 64), "u1"), subifds=1)
+        tiff.write(np.zeros((2, 32, 32), "u1"), subfiletype=1)
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        levels = tiff.pages[page].tags["SubIFDs"]
+        levels.overwrite(levels.value * 3)  # It moves to the end of the file.
+    path.write_bytes(path.read_bytes()[:-2])
+    with pytest.raises(FormatError, match="has lost levels"):
+        ga.open(path)
+
+
 def test_a_level_whose_directory_is_overwritten(tmp_path):
     with tifffile.TiffWriter(path := tmp_path / "a.tif") as tiff:
         for edge in (128, 64):

@@ -76,7 +76,7 @@ class Layout:
     edition: int = 0
     """A digest of what can change while the opened file does not: a store's arrays, other files."""
     cut_off: str = ""
-    """The path of a file that has lost a level or another image, which is therefore left out."""
+    """The path of a file that has lost a level, another image or metadata, which is left out."""
     passed_over: tuple[str, ...] = ()
     """The paths of files beside it that cannot be read far enough to tell whose they are."""
     companions: tuple[FileKey, ...] = ()

@@ -78,7 +78,7 @@ def open(
         warnings.warn(message, TruncatedFileWarning, stacklevel=2)
     if lost := layout.cut_off:
         part = "it" if lost == file.path else f"its file {lost}"
-        message = f"{file.path} has lost levels or pages: {part} is cut off or damaged"
+        message = f"{file.path} has lost levels, pages or metadata: {part} is cut off or damaged"
         if on_error == "raise":
             raise FormatError(f"{message}. Open with on_error='fill' to read what is left.")
         warnings.warn(message, TruncatedFileWarning, stacklevel=2)

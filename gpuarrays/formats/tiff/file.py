@@ -12,6 +12,11 @@ from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.formats.tiff import chain
 from gpuarrays.model import FileKey
 
+_VITAL_TAGS = (270, 273, 279, 324, 325, 330, 347, 34675)
+"""The description, index, levels, JPEG tables and ICC profile. Sound files break other tags."""
+_VALUE_BYTES = {
+    kind: struct.calcsize(f"<{form}") for kind, form in tifffile.TIFF.DATA_FORMATS.items()
+}
 _SCANIMAGE_LINKS_FAIL = 1 << 31
 """Up to 2015, ScanImage wrote on past the reach of its offsets."""
 
@@ -49,8 +54,24 @@ class Tiff(tifffile.TiffFile):  # type: ignore[misc]
 
     @property
     def is_cut_off(self) -> bool:
-        levels = self.pages.first.subifds or ()
-        return self.has_lost_pages or max(levels, default=0) >= self.key.size
+        return (
+            self.has_lost_pages
+            or max(self.pages.first.subifds or (), default=0) >= self.key.size
+            or any(map(self._has_lost_tags, {*self.directories[:1], *self.directories[-1:]}))
+        )
+
+    def _has_lost_tags(self, directory: int) -> bool:
+        """Writers put OME-XML last, and tifffile drops a tag whose value lies beyond the end."""
+        file, form = self.filehandle, self.tiff
+        file.seek(directory)
+        (count,) = struct.unpack(form.tagnoformat, file.read(form.tagnosize))
+        entry, inline = ("HHQQ", 8) if self.is_bigtiff else ("HHII", 4)
+        entries = struct.iter_unpack(form.byteorder + entry, file.read(count * form.tagsize))
+        return any(
+            max(inline, self.key.size - offset) < length * _VALUE_BYTES.get(kind, 0)
+            for code, kind, length, offset in entries
+            if code in _VITAL_TAGS
+        )
 
 
 @contextmanager

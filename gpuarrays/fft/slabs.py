@@ -9,10 +9,9 @@ import numpy as np
 from dask.array.core import normalize_chunks
 
 from gpuarrays.fft.passes import Pass, real_dtype, run_passes
-from gpuarrays.graph.chunks import even_step
 from gpuarrays.graph.exchange import Step, run_steps
 from gpuarrays.graph.recover import planned_device
-from gpuarrays.model import Chunks
+from gpuarrays.model import Chunks, even_step
 from gpuarrays.runtime.arrays import meta_for
 from gpuarrays.runtime.target import block_size
 

@@ -3,10 +3,8 @@
 import struct
 
 from gpuarrays.formats.jpeg2000 import CODESTREAM_START
-from gpuarrays.model.jpeg import FRAMES, START_OF_IMAGE, segments
+from gpuarrays.model.jpeg import FRAMES, LARGEST_MCU, START_OF_IMAGE, segments
 
-_PADDING = 16
-"""A writer may round a tile up to whole MCUs."""
 _MOST_SAMPLES = 4
 """Of a codec that may add colour or alpha of its own accord."""
 _MOST_JPEG2000_TILES = 4096
@@ -20,7 +18,8 @@ def check_size(stream: bytes, shape: tuple[int, int, int]) -> None:
     except struct.error:
         raise ValueError("its header breaks off") from None
     height, width, needed = shape
-    if max(rows - height, columns - width) >= _PADDING or samples > max(needed, _MOST_SAMPLES):
+    # A writer may round a tile up to whole MCUs.
+    if max(rows - height, columns - width) >= LARGEST_MCU or samples > max(needed, _MOST_SAMPLES):
         raise ValueError(
             f"its stream holds {columns} x {rows} x {samples} values, "
             f"where tiles are {width} x {height} x {needed}"
@@ -51,9 +50,8 @@ def _jpeg2000_size(stream: bytes) -> tuple[int, int, int]:
 
 def _webp_size(stream: bytes) -> tuple[int, int]:
     if stream[12:16] == b"VP8X":
-        return int.from_bytes(stream[27:30], "little") + 1, int.from_bytes(
-            stream[24:27], "little"
-        ) + 1
+        width, height = (int.from_bytes(stream[at : at + 3], "little") for at in (24, 27))
+        return height + 1, width + 1
     if stream[12:16] == b"VP8L":
         (bits,) = struct.unpack_from("<I", stream, 21)
         return (bits >> 14 & 0x3FFF) + 1, (bits & 0x3FFF) + 1

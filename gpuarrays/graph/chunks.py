@@ -6,7 +6,7 @@ from typing import Any
 from dask.array.core import normalize_chunks
 
 from gpuarrays.errors import ArgumentError
-from gpuarrays.model import Chunks, Device, Level, grid_shape
+from gpuarrays.model import Chunks, Device, Level, even_step, grid_shape
 from gpuarrays.runtime.settings import byte_size
 from gpuarrays.runtime.target import block_size
 
@@ -54,11 +54,6 @@ def _on_the_tile_grid(level: Level, size: int, aspect: int) -> tuple[int, ...]:
             steps[axis] = even_step(counts[axis], planes)
             planes = max(1, planes // counts[axis])
     return tuple(steps[axis] * edge for axis, edge in enumerate(level.grain))
-
-
-def even_step(length: int, most: int) -> int:
-    """The step, at most `most`, that cuts `length` into the fewest and most equal parts."""
-    return math.ceil(length / math.ceil(length / most))
 
 
 def without_empty(chunks: Chunks) -> Chunks:

@@ -14,7 +14,7 @@ from gpuarrays.model.level import (
     TransposedLevel,
 )
 from gpuarrays.model.raw import RawArray, Series
-from gpuarrays.model.region import Region, along, grid_shape
+from gpuarrays.model.region import Region, along, even_step, grid_shape
 from gpuarrays.model.runs import Reads, Runs
 from gpuarrays.model.tiles import Tiles
 
@@ -48,6 +48,7 @@ __all__ = [
     "Url",
     "Wrapped",
     "along",
+    "even_step",
     "grid_shape",
 ]
 

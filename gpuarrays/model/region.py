@@ -91,6 +91,12 @@ def grid_shape(shape: Sequence[int], step: Sequence[int]) -> tuple[int, ...]:
     return tuple(-(-length // edge) for length, edge in zip(shape, step, strict=True))
 
 
+def even_step(length: int, most: int) -> int:
+    """The step, from 1 to `most`, that cuts `length` into the fewest and most equal parts."""
+    count = -(-length // max(1, most))
+    return -(-length // count)
+
+
 def along(axis: int, item: Any) -> tuple[Any, ...]:
     """The key that indexes one axis."""
     return (*(slice(None),) * axis, item)

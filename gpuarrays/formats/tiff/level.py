@@ -15,11 +15,11 @@ from gpuarrays.formats.base import UnreadableError
 from gpuarrays.formats.tiff import tags
 from gpuarrays.formats.tiff.encoding import Pages, decodes_to_rgb, distinct_keyframes, encoding_of
 from gpuarrays.formats.tiff.file import Tiff
-from gpuarrays.formats.tiff.strips import in_bands
+from gpuarrays.formats.tiff.strips import band_rows, in_bands
 from gpuarrays.model import Compressed, Delegated, Level, Raw, TiledLevel, TileTable, grid_shape
 from gpuarrays.model.tiles import Column
 
-_STRIP_BYTES = 1 << 20
+_MOST_PADDED_PIXELS = 1 << 20
 _MAP_TAGS = ("GeoKeyDirectoryTag", "ModelTiepointTag", "ModelTransformationTag")
 _BEST_RATIO = 1 << 16
 """zstd reaches half of that on a blank tile."""
@@ -60,7 +60,7 @@ def read_level(name: str, pages: Pages, axes: str = "", shape: Sequence[int] = (
     elif isinstance(level.encoding, Compressed) and not page.is_tiled:
         # A writer may pad even an image's only strip, but a huge count of rows just means all.
         rows = page.tags.valueof("RowsPerStrip")
-        if isinstance(rows, int) and 0 < rows * level.width <= _STRIP_BYTES:
+        if isinstance(rows, int) and 0 < rows * level.width <= _MOST_PADDED_PIXELS:
             level = replace(level, tile_shape=(rows, level.width))
     pixel_bytes = level.samples * level.dtype.itemsize
     limits.check_tiles(name, (level.height, level.width), level.tile_shape, pixel_bytes)
@@ -104,12 +104,12 @@ def _table(name: str, page: TiffPage, pages: Pages, page_count: int) -> TileTabl
 
 def _check_lengths(level: TiledLevel, table: TileTable) -> None:
     """Huge tiles cost their memory before a decoder finds that their bytes are too few."""
+    if isinstance(level.encoding, Delegated):
+        return
     ratio = 1 if isinstance(level.encoding, Raw) else _BEST_RATIO
     stored = min(int(table.lengths.max()), max(file.size for file in table.files))
     needed = min(level.tile_shape[0], level.height) * level.tile_bytes // level.tile_shape[0]
-    if 0 < stored * ratio < needed > limits.MOST_PADDING and not isinstance(
-        level.encoding, Delegated
-    ):
+    if needed > limits.MOST_PADDING and 0 < stored * ratio < needed:
         raise UnreadableError(
             f"{level.name} has tiles of {needed} bytes, which {stored} stored bytes cannot hold"
         )
@@ -118,10 +118,7 @@ def _check_lengths(level: TiledLevel, table: TileTable) -> None:
 def _in_thin_strips(level: TiledLevel, table: TileTable) -> TiledLevel:
     """Index uncompressed strips as thinner ones, so that a region need not read a whole one."""
     rows, width = level.tile_shape
-    row_bytes = level.tile_bytes // rows
-    thin = min(rows, max(1, _STRIP_BYTES // row_bytes))
-    if rows < level.height:
-        thin = next(n for n in range(thin, 0, -1) if rows % n == 0)
+    row_bytes, thin = level.tile_bytes // rows, band_rows(level)
     limits.check_tile_count(level.name, level.grid[0] * -(-level.height // thin))
     strip, row = np.divmod(np.arange(0, level.height, thin), rows)
     skip = (row * row_bytes)[:, None]

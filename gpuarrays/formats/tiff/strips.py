@@ -50,10 +50,7 @@ def in_bands(level: TiledLevel, page: TiffPage, *, uniform: bool) -> DelegatedLe
     if level.tile_bytes > limits.LARGEST_TILE and not strips.can_be_so_large:
         return None  # The limit on tiles refuses it.
 
-    rows, pixel_bytes = level.tile_shape[0], level.samples * level.dtype.itemsize
-    band = min(rows, max(1, _BAND_BYTES // (level.width * pixel_bytes)))
-    if rows < level.height:  # A damaged strip must not take its neighbour's rows with it.
-        band = next(n for n in range(band, 0, -1) if rows % n == 0)
+    band, pixel_bytes = band_rows(level), level.samples * level.dtype.itemsize
     plane = level.height, level.width
     limits.check_tiles(level.name, plane, (band, level.width), pixel_bytes, level.grid[0])
     return DelegatedLevel(
@@ -68,6 +65,13 @@ def in_bands(level: TiledLevel, page: TiffPage, *, uniform: bool) -> DelegatedLe
         read=strips.read,
         files=level.index.files,
     )
+
+
+def band_rows(level: TiledLevel) -> int:
+    """How many of a strip's rows to read together. No band reaches into the next strip."""
+    rows = level.tile_shape[0]
+    most = min(rows, max(1, _BAND_BYTES // (level.tile_bytes // rows)))
+    return next(n for n in range(most, 0, -1) if rows % n == 0) if rows < level.height else most
 
 
 def _is_packed(page: TiffPage) -> bool:

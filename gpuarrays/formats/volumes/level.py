@@ -22,6 +22,7 @@ from gpuarrays.model import (
     TiledLevel,
     TileTable,
     TransposedLevel,
+    even_step,
     grid_shape,
 )
 from gpuarrays.model.axes import guess_axes
@@ -90,9 +91,9 @@ class Volume:
         parts, y = [part for part in self.parts if isinstance(part, Plain)], axes.index("y")
         plane, (row_bytes, pixel_bytes) = self.shape[y : y + 2], self._strides[y : y + 2]
         plane_bytes, planes = plane[0] * row_bytes, math.prod(self.shape[:y])
-        rows = _even(plane[0], _STRIP_BYTES // row_bytes)
+        rows = even_step(plane[0], _STRIP_BYTES // row_bytes)
         whole_rows = row_bytes <= _LONGEST_ROW
-        tile = rows, plane[1] if whole_rows else _even(plane[1], _STRIP_BYTES // pixel_bytes)
+        tile = rows, plane[1] if whole_rows else even_step(plane[1], _STRIP_BYTES // pixel_bytes)
         grid, tile_bytes = grid_shape(plane, tile), math.prod(tile) * pixel_bytes
         most = _MOST_SMALL_TILES if tile_bytes < _SMALL_TILE else _MOST_TILES
         indexable = planes * math.prod(grid) <= most and tile_bytes <= limits.LARGEST_TILE
@@ -121,7 +122,7 @@ class Volume:
     def _grain(self) -> tuple[int, ...]:
         """A box of about one strip's size, whose values follow one another."""
         steps = zip(self.shape, self._strides, strict=True)
-        return tuple(_even(length, _STRIP_BYTES // stride) for length, stride in steps)
+        return tuple(even_step(length, _STRIP_BYTES // stride) for length, stride in steps)
 
     def _read(self, region: Region) -> NDArray[Any]:
         """Reads run along one axis, and take in whole the axes after it, if those are short."""
@@ -149,9 +150,3 @@ class Volume:
             pieces.append(part.read(part.size - share + within, length))
             start, count = start + length, count - length
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-
-
-def _even(length: int, most: int) -> int:
-    """The step, of one at least, that cuts `length` into the fewest and most equal parts."""
-    count = -(-length // max(1, most))
-    return -(-length // count)

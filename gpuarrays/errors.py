@@ -17,7 +17,10 @@ __all__ = [
     "GPUArraysWarning",
     "HandleError",
     "InvalidBufferError",
+    "KernelError",
     "MissingFileError",
+    "MissingLibraryError",
+    "ModelError",
     "OpenError",
     "OpenPermissionError",
     "ResumeError",
@@ -108,6 +111,18 @@ class FallbackError(GPUArraysError, RuntimeError):
 
 class ClusterError(GPUArraysError, RuntimeError):
     """A cluster did not start, cannot be reached, or has gone."""
+
+
+class KernelError(GPUArraysError, RuntimeError):
+    """A user's kernel does not build or launch. The message holds the compiler's log."""
+
+
+class ModelError(GPUArraysError, RuntimeError):
+    """ONNX Runtime cannot load or run a model."""
+
+
+class MissingLibraryError(GPUArraysError, ModuleNotFoundError):
+    """An optional library is not installed. The message says how to install it."""
 
 
 class GPUArraysWarning(UserWarning):

@@ -31,6 +31,11 @@ def module_for(device: Device) -> ModuleType:
     return load_cupy()
 
 
+def current_gpu() -> Any:
+    """CuPy's device for this thread."""
+    return module_for("cuda").cuda.Device()
+
+
 def to_host(array: Block) -> NDArray[Any]:
     return np.asarray(array.get() if device_of(array) == "cuda" else array)
 

@@ -60,7 +60,7 @@ def _named(installed: Sequence[Gpu], visible: str) -> Iterator[Gpu]:
 def why_no_gpu() -> str | None:
     """Why this process cannot use a GPU, or None if it can."""
     if not sys.modules.get("cupy") and not _has_cupy():
-        return "CuPy is not installed; install the cuda12 or cuda13 extra"
+        return "CuPy is not installed; for an NVIDIA GPU, install the cuda12 or cuda13 extra"
     installed, problem = _installed()
     if not installed:
         return problem

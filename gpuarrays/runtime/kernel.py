@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import address_of, device_of
@@ -16,6 +16,7 @@ from gpuarrays.runtime.process import per_process
 COMPILE_OPTIONS = ("--std=c++17",)
 THREADS = 128
 """Threads in a block, for every kernel. ``THREADS`` in ``kernel.cuh`` is the same number."""
+WARP = 32
 
 _INCLUDE = re.compile(r'^#include "(.+)"$|^#pragma once$', re.MULTILINE)
 _TYPE_NAMES = ("In", "Real", "Out")
@@ -47,11 +48,17 @@ class Kernel:
 
     def __call__(self, grid: tuple[int, ...], *fields: int | Block) -> None:
         """Launch on the current stream. An array among the `fields` passes its address."""
-        words = np.array([f if isinstance(f, int) else address_of(f) for f in fields], np.int64)
-        self._launch(grid, words.view([("fields", np.int64, len(words))]))
+        self.launch(grid, struct_of(fields))
 
-    def _launch(self, grid: tuple[int, ...], struct: Any) -> None:
+    def launch(self, grid: tuple[int, ...], struct: NDArray[np.void]) -> None:
+        """The same with the result of `struct_of`, which several kernels may share."""
         _compiled(self)(grid, (THREADS,), (struct,))
+
+
+def struct_of(fields: Sequence[int | Block]) -> NDArray[np.void]:
+    """It holds only the addresses of arrays, so the caller has to keep those alive."""
+    words = np.array([f if isinstance(f, int) else address_of(f) for f in fields], np.int64)
+    return words.view([("fields", np.int64, len(words))])
 
 
 def aliases(types: Sequence[DTypeLike]) -> str:

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, ParamSpec, TypeVar
+from weakref import WeakSet
 
 import dask.threaded
 from dask.system import CPU_COUNT
@@ -41,6 +42,7 @@ def per_process(maxsize: int | None = None) -> Callable[[Callable[P, R]], Callab
 
 
 _inherited: list[object] = []
+inherited_clients: WeakSet[Any] = WeakSet()
 
 
 @per_process()
@@ -78,8 +80,18 @@ def name_of(worker: Any) -> str:
     return f"worker {worker.name}{address} on {os.uname().nodename}"
 
 
-def forget_dask_threads() -> None:
+def _forget_dask_threads() -> None:
     """For a forked child, which would wait for ever on the threads of its parent's scheduler."""
     dask.threaded.default_pool = None
     dask.threaded.pools.clear()
     dask.threaded.pools_lock = threading.Lock()
+
+
+def _disown_clients() -> None:
+    """A forked child lacks the thread that serves them, and would wait for it for ever."""
+    if distributed := sys.modules.get("distributed"):
+        inherited_clients.update(distributed.Client._instances)
+
+
+os.register_at_fork(after_in_child=_forget_dask_threads)
+os.register_at_fork(after_in_child=_disown_clients)

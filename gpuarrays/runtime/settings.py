@@ -8,7 +8,6 @@ from numbers import Integral
 from typing import Any, Literal, TypeVar
 
 import dask.config
-import numpy as np
 from dask.utils import parse_bytes, parse_timedelta
 
 from gpuarrays.errors import ArgumentError, FallbackError, FallbackWarning
@@ -23,6 +22,8 @@ _DEFAULTS = {
     "gpuarrays.fallback.device": "allow",
     "gpuarrays.fallback.transport": "allow",
     "gpuarrays.fallback.codec": "allow",
+    "gpuarrays.fallback.provider": "warn",
+    "gpuarrays.progress": True,
     "gpuarrays.remote.attempts": 5,
     "gpuarrays.remote.timeout": "20 s",
 }
@@ -42,7 +43,7 @@ def choice(name: str, value: T, allowed: tuple[Any, ...]) -> T:
 def byte_size(name: str, value: Any) -> int:
     """Parse a size such as ``"64 MiB"`` or ``2**26``."""
     try:
-        size = parse_bytes(value.item() if isinstance(value, np.generic) else value)
+        size = parse_bytes(value.item() if getattr(value, "shape", None) == () else value)
     except (ValueError, AttributeError, OverflowError):
         size = 0
     if size <= 0:
@@ -67,6 +68,11 @@ def count_setting(name: str) -> int:
     return count(key, dask.config.get(key, _DEFAULTS[key]))
 
 
+def flag_setting(name: str) -> bool:
+    key = f"gpuarrays.{name}"
+    return bool(choice(key, dask.config.get(key, _DEFAULTS[key]), (False, True)))
+
+
 def seconds_setting(name: str) -> float:
     key = f"gpuarrays.{name}"
     value = dask.config.get(key, _DEFAULTS[key])
@@ -85,10 +91,10 @@ def changed_settings() -> dict[str, Any]:
     return {key: value for key, value in values.items() if value != _DEFAULTS[key]}
 
 
-def fall_back(kind: Literal["device", "transport", "codec"], message: str) -> None:
+def fall_back(kind: Literal["device", "transport", "codec", "provider"], message: str) -> None:
     """Announce a slower route: log it, and warn or raise if the settings say so."""
     key = f"gpuarrays.fallback.{kind}"
-    policy = choice(key, dask.config.get(key, "allow"), ("allow", "warn", "raise"))
+    policy = choice(key, dask.config.get(key, _DEFAULTS[key]), ("allow", "warn", "raise"))
     if policy == "raise":
         raise FallbackError(f"{message} ({key} is 'raise')")
     if policy == "warn":

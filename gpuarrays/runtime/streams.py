@@ -9,7 +9,7 @@ from gpuarrays.runtime.turns import Work, waiting
 
 
 @per_process()
-def _idle_streams(device_id: int, work: Work) -> list[Any]:
+def _idle_streams(device_id: int, work: str) -> list[Any]:
     """CuPy keeps freed memory for each stream, so each stream keeps to one kind of work."""
     return []
 
@@ -25,12 +25,29 @@ def side_stream(work: Work = "read") -> Iterator[None]:
     """
     import cupy
 
+    with _borrowed(work, cupy.cuda.get_current_stream().record()):
+        yield
+
+
+@contextmanager
+def following(event: Any, device_id: int) -> Iterator[None]:
+    """A side stream for work that another thread hands over, after an event of that thread's."""
+    import cupy
+
+    with cupy.cuda.Device(device_id), _borrowed("load", event):
+        yield
+
+
+@contextmanager
+def _borrowed(work: str, after: Any) -> Iterator[None]:
+    import cupy
+
     idle = _idle_streams(cupy.cuda.get_device_id(), work)
     try:
         stream = idle.pop()
     except IndexError:
         stream = cupy.cuda.Stream(non_blocking=True)
-    stream.wait_event(cupy.cuda.get_current_stream().record())
+    stream.wait_event(after)
     try:
         with stream:
             yield

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 import dask.config
 from dask.base import get_scheduler
@@ -19,7 +19,7 @@ from dask.base import get_scheduler
 from gpuarrays.errors import ClusterError, ClusterWarning
 from gpuarrays.runtime.gpus import visible_gpus, why_no_gpu
 from gpuarrays.runtime.memory import device_budget
-from gpuarrays.runtime.process import current_worker, name_of
+from gpuarrays.runtime.process import current_worker, inherited_clients, name_of
 from gpuarrays.runtime.settings import changed_settings
 from gpuarrays.runtime.workers import equip
 
@@ -49,7 +49,6 @@ class _Survey:
 
 
 _surveys: WeakKeyDictionary[Any, _Survey] = WeakKeyDictionary()
-_inherited: WeakSet[Any] = WeakSet()
 _adopted: dict[str, Any] = {}
 _adoption = ExitStack()
 
@@ -65,7 +64,9 @@ def current_client(*, warn: bool = False) -> Any:
             message = "the workers of an asynchronous client cannot be asked; pass device="
             warnings.warn(message, ClusterWarning, stacklevel=4)
         return None
-    usable = isinstance(client, sys.modules["distributed"].Client) and client not in _inherited
+    usable = (
+        isinstance(client, sys.modules["distributed"].Client) and client not in inherited_clients
+    )
     return client if usable else None
 
 
@@ -143,17 +144,10 @@ def _process() -> tuple[str, int]:
     return os.uname().nodename, os.getpid()
 
 
-def _disown_clients() -> None:
-    """A forked child lacks the thread that serves them, and would wait for it for ever."""
-    if distributed := sys.modules.get("distributed"):
-        _inherited.update(distributed.Client._instances)
-
-
 def _is_news(record: logging.LogRecord) -> bool:
     """A client is sent the type of each result. Without CuPy it would log a traceback for each."""
     error = record.exc_info and record.exc_info[1]
     return not (isinstance(error, ImportError) and (error.name or "").startswith("cupy"))
 
 
-os.register_at_fork(after_in_child=_disown_clients)
 logging.getLogger("distributed.protocol.pickle").addFilter(_is_news)

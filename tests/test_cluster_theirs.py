@@ -117,7 +117,11 @@ def test_a_client_without_cupy_drives_gpu_workers(two_on_one_gpu, store, tmp_pat
     clusters.run_script(LAPTOP, clusters.environment("none", tmp_path), address, store.path)
 
 
-def test_workers_share_their_gpu_and_follow_the_clients_settings(two_on_one_gpu, tmp_path):
+def test_workers_share_their_gpu_and_follow_the_clients_settings(
+    two_on_one_gpu, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(survey, "_ANSWER_SECONDS", 120)  # An open does not wait for a slow worker.
+
     def budgets():
         from gpuarrays.runtime.gpus import visible_gpus
         from gpuarrays.runtime.memory import device_budget

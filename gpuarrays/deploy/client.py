@@ -8,6 +8,9 @@ from typing import Any, ClassVar
 import dask.config
 from distributed import Client
 
+from gpuarrays.deploy.closing import closing_quietly
+from gpuarrays.runtime.progress import progress
+
 
 class OwningClient(Client):
     """Closing it also stops the workers and the scheduler."""
@@ -15,9 +18,16 @@ class OwningClient(Client):
     running: ClassVar[dict["OwningClient", tuple[int, ExitStack]]] = {}
     """With the process that started each, and what it owns."""
 
-    def own(self, resources: ExitStack) -> None:
+    _loops: tuple[Any, ...] = ()
+
+    def own(self, resources: ExitStack, scheduler_loop: Any) -> None:
         self.running[self] = os.getpid(), resources
+        self._loops = self.loop, scheduler_loop
         atexit.register(self.close)  # Before distributed closes the scheduler under it.
+
+    def get(self, *args: Any, **kwargs: Any) -> Any:
+        with progress("computing"):
+            return Client.get(self, *args, **kwargs)
 
     def close(self, *args: Any, **kwargs: Any) -> Any:
         atexit.unregister(self.close)
@@ -25,7 +35,7 @@ class OwningClient(Client):
         if owner != os.getpid():  # A forked child leaves its parent's cluster alone.
             self.status = "closed"
             return None
-        with resources:
+        with closing_quietly(*self._loops), resources:
             resources.callback(_forget_closed_clients)
             return Client.close(self, *args, **kwargs)
 

@@ -11,6 +11,7 @@ from gpuarrays.deploy.plan import plan_workers
 from gpuarrays.deploy.processes import LOOPBACK, running_workers
 from gpuarrays.errors import ArgumentError, ClusterError, ClusterWarning
 from gpuarrays.runtime.gpus import visible_gpus
+from gpuarrays.runtime.progress import progress
 from gpuarrays.runtime.workers import equip
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ def cluster(
         message = "an earlier ga.cluster() is still running, and keeps its share of the GPUs"
         warnings.warn(f"{message}; close its client first", ClusterWarning, stacklevel=2)
     equip()
-    with ExitStack() as stack:
+    with progress("starting workers"), ExitStack() as stack:
         scheduler = stack.enter_context(
             _scheduler(host, scheduler_port, dashboard_address, security or None)
         )
@@ -84,7 +85,7 @@ def cluster(
         stack.enter_context(workers)
         # Given the LocalCluster itself, it would offer to scale that, with workers not pinned.
         client = OwningClient(scheduler.scheduler_address, security=scheduler.security)  # type: ignore[no-untyped-call]
-        client.own(stack.pop_all())
+        client.own(stack.pop_all(), scheduler.loop)
         return client
 
 

@@ -22,13 +22,20 @@ class _Equip(WorkerPlugin):
     name = "gpuarrays"
 
     def setup(self, worker: Worker) -> None:
+        from gpuarrays.deploy.closing import quieten
         from gpuarrays.runtime.workers import equip
 
         equip()
+        quieten(worker)
         # distributed logs this from the worker itself, when it closes with its scheduler.
         logging.getLogger("distributed.nanny").addFilter(
             lambda record: record.msg != "Worker process died unexpectedly"
         )
+
+    async def teardown(self, worker: Worker) -> None:
+        from gpuarrays.deploy.closing import drain
+
+        await drain(worker)
 
 
 async def _serve(parent: Connection) -> None:
@@ -48,6 +55,7 @@ async def _serve(parent: Connection) -> None:
     if running.done():
         running.result()
     running.cancel()
+    logging.disable(logging.WARNING)  # Killing a slow worker, or cutting a call, is now intended.
     await nanny.close(_CLOSE_SECONDS, reason="parent-closed")
 
 

@@ -71,5 +71,5 @@ def gather_runs(reads: Reads) -> Block:
 
     pinned, out = cupyx.empty_pinned(reads.size, np.uint8), cupy.empty(reads.size, np.uint8)
     with waiting():
-        out.set(host.read_runs(reads, pinned), cupy.cuda.get_current_stream())
+        out.set(host.read_runs(reads, pinned, all_cores=True), cupy.cuda.get_current_stream())
         return finish(out)

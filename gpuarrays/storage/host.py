@@ -8,15 +8,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 
 from gpuarrays.errors import FileChangedError, OpenError
-from gpuarrays.model import FileKey, Reads
+from gpuarrays.model import FileKey, Reads, Runs
 from gpuarrays.model.zarr import ROOT_FILES
+from gpuarrays.runtime.process import map_on_all_cores
+from gpuarrays.storage import scattered
 from gpuarrays.storage.remote import ranges
 
 GAP = 256
 """Ranges this close are read as one: writers pad tiles, or put a few bytes between them."""
+_MANY_RUNS = 16
+_SHARE = 4 << 20
+"""Bytes that are worth another thread."""
 
 
 def identify(path: str | os.PathLike[str]) -> FileKey:
@@ -91,7 +97,9 @@ def read_into(fd: int, buffer: memoryview, offset: int) -> int:
     return done
 
 
-def read_runs(reads: Reads, out: NDArray[Any] | None = None) -> NDArray[np.uint8]:
+def read_runs(
+    reads: Reads, out: NDArray[Any] | None = None, *, all_cores: bool = False
+) -> NDArray[np.uint8]:
     """Read each run to its position in `out`, or in a new array."""
     out = np.empty(reads.size, np.uint8) if out is None else out
     remote = []
@@ -100,12 +108,22 @@ def read_runs(reads: Reads, out: NDArray[Any] | None = None) -> NDArray[np.uint8
             remote.append((file, [(offset, length, start + at) for offset, length, at in runs]))
             continue
         with opened(file) as fd:
-            for offset, length, position in runs:
-                buffer = out[start + position :][:length]
-                check_count(file, read_into(fd, buffer.data, offset), length)
+            into = out[start : start + runs.size]
+            left = runs if len(runs) < _MANY_RUNS else _read_together(fd, runs, into, all_cores)
+            for offset, length, position in left:
+                check_count(file, read_into(fd, into[position:][:length].data, offset), length)
     if remote:
         ranges.read(remote, ranges.into(out.data))
     return out
+
+
+def _read_together(fd: int, runs: Runs, out: NDArray[np.uint8], all_cores: bool) -> Any:
+    """Returns the offset, length and position of each run that it did not read whole."""
+    table = np.stack((runs.offset, runs.length, runs.positions(runs.offset)))
+    shares = np.array_split(table, min(CPU_COUNT, 1 + runs.size // _SHARE) if all_cores else 1, 1)
+    spread = map_on_all_cores if len(shares) > 1 else map
+    counts = np.concatenate([*spread(lambda share: scattered.read(fd, out, *share), shares)])
+    return table.T[counts != runs.length].tolist()
 
 
 def check_count(file: FileKey, count: int, expected: int) -> None:

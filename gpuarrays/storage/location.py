@@ -9,8 +9,6 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from fsspec.registry import known_implementations
-
 from gpuarrays.errors import ArgumentError
 from gpuarrays.model import FileKey, Url
 from gpuarrays.model.zarr import LABELS
@@ -80,6 +78,8 @@ def canonical(place: Path | Url) -> PurePosixPath:
     """What tells whether one place lies in another, however their URLs are spelt."""
     if isinstance(place, Path):
         return PurePosixPath(place)
+    from fsspec.registry import known_implementations
+
     protocol, _, rest = repr(Url(place.uncached)).partition("://")
     kind = known_implementations.get(protocol, {}).get("class", protocol)
     return (

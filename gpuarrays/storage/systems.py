@@ -1,21 +1,33 @@
-"""fsspec's file systems, and their failures in our words."""
+"""fsspec's file systems, and their failures in our words. Only a URL has fsspec imported."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
-from fsspec.core import url_to_fs
-
-from gpuarrays.errors import ArgumentError, GPUArraysError, StorageError, StoragePermissionError
+from gpuarrays.errors import (
+    ArgumentError,
+    GPUArraysError,
+    MissingLibraryError,
+    StorageError,
+    StoragePermissionError,
+)
 from gpuarrays.model import Url
+
+_EXTRAS = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 
 
 def file_system(url: Url) -> tuple[Any, str]:
     """The fsspec file system of a URL, and the path in it."""
+    from fsspec.core import url_to_fs
+
     try:
         system, path = url_to_fs(url.text, **url.options)
-    except (ImportError, ValueError, TypeError) as error:
+    except ImportError as error:
+        extra = _EXTRAS.get(url.text.partition("://")[0])
+        remedy = f": pip install 'gpuarrays[{extra}]'" if extra else ""
+        raise_alone(MissingLibraryError(f"{url} cannot be used: {url.redact(error)}{remedy}"))
+    except (ValueError, TypeError) as error:
         raise_alone(ArgumentError(f"{url} cannot be used: {url.redact(error)}"))
     return system, path
 

@@ -7,8 +7,6 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fsspec.implementations.cached import CachingFileSystem, WholeFileCacheFileSystem
-
 from gpuarrays.errors import GPUArraysError, MissingFileError
 from gpuarrays.model import Url
 from gpuarrays.runtime.process import per_process
@@ -36,6 +34,8 @@ def link_to(url: Url) -> Link:
 
 
 def _link(url: Url, system: Any, path: str) -> Link:
+    from fsspec.implementations.cached import CachingFileSystem, WholeFileCacheFileSystem
+
     if isinstance(system, WholeFileCacheFileSystem) and not system.compression:
         # fsspec's temporary folder differs from thread to thread.
         temporary = system.storage_options.get("cache_storage", "TMP") == "TMP"

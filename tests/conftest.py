@@ -3,6 +3,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+import dask
 import hypothesis
 import numpy as np
 import pytest
@@ -26,11 +27,31 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="fail, not skip, if there is no GPU")
+    parser.addoption(
+        "--unpooled",
+        action="store_true",
+        help="allocate each CuPy array alone, so that compute-sanitizer knows its bounds",
+    )
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
+    if not item.get_closest_marker("gpu"):
+        return
+    if reason := why_no_gpu():
         (pytest.fail if item.config.getoption("--gpu") else pytest.skip)(f"no GPU: {reason}")
+    if item.config.getoption("--unpooled"):
+        import cupy
+
+        cupy.cuda.set_allocator(_allocate_alone)
+
+
+def _allocate_alone(size):
+    from cupy import cuda
+
+    try:
+        return cuda.MemoryPointer(cuda.Memory(size), 0)
+    except cuda.runtime.CUDARuntimeError as error:
+        raise cuda.memory.OutOfMemoryError(size, 0) from error
 
 
 @dataclass(frozen=True)
@@ -79,6 +100,12 @@ def reader(request, monkeypatch):
 def kernels(request, monkeypatch):
     """Each way to run the kernels."""
     return _backend(request.param, monkeypatch)
+
+
+@pytest.fixture
+def no_help_from_the_host():
+    with dask.config.set({"gpuarrays.fallback.codec": "raise"}):
+        yield
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import json
 import struct
 
 import numpy as np
+import tifffile
 from PIL import Image
 
 GREY, RGB, YCBCR = 1, 2, 6
@@ -116,7 +117,7 @@ def write_tiff(path, streams, shape, tile, photometric=YCBCR, tables=None, tags=
     entries = []
     for tag, values in sorted(fields.items()):
         if isinstance(values, list):
-            kind, code = (3, "H") if tag in (258, 259, 262, 277, 530) else (4, "I")
+            kind, code = (3, "H") if tag in (258, 259, 262, 277, 339, 530) else (4, "I")
             data = struct.pack(f"<{len(values)}{code}", *values)
         elif isinstance(values, str):
             kind, values = 2, values.encode() + b"\0"
@@ -140,3 +141,21 @@ def jpeg_tiff(path, shape=(200, 300, 3), tile=(64, 64), change=None, tags=None, 
     if change:
         change(streams)
     return write_tiff(path, streams, shape, tile, tags=tags), pixels
+
+
+def pyramid(path, levels, mpp):
+    """A lossless TIFF of these levels."""
+    options = {"resolution": (1e4 / mpp,) * 2, "resolutionunit": "centimeter", "metadata": None}
+    with tifffile.TiffWriter(path) as tiff:
+        for n, pixels in enumerate(levels):
+            tiff.write(pixels, tile=(64, 64), subfiletype=int(n > 0), **options)
+    return path
+
+
+def patches_of(pixels, corners, size, background, y_axis=0):
+    """Rectangles of an image that background surrounds, from their (x, y) and (width, height)."""
+    margin = max(size) + int(np.abs(corners).max(initial=0))
+    widths = [(margin * (axis - y_axis in (0, 1)),) * 2 for axis in range(pixels.ndim)]
+    padded, before = np.pad(pixels, widths, constant_values=background), (slice(None),) * y_axis
+    keys = [np.s_[y : y + size[1], x : x + size[0]] for x, y in np.add([(0, 0), *corners], margin)]
+    return np.stack([padded[*before, *key] for key in keys])[1:]

@@ -110,8 +110,13 @@ def run_bare(folder, rounds):
     return outcomes
 
 
-if __name__ == "__main__":
+def main(*runs):
+    """Each takes a folder and the count of rounds from the command line."""
     shim.install(pytest.MonkeyPatch(), shim.SANITISERS)
     with tempfile.TemporaryDirectory() as scratch:
-        print(dict(run(Path(scratch), rounds=int(sys.argv[1]))))
-        print(dict(run_bare(Path(scratch), rounds=int(sys.argv[1]) // 4)))
+        for each in runs:
+            print(dict(each(Path(scratch), int(sys.argv[1]))))
+
+
+if __name__ == "__main__":
+    main(run, lambda folder, rounds: run_bare(folder, rounds // 4))

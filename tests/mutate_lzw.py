@@ -4,16 +4,12 @@ As a program, it does so through the host shim, built with the sanitisers.
 """
 
 import collections
-import sys
-import tempfile
-from pathlib import Path
 
 import imagecodecs
 import numpy as np
-import pytest
 
-from tests import files, shim
-from tests.mutate import SHAPE, mutated, read
+from tests import files
+from tests.mutate import SHAPE, main, mutated, read
 
 
 def run(folder, rounds, tiles=40):
@@ -38,6 +34,4 @@ def run(folder, rounds, tiles=40):
 
 
 if __name__ == "__main__":
-    shim.install(pytest.MonkeyPatch(), shim.SANITISERS)
-    with tempfile.TemporaryDirectory() as scratch:
-        print(dict(run(Path(scratch), rounds=int(sys.argv[1]))))
+    main(run)

@@ -14,11 +14,7 @@ from gpuarrays.errors import FallbackError, FallbackWarning
 from tests import files
 from tests.files import APP0, APP14, DHT, DQT, RGB, SAMPLINGS, YCBCR, decode, encode, picture
 
-
-@pytest.fixture(autouse=True)
-def _no_help_from_the_host():
-    with dask.config.set({"gpuarrays.fallback.codec": "raise"}):
-        yield
+pytestmark = pytest.mark.usefixtures("no_help_from_the_host")
 
 
 def read_one(reader, folder, stream, shape, **options):

@@ -161,6 +161,34 @@ def test_a_tile_of_the_wrong_size(reader, tmp_path, codec, size, cause):
     assert_array_equal(found[0], np.repeat([1, 0, 1], 16))
 
 
+def zstd_frame(size, width, single_segment=False):
+    """Ones, under a header that states their number in `width` bytes."""
+    descriptor = {0: 0, 1: 0, 2: 1, 4: 2, 8: 3}[width] << 6 | single_segment << 5
+    stated = (size - 256 * (width == 2)).to_bytes(8, "little")[:width]
+    header = b"\x28\xb5\x2f\xfd" + bytes([descriptor]) + b"\x50" * (not single_segment) + stated
+    frame = header + (size << 3 | 0b011).to_bytes(3, "little") + b"\1"
+    assert imagecodecs.zstd_decode(frame, out=size) == b"\1" * size
+    return frame
+
+
+@pytest.mark.parametrize("header", [(0, False), (1, True), (2, False), (4, True), (8, False)])
+def test_zstd_that_outgrows_its_tile_never_reaches_nvcomp(kernels, tmp_path, header):
+    edge = 8 if header[0] == 1 else 16
+
+    def read(*sizes):
+        frames = [zstd_frame(size, *header) for size in sizes]
+        path = grey(files.fresh(tmp_path), "zstd", frames, (16, 2 * edge), (16, edge))
+        return kernels.host(kernels.open(path, trusted=True)[0])
+
+    with dask.config.set({"gpuarrays.fallback.codec": "raise"}):
+        assert_array_equal(read(16 * edge, 16 * edge), np.ones((16, 2 * edge)))
+    with pytest.raises(CorruptTileError, match=r"tile 0 .*inflates past"):
+        read(20 * edge, 20 * edge)
+    if header[0]:
+        with pytest.raises(CorruptTileError, match=r"tile 1 .*inflates past"):
+            read(16 * edge, 20 * edge)
+
+
 @pytest.mark.parametrize("codec", ON_THE_GPU)
 @pytest.mark.parametrize("height", [5, 13])
 def test_the_last_strip_may_be_padded(reader, tmp_path, codec, height):

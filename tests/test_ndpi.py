@@ -22,11 +22,7 @@ from tests import files, ndpis
 from tests.files import SAMPLINGS, picture
 from tests.ndpis import CAPTURE_MODE, FILTER_SET, HIGH_WORDS, LENS, SETTINGS, STARTS, Z_OFFSET
 
-
-@pytest.fixture(autouse=True)
-def _no_help_from_the_host():
-    with dask.config.set({"gpuarrays.fallback.codec": "raise"}):
-        yield
+pytestmark = pytest.mark.usefixtures("no_help_from_the_host")
 
 
 @pytest.fixture

@@ -12,7 +12,18 @@ from gpuarrays.codecs import compressed, inflate, raw, wrapped
 from gpuarrays.codecs.batch import DamagedError, Decoder, Refusal, one_by_one
 from gpuarrays.codecs.jpeg import device as jpeg_device
 from gpuarrays.codecs.jpeg import host as jpeg_host
-from gpuarrays.model import Compressed, Delegated, Encoding, Jpeg, Raw, TiledLevel, Wrapped
+from gpuarrays.codecs.jpeg2000 import device as jpeg2000_device
+from gpuarrays.model import (
+    Compressed,
+    Delegated,
+    Encoding,
+    Jpeg,
+    Jpeg2000,
+    Raw,
+    TiledLevel,
+    Wrapped,
+    jpeg2000,
+)
 from gpuarrays.model.zarr import JPEG_CODEC
 
 __all__ = ["Refusal", "device_decoder", "host_decoder", "register_with_zarr", "why_not_on_device"]
@@ -24,6 +35,8 @@ def why_not_on_device(level: TiledLevel, *, trusted: bool) -> str | None:
         return f"{level.codec} has no GPU decoder"
     if isinstance(level.encoding, Compressed):
         return inflate.why_not_on_device(level.codec, level.tile_bytes, trusted=trusted)
+    if isinstance(level.encoding, Jpeg2000):
+        return jpeg2000_device.why_not_on_device(level)
     if isinstance(level.encoding, Wrapped):
         return wrapped.why_not_on_device(level, level.encoding, trusted=trusted)
     return None
@@ -37,6 +50,8 @@ def device_decoder(level: TiledLevel, encoding: Encoding) -> Decoder:
             return partial(compressed.decode_on_device, level, encoding)
         case Jpeg():
             return partial(jpeg_device.decode, level, encoding)
+        case Jpeg2000():
+            return partial(jpeg2000_device.decode, level, encoding)
         case Wrapped():
             inner = device_decoder(level, encoding.inner)
             return partial(wrapped.decode, level, encoding, inner, on_device=True)
@@ -52,6 +67,8 @@ def host_decoder(level: TiledLevel, encoding: Encoding) -> Decoder:
             return partial(compressed.decode_on_host, level, encoding)
         case Jpeg():
             return partial(jpeg_host.decode, level, encoding)
+        case Jpeg2000():
+            return host_decoder(level, jpeg2000.on_host(level, encoding))
         case Wrapped():
             inner = host_decoder(level, encoding.inner)
             return partial(wrapped.decode, level, encoding, inner, on_device=False)

@@ -1,5 +1,6 @@
 """What all decoders have in common."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -10,7 +11,10 @@ from numpy.typing import NDArray
 from gpuarrays.model import Block, TiledLevel, Tiles
 from gpuarrays.runtime.arrays import module_of
 
-_PIXELS_PER_THREAD_BLOCK = 1 << 16
+_MOST_PIXELS, _FEWEST_PIXELS = 1 << 16, 1 << 12
+"""For a thread block, which has to set itself up first."""
+_THREAD_BLOCKS = 512
+"""Enough to keep a large GPU busy."""
 
 
 class DamagedError(Exception):
@@ -61,12 +65,13 @@ def batch_fields(
 ) -> tuple[int | Block, ...]:
     """The fields of ``Batch`` in ``tiles.cuh``, for a kernel launch."""
     columns = (tiles.offset, tiles.length, tiles.plane, tiles.top, tiles.left)
-    table = module_of(out).asarray(np.stack((*columns, tiles.rows, tiles.columns), axis=1))
+    table = module_of(out).asarray(np.array((*columns, tiles.rows, tiles.columns)).T.copy())
     pixel_bytes = level.samples * level.dtype.itemsize
     return (data, table, len(tiles), *level.tile_shape, pixel_bytes, out, *out.shape[1:3])
 
 
 def shared_grid(level: TiledLevel, tiles: Tiles) -> tuple[int, int]:
-    """A launch grid in which several thread blocks share each large tile."""
-    height, width = level.tile_shape
-    return len(tiles), min(1024, -(-height * width // _PIXELS_PER_THREAD_BLOCK))
+    """A launch grid in which several thread blocks share a tile, if tiles are large or few."""
+    pixels = math.prod(level.tile_shape)
+    share = min(_MOST_PIXELS, max(_FEWEST_PIXELS, len(tiles) * pixels // _THREAD_BLOCKS))
+    return len(tiles), min(1024, -(-pixels // share))

@@ -7,7 +7,7 @@ from typing import Any
 import imagecodecs
 import numpy as np
 
-from gpuarrays.codecs import checksums, nvcomp
+from gpuarrays.codecs import checksums, nvcomp, zstd
 from gpuarrays.codecs.batch import DamagedError
 from gpuarrays.codecs.encode import repack
 from gpuarrays.model import Block
@@ -93,7 +93,27 @@ def _lzw(data: Block, offsets: Column, lengths: Column, stack: Block, size: int)
 
 
 def _zstd(data: Block, offsets: Column, lengths: Column, stack: Block, size: int) -> Column:
+    if not _frames_fit(data, offsets, lengths, size):
+        return np.full_like(lengths, -1)
     return nvcomp.decompress("Zstd", data, offsets, lengths, stack, size)
+
+
+def _frames_fit(data: Block, offsets: Column, lengths: Column, size: int) -> bool:
+    """A sound frame that outgrows its buffer can crash nvCOMP, and no checksum rules that out.
+
+    Of the frames that do not state their size, one is tried on the host and stands for all.
+    A chunk of several frames is judged by its first.
+    """
+    room = np.full_like(lengths, zstd.LONGEST_HEADER)
+    headers, _ = repack(data, offsets, np.minimum(lengths, room), room)
+    sizes = zstd.stated_sizes(to_host(finish(headers)).reshape(len(room), -1))
+    for row in np.flatnonzero(sizes == zstd.UNSTATED)[:1]:
+        frame = to_host(data[int(offsets[row]) :][: int(lengths[row])])
+        try:
+            sizes[row] = one("zstd", frame.data, np.empty(size + SLACK, np.uint8).data, size)
+        except DamagedError:
+            return False
+    return bool(sizes.max() <= size)
 
 
 def _deflate(data: Block, offsets: Column, lengths: Column, stack: Block, size: int) -> Column:

@@ -1,4 +1,5 @@
 // Copies uncompressed tiles into place, in this machine's byte order.
+#include "bytes.cuh"
 #include "tiles.cuh"
 
 struct RawJob {
@@ -16,6 +17,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) place_tiles(const RawJob j
     const u8* from =
         batch.data + tile.offset + (y * batch.tile_width + window.x0) * batch.pixel_bytes;
     u8* to = output_row(batch, tile, window, y);
+    if (!job.swap) return copy_bytes(to, from, row_bytes);
     for (i64 i = threadIdx.x % WARP; i < row_bytes; i += WARP) to[i] = from[i ^ job.swap];
   });
 }

@@ -3,7 +3,7 @@
 from typing import Any, Literal, TypeAlias
 
 from gpuarrays.model.address import FileKey, Url
-from gpuarrays.model.encoding import Compressed, Delegated, Encoding, Jpeg, Raw, Wrapped
+from gpuarrays.model.encoding import Compressed, Delegated, Encoding, Jpeg, Jpeg2000, Raw, Wrapped
 from gpuarrays.model.layout import Calibration, Channel, Description, Layout
 from gpuarrays.model.level import (
     DelegatedLevel,
@@ -31,6 +31,7 @@ __all__ = [
     "Encoding",
     "FileKey",
     "Jpeg",
+    "Jpeg2000",
     "Layout",
     "Level",
     "Raw",

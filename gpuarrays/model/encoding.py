@@ -56,6 +56,19 @@ class Jpeg:
 
 
 @dataclass(frozen=True)
+class Jpeg2000:
+    """One JPEG 2000 stream for each tile: integers of 1 or 2 bytes, in one or three components."""
+
+    name: ClassVar[str] = "jpeg2000"
+    ycbcr: bool = False
+    """Whether the container says that they are Y, Cb and Cr. A stream may say so itself."""
+
+    @staticmethod
+    def holds(dtype: np.dtype[Any], samples: int) -> bool:
+        return dtype.kind in "iu" and dtype.itemsize <= 2 and samples in (1, 3)
+
+
+@dataclass(frozen=True)
 class Delegated:
     """An encoding that another library decodes, on the host."""
 
@@ -80,4 +93,4 @@ class Wrapped:
         return self.compression or self.inner.name
 
 
-Encoding: TypeAlias = Raw | Compressed | Jpeg | Delegated | Wrapped
+Encoding: TypeAlias = Raw | Compressed | Jpeg | Jpeg2000 | Delegated | Wrapped

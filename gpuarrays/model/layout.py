@@ -9,6 +9,8 @@ from gpuarrays.model.address import FileKey
 from gpuarrays.model.level import DelegatedLevel, Level, TiledLevel, TileTable
 
 RGB_NAMES = ("red", "green", "blue")
+CHANNEL_COLOURS = ("FF0000", "00FF00", "0000FF", "FF00FF", "00FFFF", "FFFF00")
+"""For channels whose file gives none."""
 
 
 @dataclass(frozen=True)

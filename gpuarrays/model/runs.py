@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from gpuarrays.model.address import FileKey
-from gpuarrays.model.tiles import Column, Tiles
+from gpuarrays.model.tiles import Column, Tiles, distinct_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,12 +25,13 @@ class Runs:
 
         The runs start and end on multiples of `alignment`, or at the end of the file.
         """
-        order = np.argsort(offset, kind="stable")
+        order = offset.argsort(kind="stable")
         start = offset[order] // alignment * alignment
         stop = np.minimum(-(-(offset + length)[order] // alignment) * alignment, file_size)
         reach = np.maximum.accumulate(stop)
-        apart = start[1:] > reach[:-1] + gap
-        first, last = start[np.r_[True, apart]], reach[np.r_[apart, True]]
+        apart = np.ones(len(start) + 1, bool)
+        apart[1:-1] = start[1:] > reach[:-1] + gap
+        first, last = start[apart[:-1]], reach[apart[1:]]
         return cls(first, last - first)
 
     def __len__(self) -> int:
@@ -38,7 +39,7 @@ class Runs:
 
     def __iter__(self) -> Iterator[tuple[int, int, int]]:
         """Each run's offset in the file, length, and position in the buffer."""
-        position = self.positions(self.offset)
+        position = self.length.cumsum() - self.length
         return zip(self.offset.tolist(), self.length.tolist(), position.tolist(), strict=True)
 
     @property
@@ -47,8 +48,9 @@ class Runs:
 
     def positions(self, offset: Column) -> Column:
         """Where these offsets of the file lie in the buffer."""
-        shift = np.cumsum(self.length) - self.length - self.offset
-        return offset + shift[np.searchsorted(self.offset, offset, side="right") - 1]
+        shift: Column = self.length.cumsum() - self.length - self.offset
+        runs: Column = self.offset.searchsorted(offset, side="right") - 1
+        return offset + shift[runs]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +68,7 @@ class Reads:
         cls, files: Sequence[FileKey], tiles: Tiles, *, gap: int, alignment: int = 1
     ) -> Self:
         parts, size, offsets = [], 0, np.empty_like(tiles.offset)
-        for number in np.unique(tiles.file).tolist():
+        for number in distinct_in(tiles.file).tolist():
             file, rows = files[number], tiles.file == number
             ranges = tiles.offset[rows], tiles.length[rows]
             runs = Runs.covering(*ranges, file_size=file.size, gap=gap, alignment=alignment)

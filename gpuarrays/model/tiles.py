@@ -10,6 +10,11 @@ from numpy.typing import NDArray
 Column = NDArray[np.int64]
 
 
+def distinct_in(column: Column) -> Column:
+    """As `numpy.unique`, but quick for what is usual: tiles of one file, or of one plane."""
+    return column[:1] if (column == column[:1]).all() else np.unique(column)
+
+
 class Tile(NamedTuple):
     """Where a tile's bytes are, and where its pixels go in (planes, height, width, samples)."""
 

@@ -9,6 +9,7 @@ import threading
 import zlib
 from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import imagecodecs
 import numpy as np
@@ -33,7 +34,8 @@ def _compile(kernel, flags):
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "kernel.so")
         command = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-fno-gnu-unique", *flags]
-        command += [f"-DSHIM_THREADS={THREADS}", "-x", "c++", "-", "-o", library]
+        command += ["-ffp-contract=off", f"-DSHIM_THREADS={THREADS}"]
+        command += ["-x", "c++", "-", "-o", library]
         subprocess.run(command, input=source.encode(), check=True)
         launch = ctypes.CDLL(library).launch
     launch.argtypes = [ctypes.c_uint, ctypes.c_uint, ctypes.c_void_p, ctypes.c_size_t]
@@ -55,6 +57,7 @@ def _decompress(algorithm, data, offsets, lengths, out, size):
     assert algorithm == "Zstd" or not (offsets % 4).any()
     decode = {"Zstd": imagecodecs.zstd_decode, "Deflate": lambda s: zlib.decompress(s, -15)}
     plain = [decode[algorithm](data[at:][:n]) for at, n in zip(offsets, lengths, strict=True)]
+    assert algorithm != "Zstd" or max(map(len, plain)) <= size
     for row, values in zip(out, plain, strict=True):
         row[: min(size, len(values))] = np.frombuffer(values[:size], np.uint8)
     return np.array([len(values) if len(values) <= size else -1 for values in plain])
@@ -71,7 +74,7 @@ def install(monkeypatch, flags=()):
             assert _compile(kernel, flags)(across, down, struct.ctypes.data, struct.nbytes)
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setattr(Kernel, "_launch", launch)
+    monkeypatch.setattr(Kernel, "launch", launch)
     monkeypatch.setattr(Kernel, "takes", staticmethod(lambda block: True))
     for name, stand_in in {
         "codecs.encode.side_stream": nullcontext,
@@ -81,7 +84,9 @@ def install(monkeypatch, flags=()):
         "reader.regions.module_for": lambda device: np,
         "reader.execute.module_for": lambda device: np,
         "reader.execute.side_stream": nullcontext,
-        "slide.thumbnail.require_gpu": lambda: None,
+        "reader.patches.side_stream": nullcontext,
+        "slide.cutter.module_for": lambda device: np,
+        "slide.thumbnail.current_gpu": lambda: SimpleNamespace(use=None),
         "storage.device.gather_runs": host.read_runs,
         "storage.device.pread_runs": lambda reads, out=None, *, direct: host.read_runs(reads, out),
         "storage.gds.has_kvikio": lambda: True,

@@ -7,13 +7,14 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #define __device__
 #define __global__
 #define __shared__ static
 #define __launch_bounds__(threads)
 
-using std::cbrt, std::exp, std::log, std::max, std::min, std::pow, std::rint;
+using std::abs, std::cbrt, std::exp, std::log, std::max, std::min, std::pow, std::rint;
 
 struct alignas(8) uint2 {
   unsigned x, y;
@@ -94,6 +95,13 @@ static inline void __syncthreads() {
   shim::hand_over(shim::fibres[threadIdx.x].context, shim::scheduler);
 }
 
+// A warp's threads reach as many barriers as each other, so they stay in step.
+static inline void __syncwarp() { __syncthreads(); }
+
+// Each thread runs alone, as it may in a warp that has diverged.
+static inline unsigned __activemask() { return 1u << threadIdx.x % 32; }
+static inline int __all_sync(unsigned, int vote) { return vote; }
+
 static inline int __syncthreads_or(int vote) {
   static bool any;
   any = false;
@@ -119,10 +127,30 @@ static inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shi
   return (static_cast<unsigned long long>(high) << 32 | low) << shift % 32 >> 32;
 }
 
+static inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return (static_cast<unsigned long long>(high) << 32 | low) >> shift % 32;
+}
+
+static inline int __clz(unsigned word) { return word ? __builtin_clz(word) : 32; }
+static inline int __ffsll(long long word) { return __builtin_ffsll(word); }
+static inline int __popc(unsigned word) { return __builtin_popcount(word); }
+
+static inline float __uint_as_float(unsigned word) { return __builtin_bit_cast(float, word); }
+static inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+static inline int __float2int_rn(float value) { return rint(std::clamp<double>(value, -2e9, 2e9)); }
+
+// Nothing is fused with these, because of -ffp-contract=off.
+static inline float __fmul_rn(float a, float b) { return a * b; }
+static inline double __dmul_rn(double a, double b) { return a * b; }
+
 static inline void atomicMin(unsigned* at, unsigned value) { *at = min(*at, value); }
 static inline void atomicMax(int* at, int value) { *at = max(*at, value); }
+static inline void atomicMax(unsigned long long* at, unsigned long long value) {
+  *at = max(*at, value);
+}
+static inline void atomicOr(unsigned* at, unsigned value) { *at |= value; }
 template <class T>
-static inline void atomicAdd(T* at, T value) { *at += value; }
+static inline T atomicAdd(T* at, T value) { return std::exchange(*at, *at + value); }
 static inline unsigned atomicCAS(unsigned* at, unsigned expected, unsigned value) {
   const unsigned found = *at;
   if (found == expected) *at = value;

@@ -1,78 +1,92 @@
 // Stage 5: upsamples chroma, converts to RGB and writes the pixels that the output has room for.
 // One warp for each row. The rounding is that of libjpeg's default "fancy" upsampling.
+//
+// A thread converts a run of pixels that is aligned in the planes. The output has any alignment,
+// so the warp's runs meet in shared memory, and leave it as whole words.
 #include "job.cuh"
+#include "../bytes.cuh"
+#include "../ycbcr.cuh"
 
-constexpr int FRACTION_BITS = 16;
-constexpr int NO_COLOUR = 128;
+constexpr int RUN = BLOCK_EDGE;
+constexpr int RUN_WORDS = MAX_COMPONENTS * RUN / 4;
 
-__device__ constexpr int fixed(double x) { return int(x * (1 << FRACTION_BITS) + 0.5); }
-__device__ inline int rounded(int x) { return (x + fixed(0.5)) >> FRACTION_BITS; }
-__device__ inline u8 clamped(int x) { return min(max(x, 0), 255); }
-
-// The two samples of a halved axis between which pixel `i` lies. They weigh 3 and 1.
-struct Neighbours {
-  int near, far;
-
-  __device__ Neighbours(int i, int pixels)
-      : near(i / 2), far(min(max(i % 2 ? near + 1 : near - 1, 0), (pixels - 1) / 2)) {}
+struct Run {
+  int at[RUN];
 };
 
-// One output row's view of the chroma planes.
-class ChromaRow {
- public:
-  __device__ ChromaRow(const Frame& frame, int y, i64 pitch)
-      : width_(frame.width), h_(frame.h), v_(frame.v) {
-    const Neighbours rows(y, frame.height);
-    near_ = (v_ == 2 ? rows.near : y) * pitch;
-    far_ = rows.far * pitch;
+__device__ inline Run load(const u8* samples) {
+  const uint2 words = *reinterpret_cast<const uint2*>(samples);
+  Run run;
+#pragma unroll
+  for (int i = 0; i < RUN; ++i) run.at[i] = (i < 4 ? words.x : words.y) >> i % 4 * 8 & 255;
+  return run;
+}
+
+// On a halved axis, a pixel lies between a near sample and a far one, which weigh 3 and 1.
+__device__ inline Run chroma(const Frame& frame, const u8* plane, i64 pitch, int y, int x) {
+  if (frame.h == 1) return load(plane + y * pitch + x);
+  const int row = frame.v == 2 ? y / 2 : y;
+  const int far_row = frame.v == 2 ? min(max(row + y % 2 * 2 - 1, 0), (frame.height - 1) / 2) : y;
+  const u8* near = plane + row * pitch + x / 2;
+  const u8* far = plane + far_row * pitch + x / 2;
+  Run run;
+  if (frame.width <= 4) {  // libjpeg interpolates from three samples up.
+#pragma unroll
+    for (int i = 0; i < RUN; ++i) run.at[i] = near[i / 2];
+    return run;
   }
 
-  __device__ int at(const u8* plane, int x) const {
-    const u8* near = plane + near_;
-    if (h_ == 1) return near[x];
-    const Neighbours columns(x, width_);
-    if (width_ <= 4) return near[columns.near];  // libjpeg interpolates from three samples up.
-    const int along_near = 3 * near[columns.near] + near[columns.far];
-    // Halves round down and up in turn, so that the image keeps its mean.
-    if (v_ == 1) return (along_near + 1 + x % 2) >> 2;
-    const u8* far = plane + far_;
-    return (3 * along_near + 3 * far[columns.near] + far[columns.far] + 8 - x % 2) >> 4;
+  // Halves round down and up in turn, so that the image keeps its mean.
+  const int even = frame.v == 2 ? 8 : 4, odd = frame.v == 2 ? 7 : 8;
+  const auto column = [&](int i) { return 3 * near[i] + far[i]; };
+  int middle = column(0), left = x ? column(-1) : middle;
+#pragma unroll
+  for (int i = 0; i < RUN; i += 2) {
+    const int right = x + i + 2 < frame.width ? column(i / 2 + 1) : middle;
+    run.at[i] = (3 * middle + left + even) >> 4;
+    run.at[i + 1] = (3 * middle + right + odd) >> 4;
+    left = middle, middle = right;
   }
+  return run;
+}
 
- private:
-  int width_, h_, v_;
-  i64 near_, far_;
-};
-
-__device__ inline void write_rgb(u8* to, int luma, int cb, int cr) {
-  cb -= NO_COLOUR;
-  cr -= NO_COLOUR;
-  to[0] = clamped(luma + rounded(fixed(1.40200) * cr));
-  to[1] = clamped(luma + rounded(-fixed(0.34414) * cb - fixed(0.71414) * cr));
-  to[2] = clamped(luma + rounded(fixed(1.77200) * cb));
+// Writes the run of pixels that starts at (y, x), interleaved.
+__device__ inline void convert(const Job& job, const Frame& frame, int y, int x, u32* words) {
+  const Run first = load(job.plane(0) + y * job.plane_width + x);
+  const Run second = chroma(frame, job.plane(1), job.plane_width, y, x);
+  const Run third = chroma(frame, job.plane(2), job.plane_width, y, x);
+  int rgb[MAX_COMPONENTS * RUN];
+#pragma unroll
+  for (int i = 0; i < RUN; ++i)
+    rgb[3 * i] = first.at[i], rgb[3 * i + 1] = second.at[i], rgb[3 * i + 2] = third.at[i];
+  if (frame.ycbcr) {
+#pragma unroll
+    for (int i = 0; i < RUN; ++i) ycbcr_to_rgb(first.at[i], second.at[i], third.at[i], rgb + 3 * i);
+  }
+#pragma unroll
+  for (int i = 0; i < RUN_WORDS; ++i)
+    words[i] = pack_clamped(rgb[4 * i], rgb[4 * i + 1], rgb[4 * i + 2], rgb[4 * i + 3]);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) write_pixels(const Job job) {
+  __shared__ u32 runs[WARPS][WARP * RUN_WORDS];
   if (job.has_failed()) return;
   const Frame frame = job.frames[blockIdx.x];
   const Tile tile = job.batch.tiles[blockIdx.x];
   const Window window = window_of(job.batch, tile);
-  const int x0 = window.x0, x1 = window.x1;
-  for_each_row(window, [&](i64 y) {
-    const u8* first = job.plane(0) + y * job.plane_width;
+  const int x0 = window.x0, x1 = window.x1, lane = threadIdx.x % WARP;
+  u32* ours = runs[threadIdx.x / WARP];
+  for_each_row(window, [&](int y) {
     u8* row = output_row(job.batch, tile, window, y);
-    if (frame.components == 1) {
-      for (int x = x0 + threadIdx.x % WARP; x < x1; x += WARP) row[x - x0] = first[x];
-      return;
-    }
-    const ChromaRow chroma(frame, y, job.plane_width);
-    for (int x = x0 + threadIdx.x % WARP; x < x1; x += WARP) {
-      const int second = chroma.at(job.plane(1), x), third = chroma.at(job.plane(2), x);
-      u8* to = row + 3 * (x - x0);
-      if (frame.ycbcr)
-        write_rgb(to, first[x], second, third);
-      else
-        to[0] = first[x], to[1] = second, to[2] = third;
+    if (frame.components == 1)
+      return copy_bytes(row, job.plane(0) + y * job.plane_width + x0, x1 - x0);
+    for (int start = x0 - x0 % RUN; start < x1; start += WARP * RUN) {
+      const int x = start + lane * RUN, from = max(start, x0), stop = min(start + WARP * RUN, x1);
+      if (x < x1) convert(job, frame, y, x, ours + lane * RUN_WORDS);
+      __syncwarp();
+      const u8* pixels = reinterpret_cast<const u8*>(ours) + 3 * (from - start);
+      copy_bytes(row + 3 * (from - x0), pixels, 3 * (stop - from));
+      __syncwarp();
     }
   });
 }

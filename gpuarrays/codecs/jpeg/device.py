@@ -12,9 +12,9 @@ import numpy as np
 from gpuarrays.codecs.batch import Refusal, batch_fields, shared_grid
 from gpuarrays.codecs.jpeg.headers import largest_frame, preamble
 from gpuarrays.model import Block, Jpeg, TiledLevel, Tiles
-from gpuarrays.model.tiles import Column
+from gpuarrays.model.tiles import Column, distinct_in
 from gpuarrays.runtime.arrays import finish, module_of, to_host
-from gpuarrays.runtime.kernel import THREADS, Kernel
+from gpuarrays.runtime.kernel import THREADS, Kernel, struct_of
 
 _HERE = Path(__file__).parent
 _PARSE = Kernel(_HERE / "parse.cu", "parse_headers")
@@ -43,13 +43,15 @@ def decode(
     count = len(tiles)
     height, width = largest_frame(level, encoding)
     plane_blocks = height * width // 64
-    tables, table_spans = _tables(encoding, tiles.number // math.prod(level.grid[1:]))
+    tables, *spans = _tables(encoding, tiles.number // math.prod(level.grid[1:]))
     scan_words = tiles.length // 4 + 1
+    extras = np.array((*spans, scan_words.cumsum() - scan_words)).tobytes("F")
+    uploaded = xp.asarray(np.frombuffer(extras + tables, np.uint8))
     status = xp.empty(count, np.int32)
     job = (  # The fields of ``Job`` in job.cuh.
         *batch_fields(level, data, tiles, out),
-        xp.asarray(np.column_stack((table_spans, np.cumsum(scan_words) - scan_words))),
-        xp.asarray(np.frombuffer(tables, np.uint8)),
+        uploaded,
+        uploaded[len(extras) :],
         int(encoding.ycbcr),
         int(encoding.bare),
         height,
@@ -61,18 +63,20 @@ def decode(
         xp.empty((count, level.samples, plane_blocks, 2), np.uint32),
         xp.empty((count, level.samples, height, width), np.uint8),
     )
-    _PARSE((-(-count // THREADS),), *job)
-    _UNSTUFF((count,), *job)
-    _INDEX((count,), *job)
-    _TRANSFORM(shared_grid(level, tiles), *job)
-    _WRITE(shared_grid(level, tiles), *job)
+    struct, shared = struct_of(job), shared_grid(level, tiles)
+    _PARSE.launch((-(-count // THREADS),), struct)
+    _UNSTUFF.launch((count,), struct)
+    _INDEX.launch((count,), struct)
+    _TRANSFORM.launch(shared, struct)
+    _WRITE.launch(shared, struct)
     codes = to_host(finish(status))
     return [Refusal(int(tiles.number[row]), *_REFUSALS[codes[row]]) for row in codes.nonzero()[0]]
 
 
-def _tables(encoding: Jpeg, planes: Column) -> tuple[bytes, Column]:
+def _tables(encoding: Jpeg, planes: Column) -> tuple[bytes, Column, Column]:
     """The tables of these planes end to end, and the offset and length of each plane's."""
-    distinct, which = np.unique(planes, return_inverse=True)
-    tables = [preamble(encoding, plane) for plane in distinct]
+    distinct = distinct_in(planes)
+    tables = [preamble(encoding, plane) for plane in distinct.tolist()]
     lengths = np.array([len(table) for table in tables], np.int64)
-    return b"".join(tables), np.column_stack((np.cumsum(lengths) - lengths, lengths))[which]
+    which = distinct.searchsorted(planes)
+    return b"".join(tables), (lengths.cumsum() - lengths)[which], lengths[which]

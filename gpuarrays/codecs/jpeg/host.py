@@ -1,6 +1,8 @@
 """JPEG on the host, through libjpeg-turbo."""
 
 import itertools
+import math
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.codecs.batch import DamagedError, Refusal, one_by_one
-from gpuarrays.codecs.jpeg import intervals
+from gpuarrays.codecs.jpeg import intervals, libtiff
 from gpuarrays.codecs.jpeg.headers import largest_frame
 from gpuarrays.model import Jpeg, TiledLevel, Tiles, TileTable
 from gpuarrays.model.jpeg import (
@@ -19,7 +21,9 @@ from gpuarrays.model.jpeg import (
     decode_strictly,
     table_segments,
 )
+from gpuarrays.model.tiles import Tile
 
+_Flags = NDArray[np.bool_]
 _STACK_BYTES = 16 << 20
 """Decoded tiles wait here to be copied. Fewer copies count for more than a warm cache."""
 
@@ -27,25 +31,29 @@ _STACK_BYTES = 16 << 20
 def decode(
     level: TiledLevel, encoding: Jpeg, data: NDArray[np.uint8], tiles: Tiles, out: NDArray[Any]
 ) -> list[Refusal]:
-    """Decode neighbouring tiles in a tight loop, and copy them into place together.
+    """Decode tiles many at a time, and copy neighbours into place together.
 
-    Threads scale only while each holds the GIL for a few microseconds a tile. Tiles that are
-    cropped, odd or damaged take the careful route instead.
+    Threads scale only if they give up the GIL far less often than once a tile. Tiles that are odd
+    or damaged take the careful route afterwards.
     """
-    decoder = _Decoder(level, encoding)
+    if not tiles:
+        return []
+    decoder, width = _Decoder(level, encoding), level.tile_shape[1]
     most = max(1, _STACK_BYTES // level.tile_bytes)
-    stack = np.empty((min(most, len(tiles)), *level.tile_shape, level.samples), np.uint8)
-    width = level.tile_shape[1]
+    if in_place := _is_stack(out, level, tiles):
+        stack, follows = out, np.diff(tiles.plane) == 1
+    else:
+        stack = np.empty((min(most, len(tiles)), *level.tile_shape, level.samples), np.uint8)
+        follows = _neighbours(tiles, width, out.shape[2])
+    same_plane = np.diff(tiles.number // math.prod(level.grid[1:])) == 0
+    batch = (_Intervals if encoding.bare else _Streams)(decoder, data, tiles, same_plane)
+    runs = list(_runs(follows & batch.alike, most))
     left_over = np.ones(len(tiles), bool)
-    for run in _runs_of_neighbours(tiles, width, out.shape[2], most):
-        neighbours = tiles[run]
-        if decoder.fill(stack, data, neighbours):
-            first = next(iter(neighbours))
-            (plane, rows, _), (tile_rows, _) = first.overlap(out.shape)
-            pixels = stack[: len(neighbours), tile_rows].swapaxes(0, 1)
-            target = out[plane, rows, first.left : first.left + len(neighbours) * width]
-            target.reshape(pixels.shape)[...] = pixels
+    for run, first in zip(runs, tiles[[run.start for run in runs]], strict=True):
+        if batch.fill(out[first.plane :] if in_place else stack, run):
             left_over[run] = False
+            if not in_place:
+                _place(stack[: run.stop - run.start], first, out)
     return one_by_one(decoder.decode, data, tiles[left_over], out)
 
 
@@ -56,14 +64,65 @@ def decode_alone(encoding: Jpeg, stream: bytes, shape: tuple[int, int, int]) -> 
     return _Decoder(level, encoding).decode(memoryview(stream), 0)
 
 
-def _runs_of_neighbours(tiles: Tiles, width: int, out_width: int, most: int) -> Iterator[slice]:
-    """Runs of at most `most` tiles that lie side by side in the output, at their full width."""
+def _is_stack(out: NDArray[Any], level: TiledLevel, tiles: Tiles) -> bool:
+    """Whether the output's planes are whole tiles, as those of patches are."""
+    shifted = tiles.top.any() or tiles.left.any()
+    return out.shape[1:3] == level.tile_shape and out.flags.carray and not shifted
+
+
+def _neighbours(tiles: Tiles, width: int, out_width: int) -> _Flags:
+    """Which tiles have the next beside them in the output, both at their full width."""
     whole = (tiles.left >= 0) & (tiles.left + width <= out_width)
-    follows = (np.diff(tiles.number) == 1) & (np.diff(tiles.left) == width) & whole[1:] & whole[:-1]
-    edges = [0, *(np.flatnonzero(~follows) + 1).tolist(), len(tiles)]
+    follows = (np.diff(tiles.number) == 1) & (np.diff(tiles.left) == width)
+    return np.asarray(follows & whole[1:] & whole[:-1])
+
+
+def _place(stack: NDArray[np.uint8], first: Tile, out: NDArray[Any]) -> None:
+    """Copy one tile, or several neighbours."""
+    (plane, rows, columns), part = first.overlap(out.shape)
+    pixels = stack[:, *part].swapaxes(0, 1)
+    target = out[plane, rows, columns.start : columns.start + len(stack) * pixels.shape[2]]
+    target.reshape(pixels.shape)[...] = pixels
+
+
+def _runs(follows: _Flags, most: int) -> Iterator[slice]:
+    edges = [0, *(np.flatnonzero(~follows) + 1).tolist(), len(follows) + 1]
     for start, stop in itertools.pairwise(edges):
-        if whole[start]:
-            yield from (slice(at, min(at + most, stop)) for at in range(start, stop, most))
+        yield from (slice(at, min(at + most, stop)) for at in range(start, stop, most))
+
+
+class _Streams:
+    """A batch's streams. They are all made first, while the cache still holds the interpreter."""
+
+    def __init__(
+        self, decoder: "_Decoder", data: NDArray[np.uint8], tiles: Tiles, same_plane: _Flags
+    ) -> None:
+        planes = _runs(same_plane, len(tiles))
+        made = itertools.chain.from_iterable(decoder.plain(data, tiles[run]) for run in planes)
+        self._frames, self._streams = zip(*made, strict=True)
+        self.alike = np.fromiter(map(operator.eq, self._frames, self._frames[1:]), bool)
+        """Which tiles can be decoded with the next."""
+
+    def fill(self, stack: NDArray[np.uint8], run: slice) -> bool:
+        """Decode tiles that are alike. Returns whether all were sound and full size."""
+        frame = self._frames[run.start]
+        return frame is not None and libtiff.decode(frame, self._streams[run], stack)
+
+
+class _Intervals:
+    """The same for bare tiles, which can mostly be joined into one stream."""
+
+    def __init__(
+        self, decoder: "_Decoder", data: NDArray[np.uint8], tiles: Tiles, same_plane: _Flags
+    ) -> None:
+        self._decoder, self._data, self._tiles, self.alike = decoder, data, tiles, same_plane
+
+    def fill(self, stack: NDArray[np.uint8], run: slice) -> bool:
+        decoder, data, tiles = self._decoder, self._data, self._tiles[run]
+        if decoder.fill_as_one(stack, data, tiles):
+            return True
+        apart = _Streams(decoder, data, tiles, np.ones(len(tiles) - 1, bool))
+        return bool(apart.alike.all()) and apart.fill(stack, slice(0, None))
 
 
 class _Decoder:
@@ -76,22 +135,30 @@ class _Decoder:
         self._header: Header | None = None
         self._start = b""
 
-    def fill(self, stack: NDArray[np.uint8], data: NDArray[np.uint8], tiles: Tiles) -> bool:
-        """Decode one plane's tiles into `stack`. Returns whether all were sound and full size."""
-        from simplejpeg import decode_jpeg
-
+    def plain(
+        self, data: NDArray[np.uint8], tiles: Tiles
+    ) -> Iterator[tuple[libtiff.Frame | None, bytes]]:
+        """For tiles of one plane, each one's stream, and its frame if libtiff can fill the tile."""
         tables, view = self._tables(int(tiles.number[0])), data.data
+        shape, bare = (*self._level.tile_shape, self._level.samples), self._encoding.bare
+        frame, text, head = None, b"", b""
         spans = zip(tiles.offset.tolist(), (tiles.offset + tiles.length).tolist(), strict=True)
-        try:
-            if self._encoding.bare and (stream := self._stacked(data, tiles, tables)):
-                decode_jpeg(stream, self._colours, buffer=stack, strict=True)
-                return True
-            streams = [self._stream(view[start:stop], tables) for start, stop in spans]
-            jobs = list(zip(streams, stack, strict=False))
-            decoded = [decode_jpeg(s, self._colours, buffer=slot, strict=True) for s, slot in jobs]
-        except ValueError:
-            return False
-        return all(pixels.shape == stack.shape[1:] for pixels in decoded)
+        for start, stop in spans:
+            if text and view[start : min(stop, start + len(text))].tobytes() == text:
+                yield frame, b"".join((head, view[start + len(text) : stop], END_OF_IMAGE))
+                continue
+            try:
+                stream = self._stream(view[start:stop], tables)
+            except ValueError:
+                yield None, b""
+                continue
+            assert self._header
+            frame = libtiff.frame_of(self._header, b"" if bare else tables, self._encoding.ycbcr)
+            frame = frame if frame and frame[:3] == shape else None
+            if not bare:
+                text = self._header.text
+                head = self._start + tables + text[len(START_OF_IMAGE) :]
+            yield frame, stream
 
     def decode(self, data: memoryview, number: int) -> NDArray[Any]:
         try:
@@ -105,13 +172,20 @@ class _Decoder:
         tables = self._encoding.tables[self._level.locate(number)[0]]
         return tables if self._encoding.bare else table_segments(tables)
 
-    def _stacked(self, data: NDArray[np.uint8], tiles: Tiles, text: bytes) -> bytes | None:
+    def fill_as_one(self, stack: NDArray[np.uint8], data: NDArray[np.uint8], tiles: Tiles) -> bool:
         """Small intervals take less time to decode than libjpeg takes to start."""
-        header = self._load(memoryview(text))
-        fills_tile = (header.height, header.width) == self._level.tile_shape
-        if not (fills_tile and (stream := intervals.stacked(header, data, tiles))):
-            return None
-        return b"".join((self._start, stream[len(START_OF_IMAGE) :], END_OF_IMAGE))
+        from simplejpeg import decode_jpeg
+
+        try:
+            header = self._load(memoryview(self._tables(int(tiles.number[0]))))
+            fills_tile = (header.height, header.width) == self._level.tile_shape
+            if not (fills_tile and (joined := intervals.stacked(header, data, tiles))):
+                return False
+            stream = b"".join((self._start, joined[len(START_OF_IMAGE) :], END_OF_IMAGE))
+            decode_jpeg(stream, self._colours, buffer=stack[: len(tiles)], strict=True)
+        except ValueError:
+            return False
+        return True
 
     def _stream(self, data: memoryview, tables: bytes) -> bytes:
         if self._encoding.bare:

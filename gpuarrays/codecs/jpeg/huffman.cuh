@@ -19,11 +19,11 @@ class BitReader {
 
   // At most 32 bits.
   __device__ void skip(int count) {
-    const u32 word = position_ / 32;
+    const u32 before = position_;
     position_ += count;
-    if (position_ / 32 != word) {
+    if ((position_ ^ before) & 32) {
       current_ = next_;
-      next_ = load(word + 2);
+      next_ = load(position_ / 32 + 1);
     }
   }
 
@@ -70,16 +70,20 @@ struct HuffmanTable {
     }
   }
 
-  __device__ Code search(u32 ahead, int shortest) const {
-    for (int length = shortest; length <= MAX_CODE_LENGTH; ++length)
-      if (ahead >> 16 < limit[length])
-        return Code::of(length, symbols[int(ahead >> (32 - length)) + shift[length]]);
-    return Code::of(NO_CODE, 0);
+  // Bisects the longest LENGTHS lengths, a power of two, so that a warp's threads stay together.
+  template <int LENGTHS>
+  __device__ Code search(u32 ahead) const {
+    int length = MAX_CODE_LENGTH + 1 - LENGTHS;
+#pragma unroll
+    for (int step = LENGTHS / 2; step; step /= 2)
+      if (ahead >> 16 >= limit[length + step - 1]) length += step;
+    if (ahead >> 16 >= limit[length]) return Code::of(NO_CODE, 0);
+    return Code::of(length, symbols[int(ahead >> (32 - length)) + shift[length]]);
   }
 
   __device__ Code decode(u32 ahead) const {
     const Code code = {fast[ahead >> (32 - FAST_BITS)]};
-    return code.packed ? code : search(ahead, FAST_BITS + 1);
+    return code.packed ? code : search<MAX_CODE_LENGTH / 2>(ahead);
   }
 };
 
@@ -90,7 +94,7 @@ __device__ void build_tables(HuffmanTable* tables, int count, Definition definit
   __syncthreads();
   for (int i = 0; i < count; ++i) {
     for (u32 prefix = threadIdx.x; prefix < 1 << FAST_BITS; prefix += THREADS) {
-      const Code code = tables[i].search(prefix << (32 - FAST_BITS), 1);
+      const Code code = tables[i].search<MAX_CODE_LENGTH>(prefix << (32 - FAST_BITS));
       tables[i].fast[prefix] = code.length() <= FAST_BITS ? code.packed : 0;
     }
   }

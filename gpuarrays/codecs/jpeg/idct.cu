@@ -4,9 +4,11 @@
 // The transform is that of Loeffler, Ligtenberg and Moschytz, with the scaling and rounding of
 // libjpeg's default "islow" method, which decide the last bit of a pixel.
 #include "huffman.cuh"
+#include "../bytes.cuh"
 
 constexpr int FRACTION_BITS = 13;  // Of the multipliers.
 constexpr int GUARD_BITS = 2;      // Kept between the two passes.
+constexpr int SCALE_BITS = 3;      // The two passes scale by 8.
 constexpr int MID_GREY = 128;
 
 // The coefficients of 8-bit pixels have a norm of at most 1024. From about twice that,
@@ -26,14 +28,15 @@ struct alignas(4) Step {
 
 __device__ constexpr int fixed(double x) { return int(x * (1 << FRACTION_BITS) + 0.5); }
 
-// Transforms x[0], x[STRIDE], ... x[7 * STRIDE] in place, and drops SHIFT bits with rounding.
-template <int STRIDE, int SHIFT>
+// Transforms x[0], x[STRIDE], ... x[7 * STRIDE] in place, drops SHIFT bits with rounding, and adds
+// OFFSET.
+template <int STRIDE, int SHIFT, int OFFSET>
 __device__ inline void transform(int* x) {
-  constexpr int ONE = fixed(1), HALF = 1 << (SHIFT - 1);
+  constexpr int ONE = fixed(1), BIAS = (OFFSET << SHIFT) + (1 << (SHIFT - 1));
   const int x0 = x[0], x1 = x[STRIDE], x2 = x[2 * STRIDE], x3 = x[3 * STRIDE];
   const int x4 = x[4 * STRIDE], x5 = x[5 * STRIDE], x6 = x[6 * STRIDE], x7 = x[7 * STRIDE];
 
-  const int sum = (x0 + x4) * ONE + HALF, difference = (x0 - x4) * ONE + HALF;
+  const int sum = (x0 + x4) * ONE + BIAS, difference = (x0 - x4) * ONE + BIAS;
   const int rotated = (x2 + x6) * fixed(0.541196100);
   const int outer = rotated + x2 * fixed(0.765366865), inner = rotated - x6 * fixed(1.847759065);
   const int even[] = {sum + outer, difference + inner, difference - inner, sum - outer};
@@ -50,51 +53,63 @@ __device__ inline void transform(int* x) {
   }
 }
 
-__device__ inline u32 pack_samples(const int* x) {
-  u32 packed = 0;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) packed |= u32(min(max(x[i] + MID_GREY, 0), 255)) << (8 * i);
-  return packed;
-}
-
 __device__ inline void write_samples(int* block, u8* to, i64 pitch) {
 #pragma unroll
   for (int column = 0; column < BLOCK_EDGE; ++column)
-    transform<BLOCK_EDGE, FRACTION_BITS - GUARD_BITS>(block + column);
+    transform<BLOCK_EDGE, FRACTION_BITS - GUARD_BITS, 0>(block + column);
 #pragma unroll
   for (int row = 0; row < BLOCK_EDGE; ++row) {
     int* x = block + row * BLOCK_EDGE;
-    transform<1, FRACTION_BITS + GUARD_BITS + 3>(x);  // The two passes have scaled by 8.
-    *reinterpret_cast<uint2*>(to + row * pitch) = {pack_samples(x), pack_samples(x + 4)};
+    transform<1, FRACTION_BITS + GUARD_BITS + SCALE_BITS, MID_GREY>(x);
+    *reinterpret_cast<uint2*>(to + row * pitch) = {pack_clamped(x[0], x[1], x[2], x[3]),
+                                                   pack_clamped(x[4], x[5], x[6], x[7])};
   }
 }
 
-// Scatters a block's coefficients down a zeroed column, and returns their squared norm.
-__device__ inline float read_coefficients(BitReader reader, int dc, const HuffmanTable& table,
-                                          const Step* steps, short* column) {
+// What the transform makes of a block that has no AC coefficients, as most of bare glass has none.
+__device__ inline void write_flat(int dc, u8* to, i64 pitch) {
+  const int sample = ((dc + (1 << (SCALE_BITS - 1))) >> SCALE_BITS) + MID_GREY;
+  const u32 word = pack_clamped(sample, sample, sample, sample);
+#pragma unroll
+  for (int row = 0; row < BLOCK_EDGE; ++row)
+    *reinterpret_cast<uint2*>(to + row * pitch) = {word, word};
+}
+
+// Writes a block's samples, or returns false if its coefficients are out of range. Registers cannot
+// be indexed at run time, so they are scattered down a `column` of shared memory first.
+__device__ inline bool decode_block(BitReader reader, int dc, const HuffmanTable& table,
+                                    const Step* steps, short* column, u8* to, i64 pitch) {
   float energy = 0;
-  const auto put = [&](int index, int value) {
-    const Step step = steps[index];
+  const auto dequantise = [&](int value, Step step) {
     const float product = float(value) * step.quantum;
     energy += product * product;
-    column[step.position * THREADS] = short(u32(value) * step.quantum);
+    return short(u32(value) * step.quantum);
   };
-  put(0, dc);
-  for (int index = 1; index < BLOCK_SIZE; ++index) {
-    const u32 ahead = reader.peek();
-    const Code code = table.decode(ahead);
-    index += code.zeros_before();
-    if (code.ends_block() || index >= BLOCK_SIZE) break;
-    put(index, code.value(ahead));
-    reader.skip(code.total_bits());
+  int block[BLOCK_SIZE] = {dequantise(dc, steps[0])};
+  Code code = table.decode(reader.peek());
+  if (__all_sync(__activemask(), code.ends_block())) {
+    write_flat(block[0], to, pitch);
+    return energy <= MAX_NORM * MAX_NORM;
   }
-  return energy;
+
+#pragma unroll
+  for (int k = 1; k < BLOCK_SIZE; ++k) column[k * THREADS] = 0;
+  for (int index = 0; !code.ends_block() && (index += code.zeros_before() + 1) < BLOCK_SIZE;) {
+    const Step step = steps[index];
+    column[step.position * THREADS] = dequantise(code.value(reader.peek()), step);
+    reader.skip(code.total_bits());
+    code = table.decode(reader.peek());
+  }
+  if (energy > MAX_NORM * MAX_NORM) return false;
+#pragma unroll
+  for (int k = 1; k < BLOCK_SIZE; ++k) block[k] = column[k * THREADS];
+  write_samples(block, to, pitch);
+  return true;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) transform_blocks(const Job job) {
   __shared__ HuffmanTable tables[MAX_COMPONENTS];
   __shared__ Step steps[MAX_COMPONENTS][BLOCK_SIZE];
-  // Registers cannot be indexed at run time, so each thread collects its block in a column here.
   __shared__ short columns[BLOCK_SIZE][THREADS];
   if (job.has_failed()) return;
   const Frame& frame = job.frames[blockIdx.x];
@@ -106,27 +121,23 @@ extern "C" __global__ void __launch_bounds__(THREADS) transform_blocks(const Job
     const int quantum = wide ? table[1 + 2 * index] << 8 | table[2 + 2 * index] : table[1 + index];
     steps[c][index] = {u16(quantum), UNZIGZAG[index]};
   }
-  build_tables(tables, frame.components, [&](int c) { return frame.component[c].ac; });
+  build_tables(tables, frame.codings, [&](int c) { return frame.component[c].ac; });
 
   short* column = &columns[0][0] + threadIdx.x;
   const u32* scan = job.scan();
   const u32 bits = frame.bits, blocks = frame.blocks(), slots = frame.blocks_per_mcu();
   const u32 h = frame.h, v = frame.v, mcus_across = frame.mcus_across;
+  const int codings = frame.codings;
   for (u32 i = blockIdx.y * THREADS + threadIdx.x; i < blocks; i += gridDim.y * THREADS) {
     const u32 mcu = i / slots, slot = i % slots;
     const int c = component_at(slot, h * v);
     const BlockStart start = job.block_starts()[i];
-#pragma unroll
-    for (int k = 0; k < BLOCK_SIZE; ++k) column[k * THREADS] = 0;
-    const BitReader reader(scan, bits, start.bit);
-    if (read_coefficients(reader, start.dc, tables[c], steps[c], column) > MAX_NORM * MAX_NORM)
-      return job.fail(OUT_OF_RANGE);
-
-    int block[BLOCK_SIZE];
-#pragma unroll
-    for (int k = 0; k < BLOCK_SIZE; ++k) block[k] = column[k * THREADS];
     u32 y = mcu / mcus_across, x = mcu % mcus_across;
     if (c == 0) y = y * v + slot / h, x = x * h + slot % h;
-    write_samples(block, job.plane(c) + (y * job.plane_width + x) * BLOCK_EDGE, job.plane_width);
+    u8* to = job.plane(c) + (y * job.plane_width + x) * BLOCK_EDGE;
+    const BitReader reader(scan, bits, start.bit);
+    const HuffmanTable& table = tables[min(c, codings - 1)];
+    if (!decode_block(reader, start.dc, table, steps[c], column, to, job.plane_width))
+      return job.fail(OUT_OF_RANGE);
   }
 }

@@ -2,14 +2,15 @@
 // each tile. This stage proves that the scan holds exactly the frame's blocks.
 //
 // Restart intervals are walked side by side. A scan without them is cut into equal spans, and each
-// thread guesses that a block starts where its span does. A walk from a wrong guess soon falls
-// into step with the true codes (Weissenberger and Schmidt, arXiv:2111.09219), so it still ends
-// where the next span's first block starts. Threads walk again from where their neighbours ended
-// until nothing moves. The first thread never guessed, so by then every walk is the true one.
-#include "huffman.cuh"
+// thread guesses that a block starts a little before its span does. A walk from a wrong guess soon
+// falls into step with the true codes (Weissenberger and Schmidt, arXiv:2111.09219), so it still
+// ends where the next span's first block starts. Threads walk again from where their neighbours
+// ended until nothing moves. The first thread never guessed, so by then every walk is the true one.
+#include "strides.cuh"
 #include "../prefix_sum.cuh"
 
 constexpr u32 SHORTEST_SPAN = 256;  // In bits. A shorter one seldom falls into step.
+constexpr u32 RUN_UP = 256;         // In bits. Most walks are in step after so many.
 constexpr u32 NO_LIMIT = ~0u;
 
 struct Cursor {
@@ -25,44 +26,61 @@ struct Walk {
   Cursor end;
   u32 blocks;
   u32 dc[MAX_COMPONENTS];  // The sums of the DC differences. Only a recording walk has them.
-  bool bad_code;           // Likewise.
+  bool bad_code;
 };
+
+// DC and AC for each coding in turn.
+__shared__ HuffmanTable tables[2 * MAX_COMPONENTS];
+__shared__ Strides strides[2 * MAX_COMPONENTS];
 
 struct Scan {
   const u32* words;
   u32 bits;
-  const HuffmanTable* tables;  // DC and AC for each component in turn.
+  int codings;
   int first_component_blocks;
   int slots;
 
-  // Walks the blocks that start before `stop`, `most` at the most. The loop takes one code a turn,
-  // not one block, so that the threads of a warp stay together.
+  __device__ int dc_table(int slot) const {
+    return 2 * min(component_at(slot, first_component_blocks), codings - 1);
+  }
+
+  // Walks the blocks that start before `stop`, `most` at the most. The loop takes one stride a
+  // turn, not one block, so that the threads of a warp stay together.
   template <bool RECORD>
   __device__ Walk walk(Cursor from, u32 stop, u32 most, BlockStart* starts) const {
     Walk walk = {};
     BitReader reader(words, bits, from.bit);
-    int slot = from.slot, coefficient = 0;
-    while (coefficient || (reader.position() < stop && walk.blocks < most)) {
-      const int component = component_at(slot, first_component_blocks);
-      const bool is_dc = coefficient == 0;
+    int slot = from.slot, table = dc_table(slot), coefficient = 0;
+    for (bool more = from.bit < stop && most; more;) {
       const u32 ahead = reader.peek();
-      const Code code = tables[2 * component + !is_dc].decode(ahead);
-      reader.skip(code.total_bits());
-      coefficient += !is_dc && code.ends_block() ? BLOCK_SIZE : code.zeros_before() + 1;
-      if (RECORD) {
-        walk.bad_code |= code.length() == NO_CODE || (code.size() && coefficient > BLOCK_SIZE);
-        if (is_dc) {
-          u32 dc = 0;
+      if (RECORD && coefficient == 0) {
+        const Code code = tables[table].decode(ahead);
+        const int component = component_at(slot, first_component_blocks);
+        u32 dc = 0;
 #pragma unroll
-          for (int c = 0; c < MAX_COMPONENTS; ++c)
-            if (c == component) dc = walk.dc[c] += code.value(ahead);
-          starts[walk.blocks] = {reader.position(), dc};
-        }
+        for (int c = 0; c < MAX_COMPONENTS; ++c)
+          if (c == component) dc = walk.dc[c] += code.value(ahead);
+        starts[walk.blocks] = {reader.position() + code.total_bits(), dc};
       }
-      if (coefficient >= BLOCK_SIZE) {
-        coefficient = 0;
+
+      Stride stride = strides[table][ahead >> (32 - FAST_BITS)];
+      if (coefficient + stride.coefficients() >= BLOCK_SIZE) {
+        const Code code = tables[table].decode(ahead);
+        const int coefficients = code.zeros_before() + 1, left = BLOCK_SIZE - coefficient;
+        const bool ends = coefficients >= left || (coefficient && code.ends_block());
+        walk.bad_code |= code.length() == NO_CODE || (code.size() && coefficients > left);
+        stride = Stride::of(code.total_bits(), coefficients, ends);
+      }
+      reader.skip(stride.bits());
+      coefficient += stride.coefficients();
+      table |= 1;
+
+      if (stride.ends_block()) {
         slot = slot + 1 == slots ? 0 : slot + 1;
+        table = dc_table(slot);
+        coefficient = 0;
         ++walk.blocks;
+        more = reader.position() < stop && (!RECORD || walk.blocks < most);
       }
     }
     walk.end = {reader.position(), slot};
@@ -92,17 +110,14 @@ __device__ void index_intervals(const Job& job, const Frame& frame, const Scan& 
   }
 }
 
-__device__ bool shares_tables(const Frame& frame) {
-  const Component* component = frame.component;
-  for (int c = 1; c < frame.components; ++c)
-    if (component[c].dc != component[0].dc || component[c].ac != component[0].ac) return false;
-  return true;
-}
-
 // Moves `start` to the first block that starts in this thread's span, and counts those that do.
 __device__ u32 synchronise(const Scan& scan, Cursor& start, u32 stop) {
   __shared__ Cursor ends[THREADS];
   const bool guessed = threadIdx.x > 0 && start.bit < scan.bits;
+  if (guessed) {
+    const Cursor earlier = {start.bit - min(start.bit, RUN_UP), 0};
+    start = scan.walk<false>(earlier, start.bit, NO_LIMIT, nullptr).end;
+  }
   u32 blocks = 0;
   bool moved = true;
   do {
@@ -125,7 +140,7 @@ __device__ void index_spans(const Job& job, const Frame& frame, const Scan& scan
 
   // Where all components use the same codes, nothing would ever correct a wrong slot.
   Scan blind = scan;
-  if (shares_tables(frame)) blind.slots = 1;
+  if (frame.codings == 1) blind.slots = 1;
   const u32 counted = synchronise(blind, start, stop);
 
   const PrefixSum sum = prefix_sum(counted);
@@ -149,13 +164,14 @@ __device__ void index_spans(const Job& job, const Frame& frame, const Scan& scan
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) index_blocks(const Job job) {
-  __shared__ HuffmanTable tables[2 * MAX_COMPONENTS];
   if (job.has_failed()) return;
   const Frame& frame = job.frames[blockIdx.x];
-  build_tables(tables, 2 * frame.components, [&](int i) {
+  build_tables(tables, 2 * frame.codings, [&](int i) {
     return i % 2 ? frame.component[i / 2].ac : frame.component[i / 2].dc;
   });
-  const Scan scan = {job.scan(), frame.bits, tables, frame.h * frame.v, frame.blocks_per_mcu()};
+  build_strides(strides, tables, 2 * frame.codings);
+  const Scan scan = {job.scan(), frame.bits, frame.codings, frame.h * frame.v,
+                     frame.blocks_per_mcu()};
   if (frame.intervals() > 1)
     index_intervals(job, frame, scan);
   else

@@ -52,6 +52,7 @@ struct Component {
 struct Frame {
   Component component[MAX_COMPONENTS];
   int components;
+  int codings;  // How many of them have Huffman tables of their own. The rest use the last one's.
   int width, height;
   int h, v;  // The first component's blocks across and down in an MCU. The others have one.
   int mcus_across, mcus;

@@ -175,6 +175,9 @@ class Parser {
       if (!tables.quantisation || !tables.dc || !tables.ac) return UNEXPECTED_HEADER;
       frame.component[c] = tables;
     }
+    const Component* last = frame.component + frame.components - 1;
+    while (last > frame.component && last[0].dc == last[-1].dc && last[0].ac == last[-1].ac) --last;
+    frame.codings = last - frame.component + 1;
     scan_found_ = true;
     return DECODED;
   }

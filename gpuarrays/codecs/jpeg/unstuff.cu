@@ -17,12 +17,18 @@ __device__ u32 find_end(const u8* bytes, u32 length, bool bare) {
   __shared__ u32 end;
   if (threadIdx.x == 0) end = length;
   __syncthreads();
-  for (u32 i = threadIdx.x; i + 1 < length; i += THREADS) {
-    if (bytes[i] != MARKER_PREFIX) continue;
-    const u8 next = bytes[i + 1];
-    // Fill bytes may only precede a marker. Before data, libjpeg-turbo has ways of its own.
-    const bool is_data = next == STUFFED && (i == 0 || bytes[i - 1] != MARKER_PREFIX);
-    if (!is_data && next != MARKER_PREFIX && (bare || !is_restart(next))) atomicMin(&end, i);
+  for (u32 first = threadIdx.x; first < length; first += THREADS * BYTES_PER_THREAD) {
+    u32 prefixes = 0;  // The loads come first, so that they are all in flight together.
+#pragma unroll
+    for (int n = 0; n < BYTES_PER_THREAD; ++n)
+      prefixes |= (bytes[min(first + n * THREADS, length - 1)] == MARKER_PREFIX) << n;
+    for (u32 i = first; prefixes && i + 1 < length; i += THREADS, prefixes >>= 1) {
+      if (prefixes % 2 == 0) continue;
+      const u8 next = bytes[i + 1];
+      // Fill bytes may only precede a marker. Before data, libjpeg-turbo has ways of its own.
+      const bool is_data = next == STUFFED && (i == 0 || bytes[i - 1] != MARKER_PREFIX);
+      if (!is_data && next != MARKER_PREFIX && (bare || !is_restart(next))) atomicMin(&end, i);
+    }
   }
   __syncthreads();
   return end;

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom.pixels.processing import convert_color_space
 
-from gpuarrays.formats import jpeg2000, pictures
 from gpuarrays.formats.dicom.pixels import Pixels
+from gpuarrays.model import jpeg2000, pictures
 from gpuarrays.model.jpeg import END_OF_IMAGE, START_OF_IMAGE, Header, check_scan
 
 
@@ -67,11 +67,8 @@ def jpeg_xl(pixels: Pixels, data: bytes) -> NDArray[Any]:
 
 
 def jpeg_2000(pixels: Pixels, data: bytes) -> NDArray[Any]:
-    """With either block coder. OpenJPEG decodes before the size of its output is checked."""
-    pictures.check_size(data, pixels.shape)
-    frame = np.asarray(imagecodecs.jpeg2k_decode(data))
-    converted = pixels.ycbcr and pixels.photometric != "YBR_RCT"
-    return jpeg2000.ycbcr_to_rgb(data, frame) if converted else frame
+    """With either block coder."""
+    return jpeg2000.decode(data, pixels.shape, pixels.dtype, ycbcr=pixels.plain_ycbcr)
 
 
 def _room(pixels: Pixels) -> Any:

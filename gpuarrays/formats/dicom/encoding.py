@@ -12,7 +12,7 @@ from gpuarrays.formats.base import UnreadableError
 from gpuarrays.formats.dicom import decoders
 from gpuarrays.formats.dicom.frames import join_fragments
 from gpuarrays.formats.dicom.pixels import Pixels
-from gpuarrays.model import Delegated, Jpeg, Raw
+from gpuarrays.model import Delegated, Jpeg, Jpeg2000, Raw
 
 _Decoder = Callable[[Pixels, bytes], NDArray[Any]]
 
@@ -21,7 +21,7 @@ _CODECS: dict[str, tuple[_Decoder, str]] = {
     Jpeg.name: (decoders.jpeg, "4.50 4.51 4.53 4.55"),
     "lossless jpeg": (decoders.jpeg, "4.57 4.70"),
     "jpeg-ls": (decoders.jpeg_ls, "4.80 4.81"),
-    "jpeg2000": (decoders.jpeg_2000, "4.90 4.91 4.92 4.93"),
+    Jpeg2000.name: (decoders.jpeg_2000, "4.90 4.91 4.92 4.93"),
     "jpegxl": (decoders.jpeg_xl, "4.110 4.111 4.112"),
     "htj2k": (decoders.jpeg_2000, "4.201 4.202 4.203"),
     "rle": (decoders.rle, "5"),
@@ -32,12 +32,14 @@ _NAMES = {"": Raw.name} | {
 }
 
 
-def for_reader(pixels: Pixels, planes: int) -> Raw | Jpeg | None:
+def for_reader(pixels: Pixels, planes: int) -> Raw | Jpeg | Jpeg2000 | None:
     """An encoding that the reader decodes itself, on either device, if the frames are in one."""
     if not (pixels.syntax or pixels.ycbcr or pixels.spare_bits or pixels.in_words):
         return Raw(swapped=not pixels.stored.isnative)
     if _name(pixels) == Jpeg.name and pixels.dtype == np.uint8 and pixels.samples in (1, 3):
         return Jpeg((b"",) * planes, ycbcr=pixels.ycbcr)
+    if _name(pixels) == Jpeg2000.name and Jpeg2000.holds(pixels.dtype, pixels.samples):
+        return None if pixels.spare_bits else Jpeg2000(ycbcr=pixels.plain_ycbcr)
     return None
 
 

@@ -68,6 +68,11 @@ class Pixels:
         return self.samples == 3 and self.photometric.startswith("YBR")
 
     @property
+    def plain_ycbcr(self) -> bool:
+        """And not the components of JPEG 2000's reversible transform, which are no such thing."""
+        return self.ycbcr and self.photometric != "YBR_RCT"
+
+    @property
     def rgb(self) -> bool:
         """Whether a frame is red, green and blue once it is decoded."""
         return self.samples == 3 and (self.ycbcr or self.photometric == "RGB")

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffFrame, TiffPage
 
-from gpuarrays.formats import jpeg2000, pictures
 from gpuarrays.formats.tiff.file import Tiff
-from gpuarrays.model import Compressed, Delegated, Encoding, Jpeg, Raw
+from gpuarrays.model import Compressed, Delegated, Encoding, Jpeg, Jpeg2000, Raw, jpeg2000, pictures
 from gpuarrays.model.jpeg import check_scan
 
 Pages: TypeAlias = Sequence[TiffPage | TiffFrame | None]
@@ -20,6 +19,7 @@ Pages: TypeAlias = Sequence[TiffPage | TiffFrame | None]
 
 _JPEG_CODES = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
 _APERIO_CODES = (COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.APERIO_JP2000_RGB)
+_JPEG2000_CODES = (*_APERIO_CODES, COMPRESSION.JPEG_2000_LOSSY, COMPRESSION.JPEG2000)
 CODECS: dict[int, Any] = {
     COMPRESSION.LZW: "lzw",
     COMPRESSION.ADOBE_DEFLATE: "deflate",
@@ -59,6 +59,8 @@ def encoding_of(page: TiffPage, pages: Pages) -> Encoding:
     whole_bytes = page.bitspersample == 8 * page.dtype.itemsize and page.sampleformat != 5
     if whole_bytes and page.fillorder == 1 and (lossless := _lossless(page)):
         return lossless
+    if page.compression in _JPEG2000_CODES and Jpeg2000.holds(page.dtype, page.shaped[-1]):
+        return Jpeg2000(ycbcr=_is_ycbcr_jpeg2000(page))
 
     colours = (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
     grey_or_colour = page.shaped[-1] == 1 or (page.shaped[-1] == 3 and page.photometric in colours)
@@ -91,7 +93,7 @@ def through_tifffile(page: TiffPage, pages: Pages) -> Delegated:
     *_, rows, columns = page.tile or (page.rowsperstrip, page.imagewidth)
     shape = (rows, columns, page.shaped[-1])
     size = math.prod(shape) * dtype.itemsize
-    ycbcr = _is_aperio_jpeg2000(page) and page.compression == COMPRESSION.APERIO_JP2000_YCBC
+    ycbcr = _is_ycbcr_jpeg2000(page)
 
     def decode(data: bytes, number: int) -> NDArray[Any]:
         at, index = divmod(number, per_page)
@@ -137,6 +139,7 @@ def decodes_to_rgb(page: TiffPage) -> bool:
         page.photometric == PHOTOMETRIC.RGB
         or (page.photometric == PHOTOMETRIC.YCBCR and interleaved_jpeg)
         or _is_aperio_jpeg2000(page)
+        or _is_ycbcr_jpeg2000(page)
     )
 
 
@@ -144,6 +147,13 @@ def _is_aperio_jpeg2000(page: TiffPage) -> bool:
     """Other writers reuse Aperio's codes, for plain RGB."""
     is_coded = page.compression in _APERIO_CODES and page.shaped[-1] == 3
     return is_coded and cast(Tiff, page.parent).is_aperio
+
+
+def _is_ycbcr_jpeg2000(page: TiffPage) -> bool:
+    if _is_aperio_jpeg2000(page):
+        return page.compression == COMPRESSION.APERIO_JP2000_YCBC
+    is_coded = page.compression in _JPEG2000_CODES and page.shaped[-1] == 3
+    return is_coded and page.photometric == PHOTOMETRIC.YCBCR and page.dtype == np.uint8
 
 
 def _tables(page: TiffPage | TiffFrame | None) -> bytes:

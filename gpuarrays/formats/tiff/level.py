@@ -16,7 +16,16 @@ from gpuarrays.formats.tiff import tags
 from gpuarrays.formats.tiff.encoding import Pages, decodes_to_rgb, distinct_keyframes, encoding_of
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.strips import band_rows, in_bands
-from gpuarrays.model import Compressed, Delegated, Level, Raw, TiledLevel, TileTable, grid_shape
+from gpuarrays.model import (
+    Compressed,
+    Delegated,
+    Jpeg2000,
+    Level,
+    Raw,
+    TiledLevel,
+    TileTable,
+    grid_shape,
+)
 from gpuarrays.model.tiles import Column
 
 _MOST_PADDED_PIXELS = 1 << 20
@@ -104,7 +113,7 @@ def _table(name: str, page: TiffPage, pages: Pages, page_count: int) -> TileTabl
 
 def _check_lengths(level: TiledLevel, table: TileTable) -> None:
     """Huge tiles cost their memory before a decoder finds that their bytes are too few."""
-    if isinstance(level.encoding, Delegated):
+    if isinstance(level.encoding, Delegated | Jpeg2000):
         return
     ratio = 1 if isinstance(level.encoding, Raw) else _BEST_RATIO
     stored = min(int(table.lengths.max()), max(file.size for file in table.files))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpuarrays.errors import CorruptTileError, GPUArraysError
 from gpuarrays.formats.spool import Extent, Once
-from gpuarrays.model import Delegated, Jpeg, TiledLevel, jpeg
+from gpuarrays.model import Delegated, Jpeg, Jpeg2000, TiledLevel, jpeg, jpeg2000
 
 _BEST_JPEG_RATIO = 1 << 12
 
@@ -42,6 +42,8 @@ class WholeStrip:
         try:
             if isinstance(encoding, Jpeg):
                 return self._jpeg(data, encoding)
+            if isinstance(encoding, Jpeg2000):
+                encoding = jpeg2000.on_host(self.level, encoding)
             assert isinstance(encoding, Delegated)
             return self._spooled(encoding.decode(data, self.number))
         except (GPUArraysError, MemoryError):

@@ -2,8 +2,10 @@
 
 import struct
 
-from gpuarrays.formats.jpeg2000 import CODESTREAM_START
 from gpuarrays.model.jpeg import FRAMES, LARGEST_MCU, START_OF_IMAGE, segments
+
+CODESTREAM_START = b"\xff\x4f\xff\x51"
+"""Of JPEG 2000."""
 
 _MOST_SAMPLES = 4
 """Of a codec that may add colour or alpha of its own accord."""

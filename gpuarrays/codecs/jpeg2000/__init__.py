@@ -1,0 +1,1 @@
+"""JPEG 2000, Part 1. Clauses and tables that the comments name are those of ITU-T T.800."""

@@ -13,6 +13,9 @@ from gpuarrays.runtime.target import block_size
 _ASPECT = {"cuda": 8, "cpu": 16}
 """Width over height, in pixels. Each row of tiles costs a pread, and on the CPU a copy, which
 favours wide blocks. Halos favour square ones."""
+_LOWEST_BAND, _FEWEST_ROWS = 2048, 8
+"""A block as wide as the level is one pread, and has halos on two sides only. That pays if it is
+still this high, in pixels and in tiles."""
 
 
 def choose_chunks(level: Level, device: Device, request: Any) -> Chunks:
@@ -45,6 +48,8 @@ def _on_the_tile_grid(level: Level, size: int, aspect: int) -> tuple[int, ...]:
     height, width = level.grain[level.y_axis], level.grain[level.x_axis]
     # Tiles of one row are pieces of a raw volume's rows, which are best read end to end.
     wanted = tiles if height == 1 else max(1, math.isqrt(tiles * aspect * height // width))
+    if tiles // across >= max(_FEWEST_ROWS, _LOWEST_BAND / height):
+        wanted = across
     columns = even_step(across, min(tiles, max(wanted, tiles // down)))
     rows = even_step(down, tiles // columns)
     steps = {level.y_axis: rows, level.x_axis: columns}

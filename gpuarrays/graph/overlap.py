@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import dask
 import dask.array as da
@@ -64,40 +64,68 @@ def map_overlap(
     if lazy := [name for name, value in kwargs.items() if dask.is_dask_collection(value)]:
         raise ArgumentError(f"{lazy[0]} is lazy, and every block would compute it; do that first")
     array = as_array(x)
-    if isinstance(depth, Mapping):
-        given = dict(zip(as_axes([*depth], array.ndim, "depth"), depth.values(), strict=True))
-        depth = [given.get(axis, 0) for axis in range(array.ndim)]
-    depths = tuple(as_integer("depth", n, 0) for n in per_axis("depth", depth, array.ndim))
-    modes = tuple(map(as_mode, per_axis("mode", mode, array.ndim)))
-    if not holds(array.dtype, cval := as_cval(cval, array.dtype)) and "constant" in modes:
-        raise ArgumentError(f"cval={cval!r} is not a value of {array.dtype}; use astype first")
-    padded = _Padded(partial(func, **kwargs), depths, modes, cval)
+    padding = Padding.checked(array, depth, mode, cval)
+    padded = _Padded(partial(func, **kwargs), padding)
     result = None if dtype is None else as_dtype("dtype", dtype)
     if not isinstance(array, da.Array) and array.size:
         return padded(result, array, Region.whole(array.shape))
 
-    counts = getattr(array, "numblocks", (1,) * array.ndim)
-    whole = tuple(axis for axis, n in enumerate(counts) if n == 1 and not depths[axis])
+    whole = padding.whole_axes(array)
     result = result or _try(padded, array, whole)
     size = array.itemsize + _WORKING_COPIES * max(array.itemsize, result.itemsize)
-    wraps = tuple(axis for axis, mode in enumerate(modes) if mode == "wrap")
     function = partial(padded.whole_along, whole, result)
-    return apply_stencil(Stencil(function, result, depths, size, wraps, whole), array)
+    return apply_stencil(
+        Stencil(function, result, padding.depth, size, padding.wraps, whole), array
+    )
+
+
+@dataclass(frozen=True)
+class Padding:
+    """The halo that a user's code sees round each block."""
+
+    depth: tuple[int, ...]
+    modes: tuple[str, ...]
+    cval: Any
+
+    @classmethod
+    def checked(cls, array: Any, depth: Any, mode: Any, cval: Any) -> Self:
+        if isinstance(depth, Mapping):
+            given = dict(zip(as_axes([*depth], array.ndim, "depth"), depth.values(), strict=True))
+            depth = [given.get(axis, 0) for axis in range(array.ndim)]
+        depths = tuple(as_integer("depth", n, 0) for n in per_axis("depth", depth, array.ndim))
+        modes = tuple(map(as_mode, per_axis("mode", mode, array.ndim)))
+        if not holds(array.dtype, cval := as_cval(cval, array.dtype)) and "constant" in modes:
+            raise ArgumentError(f"cval={cval!r} is not a value of {array.dtype}; use astype first")
+        return cls(depths, modes, cval)
+
+    @property
+    def wraps(self) -> tuple[int, ...]:
+        return tuple(axis for axis, mode in enumerate(self.modes) if mode == "wrap")
+
+    def whole_axes(self, array: Any) -> tuple[int, ...]:
+        counts = getattr(array, "numblocks", (1,) * array.ndim)
+        return tuple(axis for axis, n in enumerate(counts) if n == 1 and not self.depth[axis])
+
+    def around(self, window: Block, place: Region) -> Block:
+        """A contiguous copy of a place with its halo, so that changing it harms no other task."""
+        return surround(window, place, self.depth, self.modes, self.cval).copy()
+
+    def trim(self, padded: Block) -> Block:
+        sides = zip(self.depth, padded.shape, strict=True)
+        return padded[tuple(slice(n, length - n) for n, length in sides)]
 
 
 @dataclass(frozen=True)
 class _Padded:
     function: Callable[[Block], Block]
-    depth: tuple[int, ...]
-    modes: tuple[str, ...]
-    cval: Any
+    padding: Padding
 
     def __call__(self, dtype: np.dtype[Any] | None, window: Block, place: Region) -> Block:
-        given = surround(window, place, self.depth, self.modes, self.cval).copy()
+        given = self.padding.around(window, place)
         result = self.function(given)
         if (shape := getattr(result, "shape", None)) != given.shape:
             raise ArgumentError(f"func must keep the shape {given.shape}, but it returned {shape}")
-        inner = to_device(result[Region.whole(place.shape).shift(self.depth).key], device_of(given))
+        inner = to_device(self.padding.trim(result), device_of(given))
         return inner.astype(dtype or inner.dtype)
 
     def whole_along(

@@ -27,7 +27,7 @@ from gpuarrays.runtime.arrays import device_of
 
 _LONGEST_CHAIN = 32
 """Halos add up along a chain. A loop that builds a longer one goes on by exchanging them."""
-_MOST_BRANCHES = 4
+MOST_BRANCHES = 4
 """Each branch of an expression reads the file for itself, and a loop would double them."""
 _OPERATORS = "add sub mul truediv floordiv mod pow neg pos abs lt le gt ge eq ne and_ or_ xor"
 _ELEMENTWISE = (
@@ -43,7 +43,7 @@ def source_of(array: da.Array) -> Source | None:
     except _UnknownError:
         return None
     same = source.shape == array.shape and source.dtype == array.dtype
-    modest = source.steps < _LONGEST_CHAIN and len(source.origins) <= _MOST_BRANCHES
+    modest = source.steps < _LONGEST_CHAIN and len(source.origins) <= MOST_BRANCHES
     return source if same and modest else None
 
 

@@ -3,7 +3,6 @@
 An operation on a source is another source, so a block of a whole chain is still one task.
 """
 
-import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
 from typing import Any
@@ -16,11 +15,8 @@ from gpuarrays import reader
 from gpuarrays.model import Block, Device, FileKey, Layout, Level, Region, Series, Url
 from gpuarrays.runtime.arrays import compact, finish, meta_for
 from gpuarrays.runtime.memory import require_room, reserve
-from gpuarrays.runtime.process import forget_dask_threads
 from gpuarrays.runtime.tasks import task
 from gpuarrays.runtime.workers import equip
-
-os.register_at_fork(after_in_child=forget_dask_threads)
 
 
 @dataclass(frozen=True)

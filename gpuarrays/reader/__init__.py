@@ -2,6 +2,7 @@
 
 from gpuarrays.reader.layouts import current, layout_of
 from gpuarrays.reader.options import Options
+from gpuarrays.reader.patches import read_patches
 from gpuarrays.reader.regions import read, working_bytes
 from gpuarrays.reader.route import describe_route, why_gds_off
 from gpuarrays.reader.stored import stored_tiles, tile_lengths
@@ -12,6 +13,7 @@ __all__ = [
     "describe_route",
     "layout_of",
     "read",
+    "read_patches",
     "stored_tiles",
     "tile_lengths",
     "why_gds_off",

@@ -24,10 +24,11 @@ from gpuarrays.model import (
     Tiles,
     Wrapped,
 )
+from gpuarrays.model.tiles import Column
 from gpuarrays.reader import plan, route
 from gpuarrays.reader.locate import locate
 from gpuarrays.reader.options import Options
-from gpuarrays.runtime.arrays import compact, module_for
+from gpuarrays.runtime.arrays import compact, module_for, module_of
 from gpuarrays.runtime.process import map_on_all_cores
 from gpuarrays.runtime.settings import fall_back
 from gpuarrays.runtime.streams import side_stream
@@ -56,7 +57,7 @@ def read(
         wanted = plan.tiles_of(level, region)
         found = locate(file, level, wanted)
         # GPU blocks are too few to keep the cores busy by themselves.
-        job = _Read(file, level, options, found.files, out, parallel=options.all_cores or on_gpu)
+        job = Read(file, level, options, found.files, out, parallel=options.all_cores or on_gpu)
         if not (whole := len(found.tiles) == len(wanted)):
             out.fill(level.background)
         for refusal in found.lost:
@@ -82,7 +83,11 @@ def working_bytes(level: TiledLevel, region: Region) -> int:
     chunks = math.prod(min((len(s) + 2 * e - 2) // e, -(-n // e)) for s, e, n in spans)
     decoded = chunks * level.depth * level.tile_bytes
     scratch = _INFLATE_SCRATCH.get(level.codec, _SCRATCH)
-    return decoded + int(min(decoded, _BLOCKS_PER_DEVICE_BATCH * block_size("cuda")) * scratch)
+    return decoded + int(min(decoded, device_batch_size()) * scratch)
+
+
+def device_batch_size() -> int:
+    return _BLOCKS_PER_DEVICE_BATCH * block_size("cuda")
 
 
 def _host_batch_size(level: TiledLevel, count: int, *, parallel: bool) -> int:
@@ -95,7 +100,7 @@ def _host_batch_size(level: TiledLevel, count: int, *, parallel: bool) -> int:
 
 
 @dataclass(frozen=True)
-class _Read:
+class Read:
     file: FileKey
     level: TiledLevel
     options: Options
@@ -118,7 +123,7 @@ class _Read:
 
     def decode_on_device(self, tiles: Tiles) -> None:
         level, transport = self.level, self.options.transport
-        batches = plan.batches(level, tiles, _BLOCKS_PER_DEVICE_BATCH * block_size("cuda"))
+        batches = plan.batches(level, tiles, device_batch_size())
         if reason := codecs.why_not_on_device(level, trusted=self.options.trusted):
             route.decode_on_host(self.file, level, reason, transport)
             for batch in batches:
@@ -135,6 +140,24 @@ class _Read:
                 name = f"{level.name} of {self.file.path}"
                 fall_back("codec", f"a tile in {name} is decoded on the CPU: {left[0].reason}")
 
+    def stack_of(self, tiles: Tiles, *, on_gpu: bool) -> Block:
+        """Decode whole tiles, one on top of the other."""
+        level, order = self.level, np.arange(len(tiles))
+        xp = module_of(self.out) if on_gpu else np
+        stack = xp.empty((len(tiles), *level.tile_shape, level.samples), level.dtype)
+        tiles = replace(tiles, plane=order, top=0 * order, left=0 * order)
+        if on_gpu:
+            replace(self, out=stack).decode_on_device(tiles)
+        else:
+            self.decode_on_host(tiles, stack)
+        return stack
+
+    def place(self, stack: Block, tiles: Tiles, slots: Column) -> None:
+        """Copy tiles from their slots in a stack on the GPU, which treats them as raw."""
+        length = np.full_like(slots, self.level.tile_bytes)
+        stacked = replace(tiles, offset=slots * length, length=length)
+        raw.decode_on_device(self.level, Raw(), stack, stacked, self.out)
+
     def report(self, refusal: codecs.Refusal) -> None:
         plane, row, column = self.level.locate(refusal.number)
         place = f"row {row}, column {column}" + (f", plane {plane}" if self.level.y_axis else "")
@@ -143,15 +166,9 @@ class _Read:
         )
 
     def _decode_and_upload(self, tiles: Tiles) -> None:
-        """Decode on the host into a stack of whole tiles, which the GPU then treats as raw."""
-        level, order = self.level, np.arange(len(tiles))
-        stack = np.empty((len(tiles), *level.tile_shape, level.samples), level.dtype)
         with waiting():
-            self.decode_on_host(replace(tiles, plane=order, top=0 * order, left=0 * order), stack)
-            data = module_for("cuda").asarray(stack)
-        length = np.full_like(order, level.tile_bytes)
-        stacked = replace(tiles, offset=order * level.tile_bytes, length=length)
-        raw.decode_on_device(level, Raw(), data, stacked, self.out)
+            stack = module_for("cuda").asarray(self.stack_of(tiles, on_gpu=False))
+        self.place(stack, tiles, np.arange(len(tiles)))
 
     def _decode_host_batch(
         self, out: NDArray[Any], data: NDArray[np.uint8] | None, tiles: Tiles

@@ -1,12 +1,14 @@
-"""Which tiles a region needs, and in which batches. Pure arithmetic."""
+"""Which tiles a region or patches need, and in which batches. Pure arithmetic."""
 
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from gpuarrays.model import FileKey, Raw, Reads, Region, Runs, TiledLevel, Tiles
+from gpuarrays.model import FileKey, Level, Raw, Reads, Region, Runs, TiledLevel, Tiles
+from gpuarrays.model.tiles import Column
 
 _LONG_RUN = 1 << 20
 
@@ -15,19 +17,53 @@ def tiles_of(level: TiledLevel, region: Region) -> Tiles:
     """The tiles under a region that lies in the level and is not empty, not yet located."""
     ys, xs = region.spans[level.y_axis : level.y_axis + 2]
     height, width = level.tile_shape
-    _, down, across = level.grid
     picked = np.zeros(1, np.int64)
     for span, length in zip(region.spans[: level.y_axis], level.shape, strict=False):
         picked = (picked[:, None] * length + np.arange(span.start, span.stop)).ravel()
     rows = np.arange(ys.start // height, (ys.stop - 1) // height + 1)[:, None]
     columns = np.arange(xs.start // width, (xs.stop - 1) // width + 1)
-    number = (picked[:, None, None] * down + rows) * across + columns
+    planes = np.arange(len(picked))[:, None, None]
+    return _table(level, (picked[:, None, None], rows, columns), (planes, ys.start, xs.start))
+
+
+def pieces_of(level: TiledLevel, corners: Column, size: Sequence[int]) -> Tiles:
+    """A row for each tile under each patch, for an array of the patches' planes in turn."""
+    patches, cells = cells_under(level, corners, size, level.tile_shape)
+    planes = np.arange(level.grid[0])[:, None]
+    targets = patches * len(planes) + planes
+    return _table(level, (planes, *cells.T), (targets, *corners[patches].T))
+
+
+def pieces_from(pieces: Tiles, tiles: Tiles) -> tuple[Tiles, Column]:
+    """The pieces that these tiles provide, and for each the position of its tile."""
+    pieces, order = pieces[np.isin(pieces.number, tiles.number)], np.argsort(tiles.number)
+    return pieces, order[np.searchsorted(tiles.number, pieces.number, sorter=order)]
+
+
+def cells_under(
+    level: Level, corners: Column, size: Sequence[int], cell: Sequence[int]
+) -> tuple[Column, Column]:
+    """For each overlap of a patch with a grid over the level: the patch, and the row and column."""
+    start, stop = (at.clip(0, (level.height, level.width)) for at in (corners, corners + size))
+    first = np.floor_divide(start, cell)
+    shapes = np.where(stop > start, np.floor_divide(stop - 1, cell) + 1 - first, 0)
+    counts = shapes.prod(axis=1)
+    patches = np.repeat(np.arange(len(corners)), counts)
+    nth = np.arange(len(patches)) - (np.cumsum(counts) - counts)[patches]
+    return patches, first[patches] + np.column_stack(np.divmod(nth, shapes[patches, 1]))
+
+
+def _table(level: TiledLevel, places: Sequence[Any], targets: Sequence[Any]) -> Tiles:
+    """From tiles' planes, rows and columns, and the plane, top and left of what they go into."""
+    (planes, rows, columns), (into, top, left) = places, targets
+    (height, width), (_, down, across) = level.tile_shape, level.grid
+    number = (planes * down + rows) * across + columns
     fields = {
         "number": number,
         **dict.fromkeys(("file", "offset", "length"), 0),
-        "plane": np.arange(len(picked))[:, None, None],
-        "top": rows * height - ys.start,
-        "left": columns * width - xs.start,
+        "plane": into,
+        "top": rows * height - top,
+        "left": columns * width - left,
         "rows": np.minimum(height, level.height - rows * height),
         "columns": np.minimum(width, level.width - columns * width),
     }

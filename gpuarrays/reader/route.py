@@ -25,15 +25,21 @@ _GAP = 32 << 10
 """Reading over a gap this long costs no more than another KvikIO pread."""
 _SMALL_RUN = 128 << 10
 """Staged runs that average less are faster gathered on the host and copied once."""
+_SMALL_BATCH = 768 << 10
+"""Likewise for fewer bytes than this in all, which one thread reads while KvikIO wakes its own."""
+_MANY = 256
+"""So many small runs, as patches make, are gathered even if GDS is on: each pread costs Python."""
 _AT_A_URL = "it is at a URL"
 
 
 def fetch(files: Sequence[FileKey], tiles: Tiles, transport: Transport) -> tuple[Block, Column]:
     """Read tiles into one device buffer, and return it with their offsets there."""
     direct = _uses_gds(files, transport)
-    reads = Reads.covering(files, tiles, gap=_GAP, alignment=gds.ALIGNMENT)
-    if direct or (reads.size >= _SMALL_RUN * len(reads) and _kvikio_reads(files)):
-        return device.pread_runs(reads, direct=direct), reads.offsets
+    if direct or (tiles.length.sum() >= _SMALL_BATCH and _kvikio_reads(files)):
+        reads = Reads.covering(files, tiles, gap=_GAP, alignment=gds.ALIGNMENT)
+        large = reads.size >= _SMALL_RUN * len(reads)
+        if large or (direct and (transport == "gds" or len(reads) < _MANY)):
+            return device.pread_runs(reads, direct=direct), reads.offsets
     reads = Reads.covering(files, tiles, gap=host.GAP)
     return device.gather_runs(reads), reads.offsets
 

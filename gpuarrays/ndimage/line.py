@@ -4,6 +4,7 @@ CuPy's own compiles a kernel for each length of weights, axis and mode, which ta
 """
 
 import math
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,13 @@ from gpuarrays.model import Block, along
 from gpuarrays.runtime.arrays import as_computable, cast, module_of
 from gpuarrays.runtime.kernel import THREADS, Kernel
 
-_RUN = 8
-_SOURCE = Path(__file__).with_name("line.cu")
+_RUNS = {4: 17, 8: 11}
+"""``RUN`` in ``line.cuh``, by the size of the real type."""
+_HALO_SLOTS = 7
+"""``SLOTS - RUN`` in ``row.cu``."""
+_SHORTEST_ROW = 2 * THREADS
+"""A row takes at least a whole block of threads."""
+_LINE, _ROW = (Path(__file__).with_name(name) for name in ("line.cu", "row.cu"))
 
 
 @dataclass(frozen=True)
@@ -60,15 +66,32 @@ class Line:
         xp = module_of(block)
         leading, trailing = block.shape[: self.axis], block.shape[self.axis + 1 :]
         outer, inner = math.prod(leading), math.prod(trailing)
-        out = xp.empty((*leading, len(span), *trailing), dtype)
-        Kernel(_SOURCE, "correlate_line", (block.dtype, real, dtype))(
-            (math.ceil(outer * math.ceil(len(span) / _RUN) * inner / THREADS),),
+        count, taps, run = len(span), len(self.weights), _RUNS[real.itemsize]
+        if _suits_rows(count, inner, taps, run):
+            kernel = Kernel(_ROW, "correlate_row", (block.dtype, real, dtype))
+            pieces = math.ceil(count * inner / (THREADS * run - (inner - 1) * (run - 1)))
+            blocks = outer * pieces
+        else:
+            kernel = Kernel(_LINE, "correlate_line", (block.dtype, real, dtype))
+            pieces = math.ceil(count / run)
+            blocks = math.ceil(outer * pieces * inner / THREADS)
+        out = xp.empty((*leading, count, *trailing), dtype)
+        kernel(
+            (blocks,),
             xp.ascontiguousarray(block),
             out,
-            *(outer, block.shape[self.axis], len(span), inner),
+            *(outer, block.shape[self.axis], count, inner, pieces),
             span.start - self.before,
-            xp.asarray([*self.weights, self.cval.real, self.divisor], real),
-            len(self.weights),
+            xp.asarray(np.array([*self.weights, *[0] * (-taps % (run - 1))], real)),
+            taps,
             MODES.index(self.mode),
+            *struct.unpack("2q", struct.pack("2d", self.cval.real, self.divisor)),
         )
         return out
+
+
+def _suits_rows(count: int, inner: int, taps: int, run: int) -> bool:
+    """Whether ``row.cu`` can do the work in its shared memory, and gains by it."""
+    last_read = (THREADS - 1) * run + (taps + run - 2) * inner
+    fits = inner < run and last_read < THREADS * (run + _HALO_SLOTS)
+    return fits and count * inner >= _SHORTEST_ROW

@@ -10,9 +10,11 @@ import numpy as np
 
 from gpuarrays.graph import Stencil, apply_stencil
 from gpuarrays.model import Block, Region
+from gpuarrays.ndimage import banded
 from gpuarrays.ndimage.arguments import Output, output_dtype, real_dtype
 from gpuarrays.ndimage.line import Line
 from gpuarrays.runtime.arrays import cast, device_of, meta_for, module_of
+from gpuarrays.runtime.kernel import Kernel
 
 Term = Sequence[Line]
 """At most one line for each axis."""
@@ -69,6 +71,8 @@ class _Job:
                 own = [replace(line, cval=getattr(line.cval, part)) for line in lines]
                 getattr(out, part)[...] = self._term(own, getattr(block, part), place, self.real)
             return out
+        if lines and not Kernel.takes(block) and banded.suits(lines, block, place, self.real):
+            return banded.correlate(lines, block, place, self.real, dtype)
         needed = place
         for line in lines:
             needed = needed.replace(line.axis, range(block.shape[line.axis]))

@@ -3,7 +3,9 @@
 import pickle
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import dask
 import dask.array as da
@@ -159,6 +161,13 @@ def test_blocks_follow_the_tile_grid_and_the_budget(huge, where):
     assert 0.8 * limit < np.prod(level.chunksize) <= limit
 
 
+@pytest.mark.parametrize(("size", "bands"), [("1300 MB", True), ("1200 MB", False)])
+def test_gpu_blocks_span_the_level_if_they_stay_high(huge, size, bands):
+    level = ga.open(huge[0], device="cuda", chunks=size)[0]
+    assert (level.numblocks[1] == 1) == bands
+    assert level.chunksize[0] >= 2048
+
+
 def test_a_huge_slide_makes_a_small_graph(device, huge):
     path, stream = huge
     slide = device.open(path)
@@ -267,3 +276,15 @@ def test_wrong_regions(small):
     assert pickle.loads(pickle.dumps(slide.properties)) == {
         "tiff.PhotometricInterpretation": "YCBCR"
     }
+
+
+@pytest.mark.parametrize("kernels", ["shim"], indirect=True)
+def test_a_thumbnail_is_made_on_the_callers_gpu(kernels, small, monkeypatch):
+    moved, readers, read = set(), set(), ga.reader.read
+    gpu = SimpleNamespace(use=lambda: moved.add(threading.current_thread()))
+    monkeypatch.setattr("gpuarrays.slide.thumbnail.current_gpu", lambda: gpu)
+    monkeypatch.setattr(
+        "gpuarrays.reader.read", lambda *a: readers.add(threading.current_thread()) or read(*a)
+    )
+    kernels.open(small[0]).thumbnail(20)
+    assert moved >= readers != set()

@@ -19,6 +19,7 @@ from gpuarrays.color.tissue import (
 )
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import to_numpy
+from gpuarrays.runtime.progress import progress
 
 _PIXELS = 1 << 21
 _PATCHES, _PATCH_EDGE = 128, 128
@@ -29,6 +30,7 @@ _BRIGHTEST = 2
 """Sharpening overshoots 1 a little. Beyond this, the scale is wrong."""
 
 
+@progress("sampling tissue")
 def tissue_pixels(image: Any, channel_axis: int) -> NDArray[np.float64]:
     """(pixels, 3), from 0 to 1. They come from level 0, since coarser ones mix the stains."""
     if is_slide(image):

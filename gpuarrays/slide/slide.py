@@ -4,7 +4,6 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
 
@@ -13,14 +12,20 @@ import dask.array as da
 from gpuarrays import formats, reader
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import LevelSource, choose_chunks
-from gpuarrays.model import Block, Device, FileKey, Layout, Level, Region
+from gpuarrays.graph.arguments import as_number
+from gpuarrays.model import Block, Device, FileKey, Level, Region
 from gpuarrays.runtime.arrays import finish, module_of
 from gpuarrays.runtime.gpus import why_no_gpu
+from gpuarrays.slide.arguments import as_locations, pair, width_and_height
+from gpuarrays.slide.cutter import Cutter, level_for
+from gpuarrays.slide.habits import LEVELS, Habits
+from gpuarrays.slide.loader import Patches
+from gpuarrays.slide.metadata import Metadata
 from gpuarrays.slide.thumbnail import shrink
 from gpuarrays.storage.location import files_round, identify
 
 
-class Slide(Sequence[da.Array]):
+class Slide(Metadata, Habits, Sequence[da.Array]):
     """A pyramid: a sequence of dask arrays, finest first. Get one from `gpuarrays.open`.
 
     It pickles small, and threads and forked processes may share it. Eager reads return arrays on
@@ -37,16 +42,9 @@ class Slide(Sequence[da.Array]):
         chunks: Any,
         clustered: bool,
     ) -> None:
-        self._file, self._series, self._device, self._options = file, series, device, options
-        self._clustered = clustered
+        super().__init__(file, series)
+        self._device, self._options, self._clustered = device, options, clustered
         self._chunks = [choose_chunks(level, device, chunks) for level in self._layout.levels]
-
-    @cached_property
-    def _layout(self) -> Layout:
-        return reader.layout_of(self._file, self._series)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_layout"}
 
     def __len__(self) -> int:
         return len(self._chunks)
@@ -58,6 +56,8 @@ class Slide(Sequence[da.Array]):
     def __getitem__(self, level: int | slice) -> da.Array | list[da.Array]:
         if isinstance(level, slice):
             return [self[index] for index in range(len(self))[level]]
+        if isinstance(level, tuple):
+            raise TypeError(f"{LEVELS}: use slide[0][y0:y1, x0:x1]")
         level = self._number(level)
         return self._source(level).to_dask(self._chunks[level])
 
@@ -68,61 +68,15 @@ class Slide(Sequence[da.Array]):
             f"{len(self)} level{'s' * (len(self) > 1)}, on {self.device}>"
         )
 
-    @property
-    def path(self) -> str:
-        """The absolute path of the file or store, or its URL without any credentials."""
-        return self._file.path
+    def _repr_html_(self) -> str:
+        from gpuarrays.slide.display import as_html
+
+        return as_html(self, self._source(0), clustered=self._clustered)
 
     @property
     def device(self) -> Device:
         """Where blocks and eager reads live: "cuda" or "cpu"."""
         return self._device
-
-    @property
-    def axes(self) -> str:
-        """A letter for each axis, in stored order, such as "yxc" or "czyx"."""
-        return self._layout.levels[0].axes
-
-    @property
-    def spacing(self) -> Mapping[str, float | None]:
-        """For every axis, the micrometres between level 0's samples, or None if unknown."""
-        return {axis: self._layout.description.spacing.get(axis) for axis in self.axes}
-
-    @property
-    def mpp(self) -> tuple[float, float] | None:
-        """Micrometres per pixel at level 0, as (x, y), or None if the file gives none."""
-        spacing = self._layout.description.spacing
-        return (spacing["x"], spacing["y"]) if {"x", "y"} <= spacing.keys() else None
-
-    @property
-    def downsamples(self) -> tuple[float, ...]:
-        """How much coarser than level 0 each level is: the mean over x and y, as in OpenSlide.
-
-        For OME-Zarr it follows from the declared scales, where they agree with the shapes.
-        """
-        base = self._layout.levels[0]
-        return self._layout.downsamples or tuple(
-            (base.width / level.width + base.height / level.height) / 2
-            for level in self._layout.levels
-        )
-
-    @property
-    def channel_names(self) -> tuple[str, ...] | None:
-        """A name for each index of the c axis, or None if they are unknown."""
-        channels = self._layout.description.channels
-        if "c" not in self.axes or not any(channel.name for channel in channels):
-            return None
-        return tuple(channel.name or "" for channel in channels)
-
-    @property
-    def properties(self) -> Mapping[str, str]:
-        """The file's text fields, under names such as "aperio.AppMag" and "tiff.Software"."""
-        return dict(self._layout.description.properties)
-
-    @property
-    def icc_profile(self) -> bytes | None:
-        """The embedded colour profile. It is never applied to the pixels."""
-        return self._layout.description.icc_profile
 
     @property
     def associated(self) -> Mapping[str, Block]:
@@ -158,7 +112,9 @@ class Slide(Sequence[da.Array]):
         >>> slide.read_region(location=(20_000, 10_000), size=(512, 256), level=1).shape
         (256, 512, 3)
         """
-        (x, y), (width, height) = _pair("location", location), _pair("size", size, least=0)
+        if isinstance(level, Iterable) and not isinstance(size, Iterable):
+            raise ArgumentError("read_region takes (location, size, level): size before level")
+        (x, y), (width, height) = pair("location", location), pair("size", size, least=0)
         level = self._number(level)
         x, y = (math.floor(origin / self.downsamples[level] + 0.5) for origin in (x, y))
         stored = self._layout.levels[level]
@@ -173,13 +129,54 @@ class Slide(Sequence[da.Array]):
             padded[held.within(wanted)] = pixels
         return finish(padded)
 
+    def read_patches(
+        self, locations: Any, size: int | Sequence[int], level: int = 0, *, mpp: float | None = None
+    ) -> Block:
+        """Read many rectangles now, into one array that has an axis before the slide's.
+
+        Each is what `read_region` gives. A tile is read and decoded once, however many need it.
+
+        Parameters
+        ----------
+        locations
+            The (x, y) of each top left corner, in pixels of level 0: a list, or an array of (n, 2).
+        size
+            (width, height) of each result, or the edge of a square.
+        level
+            Which level to read.
+        mpp
+            In place of `level`, the micrometres per pixel of the results. They are resized from the
+            coarsest level that is fine enough: averaged if it is finer, else interpolated.
+
+        Examples
+        --------
+        >>> slide.read_patches([(0, 0), (20_000, 10_000)], size=(256, 128)).shape
+        (2, 128, 256, 3)
+        """
+        cutter, locations = cutter_of(self, size, level, mpp), as_locations(locations)
+        return cutter.cut(locations, cutter.allocate(len(locations)))
+
+    def patches(
+        self, size: int | Sequence[int] = 256, batch_size: int = 256, **options: Any
+    ) -> Patches:
+        """A loader that reads batches of patches ahead. `gpuarrays.patches` has the options.
+
+        Examples
+        --------
+        >>> for batch in slide.patches(256, batch_size=512, mpp=0.5):
+        ...     features[batch.indices] = model(batch.pixels)
+        """
+        from gpuarrays.slide.sampling import patches  # It imports this module.
+
+        return patches(self, size, batch_size, **options)
+
     def thumbnail(self, size: int | Sequence[int] = 1024) -> Block:
         """The whole slide, averaged down to fit a square of `size` pixels, or a (width, height).
 
         It keeps the slide's proportions and dtype, and is never enlarged. It is made from the
         coarsest level that is large enough, block by block.
         """
-        box = _pair("size", size if isinstance(size, Iterable) else (size, size), least=1)
+        box = width_and_height("size", size)
         levels = self._layout.levels
         scale = min(1, box[0] / levels[0].width, box[1] / levels[0].height)
         height, width = (max(1, round(n * scale)) for n in (levels[0].height, levels[0].width))
@@ -213,13 +210,27 @@ def source_in(slide: Slide, index: int | str) -> LevelSource:
     return slide._source(index) if isinstance(index, int) else slide._eager(index)
 
 
+def cutter_of(slide: Slide, size: Any, level: int, mpp: float | None) -> Cutter:
+    extent = size = width_and_height("size", size)[::-1]
+    if mpp is not None:
+        if level or not (mpp := as_number("mpp", mpp)):
+            raise ArgumentError("give either a level, or an mpp above 0")
+        if not (finest := slide.mpp):
+            raise ArgumentError(f"{slide.path} does not state its mpp; give a level instead")
+        level = level_for(mpp, finest, slide.downsamples)
+        across, down = (mpp / (own * slide.downsamples[level]) for own in finest)
+        extent = max(1, round(size[0] * down)), max(1, round(size[1] * across))
+    level = slide._number(level)
+    return Cutter(slide._eager(level), slide.downsamples[level], extent, size)
+
+
 class _ReadOnLookup(Mapping[str, Block]):
     def __init__(self, images: Mapping[str, Level], read: Callable[[str], Block]) -> None:
         self._images, self._read = images, read
 
     def __getitem__(self, name: str) -> Block:
         if name not in self._images:
-            raise KeyError(name)
+            raise KeyError(f"{name!r} is not among the associated images, {list(self)}")
         return self._read(name)
 
     def __contains__(self, name: object) -> bool:
@@ -233,13 +244,3 @@ class _ReadOnLookup(Mapping[str, Block]):
 
     def __repr__(self) -> str:
         return f"<associated images {list(self)}>"
-
-
-def _pair(name: str, value: Any, least: float = -math.inf) -> tuple[int, int]:
-    try:
-        first, second = map(operator.index, value)
-    except (TypeError, ValueError):
-        raise ArgumentError(f"{name} must be two integers, not {value!r}") from None
-    if min(first, second) < least:
-        raise ArgumentError(f"{name} must be at least {least}, not {value!r}")
-    return first, second

@@ -1,20 +1,23 @@
 """Shrinks a source by area averaging, without ever holding it whole."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from dask.system import CPU_COUNT
 
 from gpuarrays.graph import Derived, LevelSource, choose_chunks
 from gpuarrays.model import Block, Region
-from gpuarrays.runtime.arrays import cast, finish, module_of
-from gpuarrays.runtime.gpus import require_gpu
+from gpuarrays.runtime.arrays import cast, current_gpu, finish
+from gpuarrays.runtime.progress import Advance, progress
+from gpuarrays.slide.resample import Taps
 
 
 def shrink(source: LevelSource, height: int, width: int) -> Block:
-    if source.device == "cuda":
-        require_gpu()
+    # A new thread starts on the first GPU, and a training process may have chosen another.
+    initializer = current_gpu().use if source.device == "cuda" else None
     level = source.level
     blocks = choose_chunks(level, source.device, "auto")
     shape, chunks = list(source.shape), list(level.grain)
@@ -23,7 +26,24 @@ def shrink(source: LevelSource, height: int, width: int) -> Block:
         shape[axis], chunks[axis] = length, math.ceil(blocks[axis][0] * length / source.shape[axis])
     plane = level.y_axis, level.x_axis
     shrunk = _Shrunk(tuple(shape), source.dtype, source.device, source, plane)
-    return finish(shrunk.to_dask(tuple(chunks)).compute(scheduler="threads"))
+    with (
+        progress("making a thumbnail") as advance,
+        ThreadPoolExecutor(CPU_COUNT, initializer=initializer) as pool,
+    ):
+        array, callbacks = shrunk.to_dask(tuple(chunks)), [_counting(advance)] if advance else None
+        return finish(array.compute(scheduler="threads", pool=pool, callbacks=callbacks))
+
+
+def _counting(advance: Advance) -> tuple[Any, ...]:
+    """dask's five callbacks, of which the fourth follows each task."""
+
+    def count(key: Any, result: Any, graph: Any, state: dict[str, Any], worker: Any) -> None:
+        done = len(state["finished"])
+        left = sum(len(state[kind]) for kind in ("waiting", "ready", "running"))
+        advance(done / (done + left))
+
+    advance(0)
+    return None, None, None, count, None
 
 
 @dataclass(frozen=True)
@@ -39,7 +59,7 @@ class _Shrunk(Derived):
             edges = (
                 np.arange(span.start, span.stop + 1) * self.source.shape[axis] / self.shape[axis]
             )
-            block = _average(block, axis, edges - start)
+            block = Taps.between(edges[:-1] - start, edges[1:] - start).apply(block, axis)
         return cast(block, self.dtype)
 
     def working_bytes(self, region: Region) -> int:
@@ -53,18 +73,3 @@ class _Shrunk(Derived):
             covered = range(span.start * fine // coarse, -(-span.stop * fine // coarse))
             region = region.replace(axis, covered)
         return region
-
-
-def _average(block: Block, axis: int, edges: NDArray[np.float64]) -> Block:
-    """The mean between each two edges along an axis. A pixel counts by its share of the span."""
-    xp = module_of(block)
-    low, high = edges[:-1], edges[1:]
-    pixels = np.floor(low) + np.arange(math.ceil((high - low).max()) + 1)[:, None]
-    shares = (np.minimum(pixels + 1, high) - np.maximum(pixels, low)).clip(0) / (high - low)
-    # A spare tap repeats the span's first pixel, so that a NaN next door stays next door.
-    indices = xp.asarray(np.where(shares > 0, pixels, pixels[0]).astype(np.intp))
-    weights = xp.asarray(shares, np.result_type(block.dtype, np.float32))
-    weights = weights.reshape(*shares.shape, *(1,) * (block.ndim - axis - 1))
-    return sum(
-        block.take(index, axis) * weight for index, weight in zip(indices, weights, strict=True)
-    )

@@ -1,0 +1,71 @@
+"""Opening a slide."""
+
+import operator
+import os
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from gpuarrays import reader
+from gpuarrays.model import Transport
+from gpuarrays.runtime.settings import choice
+from gpuarrays.slide.device import settle_for
+from gpuarrays.slide.metadata import checked
+from gpuarrays.slide.slide import Slide
+from gpuarrays.storage.location import key_of
+
+
+def open(
+    path: str | os.PathLike[str],
+    *,
+    device: Literal["auto", "cuda", "cpu"] = "auto",
+    transport: Transport = "auto",
+    chunks: Any = "auto",
+    series: int = 0,
+    on_error: Literal["raise", "fill"] = "raise",
+    trusted: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Slide:
+    """Open a TIFF or DICOM slide, a raw volume or a Zarr store as a lazy pyramid.
+
+    This reads the file's directories only. It starts no CUDA context and leaves no file open.
+
+    Parameters
+    ----------
+    path
+        A file or folder, or its fsspec URL. It is recognised by its content. Workers have to see
+        it at the same path.
+    device
+        "cuda" gives CuPy blocks and "cpu" NumPy blocks, with the same pixels. "auto" takes the GPU
+        if all the workers of the current cluster have one, or, with no cluster, this process.
+    transport
+        How bytes reach the GPU. "auto" uses GPUDirect Storage where it is on, "staged" always goes
+        through pinned memory, and with "gds" a read that cannot be direct raises `TransportError`.
+    chunks
+        "auto" gives large blocks on the tile grid, and a size such as "64 MiB" does so with that
+        limit. An integer or a pair sets y and x. A tuple for all axes is read as dask reads it.
+    series
+        Which image to open, in a file that holds several.
+    on_error
+        What a corrupt tile does: raise `CorruptTileError`, or become background and issue a
+        `CorruptTileWarning`. With "fill", a file that has lost its later levels opens too.
+    trusted
+        Let nvCOMP decode zstd and deflate that have no outer checksum, where the CPU otherwise
+        does. Damage may then crash the process or give wrong pixels. It also lets a header name
+        files outside its own folder.
+    storage_options
+        For a URL, the arguments of its fsspec file system.
+
+    Examples
+    --------
+    >>> slide = ga.open("scan.svs")
+    >>> slide[0][10_000:12_000, 20_000:22_000].compute()
+    """
+    options = reader.Options(
+        transport=choice("transport", transport, ("auto", "gds", "staged")),
+        on_error=choice("on_error", on_error, ("raise", "fill")),
+        trusted=bool(trusted),
+    )
+    file = key_of(path, storage_options, trusted=options.trusted)
+    settled, clustered = settle_for(file, device, transport)
+    file = checked(file, series := operator.index(series), on_error)
+    return Slide(file, series, settled, options, chunks, clustered)

@@ -1,0 +1,164 @@
+"""`map_windows` and `map_dense`: a model on every window of an image."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import dask.array as da
+import numpy as np
+
+from gpuarrays.errors import ArgumentError
+from gpuarrays.graph.arguments import as_axis, as_integer, as_real_array, as_scalar, per_axis
+from gpuarrays.graph.boundary import as_mode, holds
+from gpuarrays.graph.recover import planned_device
+from gpuarrays.interop.onnx.chain import Chain
+from gpuarrays.interop.onnx.grid import Grid, Line, as_downsample, covering, overlapping
+from gpuarrays.interop.onnx.model import Model, chain_of
+from gpuarrays.interop.onnx.plans import Plan
+from gpuarrays.interop.onnx.spread import spread
+from gpuarrays.interop.onnx.stage import Shape
+from gpuarrays.runtime.arrays import device_of
+from gpuarrays.runtime.settings import choice
+
+
+def map_windows(
+    model: Model,
+    x: Any,
+    size: int | Sequence[int] | None = None,
+    *,
+    stride: int | Sequence[int] | None = None,
+    partial: bool = True,
+    mode: str = "reflect",
+    cval: float = 0,
+    mask: Any = None,
+    fill: float | None = None,
+    channel_axis: int = -1,
+) -> Any:
+    """A model's result for each window of an image, such as a score or an embedding.
+
+    Parameters
+    ----------
+    model
+        It sees window ``[i, j]`` with its corner at ``y = i * stride``, ``x = j * stride``.
+    x
+        A dask, CuPy or NumPy image, with or without a channel axis. The result is of the same kind.
+    size
+        Of a window: one number, or height and width. By default, that which the model declares.
+    stride
+        Likewise, from one window to the next. By default the size.
+    partial
+        Whether to add a last row and column of windows that stick out, where the others leave
+        some of the image over.
+    mode, cval
+        How the image continues beyond its edges, as in `scipy.ndimage`, but for "wrap".
+    mask
+        A coarse plane of booleans over the whole of `x`, which is computed now. Windows that touch
+        no true pixel are not run, and blocks of only such windows are not read.
+    fill
+        Their result: by default NaN, or 0 for integers.
+    channel_axis
+        That of `x`, whatever the model's layout.
+
+    Returns
+    -------
+    An array of shape ``(rows, columns, ...)``, which ends in the shape of one window's result.
+
+    Examples
+    --------
+    >>> features = ga.interop.onnx.map_windows(encoder, slide[0], mask=ga.color.tissue_mask(slide))
+    >>> features[10:20, 30:40].compute()  # Runs these windows only.
+    """
+    chain, x, partial = chain_of(model), as_real_array(x), choice("partial", partial, (True, False))
+    beyond = _beyond(chain, x, mode, cval, fill)
+    shapes, axes = _shapes(chain, x, size, channel_axis)
+    strides = shapes[0][:2] if stride is None else _pair("stride", stride, 1)
+    lines = [covering(x.shape[axes[n]], shapes[0][n], strides[n], partial) for n in (0, 1)]
+    tiles = tuple(Line(line.count, 1, 1, line.count) for line in lines)
+    grid = Grid(tuple(lines)).within(mask)
+    return spread(Plan(chain, shapes, axes, grid, tiles, None, *beyond), x)
+
+
+def map_dense(
+    model: Model,
+    x: Any,
+    size: int | Sequence[int] | None = None,
+    *,
+    overlap: int | Sequence[int] = 0,
+    blend: Literal["crop", "linear", "mean"] = "crop",
+    downsample: float | None = None,
+    mode: str = "reflect",
+    cval: float = 0,
+    mask: Any = None,
+    fill: float | None = None,
+    channel_axis: int = -1,
+) -> Any:
+    """One map, stitched from the maps that a model gives for overlapping windows of an image.
+
+    Parameters
+    ----------
+    model, x, size, mode, cval, mask, fill, channel_axis
+        As for `map_windows`.
+    overlap
+        How many pixels of `x` the maps of two neighbouring windows share: one number, or one for
+        y and one for x. The outer windows stick out of the image by half of it.
+    blend
+        What a shared pixel gets. "crop": the value of the window whose centre is nearest.
+        "linear": a fade from one window to the next. "mean": the windows' mean. The last two need
+        floats, and run the windows on the border of two blocks in both.
+    downsample
+        How many pixels of `x` one pixel of the model's map spans. It is needed if that map has
+        another size than the window. A map that then spans less than the window is taken to be
+        its centre, as from convolutions without padding.
+
+    Returns
+    -------
+    A map of the image's height and width over `downsample`, rounded up. Its channels, if the model
+    gives any, are where those of `x` are, or else last.
+
+    Examples
+    --------
+    >>> classes = ga.interop.onnx.map_dense(unet, slide[0], 512, overlap=64)
+    >>> ga.to_zarr(classes, "classes.ome.zarr", axes="yxc", mpp=slide.mpp)
+    """
+    chain, x, overlaps = chain_of(model), as_real_array(x), _pair("overlap", overlap, 0)
+    if choice("blend", blend, ("crop", "linear", "mean")) != "crop" and chain.dtype.kind != "f":
+        raise ArgumentError(f"{chain.dtype} results cannot be blended; use blend='crop'")
+    beyond = _beyond(chain, x, mode, cval, fill)
+    shapes, axes = _shapes(chain, x, size, channel_axis)
+    factor = as_downsample(downsample, shapes[0][:2], shapes[-1])
+    each = zip((x.shape[axis] for axis in axes), shapes[0], shapes[-1], overlaps, strict=False)
+    lines, tiles = zip(*(overlapping(*axis, factor) for axis in each), strict=True)
+    return spread(Plan(chain, shapes, axes, Grid(lines).within(mask), tiles, blend, *beyond), x)
+
+
+def _shapes(chain: Chain, x: Any, size: Any, channel_axis: Any) -> tuple[tuple[Shape, ...], Shape]:
+    """A plan's `shapes` and `axes`."""
+    if x.ndim not in (2, 3) or not x.size:
+        raise ArgumentError(f"expected one image, with or without channels, not {x.shape}")
+    channels = [as_axis(channel_axis, 3, "channel_axis")] * (x.ndim - 2)
+    axes = (*(axis for axis in range(x.ndim) if axis not in channels), *channels)
+    if size is None and not (len(size := chain.stages[0].fixed_size) == 2 and all(size)):
+        raise ArgumentError("the model does not declare the size of its windows; give size")
+    window = (*_pair("size", size, 1), *(x.shape[axis] for axis in channels))
+    device = planned_device(x) if isinstance(x, da.Array) else device_of(x)
+    return chain.shapes(window, x.dtype, device), axes
+
+
+def _beyond(chain: Chain, x: Any, mode: Any, cval: Any, fill: Any) -> tuple[str, Any, Any]:
+    """A plan's `mode`, `cval` and `fill`."""
+    if (mode := as_mode(mode)) == "wrap":
+        raise ArgumentError("windows do not wrap; use 'reflect', 'mirror', 'nearest', 'constant'")
+    if fill is None:
+        fill = math.nan if chain.dtype.kind == "f" else 0
+    cval = _value("cval", cval, x.dtype) if mode == "constant" else 0
+    return mode, cval, _value("fill", fill, chain.dtype)
+
+
+def _pair(name: str, value: Any, least: int) -> tuple[int, ...]:
+    return tuple(as_integer(name, n, least) for n in per_axis(name, value, 2))
+
+
+def _value(name: str, value: Any, dtype: np.dtype[Any]) -> Any:
+    if not (isinstance(number := as_scalar(value), int | float) and holds(dtype, number)):
+        raise ArgumentError(f"{name}={value!r} is not a value of {dtype}")
+    return number

@@ -1,0 +1,162 @@
+"""One model with what goes before and after it. Between stages, images have their channels last."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuarrays.errors import ArgumentError, ModelError
+from gpuarrays.interop.onnx.session import Network, Session, Wiring
+from gpuarrays.model import Block, Device
+from gpuarrays.runtime.arrays import module_of
+from gpuarrays.runtime.process import per_process
+
+Shape = tuple[int, ...]
+"""That of one item of a batch."""
+
+
+@dataclass(frozen=True)
+class Normalisation:
+    scale: float | None
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def check(self, shape: Shape, dtype: np.dtype[Any]) -> None:
+        channels = shape[-1] if shape else 1
+        for name, values in (("mean", self.mean), ("std", self.std)):
+            if len(values) not in (1, channels):
+                raise ArgumentError(f"{name} has {len(values)} values for {channels} channels")
+        if self.scale is None and dtype.kind in "iu" and max(self.mean + self.std) <= 1:
+            raise ArgumentError(
+                f"mean and std suit values from 0 to 1, and the pixels are {dtype}. Give "
+                f"scale=1/{np.iinfo(dtype).max}, or scale=1 to leave them as they are"
+            )
+
+    def apply(self, values: Block) -> None:
+        """In place."""
+        xp, std = module_of(values), np.array(self.std)
+        values *= xp.asarray((self.scale or 1) / std, values.dtype)
+        values -= xp.asarray(self.mean / std, values.dtype)
+
+
+@dataclass(frozen=True)
+class Stage:
+    network: Network
+    wiring: Wiring
+    layout: str
+    output_layout: str
+    normalisation: Normalisation | None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.wiring.outputs[0].dtype
+
+    @property
+    def fixed_batch(self) -> int | None:
+        return self._declared[0]
+
+    @property
+    def fixed_size(self) -> tuple[int | None, ...]:
+        """The height and the width of the images that it takes."""
+        return self._declared[2:4] if self._channels_first else self._declared[1:3]
+
+    @property
+    def _declared(self) -> tuple[int | None, ...]:
+        return self.wiring.input.shape or (None,) * 4
+
+    @property
+    def _channels_first(self) -> bool:
+        return len(self._declared) == 4 and self.layout == "nchw"
+
+    def accept(self, shape: Shape, dtype: np.dtype[Any]) -> Shape:
+        """Check an item, and give its shape as the model sees it."""
+        port, given = self.wiring.input, shape
+        shape = self._with_channels(shape)
+        seen = (shape[-1], *shape[:-1]) if self._channels_first and len(shape) == 3 else shape
+        if not port.fits(seen, first=1):
+            layout = f" in layout {self.layout!r}" * (len(self._declared) == 4)
+            raise ArgumentError(
+                f"{self.network.path} takes {port}{layout}, which items of shape {given}, with "
+                "any channels last, do not fit; check the size, channel_axis and layout"
+            )
+        if port.dtype.kind != "f" and not np.can_cast(dtype, port.dtype):
+            raise ArgumentError(
+                f"{self.network.path} takes {port.dtype}; convert the {dtype} first"
+            )
+        if self.normalisation:
+            self.normalisation.check(shape, dtype)
+        return seen
+
+    def result_shape(self, shape: Shape, dtype: np.dtype[Any], device: Device) -> Shape:
+        """What the model declares, or else what it gives for a blank item on the CPU."""
+        seen = self.accept(shape, dtype)
+        declared = [port.item_shape for port in self.wiring.outputs]
+        known = [shape for shape in declared if shape is not None]
+        shapes = known if len(known) == len(declared) else _try(self, seen, device)
+        return tuple(self._joined([np.empty((0, *shape)) for shape in shapes]).shape[1:])
+
+    def run(self, session: Session, batch: Block) -> Block:
+        self.accept(batch.shape[1:], batch.dtype)
+        step = self.fixed_batch or len(batch)
+        parts = (batch[start : start + step] for start in range(0, len(batch), step))
+        results = [
+            self._joined(self._outputs(session, self._prepared(filled(part, step))))[: len(part)]
+            for part in parts
+        ]
+        return module_of(batch).concatenate(results) if len(results) > 1 else results[0]
+
+    def _with_channels(self, shape: Shape) -> Shape:
+        return (*shape, 1) if len(shape) == 2 and len(self._declared) == 4 else shape
+
+    def _prepared(self, batch: Block) -> Block:
+        """A batch that is as the model takes it already is not copied."""
+        if self._with_channels(batch.shape[1:]) != batch.shape[1:]:
+            batch = batch[..., None]
+        first, dtype = self._channels_first and batch.ndim == 4, self.wiring.input.dtype
+        values = batch.transpose(0, 3, 1, 2) if first else batch
+        if self.normalisation:
+            values = values.astype(np.promote_types(dtype, "f4"), order="C")
+            self.normalisation.apply(values.transpose(0, 2, 3, 1) if first else values)
+        return values.astype(dtype, order="C", copy=False)
+
+    def _outputs(self, session: Session, values: Block) -> list[Block]:
+        outputs = session.run(self.wiring, values)
+        for port, output in zip(self.wiring.outputs, outputs, strict=True):
+            if output.shape[:1] != values.shape[:1]:
+                raise ModelError(
+                    f"{self.network.path} gives {port.name!r} the shape {output.shape} for a batch "
+                    f"of {len(values)}; an output's first axis has to be the batch"
+                )
+        return outputs
+
+    def _joined(self, outputs: Sequence[Block]) -> Block:
+        if self.output_layout == "nchw":
+            outputs = [each.transpose(0, 2, 3, 1) if each.ndim == 4 else each for each in outputs]
+        if len(outputs) == 1:
+            return outputs[0]
+        outputs = [each[:, None] if each.ndim == 1 else each for each in outputs]
+        if len({each.shape[:-1] for each in outputs}) > 1:
+            shapes = " and ".join(str(each.shape[1:]) for each in outputs)
+            raise ArgumentError(
+                f"outputs of shapes {shapes} cannot be joined along their last axis"
+            )
+        return module_of(outputs[0]).concatenate(outputs, axis=-1)
+
+
+def filled(batch: Block, count: int) -> Block:
+    """With its last item repeated, up to `count`."""
+    if len(batch) == count:
+        return batch
+    whole = module_of(batch).empty((count, *batch.shape[1:]), batch.dtype)
+    whole[: len(batch)], whole[len(batch) :] = batch, batch[-1:]
+    return whole
+
+
+@per_process(256)
+def _try(stage: Stage, shape: Shape, device: Device) -> list[Shape]:
+    """This process may have no GPU. If the work is for one, the CPU's session is not kept."""
+    stage.network.check()
+    session = stage.network.session(None) if device == "cpu" else Session(stage.network, None)
+    blank = np.zeros((stage.fixed_batch or 1, *shape), stage.wiring.input.dtype)
+    return [output.shape[1:] for output in stage._outputs(session, blank)]

@@ -1,0 +1,1 @@
+"""Worked examples. Run them from the repository's root, with ``python -m``."""

@@ -1,14 +1,17 @@
 """Huge microscopy slides as lazy dask pyramids, read and decoded on the GPU."""
 
-from gpuarrays import color, errors, fft, filesystem, ndimage, stats
-from gpuarrays.deploy import cluster
-from gpuarrays.graph import map_overlap, to_numpy
-from gpuarrays.slide import Slide, from_raw, open
-from gpuarrays.writing import to_zarr, write_sample
+from typing import TYPE_CHECKING
+
+# These two register the hooks that must precede any fork, and the defaults in dask.config.
+from gpuarrays.runtime import process as _process  # noqa: F401
+from gpuarrays.runtime import settings as _settings  # noqa: F401
+from gpuarrays.runtime.lazy import on_first_use as _on_first_use
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Batch",
+    "Patches",
     "Slide",
     "cluster",
     "color",
@@ -16,11 +19,43 @@ __all__ = [
     "fft",
     "filesystem",
     "from_raw",
+    "interop",
+    "kernels",
     "map_overlap",
     "ndimage",
     "open",
+    "patches",
+    "plot",
     "stats",
+    "to_napari",
     "to_numpy",
     "to_zarr",
+    "view",
     "write_sample",
 ]
+
+# A public name is imported when it is first used. Submodules need no entry in the second branch.
+if TYPE_CHECKING:
+    from gpuarrays import color, errors, fft, filesystem, interop, kernels, ndimage, stats
+    from gpuarrays.deploy import cluster
+    from gpuarrays.graph import map_overlap, to_numpy
+    from gpuarrays.slide import Batch, Patches, Slide, from_raw, open, patches
+    from gpuarrays.viewer.interactive import view
+    from gpuarrays.viewer.napari import to_napari
+    from gpuarrays.viewer.plot import plot
+    from gpuarrays.writing import to_zarr, write_sample
+else:
+    __getattr__, __dir__ = _on_first_use(
+        __name__,
+        {
+            **dict.fromkeys(("Batch", "Patches", "Slide", "from_raw", "open", "patches"), "slide"),
+            "cluster": "deploy",
+            "map_overlap": "graph",
+            "plot": "viewer.plot",
+            "to_napari": "viewer.napari",
+            "to_numpy": "graph",
+            "to_zarr": "writing",
+            "view": "viewer.interactive",
+            "write_sample": "writing",
+        },
+    )

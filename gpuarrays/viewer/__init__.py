@@ -1,0 +1,1 @@
+"""Looking at slides and lazy arrays."""

@@ -1,0 +1,187 @@
+"""What a user passes to be looked at, as levels with axes, a pixel size and channels."""
+
+import math
+import reprlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Self
+
+import dask.array as da
+import numpy as np
+
+from gpuarrays.errors import ArgumentError
+from gpuarrays.graph import Source
+from gpuarrays.graph.arguments import as_real_array
+from gpuarrays.graph.recover import source_of
+from gpuarrays.graph.views import Pick
+from gpuarrays.model import Channel, Description
+from gpuarrays.model.axes import UNKNOWN, channel_count, guess_axes
+from gpuarrays.slide.colours import completed
+from gpuarrays.slide.slide import Slide, source_in
+from gpuarrays.viewer.cutout import Cutout
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    levels: tuple[Any, ...]
+    """dask, CuPy or NumPy arrays, finest first."""
+    axes: str
+    downsamples: tuple[tuple[float, float], ...]
+    """For each level, how many pixels of level 0 one of its own spans, as (x, y)."""
+    mpp: tuple[float, float] | None
+    channels: tuple[Channel, ...]
+    """At least one, each with a name and a colour. A window of None is to be found from pixels."""
+    rgb: bool
+    """Whether the first three channels are red, green and blue, and so share their window."""
+    discrete: bool
+    """Whether the values are a mask or labels, which are picked and never averaged."""
+
+    @classmethod
+    def of(cls, value: Any, axes: str | None = None, mpp: Any = None) -> Self:
+        """From a slide, an array, or a list of levels. Nothing is computed."""
+        levels, known, declared = _as_levels(value), Description(), None
+        if isinstance(value, Slide):
+            layout = source_in(value, 0).layout
+            known, declared = layout.description, layout.downsamples
+            if axes is not None and str(axes).find("c") != value.axes.find("c"):
+                known = replace(known, channels=())
+            axes, mpp = value.axes if axes is None else axes, value.mpp if mpp is None else mpp
+        base = levels[0]
+        axes = _checked_axes(guess_axes(base.shape) if axes is None else axes, base.shape)
+        sizes = [_size(level, axes) for level in levels]
+        count = channel_count(axes, base.shape)
+        if any(channel_count(axes, level.shape) != count for level in levels):
+            raise ArgumentError(f"the levels differ in their channels: {_shapes(levels)}")
+        if any(math.prod(a) < math.prod(b) for a, b in pairwise(sizes)):
+            raise ArgumentError(f"give the finest level first, not {_shapes(levels)}")
+        downsamples = [(d, d) for d in declared or ()] or [spanned(sizes[0], s) for s in sizes]
+        channels, rgb = completed(known.channels, count, base.dtype, axes)
+        discrete = known.label is not None or base.dtype == bool
+        return cls(levels, axes, tuple(downsamples), _as_mpp(mpp), channels, rgb, discrete)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        dtype: np.dtype[Any] = self.levels[0].dtype
+        return dtype
+
+    @property
+    def stack(self) -> tuple[tuple[str, int], ...]:
+        """The letter and the length of each axis other than y, x and c."""
+        pairs = zip(self.axes, self.levels[0].shape, strict=True)
+        return tuple((axis, length) for axis, length in pairs if axis not in "yxc")
+
+    def size(self, level: int = 0) -> tuple[int, int]:
+        """(width, height)."""
+        return _size(self.levels[level], self.axes)
+
+    def level_for(self, downsample: float) -> tuple[int, int]:
+        """The coarsest level, and the largest step in it, that are at least this fine."""
+        factors = [min(pair) for pair in self.downsamples]
+        level = max(n for n, own in enumerate(factors) if not n or own <= 1.01 * downsample)
+        return level, max(1, int(1.01 * downsample / factors[level]))
+
+    def cutout(
+        self,
+        level: int,
+        rows: range,
+        columns: range,
+        step: int = 1,
+        plane: Sequence[int] | None = None,
+        channels: Sequence[int] | None = None,
+    ) -> Cutout:
+        """A rectangle in a level's own pixels, cut off at its edges, to be shrunk `step` times.
+
+        `plane` has an index of level 0 for each axis of `stack`; by default 0.
+        """
+        array, (width, height) = self.levels[level], self.size(level)
+        plane = [0] * len(self.stack) if plane is None else plane
+        picked = tuple(range(len(self.channels)) if channels is None else channels)
+        limits = [*(length for _, length in self.stack), *[len(self.channels)] * len(picked)]
+        if len(plane) != len(self.stack) or not all(
+            0 <= index < limit for index, limit in zip((*plane, *picked), limits, strict=True)
+        ):
+            raise ArgumentError(f"{self.axes} {array.shape} has no plane {plane} of {picked}")
+        spans: dict[str, Pick] = {
+            "y": range(max(rows.start, 0), min(rows.stop, height)),
+            "x": range(max(columns.start, 0), min(columns.stop, width)),
+            "c": picked,
+        }
+        if not all(spans.values()):
+            raise ArgumentError(f"the region holds none of the {width} x {height} pixels")
+        indices = iter(plane)
+        picks = tuple(
+            spans[axis] if axis in spans else next(indices) * length // finest
+            for axis, length, finest in zip(
+                self.axes, array.shape, self.levels[0].shape, strict=True
+            )
+        )
+        kept = "".join(axis for axis in self.axes if axis in spans)
+        return Cutout(array, self._sources[level], picks, kept, step, self.discrete)
+
+    @cached_property
+    def _sources(self) -> list[Source | None]:
+        return [source_of(level) if isinstance(level, da.Array) else None for level in self.levels]
+
+
+def spanned(fine: Sequence[int], coarse: Sequence[int]) -> tuple[float, float]:
+    """How many pixels of one grid a pixel of another spans, given the (width, height) of each.
+
+    Halving and windows round the size up or down. So a whole number that explains both sizes is
+    preferred to their ratios, and of several, the one that can be halved most often.
+    """
+    across, down = (a / b for a, b in zip(fine, coarse, strict=True))
+    if across == down:
+        return across, down
+    least = max(a // (b + 1) + 1 for a, b in zip(fine, coarse, strict=True))
+    most = min((a - 1) // (b - 1) if b > 1 else 2 * a for a, b in zip(fine, coarse, strict=True))
+    whole = max(range(least, most + 1), key=lambda n: n & -n, default=None)
+    return (float(whole), float(whole)) if whole else (across, down)
+
+
+def _as_levels(value: Any) -> tuple[Any, ...]:
+    listed = isinstance(value, Slide | list | tuple) and all(hasattr(v, "shape") for v in value)
+    levels = tuple(map(as_real_array, value if listed else [value]))
+    if not levels or any(not level.size or level.ndim < 2 for level in levels):
+        raise ArgumentError(f"expected pixels in two dimensions or more, not {_shapes(levels)}")
+    if len({(level.ndim, level.dtype) for level in levels}) > 1:
+        found = reprlib.repr([f"{level.shape} {level.dtype}" for level in levels])
+        raise ArgumentError(f"the levels must have the same axes and dtype, not {found}")
+    if not isinstance(value, Slide) and any(a.shape == b.shape for a, b in pairwise(levels)):
+        raise ArgumentError(
+            f"a list holds levels, each smaller than the last, not {_shapes(levels)}; "
+            "stack channels or planes into one array"
+        )
+    return levels
+
+
+def _shapes(levels: Sequence[Any]) -> str:
+    """The first few. A loop over an array, in place of its levels, gives thousands."""
+    return reprlib.repr([level.shape for level in levels])
+
+
+def _size(level: Any, axes: str) -> tuple[int, int]:
+    return int(level.shape[axes.index("x")]), int(level.shape[axes.index("y")])
+
+
+def _checked_axes(axes: Any, shape: Sequence[int]) -> str:
+    named = axes.replace(UNKNOWN, "") if isinstance(axes, str) else ""
+    if not ({*"yx"} <= {*named} and len({*named}) == len(named) and len(axes) == len(shape)):
+        raise ArgumentError(
+            f"axes must give each dimension of {shape} its own letter, y and x among them, "
+            f"such as 'yxc' or 'czyx'; not {axes!r}"
+        )
+    return str(axes)
+
+
+def _as_mpp(mpp: Any) -> tuple[float, float] | None:
+    if mpp is None:
+        return None
+    try:
+        x, y = map(float, mpp if np.ndim(mpp) else (mpp, mpp))
+    except (ValueError, TypeError):
+        x = y = 0
+    if not (0 < x < math.inf and 0 < y < math.inf):
+        raise ArgumentError(f"mpp must be a positive number or (x, y), not {mpp!r}")
+    return x, y

@@ -17,8 +17,8 @@ from typer.testing import CliRunner
 
 import gpuarrays as ga
 from gpuarrays.cli import app
-from gpuarrays.cli.progress import Pace
 from gpuarrays.errors import ArgumentError
+from gpuarrays.runtime.progress import Pace
 from tests import clusters, dicoms, files, omes, zarrs
 
 COMMAND = [sys.executable, "-m", "gpuarrays", "convert"]

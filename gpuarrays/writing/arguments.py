@@ -124,7 +124,7 @@ def _checked_axes(axes: Any, ndim: int) -> str:
     if not ({*"yx"} <= letters <= {*AXIS_TYPES} and len(axes) == len(letters) == ndim):
         raise ArgumentError(
             f"axes must name each of the {ndim} dimensions with its own letter of 'tczyx', "
-            f"y and x among them, such as 'yxc'; not {axes!r}"
+            f"y and x among them, such as axes='yxc'; not {axes!r}"
         )
     return str(axes)
 

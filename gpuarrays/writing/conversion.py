@@ -26,6 +26,8 @@ from gpuarrays.writing.tasks import Tasks
 Progress = Callable[[float], None]
 """Hears what share of the output is written: first what was there already, then at each shard."""
 
+_OTHER_FORMATS = (".tif", ".tiff", ".svs", ".ndpi", ".dcm", ".png", ".jpg", ".jpeg")
+
 
 @dataclass(frozen=True)
 class Conversion:
@@ -46,6 +48,7 @@ class Conversion:
         if reason := self.destination.why_unusable():
             raise ArgumentError(f"{self.destination} cannot be a destination, because {reason}")
         self._spare_the_sources()
+        self._check_the_name()
         staging = self._staging()
         with staging.opened(
             self.options.shard_size or geometry.shard_size(self.contents.image.device)
@@ -80,6 +83,13 @@ class Conversion:
         }
         source = digest([each.token for each in contents.images])
         return Job(source, json.loads(json.dumps(options)))
+
+    def _check_the_name(self) -> None:
+        store = self.destination
+        if store.name.lower().endswith(_OTHER_FORMATS) and not (self.adds_label or store.root()):
+            raise ArgumentError(
+                f"{store} is named as another format, and only Zarr is written: use NAME.ome.zarr"
+            )
 
     def _spare_the_sources(self) -> None:
         store, destination = self.destination, canonical(self.destination.place)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuarrays.model import Calibration, Channel, Description
 from gpuarrays.model.axes import AXIS_TYPES, channel_count
-from gpuarrays.model.layout import RGB_NAMES
+from gpuarrays.model.layout import CHANNEL_COLOURS, RGB_NAMES
 from gpuarrays.runtime.arrays import integer_range
 from gpuarrays.writing.arrays import ZarrArray
 from gpuarrays.writing.halve import method_for
@@ -15,7 +15,6 @@ from gpuarrays.writing.halve import method_for
 Extremes = Mapping[int, tuple[float, float]]
 """The least and the greatest finite value of each channel, where they were measured."""
 
-_COLOURS = ("FF0000", "00FF00", "0000FF", "FF00FF", "00FFFF", "FFFF00")
 _METHODS = {
     "mean": "Each level is the 2 x 2 mean of the one before, rounded half to even.",
     "mode": "Each level has the commonest value of each 2 x 2 of the one before.",
@@ -72,7 +71,7 @@ def _dataset(axes: Mapping[str, Calibration], level: int) -> dict[str, Any]:
 
 def _rendering(base: ZarrArray, channels: Sequence[Channel], extremes: Extremes) -> dict[str, Any]:
     count = channel_count(base.axes, base.shape)
-    colours = _COLOURS if count > 1 else ("FFFFFF",)
+    colours = CHANNEL_COLOURS if count > 1 else ("FFFFFF",)
     is_rgba = tuple(channel.name for channel in channels) == (*RGB_NAMES, "alpha")
     entries = [
         ({"label": channel.name} if channel.name else {})

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gpuarrays.errors import ArgumentError
+from gpuarrays.runtime.progress import progress
 from gpuarrays.slide import Slide
 from gpuarrays.writing.options import CodecName, Format
 from gpuarrays.writing.request import Request, store_at
@@ -77,7 +79,10 @@ def to_zarr(
     >>> ga.to_zarr(nuclei, "scan.ome.zarr/labels/nuclei")
     >>> ga.to_zarr(smooth, "s3://bucket/smooth.ome.zarr", axes="yxc", mpp=slide.mpp)
     """
+    if isinstance(image, str | os.PathLike):
+        raise ArgumentError("the image comes first, as in ga.to_zarr(ga.open(path), destination)")
     request = Request(
         axes, mpp, channels, labels, associated, format, codec, chunks, shards, levels, overwrite
     )
-    request.conversion(image, store_at(destination, storage_options)).run()
+    with progress("writing Zarr") as advance:
+        request.conversion(image, store_at(destination, storage_options)).run(advance)

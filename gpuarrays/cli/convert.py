@@ -3,24 +3,26 @@ import time
 from collections import Counter
 from contextlib import nullcontext
 from functools import partial
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gpuarrays import slide
-from gpuarrays.cli import batch, remote
 from gpuarrays.cli.arguments import Trusted, option, with_flags
 from gpuarrays.cli.output import print_line
-from gpuarrays.cli.progress import Bars
 from gpuarrays.errors import ArgumentError, ClusterError, GPUArraysError
-from gpuarrays.model.axes import channel_count
 from gpuarrays.runtime.settings import choice
-from gpuarrays.writing.conversion import Conversion
-from gpuarrays.writing.request import Request, store_at
+
+if TYPE_CHECKING:
+    from gpuarrays.cli.progress import Bars
+    from gpuarrays.writing.conversion import Conversion
 
 
 def convert(
-    sources: Annotated[list[str], typer.Argument(help="Slides, or folders to search for slides.")],
+    *,
+    # If they were required, a lone argument would be reported as the lack of a source.
+    sources: Annotated[
+        list[str] | None, typer.Argument(help="One or more slides, or folders to search.")
+    ] = None,
     destination: Annotated[
         str, typer.Argument(help="NAME.zarr for one slide, or else a folder. It may be a URL.")
     ],
@@ -53,6 +55,14 @@ def convert(
     ] = None,
 ) -> None:
     """Convert slides to OME-Zarr. After a kill or a failure, the same command resumes."""
+    if not sources:
+        raise typer.BadParameter("give a slide and then a destination, as in: a.svs a.ome.zarr")
+
+    from gpuarrays import slide
+    from gpuarrays.cli import batch, remote
+    from gpuarrays.cli.progress import Bars
+    from gpuarrays.writing.request import Request, store_at
+
     request = Request(
         labels={} if no_labels else None,
         associated=associated,
@@ -101,7 +111,9 @@ def convert(
     raise typer.Exit(int("failed" in outcomes))
 
 
-def _convert(conversion: Conversion, bars: Bars, title: str, *, skip: bool) -> tuple[str, str]:
+def _convert(conversion: "Conversion", bars: "Bars", title: str, *, skip: bool) -> tuple[str, str]:
+    from gpuarrays.model.axes import channel_count
+
     if skip and conversion.is_done():
         return "skipped", f"{conversion.destination} is finished"
     image, start = conversion.contents.image, time.perf_counter()

@@ -5,15 +5,7 @@ from typing import Annotated
 import typer
 from dask.utils import format_bytes
 
-from gpuarrays import reader
 from gpuarrays.cli.output import print_fields
-from gpuarrays.codecs import nvcomp
-from gpuarrays.model import Device
-from gpuarrays.runtime.gpus import visible_gpus, why_no_gpu
-from gpuarrays.runtime.memory import device_budget
-from gpuarrays.runtime.target import block_size
-from gpuarrays.storage import gds
-from gpuarrays.storage.location import key_of
 
 _PACKAGES = ("gpuarrays", "dask", "tifffile", "imagecodecs", "zarr", "cupy", "kvikio")
 
@@ -22,6 +14,15 @@ def doctor(
     file: Annotated[str | None, typer.Argument(help="A slide whose route to show.")] = None,
 ) -> None:
     """Say which device and transport reads take on this machine, and why."""
+    from gpuarrays import reader
+    from gpuarrays.codecs import nvcomp
+    from gpuarrays.model import Device
+    from gpuarrays.runtime.gpus import visible_gpus, why_no_gpu
+    from gpuarrays.runtime.memory import device_budget
+    from gpuarrays.runtime.target import block_size
+    from gpuarrays.storage import gds
+    from gpuarrays.storage.location import key_of
+
     device: Device = "cpu" if (no_gpu := why_no_gpu()) else "cuda"
     fields = {"versions": _versions(), "device": f"cpu, because {no_gpu}" if no_gpu else device}
     if device == "cuda":

@@ -1,14 +1,11 @@
 import json
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from gpuarrays import reader, slide
 from gpuarrays.cli.arguments import Trusted, option, with_flags
 from gpuarrays.cli.output import print_fields
-from gpuarrays.model import Device
-from gpuarrays.runtime.gpus import why_no_gpu
-from gpuarrays.slide.slide import source_in
+from gpuarrays.runtime.settings import choice
 
 
 def info(
@@ -23,32 +20,22 @@ def info(
     trusted: Trusted = False,
 ) -> None:
     """Describe a slide: its pixel size, and each level's shape, codec and route on this machine."""
-    opening: dict[str, Any] = {"series": series, "on_error": on_error, "trusted": trusted}
-    opened = slide.open(file, device="cpu", **opening)
-    source = source_in(opened, 0)
-    layout = source.layout
+    from gpuarrays import formats, reader
+    from gpuarrays.model import Device
+    from gpuarrays.runtime.gpus import why_no_gpu
+    from gpuarrays.slide.metadata import Metadata, checked, summary_of
+    from gpuarrays.storage.location import files_round, key_of
+
+    choice("--on-error", on_error, ("raise", "fill"))
+    key = checked(key_of(file, trusted=trusted), series, on_error)
+    opened = Metadata(key, series)
     device: Device = "cpu" if why_no_gpu() else "cuda"
-    summary = {
-        "path": opened.path,
-        "format": layout.format,
-        "axes": opened.axes,
-        "dtype": str(layout.levels[0].dtype),
-        "mpp": opened.mpp,
-        "spacing": {axis: step for axis, step in opened.spacing.items() if step},
-        "channel_names": opened.channel_names,
-        "associated": list(opened.associated),
-        "labels": list(opened.labels),
-    }
-    levels = [
-        {
-            "shape": level.shape,
-            "downsample": downsample,
-            "tile_shape": (level.grain[level.y_axis], level.grain[level.x_axis]),
-            "encoding": level.codec,
-            "route": with_flags(reader.describe_route(source.file, level, device)),
-        }
-        for level, downsample in zip(layout.levels, opened.downsamples, strict=True)
-    ]
+    summary = summary_of(
+        opened, lambda level: with_flags(reader.describe_route(key, level, device))
+    )
+    levels = summary.pop("levels")
+    group = reader.layout_of(key, series).group
+    summary["labels"] = list(formats.label_paths(files_round(key), group))
     if as_json:
         print(
             json.dumps(

@@ -3,10 +3,7 @@
 from collections.abc import Mapping
 from typing import TextIO
 
-
-def printable(text: str) -> str:
-    """Spell out control characters, which a terminal would otherwise obey."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+from gpuarrays.slide.text import printable
 
 
 def print_line(text: str, stream: TextIO | None = None) -> None:

@@ -4,30 +4,16 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from gpuarrays.cli.output import print_line, printable
+from gpuarrays.cli.output import print_line
+from gpuarrays.runtime.progress import Pace
+from gpuarrays.runtime.settings import flag_setting
+from gpuarrays.slide.text import printable
 
 _LOG_SECONDS = 10
-
-
-class Pace:
-    """Work that an earlier run did counts towards the share that is done, but not the rate."""
-
-    def __init__(self, pixels: int) -> None:
-        self._pixels = pixels
-        self._first: tuple[float, float] | None = None
-
-    def describe(self, share: float, now: float) -> str:
-        start, resumed = self._first = self._first or (now, share)
-        if share == resumed or now == start:
-            return f"{share:4.0%}"
-        speed = (share - resumed) / (now - start)
-        left = timedelta(seconds=round((1 - share) / speed))
-        return f"{share:4.0%}, {speed * self._pixels / 1e6:,.0f} MPix/s, {left} left"
 
 
 class Bars(Progress):
@@ -35,6 +21,7 @@ class Bars(Progress):
 
     def __init__(self) -> None:
         console = Console(stderr=True, soft_wrap=True)  # Or it would break paths across lines.
+        self._wanted = flag_setting("progress")
         super().__init__(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -42,7 +29,7 @@ class Bars(Progress):
             console=console,
             transient=True,
             redirect_stdout=sys.stdout.isatty(),
-            disable=not console.is_terminal,
+            disable=not (self._wanted and console.is_terminal),
         )
 
     @contextmanager
@@ -56,7 +43,7 @@ class Bars(Progress):
             text = pace.describe(share, now := time.monotonic())
             self.update(task, completed=share, pace=text)
             due = share == 1 or now >= (logged := logged or now) + _LOG_SECONDS
-            if due and not self.console.is_terminal:
+            if due and self._wanted and not self.console.is_terminal:
                 print_line(f"{title}: {text.strip()}", sys.stderr)
                 logged = now
 

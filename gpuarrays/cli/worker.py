@@ -8,11 +8,7 @@ import typer
 
 from gpuarrays.cli.arguments import option
 from gpuarrays.cli.output import print_line
-from gpuarrays.deploy.join import find_scheduler
-from gpuarrays.deploy.plan import plan_workers
-from gpuarrays.deploy.processes import running_workers
 from gpuarrays.errors import ClusterError
-from gpuarrays.runtime.gpus import why_no_gpu
 from gpuarrays.runtime.settings import byte_size
 
 
@@ -37,6 +33,11 @@ def worker(
 ) -> None:
     """Join this machine's GPUs to a running dask scheduler, one worker each, until it closes."""
     from distributed import Security
+
+    from gpuarrays.deploy.join import find_scheduler
+    from gpuarrays.deploy.plan import plan_workers
+    from gpuarrays.deploy.processes import running_workers
+    from gpuarrays.runtime.gpus import why_no_gpu
 
     plans = plan_workers(device, nworkers, nthreads)
     if device_budget:

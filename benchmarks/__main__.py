@@ -9,7 +9,6 @@ from pathlib import Path
 
 from dask.system import CPU_COUNT
 
-import gpuarrays as ga
 from benchmarks import cucim_dask, host_peers, nvtiff, operations, ours, slides
 from benchmarks.jobs import JOBS
 from benchmarks.timing import UnavailableError, isolated, row
@@ -43,7 +42,7 @@ def compare_readers(keys: list[str], mosaics: dict[str, slides.Mosaic]) -> bool:
             passed = False
         else:
             differences = [result.difference for result in results]
-            row([label, *(f"{r.rate:.3g}" for r in results), "; ".join(map(str, differences))])
+            row([label, *(f"{r.value:.3g}" for r in results), "; ".join(map(str, differences))])
             passed &= not label.startswith("gpuarrays") or not any(differences)
     return passed
 
@@ -100,13 +99,7 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
         folder = Path(scratch)
-        if options.source is None:
-            ga.write_sample(folder / "sample.tif")
-        source = options.source or folder / "sample.tif"
-        mosaics = {
-            "scanner": slides.scanner(source, folder / "scanner.svs", options.size),
-            "ycbcr": slides.ycbcr(source, folder / "ycbcr.tif", options.size),
-        }
+        mosaics = slides.both(options.source, folder, options.size)
         subprocess.run([sys.executable, "-m", "gpuarrays", "doctor", mosaics["scanner"].path])
         for name, mosaic in mosaics.items():
             print(f"{name}: {mosaic.size:,} px square, {mosaic.path.stat().st_size / 1e6:.0f} MB")

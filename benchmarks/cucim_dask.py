@@ -9,9 +9,17 @@ import dask.array as da
 import numpy as np
 from dask.system import CPU_COUNT
 
-from benchmarks.jobs import JOBS, SIGMA, THRESHOLD
+from benchmarks.jobs import JOBS, SIGMA, THRESHOLD, checked_box, smoothing_error
 from benchmarks.slides import Mosaic
-from benchmarks.timing import UnavailableError, best_seconds
+from benchmarks.timing import (
+    Box,
+    Result,
+    UnavailableError,
+    best_seconds,
+    largest_difference,
+    median_milliseconds,
+    require_gpu,
+)
 
 _BLOCK_EDGES = (3840, 7680)
 _LARGEST = 30_720
@@ -33,14 +41,14 @@ def _level(path: str, size: int, edge: int) -> da.Array:
     return da.map_blocks(read, chunks=chunks, meta=cupy.empty((0, 0, 0), "u1"))
 
 
-def _gaussian(level: da.Array) -> Any:
+def _smoothed(level: da.Array) -> da.Array:
     from cucim.skimage.filters import gaussian
 
     options = {"sigma": SIGMA, "channel_axis": -1, "mode": "reflect", "preserve_range": True}
     depth, meta = (4 * SIGMA, 4 * SIGMA, 0), level._meta.astype("f4")
     smooth = level.map_overlap(partial(gaussian, **options), depth, "none", meta=meta)
     # CuPy sums the trimmed views far more slowly than copies of them.
-    return smooth.map_blocks(lambda block: block.copy(), meta=smooth._meta).sum()
+    return smooth.map_blocks(lambda block: block.copy(), meta=smooth._meta)
 
 
 def _histogram(level: da.Array) -> Any:
@@ -69,7 +77,7 @@ def _stain(level: da.Array) -> Any:
 
 
 _JOBS = {
-    "gaussian": _gaussian,
+    "gaussian": lambda level: _smoothed(level).sum(),
     "mean": lambda level: level.mean(axis=(0, 1)),
     "histogram": _histogram,
     "stain": _stain,
@@ -81,8 +89,37 @@ def rate(key: str, mosaic: Mosaic) -> float:
     """GPix/s with the better block size, on at most 30,720 px square."""
     if key not in _JOBS:
         raise UnavailableError("no such job")
+    require_gpu()
     size = min(JOBS[key].part(mosaic).size, _LARGEST)
     results = [_JOBS[key](_level(str(mosaic.path), size, edge)) for edge in _BLOCK_EDGES]
     with ThreadPoolExecutor(CPU_COUNT) as pool, dask.config.set(pool=pool):
         seconds = best_seconds([lambda r=r: r.compute().get() for r in results], repeats=2)
     return size**2 / seconds / 1e9
+
+
+def gaussian(mosaic: Mosaic) -> Result:
+    speed, box = rate("gaussian", mosaic), checked_box(mosaic)
+    x, y, width, height = box
+    edge = min(mosaic.size, _BLOCK_EDGES[0])
+    pixels = _smoothed(_level(str(mosaic.path), edge, edge)).compute().get()
+    return Result(speed, smoothing_error(mosaic, box, pixels[y : y + height, x : x + width]))
+
+
+def region(mosaic: Mosaic, boxes: list[Box]) -> Result:
+    """Milliseconds until one is complete on the device, with the best number of threads."""
+    require_gpu()
+    import cupy
+    from cucim import CuImage
+
+    image = CuImage(str(mosaic.path))
+
+    def read(threads: int, box: Box) -> Any:
+        region = image.read_region(box[:2], box[2:], 0, num_workers=threads)
+        pixels = cupy.asarray(np.asarray(region))
+        cupy.cuda.Device().synchronize()
+        return pixels
+
+    ways = [partial(read, threads) for threads in (0, 4, 8, CPU_COUNT)]
+    best = min(ways, key=partial(median_milliseconds, boxes=boxes[:20]))
+    difference = largest_difference(mosaic, boxes, [best(boxes[0]).get()])
+    return Result(median_milliseconds(best, boxes), difference)

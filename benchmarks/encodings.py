@@ -61,7 +61,7 @@ def _measure(key: str, mosaic: slides.Mosaic) -> tuple[str, bool]:
     except Exception as error:
         return f"failed: {error!r}", False
     wrong = f" (off by {result.difference})" if result.difference else ""
-    return f"{result.rate:.3g}{wrong}", not wrong
+    return f"{result.value:.3g}{wrong}", not wrong
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The analysis jobs, each from a slide to a small result, and what that result has to be."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,11 @@ import scipy.ndimage
 
 import gpuarrays as ga
 from benchmarks.slides import Mosaic
+from benchmarks.timing import Box
 
 SIGMA = 4
+REACH = 4 * SIGMA
+"""SciPy's Gaussian has this many taps on each side of the centre: 33 in all."""
 THRESHOLD = 0.05
 
 
@@ -26,11 +29,38 @@ class Job:
     """Whether it works on the top left quarter."""
 
     def part(self, mosaic: Mosaic) -> Mosaic:
-        return replace(mosaic, size=mosaic.size // 2) if self.halved else mosaic
+        return mosaic.corner(mosaic.size // 2) if self.halved else mosaic
+
+
+def smoothed(level: Any) -> Any:
+    return ga.ndimage.gaussian_filter(level, SIGMA, axes=(0, 1), output="float32")
+
+
+def with_halo(box: Box, size: int) -> tuple[Box, tuple[slice, slice]]:
+    """What the Gaussian of a box needs of a square, and where the box lies in that."""
+    x, y, width, height = box
+    left, top = max(0, x - REACH), max(0, y - REACH)
+    right, bottom = min(size, x + width + REACH), min(size, y + height + REACH)
+    inner = slice(y - top, y - top + height), slice(x - left, x - left + width)
+    return (left, top, right - left, bottom - top), inner
+
+
+def smoothing_error(mosaic: Mosaic, box: Box, found: Any) -> float:
+    """The largest difference of a box of the Gaussian from SciPy's in double precision."""
+    (x, y, width, height), inner = with_halo(box, mosaic.size)
+    pixels = mosaic.expected(range(y, y + height), range(x, x + width))
+    expected = scipy.ndimage.gaussian_filter(pixels, SIGMA, axes=(0, 1), output="f8")
+    return float(abs(found - expected[inner]).max())
+
+
+def checked_box(mosaic: Mosaic) -> Box:
+    """Where peers' Gaussians are compared: on tissue, and clear of the edges."""
+    at = min(1000, mosaic.size // 2)
+    return at, at, at // 4, at // 4
 
 
 def _smooth_sum(level: Any) -> Any:
-    return ga.ndimage.gaussian_filter(level, SIGMA, axes=(0, 1), output="float32").sum()
+    return smoothed(level).sum()
 
 
 def _stained(level: Any) -> Any:
@@ -50,7 +80,7 @@ def _expected_counts(mosaic: Mosaic) -> Any:
 def _expected_stained(mosaic: Mosaic) -> Any:
     from skimage.color import rgb2hed
 
-    pixels, rows, columns = mosaic.condensed(4 * SIGMA)
+    pixels, rows, columns = mosaic.condensed(REACH)
     return (
         rows @ (scipy.ndimage.gaussian_filter(rgb2hed(pixels)[..., 0], SIGMA) > THRESHOLD) @ columns
     )

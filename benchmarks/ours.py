@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,35 +12,116 @@ import scipy.ndimage
 
 import gpuarrays as ga
 from benchmarks import slides
+from benchmarks.jobs import checked_box, smoothed, smoothing_error
 from benchmarks.slides import Mosaic
-from benchmarks.timing import Result, UnavailableError, median_seconds
+from benchmarks.timing import (
+    Box,
+    Result,
+    cold_rate,
+    largest_difference,
+    median_milliseconds,
+    median_seconds,
+    require_gpu,
+)
+from gpuarrays.runtime.arrays import module_for, module_of
+
+_LARGEST_ERROR = 1e-5
+"""Of a float32 sum, relative."""
+_NOTHING = np.zeros((1, 1, 1), int)
+
+
+def open_on(device: str, mosaic: Mosaic, trusted: bool = False) -> Any:
+    if device == "cuda":
+        require_gpu()
+    return ga.open(mosaic.path, device=device, trusted=trusted)
+
+
+def _level(mosaic: Mosaic, device: str, trusted: bool = False) -> Any:
+    return open_on(device, mosaic, trusted)[0][: mosaic.size, : mosaic.size]
+
+
+def _sum(level: Any, total: int) -> None:
+    if (found := int(level.sum().compute())) != total:
+        raise AssertionError(f"the sum is {found}, not {total}")
 
 
 def read(mosaic: Mosaic, device: str, summed: bool, trusted: bool = False) -> Result:
-    if device == "cuda" and ga.open(mosaic.path).device != "cuda":
-        raise UnavailableError("no GPU")
-    level = ga.open(mosaic.path, device=device, trusted=trusted)[0]
-    total, nothing = mosaic.total(), np.zeros((1, 1, 1), int)
+    """Every pixel is compared."""
+    level, total = _level(mosaic, device, trusted), mosaic.total()
 
     def run() -> None:
-        if not summed:
-            dropped = level.map_blocks(lambda block: nothing, chunks=(1, 1, 1), meta=nothing)
-            dropped.compute()
-        elif (found := int(level.sum().compute())) != total:
-            raise AssertionError(f"the sum is {found}, not {total}")
+        if summed:
+            _sum(level, total)
+        else:
+            level.map_blocks(lambda block: _NOTHING, chunks=(1, 1, 1), meta=_NOTHING).compute()
 
     seconds = median_seconds(run, repeats=9 if device == "cuda" else 3)
-
-    def difference(block: Any, mosaic: Mosaic, block_info: Any = None) -> Any:
-        rows, columns, _ = (range(*span) for span in block_info[0]["array-location"])
-        found, expected = ga.to_numpy(block), mosaic.expected(rows, columns)
-        if np.array_equal(found, expected):
-            return nothing
-        return abs(found - expected.astype("i2")).max(keepdims=True)
-
     shared = dask.delayed(mosaic, traverse=False)
-    every_pixel = level.map_blocks(difference, shared, chunks=(1, 1, 1), meta=nothing)
-    return Result(mosaic.size**2 / seconds / 1e9, int(every_pixel.compute().max()))
+    every_pixel = level.map_blocks(_difference, shared, chunks=(1, 1, 1), meta=_NOTHING)
+    # Each task holds three arrays of its block's size.
+    differences = every_pixel.compute(**{"num_workers": 2} if device == "cuda" else {})
+    return Result(mosaic.size**2 / seconds / 1e9, int(differences.max()))
+
+
+def _difference(block: Any, mosaic: Mosaic, block_info: Any = None) -> Any:
+    """Compares on the block's device, since fetching it would take longer than all the timing."""
+    xp, spans = module_of(block), block_info[0]["array-location"][:2]
+    expected = xp.asarray(mosaic.pattern)
+    for axis, span in enumerate(spans):
+        expected = expected.take(xp.asarray(np.arange(*span) % expected.shape[axis]), axis)
+    # As bytes, these need no other kind of reduction, which CuPy would take seconds to compile.
+    if not int((block != expected).view(np.uint8).sum()):
+        return _NOTHING
+    return abs(ga.to_numpy(block) - ga.to_numpy(expected).astype("i2")).max(keepdims=True)
+
+
+def cold(mosaic: Mosaic) -> Result:
+    """GB/s of the file, while it is summed. The sum is compared."""
+    run = partial(_sum, _level(mosaic, "cuda"), mosaic.total())
+    run()
+    return Result(cold_rate(mosaic.path, [run], repeats=3), 0)
+
+
+def gaussian(mosaic: Mosaic, device: str) -> Result:
+    """The sum is compared, and so are four windows: one is where the first blocks meet."""
+    level, total = _level(mosaic, device), mosaic.total()
+
+    def run() -> None:
+        found = float(smoothed(level).sum().compute())
+        if not abs(found / total - 1) < _LARGEST_ERROR:
+            raise AssertionError(f"the sum is {found}, not {total}")
+
+    seconds = median_seconds(run, repeats=7 if device == "cuda" else 2)
+    result, edge = smoothed(level), min(256, mosaic.size)
+    last = mosaic.size - edge
+    top, left = (int(np.clip(along[0] - edge // 2, 0, last)) for along in result.chunks[:2])
+    boxes = [(0, 0, edge, edge), (left, top, edge, edge), (last, last, edge, edge)]
+    boxes.append(checked_box(mosaic))
+    # Without a step between them, the slices would be smoothed in place of the timed blocks.
+    blocks = result.map_blocks(lambda block: block, meta=result._meta)
+    windows = dask.compute(
+        *(
+            blocks[y : y + h, x : x + w].map_blocks(ga.to_numpy, meta=_NOTHING)
+            for x, y, w, h in boxes
+        )
+    )
+    error = np.max([*map(partial(smoothing_error, mosaic), boxes, windows)])
+    return Result(mosaic.size**2 / seconds / 1e9, float(error))
+
+
+def region(mosaic: Mosaic, boxes: list[Box], device: str = "cuda") -> Result:
+    """Milliseconds until one is complete on the device."""
+    slide = open_on(device, mosaic)
+    wait = module_for(device).cuda.Device().synchronize if device == "cuda" else lambda: None
+
+    def read(box: Box) -> Any:
+        pixels = slide.read_region(box[:2], box[2:])
+        wait()
+        return pixels
+
+    milliseconds = median_milliseconds(read, boxes)
+    regions = (ga.to_numpy(read(box)) for box in boxes[:8])
+    return Result(milliseconds, largest_difference(mosaic, boxes, regions))
 
 
 def read_on_cpu_workers(mosaic: Mosaic) -> Result:

@@ -1,8 +1,15 @@
 """Benchmark slides: mosaics of a small slide's tiles, each stored anew, with known pixels."""
 
+import argparse
 import itertools
 import math
-from dataclasses import dataclass
+import os
+import tempfile
+import zlib
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +18,26 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
+import gpuarrays as ga
+
+_COPIED = [tifffile.COMPRESSION[name] for name in ("JPEG", "APERIO_JP2000_RGB", "JPEG2000")]
+_PSNR = 42
+"""It gives about as many bytes as Aperio's quality 70."""
+
 
 @dataclass(frozen=True)
 class Mosaic:
     path: Path
     size: int
     pattern: NDArray[np.uint8]
-    """What repeats, as libjpeg-turbo decodes it."""
+    """What repeats, as libjpeg-turbo or OpenJPEG decodes it."""
 
     def expected(self, rows: range, columns: range) -> NDArray[np.uint8]:
         return self.pattern.take(rows, 0, mode="wrap").take(columns, 1, mode="wrap")
+
+    def corner(self, size: int) -> "Mosaic":
+        """The top left square of the same file."""
+        return replace(self, size=min(size, self.size))
 
     def condensed(self, reach: int) -> tuple[NDArray[np.uint8], NDArray[Any], NDArray[Any]]:
         """A small image with the same edges, and how many rows and columns each of its stands for.
@@ -41,12 +58,51 @@ class Mosaic:
         return int(rows @ self.pattern.sum(axis=2, dtype=np.int64) @ columns)
 
 
-def scanner(source: Path, path: Path, size: int) -> Mosaic:
-    """The source's own JPEG streams."""
+def add_arguments(parser: argparse.ArgumentParser, size: int, *, jpeg2000: bool = False) -> None:
+    """Those that `from_arguments` needs."""
+    add = parser.add_argument
+    add("source", nargs="?", type=Path, help="a small slide of JPEG tiles; by default, generated")
+    add("--size", type=int, default=size, help="the slides' edge in pixels")
+    add("--keep", type=Path, metavar="FOLDER", help="keep the slides there for later commands")
+    if jpeg2000:
+        add("--jpeg2000", type=Path, metavar="FILE", help="a small slide, for one of half the edge")
+
+
+@contextmanager
+def from_arguments(
+    options: argparse.Namespace, wanted: Collection[str] = ()
+) -> Iterator[dict[str, Mosaic]]:
+    """Those of `both`, and the slides of `JPEG2000` that are `wanted`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.keep or Path(scratch)
+        mosaics = both(options.source, folder, options.size)
+        for name, make in JPEG2000.items():
+            if name in wanted:
+                source, size = options.jpeg2000, options.size // 2
+                path = folder / f"{name}-{_stem(source, size)}.svs"
+                mosaics[name] = make(source, path, size, reuse=True)
+        yield mosaics
+
+
+def both(source: Path | None, folder: Path, size: int) -> dict[str, Mosaic]:
+    """The scanner slide and the ycbcr one. Those that the folder has already are used again."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if source is None:
+        (source := folder / "sample.tif").unlink(missing_ok=True)
+        ga.write_sample(source)
+    stem = _stem(source, size)
+    return {
+        "scanner": scanner(source, folder / f"scanner-{stem}.svs", size, reuse=True),
+        "ycbcr": ycbcr(source, folder / f"ycbcr-{stem}.tif", size, reuse=True),
+    }
+
+
+def scanner(source: Path, path: Path, size: int, *, reuse: bool = False) -> Mosaic:
+    """The source's own JPEG or JPEG 2000 streams."""
     with tifffile.TiffFile(source) as tiff, source.open("rb") as file:
         page = tiff.pages.first
-        if page.compression != tifffile.COMPRESSION.JPEG or page.tile != (page.tilewidth,) * 2:
-            raise SystemExit(f"{source} does not consist of square JPEG tiles")
+        if page.compression not in _COPIED or page.tile != (page.tilewidth,) * 2:
+            raise SystemExit(f"{source} does not consist of square JPEG or JPEG 2000 tiles")
         edge = page.tilewidth
         pattern = _whole_tiles(page.asarray(), edge)
 
@@ -57,14 +113,16 @@ def scanner(source: Path, path: Path, size: int) -> Mosaic:
 
         streams = {at: stream(*at) for at in _grid(pattern, edge)}
         tags: dict[str, Any] = {"photometric": page.photometric, "jpegtables": page.jpegtables}
-        if page.photometric == tifffile.PHOTOMETRIC.RGB:
+        if page.compression != tifffile.COMPRESSION.JPEG:
+            tags["compression"] = page.compression
+        elif page.photometric == tifffile.PHOTOMETRIC.RGB:
             tags |= {"subsampling": (1, 1), "compressionargs": {"outcolorspace": "rgb"}}
         if page.is_svs:
             tags["description"] = f"Aperio Image Library\n{size}x{size}|AppMag = 20|MPP = 0.4990"
-    return _write(Mosaic(path, size, pattern), streams, edge, tags)
+    return _write(Mosaic(path, size, pattern), streams, edge, tags, reuse)
 
 
-def ycbcr(source: Path, path: Path, size: int) -> Mosaic:
+def ycbcr(source: Path, path: Path, size: int, *, reuse: bool = False) -> Mosaic:
     """The source's pixels as 256 px tiles of 4:2:0 at quality 80, each with its own tables."""
     edge = 256
     pattern = _whole_tiles(tifffile.imread(source), edge).copy()
@@ -74,7 +132,35 @@ def ycbcr(source: Path, path: Path, size: int) -> Mosaic:
         streams[row, column] = bytes(imagecodecs.jpeg8_encode(tile.copy(), 80, subsampling="420"))
         tile[:] = imagecodecs.jpeg8_decode(streams[row, column])
     tags = {"photometric": "ycbcr", "subsampling": (2, 2)}
-    return _write(Mosaic(path, size, pattern), streams, edge, tags)
+    return _write(Mosaic(path, size, pattern), streams, edge, tags, reuse)
+
+
+def distinct(source: Path, path: Path, size: int, *, reuse: bool = False) -> Mosaic:
+    """The source's pixels as JPEG 2000 tiles that all differ within a quarter of the slide.
+
+    Copies of a code-block keep the threads of a warp in step, which no real slide would.
+    """
+    edge, pixels = 256, tifffile.imread(source)
+    rows, columns = (np.arange(-(-n // edge) * edge) for n in (size // 4, size))
+    # With odd periods, no tile starts where another does.
+    down, across = (length - 1 + length % 2 for length in pixels.shape[:2])
+    pattern = pixels[rows % down].take(columns % across, axis=1)
+
+    def encode(place: tuple[int, int]) -> bytes:
+        tile = pattern[place[0] * edge :, place[1] * edge :][:edge, :edge]
+        stream = imagecodecs.jpeg2k_encode(tile.copy(), _PSNR, codecformat="j2k", reversible=False)
+        tile[:] = imagecodecs.jpeg2k_decode(stream)
+        return bytes(stream)
+
+    with ThreadPoolExecutor() as pool:
+        places = _grid(pattern, edge)
+        streams = dict(zip(places, pool.map(encode, places), strict=True))
+    tags = {"compression": "jpeg2000", "photometric": "rgb"}
+    return _write(Mosaic(path, size, pattern), streams, edge, tags, reuse)
+
+
+JPEG2000 = {"jpeg2000": scanner, "jpeg2000-distinct": distinct}
+"""The slides that are made from ``--jpeg2000``."""
 
 
 def lossless(source: Path, path: Path, size: int, codec: str, predictor: bool = False) -> Mosaic:
@@ -109,6 +195,10 @@ def index_only(path: Path) -> Path:
     return path
 
 
+def _stem(source: Path, size: int) -> str:
+    return f"{size}-{zlib.crc32(source.read_bytes()):08x}"
+
+
 def _whole_tiles(pixels: NDArray[np.uint8], edge: int) -> NDArray[np.uint8]:
     return pixels[: len(pixels) // edge * edge, : pixels.shape[1] // edge * edge]
 
@@ -118,11 +208,18 @@ def _grid(pattern: NDArray[np.uint8], edge: int) -> list[tuple[int, int]]:
 
 
 def _write(
-    mosaic: Mosaic, streams: dict[tuple[int, int], bytes], edge: int, tags: dict[str, Any]
+    mosaic: Mosaic,
+    streams: dict[tuple[int, int], bytes],
+    edge: int,
+    tags: dict[str, Any],
+    reuse: bool = False,
 ) -> Mosaic:
+    if reuse and mosaic.path.exists():
+        return mosaic
+    unfinished = mosaic.path.with_name(f"partial-{mosaic.path.name}")
     down, across = (length // edge for length in mosaic.pattern.shape[:2])
     places = itertools.product(range(math.ceil(mosaic.size / edge)), repeat=2)
-    with tifffile.TiffWriter(mosaic.path, bigtiff=True) as tiff:
+    with tifffile.TiffWriter(unfinished, bigtiff=True) as tiff:
         tiles = (streams[row % down, column % across] for row, column in places)
         shape = (mosaic.size, mosaic.size, 3)
         tiff.write(
@@ -133,4 +230,7 @@ def _write(
             metadata=None,
             **{"compression": "jpeg"} | tags,
         )
+    with unfinished.open("rb") as file:
+        os.fdatasync(file)  # Or the kernel would write it out while something is timed.
+    unfinished.replace(mosaic.path)
     return mosaic

@@ -9,6 +9,7 @@ from typing import Any, Self
 from gpuarrays.errors import ArgumentError, KernelError
 from gpuarrays.kernels.headers import with_places
 from gpuarrays.kernels.parameters import Parameter
+from gpuarrays.runtime.raising import raise_alone
 
 _NAME = re.compile(r"[A-Za-z_][\w:]*(<[\w:<>,* -]+>)?", re.ASCII)
 
@@ -44,12 +45,8 @@ class Program:
 def reported(
     report: Callable[[str, object], KernelError], device: str, *kinds: type[Exception]
 ) -> Iterator[None]:
-    """Replace a driver's error. It is not chained, since a client may not be able to load it."""
+    """Replace a driver's error."""
     try:
         yield
     except kinds as cause:
-        error = report(device, cause)
-        try:
-            raise error from None
-        finally:
-            error.__context__ = None
+        raise_alone(report(device, cause))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from gpuarrays.errors import (
     ArgumentError,
@@ -13,6 +13,7 @@ from gpuarrays.errors import (
     StoragePermissionError,
 )
 from gpuarrays.model import Url
+from gpuarrays.runtime.raising import raise_alone
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 
@@ -47,11 +48,3 @@ def explained(place: Path | Url, verb: str) -> Iterator[None]:
         kind = StoragePermissionError if isinstance(error, PermissionError) else StorageError
         number = [error.errno] if isinstance(error, OSError) and error.errno else []
         raise_alone(kind(*number, f"cannot {verb} {place}: {reason}"))
-
-
-def raise_alone(error: Exception) -> NoReturn:
-    """``from None`` only hides the client's exception, and that may hold credentials."""
-    try:
-        raise error from None
-    finally:
-        error.__context__ = None

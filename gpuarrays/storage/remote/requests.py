@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 from gpuarrays.errors import GPUArraysError, MissingFileError
 from gpuarrays.model import Url
 from gpuarrays.runtime.process import per_process
+from gpuarrays.runtime.raising import raise_alone
 from gpuarrays.runtime.settings import count_setting
 from gpuarrays.storage.remote.copies import CachedLink, scratch
 from gpuarrays.storage.remote.link import Link
-from gpuarrays.storage.systems import explained, file_system, raise_alone
+from gpuarrays.storage.systems import explained, file_system
 
 T = TypeVar("T")
 R = TypeVar("R")

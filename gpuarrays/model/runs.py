@@ -39,8 +39,13 @@ class Runs:
 
     def __iter__(self) -> Iterator[tuple[int, int, int]]:
         """Each run's offset in the file, length, and position in the buffer."""
-        position = self.length.cumsum() - self.length
-        return zip(self.offset.tolist(), self.length.tolist(), position.tolist(), strict=True)
+        return zip(self.offset.tolist(), self.length.tolist(), self.position.tolist(), strict=True)
+
+    @property
+    def position(self) -> Column:
+        """Where each run starts in the buffer."""
+        ends: Column = self.length.cumsum()
+        return ends - self.length
 
     @property
     def size(self) -> int:
@@ -48,7 +53,7 @@ class Runs:
 
     def positions(self, offset: Column) -> Column:
         """Where these offsets of the file lie in the buffer."""
-        shift: Column = self.length.cumsum() - self.length - self.offset
+        shift: Column = self.position - self.offset
         runs: Column = self.offset.searchsorted(offset, side="right") - 1
         return offset + shift[runs]
 

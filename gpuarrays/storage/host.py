@@ -119,7 +119,7 @@ def read_runs(
 
 def _read_together(fd: int, runs: Runs, out: NDArray[np.uint8], all_cores: bool) -> Any:
     """Returns the offset, length and position of each run that it did not read whole."""
-    table = np.stack((runs.offset, runs.length, runs.positions(runs.offset)))
+    table = np.stack((runs.offset, runs.length, runs.position))
     shares = np.array_split(table, min(CPU_COUNT, 1 + runs.size // _SHARE) if all_cores else 1, 1)
     spread = map_on_all_cores if len(shares) > 1 else map
     counts = np.concatenate([*spread(lambda share: scattered.read(fd, out, *share), shares)])

@@ -14,7 +14,7 @@ import numpy as np
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_scalar
 from gpuarrays.graph.boundary import holds
-from gpuarrays.kernels.parameters import Array, Length, Parameter
+from gpuarrays.kernels.parameters import Array, Length, Parameter, arrays_among
 from gpuarrays.runtime.arrays import address_of, device_of
 
 Values = dict[str, Any]
@@ -32,7 +32,7 @@ def name_arguments(parameters: Mapping[str, Parameter], arguments: Sequence[Any]
 
 def bind(parameters: Mapping[str, Parameter], given: Mapping[str, Any]) -> Values:
     """Check what is given, and fill in the lengths."""
-    arrays = {name: each for name, each in parameters.items() if isinstance(each, Array)}
+    arrays = arrays_among(parameters)
     for name, each in arrays.items():
         check_array(name, each, given[name])
     for one, other in itertools.combinations(arrays, 2):

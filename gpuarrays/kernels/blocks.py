@@ -16,7 +16,7 @@ from gpuarrays.graph.gather import Inputs
 from gpuarrays.graph.overlap import Padding
 from gpuarrays.kernels.arguments import Values, check_dtype, typed
 from gpuarrays.kernels.grid import Pace, Size
-from gpuarrays.kernels.parameters import Array, Length, Parameter
+from gpuarrays.kernels.parameters import Array, Length, Parameter, arrays_among
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import compact, device_of, meta_for, module_of, to_device, to_host
 from gpuarrays.runtime.settings import fall_back
@@ -50,7 +50,7 @@ class Operation:
     ) -> Self:
         """Give each parameter its part, for `count` images."""
         parameters = kernel._parameters
-        arrays = {name: each for name, each in parameters.items() if isinstance(each, Array)}
+        arrays = arrays_among(parameters)
         if len(written := [name for name, each in arrays.items() if each.writes]) != 1:
             raise ArgumentError(f"map_overlap needs a kernel that writes one array, not {written}")
         constants = _constants(parameters, {} if constants is None else constants)

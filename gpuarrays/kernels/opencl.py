@@ -13,7 +13,7 @@ from gpuarrays.kernels.grid import Extent, Grid, Pace
 from gpuarrays.kernels.kernel import Kernel, SizeLike
 from gpuarrays.kernels.opencl_build import built, for_slices
 from gpuarrays.kernels.opencl_devices import all_devices, as_choice, describe, opencl, queue_for
-from gpuarrays.kernels.parameters import Array
+from gpuarrays.kernels.parameters import Array, arrays_among
 from gpuarrays.kernels.program import reported
 from gpuarrays.kernels.reports import DeviceReport, KernelReport
 from gpuarrays.kernels.source import PathLike
@@ -105,7 +105,7 @@ class OpenCLKernel(Kernel):
 
     def _run(self, values: Values, threads: Extent, pace: Pace | None) -> None:
         cl, queue = opencl(), self.queue
-        arrays = {name: each for name, each in self._parameters.items() if isinstance(each, Array)}
+        arrays = arrays_among(self._parameters)
         with reported(self._program.failed, queue.device.name, cl.Error):
             buffers = {name: _buffer(queue, name, a, values[name]) for name, a in arrays.items()}
             queue.finish()  # It may run its commands out of order.

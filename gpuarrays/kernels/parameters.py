@@ -105,6 +105,10 @@ def declare(parameters: Any) -> dict[str, Parameter]:
     return declared
 
 
+def arrays_among(parameters: Mapping[str, Parameter]) -> dict[str, Array]:
+    return {name: each for name, each in parameters.items() if isinstance(each, Array)}
+
+
 def require_array(length: Length, parameters: Mapping[str, Parameter]) -> None:
     if not isinstance(parameters.get(length.array), Array):
         raise ArgumentError(f"Length({length.array!r}) names no array among {list(parameters)}")

@@ -112,7 +112,8 @@ def plot(
     window = None if contrast is None else still.window(contrast)
     indices = still.plane(plane, base)
     downsample = max(np.divide(box[2:], _room(ax))) / _OVERSAMPLING
-    parts = [_part(Layer.of(base), box, downsample, indices, picked)]
+    under = Layer.of(base)
+    parts = [_part(under, box, downsample, indices, picked)]
     if overlay is not None:
         over = Layer.over(base, overlay, overlay_downsample)
         parts.append(_part(over, box, downsample, indices, [0]))
@@ -122,7 +123,7 @@ def plot(
     ax = ax or require("matplotlib.pyplot", "matplotlib").subplots()[1]
     chosen, rgb = [base.channels[n] for n in picked], base.rgb and picked == [0, 1, 2]
     windows = [window] * len(chosen) if window else colours.windows_of(pixels, chosen, rgb=rgb)
-    if base.discrete and base.dtype.kind in "iu":
+    if under.kind == "labels":
         parts[0].draw(ax, _tinted(pixels[..., 0]), interpolation="nearest")
     elif len(chosen) == 1:
         parts[0].draw(ax, pixels[..., 0], cmap="gray", vmin=windows[0][0], vmax=windows[0][1])

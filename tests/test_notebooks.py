@@ -130,6 +130,7 @@ def test_files(run, pixels):
 
 
 def test_nuclei(run, pixels):
+    pytest.importorskip("anywidget")
     found = run(
         2,
         then="slider.value = 2 * otsu",

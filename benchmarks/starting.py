@@ -1,6 +1,7 @@
 """Seconds from spawning Python until a first array is complete on the device."""
 
 import importlib.util
+import os
 import statistics
 import subprocess
 import sys
@@ -51,11 +52,12 @@ os._exit(0)
 def _start(script: str, repeats: int) -> tuple[float, Any]:
     """The median after a run that fills the caches of bytecode and kernels, and a corner."""
     times = []
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
     with tempfile.NamedTemporaryFile() as file:
         for _ in range(1 + repeats):
             command = [sys.executable, "-c", script + _REPORT, file.name]
             start = time.monotonic()  # All processes share this clock.
-            subprocess.run(command, check=True)
+            subprocess.run(command, check=True, env=environment)
             with np.load(file.name) as report:
                 times.append(float(report["now"]) - start)
                 corner = report["corner"]

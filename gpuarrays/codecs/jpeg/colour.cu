@@ -14,8 +14,9 @@ struct Run {
   int at[RUN];
 };
 
-__device__ inline Run load(const u8* samples) {
-  const uint2 words = *reinterpret_cast<const uint2*>(samples);
+__device__ inline uint2 load(const u8* samples) { return *reinterpret_cast<const uint2*>(samples); }
+
+__device__ inline Run unpack(uint2 words) {
   Run run;
 #pragma unroll
   for (int i = 0; i < RUN; ++i) run.at[i] = (i < 4 ? words.x : words.y) >> i % 4 * 8 & 255;
@@ -23,8 +24,7 @@ __device__ inline Run load(const u8* samples) {
 }
 
 // On a halved axis, a pixel lies between a near sample and a far one, which weigh 3 and 1.
-__device__ inline Run chroma(const Frame& frame, const u8* plane, i64 pitch, int y, int x) {
-  if (frame.h == 1) return load(plane + y * pitch + x);
+__device__ inline Run upsample(const Frame& frame, const u8* plane, i64 pitch, int y, int x) {
   const int row = frame.v == 2 ? y / 2 : y;
   const int far_row = frame.v == 2 ? min(max(row + y % 2 * 2 - 1, 0), (frame.height - 1) / 2) : y;
   const u8* near = plane + row * pitch + x / 2;
@@ -52,9 +52,18 @@ __device__ inline Run chroma(const Frame& frame, const u8* plane, i64 pitch, int
 
 // Writes the run of pixels that starts at (y, x), interleaved.
 __device__ inline void convert(const Job& job, const Frame& frame, int y, int x, u32* words) {
-  const Run first = load(job.plane(0) + y * job.plane_width + x);
-  const Run second = chroma(frame, job.plane(1), job.plane_width, y, x);
-  const Run third = chroma(frame, job.plane(2), job.plane_width, y, x);
+  const i64 pitch = job.plane_width, at = y * pitch + x;
+  // Unpacking waits for the load, so it comes once the other loads are in flight.
+  const uint2 packed = load(job.plane(0) + at);
+  Run second, third;
+  if (frame.h == 1) {
+    second = unpack(load(job.plane(1) + at));
+    third = unpack(load(job.plane(2) + at));
+  } else {
+    second = upsample(frame, job.plane(1), pitch, y, x);
+    third = upsample(frame, job.plane(2), pitch, y, x);
+  }
+  const Run first = unpack(packed);
   int rgb[MAX_COMPONENTS * RUN];
 #pragma unroll
   for (int i = 0; i < RUN; ++i)

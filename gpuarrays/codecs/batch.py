@@ -13,7 +13,7 @@ from gpuarrays.runtime.arrays import module_of
 
 _MOST_PIXELS, _FEWEST_PIXELS = 1 << 16, 1 << 12
 """For a thread block, which has to set itself up first."""
-_THREAD_BLOCKS = 512
+_THREAD_BLOCKS = 2048
 """Enough to keep a large GPU busy."""
 
 

@@ -12,7 +12,7 @@
 #define __device__
 #define __global__
 #define __shared__ static
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 
 using std::abs, std::cbrt, std::exp, std::log, std::max, std::min, std::pow, std::rint;
 

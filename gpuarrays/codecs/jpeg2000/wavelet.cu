@@ -64,33 +64,47 @@ __device__ inline int mirrored(int i, int length) {
   return min(i, period - i);
 }
 
+// From a place among interleaved values (F.3.3) to its place with the low-pass ones first.
+__device__ inline int deinterleaved(int i, int length) {
+  i = mirrored(i, length);
+  return (i + (i & 1) * length) >> 1;
+}
+
 struct Level {
   const u32 *lower, *subbands;
   u32* out;
   int pitch;
   Pair size;
   bool reversible;
-
-  // As if the four subbands were interleaved (F.3.3).
-  __device__ u32 coefficient(int x, int y) const {
-    x = mirrored(x, size.x), y = mirrored(y, size.y);
-    const int column = (x + (x & 1) * size.x) >> 1, row = (y + (y & 1) * size.y) >> 1;
-    return ((x | y) & 1 ? subbands : lower)[row * pitch + column];
-  }
 };
 
+// Odd pitches keep the threads of a warp on different banks.
+__shared__ u32 interleaved[TALL][WIDE + 1], halfway[TALL][PATCH_WIDTH + 1];
+
+// A thread's places are all odd or all even on each axis, so they lie in one subband. The loads of
+// a column come first, so that they are all in flight together.
+__device__ inline void interleave(const Level& level, int left, int top) {
+  constexpr int SHARE = TALL / WARPS;
+  const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+  const u32* band = (warp | lane) % 2 ? level.subbands : level.lower;
+  int rows[SHARE];
+#pragma unroll
+  for (int i = 0; i < SHARE; ++i)
+    rows[i] = deinterleaved(top - HALO + warp + i * WARPS, level.size.y) * level.pitch;
+  for (int x = lane; x < WIDE; x += WARP) {
+    const u32* column = band + deinterleaved(left - HALO + x, level.size.x);
+    u32 values[SHARE];
+#pragma unroll
+    for (int i = 0; i < SHARE; ++i) values[i] = column[rows[i]];
+#pragma unroll
+    for (int i = 0; i < SHARE; ++i) interleaved[warp + i * WARPS][x] = values[i];
+  }
+}
+
 __device__ inline void synthesise_patch(const Level& level, int left, int top) {
-  // Odd pitches keep the threads of a warp on different banks.
-  __shared__ u32 interleaved[TALL][WIDE + 1], halfway[TALL][PATCH_WIDTH + 1];
   const int width = min(PATCH_WIDTH, level.size.x - left);
   const int height = min(PATCH_HEIGHT, level.size.y - top);
-
-  // The last run of a small patch may reach past the image and its halo.
-  for (int i = threadIdx.x; i < TALL * WIDE; i += THREADS) {
-    const int x = i % WIDE, y = i / WIDE;
-    const bool needed = x < width + 2 * HALO && y < height + 2 * HALO;
-    interleaved[y][x] = needed ? level.coefficient(left + x - HALO, top + y - HALO) : 0;
-  }
+  interleave(level, left, top);
   __syncthreads();
 
   for (int i = threadIdx.x; i < TALL * PATCH_WIDTH / RUN; i += THREADS) {
@@ -113,7 +127,8 @@ __device__ inline void synthesise_patch(const Level& level, int left, int top) {
     if (y + j < height) out[j * level.pitch] = line.at[HALO + j];
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) synthesise_level(const Job job) {
+// With fewer thread blocks on a multiprocessor, it waits for its loads.
+extern "C" __global__ void __launch_bounds__(THREADS, 8) synthesise_level(const Job job) {
   if (job.status[job.tile_number()] != DECODED) return;
   const Codestream& stream = job.codestreams[job.tile_number()];
   const int c = blockIdx.y % stream.components, halvings = job.halvings;

@@ -17,7 +17,10 @@ __device__ inline void accumulate_at_edge(const Job& job, Walk next, Real* sums)
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) correlate_line(const Job job) {
+// Thread blocks on a multiprocessor. Narrow pixels gain from more than the compiler, at 0, allows.
+constexpr int RESIDENT = sizeof(In) < 4 && sizeof(Real) == 4 ? 6 : 0;
+
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) correlate_line(const Job job) {
   const i64 thread = i64{blockIdx.x} * THREADS + threadIdx.x;
   const i64 run = thread / job.inner, column = thread - run * job.inner;
   const i64 outer = run / job.pieces, start = (run - outer * job.pieces) * RUN;

@@ -19,7 +19,7 @@ class _Limits(NamedTuple):
     """Leaves room for several tasks at once, each with float copies of its block."""
 
 
-_ON_THREADS = _Limits(768 << 20, 64)
+_ON_THREADS = _Limits(1024 << 20, 64)
 _ON_WORKERS = _Limits(1536 << 20, 48)
 """There a block costs twice as much, fewer tasks run at once, and results can spill."""
 

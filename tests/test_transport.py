@@ -1,5 +1,7 @@
 """How bytes reach the GPU, and what is said about it."""
 
+import os
+
 import dask
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import gpuarrays as ga
 from gpuarrays.errors import FallbackError, FallbackWarning, TransportError
 from gpuarrays.storage import device, gds
 from tests import files
+from tests.clusters import run_script
 
 
 @pytest.fixture(scope="module")
@@ -125,3 +128,23 @@ def test_gds_is_refused_where_the_host_decodes(kernels, tmp_path):
     for where in ("cpu", "auto"):
         with pytest.raises(TransportError, match="is off"):
             ga.open(tmp_path / "a.tif", device=where, transport="gds")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("variables", "before", "size"),
+    [
+        ({}, "", 4 << 20),
+        ({"KVIKIO_BOUNCE_BUFFER_SIZE": str(16 << 20)}, "", 16 << 20),
+        ({}, "defaults.set('bounce_buffer_size', 1 << 20)", 1 << 20),
+    ],
+)
+def test_kvikio_pins_no_more_than_it_fills_unless_told_to(variables, before, size):
+    script = f"""
+        from kvikio import defaults
+        from gpuarrays.storage import gds
+        {before}
+        gds.has_kvikio()
+        print(defaults.get("bounce_buffer_size"), defaults.get("task_size"))
+    """
+    assert run_script(script, os.environ | variables).split() == [str(size), str(4 << 20)]

@@ -37,9 +37,19 @@ def _kvikio() -> Any:
         import kvikio.defaults
     except (ImportError, OSError, RuntimeError) as error:
         return f"KvikIO does not load ({_first_line(error)})"
-    if "KVIKIO_NTHREADS" not in os.environ and kvikio.defaults.get("num_threads") == 1:
-        kvikio.defaults.set("num_threads", min(_IO_THREADS, CPU_COUNT))
+    _adjust(kvikio.defaults)
     return kvikio
+
+
+def _adjust(defaults: Any) -> None:
+    """Leaves alone what the user has set."""
+    for name, variable, theirs, ours in (
+        ("num_threads", "KVIKIO_NTHREADS", 1, min(_IO_THREADS, CPU_COUNT)),
+        # Each thread pins one, which takes time, and fills no more than a task's 4 MiB.
+        ("bounce_buffer_size", "KVIKIO_BOUNCE_BUFFER_SIZE", 16 << 20, 4 << 20),
+    ):
+        if variable not in os.environ and defaults.get(name) == theirs:
+            defaults.set(name, ours)
 
 
 def has_kvikio() -> bool:

@@ -132,6 +132,20 @@ def test_more_levels_than_the_size_needs(kernels, tmp_path, shape, reversible):
         check(kernels, tmp_path, jpeg2000s.join(header.items(), packets + bytes(levels)))
 
 
+@pytest.mark.parametrize("irreversible", [False, True])
+@pytest.mark.parametrize("shape", [(1, 70), (70, 1), (2, 33), (33, 3)])
+def test_thin_streams_with_detail(kernels, tmp_path, shape, irreversible):
+    """Encoders give so many levels only to the last tile of a larger image."""
+    tile = tuple(64 if n < 4 else n for n in shape)
+    whole = picture(*(n + 64 if n < 4 else n for n in shape))
+    stream = by_pillow(whole, tile_size=tile[::-1], irreversible=irreversible, num_resolutions=4)
+    header, _ = jpeg2000s.split(stream)
+    size = b"".join(n.to_bytes(4) for n in (*shape[::-1], 0, 0)) * 2
+    header[jpeg2000s.SIZ] = b"\0\0" + size + header[jpeg2000s.SIZ][34:]
+    packets = stream[stream.index(b"\xff\x90\0\x0a\0\1") + 14 : -2]
+    check(kernels, tmp_path, jpeg2000s.join(header.items(), packets))
+
+
 @pytest.mark.parametrize("reversible", [False, True])
 @pytest.mark.parametrize("content", ["flat", "grey", "noise", "checks"])
 @pytest.mark.parametrize("dtype", ["u1", "u2"])
@@ -358,6 +372,13 @@ def test_other_streams_go_to_the_host_visibly(kernels, tmp_path, kind):
         level.compute()
     with dask.config.set({"gpuarrays.fallback.codec": "warn"}), pytest.warns(FallbackWarning):
         assert_array_equal(kernels.host(level), np.vstack([*map(decode, streams)]))
+
+
+@pytest.mark.parametrize("syntax", [uid.JPEG2000Lossless, uid.JPEGBaseline8Bit])
+def test_fragmented_frames_go_to_the_host_visibly(kernels, tmp_path, syntax):
+    path = dicoms.write(tmp_path / "a.dcm", picture(70, 90), syntax=syntax, fragments=2)
+    with pytest.raises(FallbackError, match=r"this kind of jpeg(2000)? has no GPU decoder"):
+        kernels.open(path)[0].compute()
 
 
 def test_very_many_layers_of_very_many_blocks_go_to_the_host(kernels, tmp_path):

@@ -32,7 +32,8 @@ __all__ = ["Refusal", "device_decoder", "host_decoder", "register_with_zarr", "w
 def why_not_on_device(level: TiledLevel, *, trusted: bool) -> str | None:
     """Why the GPU cannot decode a level, or None if it can."""
     if isinstance(level.encoding, Delegated):
-        return f"{level.codec} has no GPU decoder"
+        only_some = level.codec in (Jpeg.name, Jpeg2000.name)
+        return "this kind of " * only_some + f"{level.codec} has no GPU decoder"
     if isinstance(level.encoding, Compressed):
         return inflate.why_not_on_device(level.codec, level.tile_bytes, trusted=trusted)
     if isinstance(level.encoding, Jpeg2000):

@@ -85,6 +85,7 @@ __shared__ u32 interleaved[TALL][WIDE + 1], halfway[TALL][PATCH_WIDTH + 1];
 // a column come first, so that they are all in flight together.
 __device__ inline void interleave(const Level& level, int left, int top) {
   constexpr int SHARE = TALL / WARPS;
+  static_assert(SHARE * WARPS == TALL && (WARPS | HALO | PATCH_WIDTH | PATCH_HEIGHT) % 2 == 0);
   const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
   const u32* band = (warp | lane) % 2 ? level.subbands : level.lower;
   int rows[SHARE];

@@ -28,9 +28,7 @@ hypothesis.settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="fail, not skip, if there is no GPU")
     parser.addoption(
-        "--unpooled",
-        action="store_true",
-        help="allocate each CuPy array alone, so that compute-sanitizer knows its bounds",
+        "--sanitizer", action="store_true", help="suit compute-sanitizer: see docs/development.md"
     )
 
 
@@ -39,10 +37,18 @@ def pytest_runtest_setup(item):
         return
     if reason := why_no_gpu():
         (pytest.fail if item.config.getoption("--gpu") else pytest.skip)(f"no GPU: {reason}")
-    if item.config.getoption("--unpooled"):
-        import cupy
+    if item.config.getoption("--sanitizer"):
+        _suit_the_sanitizer(item.function)
 
-        cupy.cuda.set_allocator(_allocate_alone)
+
+def _suit_the_sanitizer(test):
+    import cupy
+
+    cupy.cuda.set_allocator(_allocate_alone)
+    dask.config.set(num_workers=1)
+    # A test's own `@settings` would override a profile.
+    if own := getattr(test, "_hypothesis_internal_use_settings", None):
+        test._hypothesis_internal_use_settings = hypothesis.settings(own, max_examples=5)
 
 
 def _allocate_alone(size):

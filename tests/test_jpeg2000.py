@@ -117,6 +117,11 @@ def test_the_smallest_blocks_and_precincts(kernels, tmp_path, irreversible):
     check(kernels, tmp_path, by_pillow(picture(23, 21), irreversible=irreversible, **options))
 
 
+def _make_one_tile(header, shape):
+    size = b"".join(n.to_bytes(4) for n in (*shape[::-1], 0, 0)) * 2
+    header[jpeg2000s.SIZ] = b"\0\0" + size + header[jpeg2000s.SIZ][34:]
+
+
 @pytest.mark.parametrize("reversible", [False, True])
 @pytest.mark.parametrize("shape", [(1, 1), (1, 9), (9, 1), (2, 2), (3, 5), (2, 70), (70, 3)])
 def test_more_levels_than_the_size_needs(kernels, tmp_path, shape, reversible):
@@ -125,8 +130,7 @@ def test_more_levels_than_the_size_needs(kernels, tmp_path, shape, reversible):
         low = tuple(-(-n >> levels) for n in shape)
         stream = encode(picture(*low, 1, seed=levels), reversible=reversible, resolutions=1)
         header, packets = jpeg2000s.split(stream)
-        size = b"".join(n.to_bytes(4) for n in (*shape[::-1], 0, 0)) * 2
-        header[jpeg2000s.SIZ] = b"\0\0" + size + header[jpeg2000s.SIZ][34:]
+        _make_one_tile(header, shape)
         header[COD] = header[COD][:5] + bytes([levels]) + header[COD][6:]
         header[QCD] += header[QCD][1:] * 3 * levels
         check(kernels, tmp_path, jpeg2000s.join(header.items(), packets + bytes(levels)))
@@ -140,8 +144,7 @@ def test_thin_streams_with_detail(kernels, tmp_path, shape, irreversible):
     whole = picture(*(n + 64 if n < 4 else n for n in shape))
     stream = by_pillow(whole, tile_size=tile[::-1], irreversible=irreversible, num_resolutions=4)
     header, _ = jpeg2000s.split(stream)
-    size = b"".join(n.to_bytes(4) for n in (*shape[::-1], 0, 0)) * 2
-    header[jpeg2000s.SIZ] = b"\0\0" + size + header[jpeg2000s.SIZ][34:]
+    _make_one_tile(header, shape)
     packets = stream[stream.index(b"\xff\x90\0\x0a\0\1") + 14 : -2]
     check(kernels, tmp_path, jpeg2000s.join(header.items(), packets))
 

@@ -31,7 +31,8 @@ def environment(gpu, folder, **variables):
     for name in ("rmm", "numba"):
         (absent / f"{name}.py").write_text("raise ImportError")
     paths = [absent, *[STAND_IN] * (gpu == "stand-in"), *map(os.path.abspath, sys.path)]
-    visible = {"none": {"CUDA_VISIBLE_DEVICES": ""}, "stand-in": {"CUDA_VISIBLE_DEVICES": "0"}}
+    # compute-sanitizer would not pass on a variable that is empty.
+    visible = {"none": {"CUDA_VISIBLE_DEVICES": "-1"}, "stand-in": {"CUDA_VISIBLE_DEVICES": "0"}}
     joined = {"PYTHONPATH": os.pathsep.join(map(str, paths))}
     return os.environ | joined | visible.get(gpu, {}) | variables
 

@@ -28,7 +28,9 @@ hypothesis.settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="fail, not skip, if there is no GPU")
     parser.addoption(
-        "--sanitizer", action="store_true", help="suit compute-sanitizer: see docs/development.md"
+        "--sanitizer",
+        choices=["memcheck", "racecheck"],
+        help="suit this tool of compute-sanitizer: see docs/development.md",
     )
 
 
@@ -37,14 +39,15 @@ def pytest_runtest_setup(item):
         return
     if reason := why_no_gpu():
         (pytest.fail if item.config.getoption("--gpu") else pytest.skip)(f"no GPU: {reason}")
-    if item.config.getoption("--sanitizer"):
-        _suit_the_sanitizer(item.function)
+    if tool := item.config.getoption("--sanitizer"):
+        _suit_the_sanitizer(tool, item.function)
 
 
-def _suit_the_sanitizer(test):
+def _suit_the_sanitizer(tool, test):
     import cupy
 
-    cupy.cuda.set_allocator(_allocate_alone)
+    if tool == "memcheck":
+        cupy.cuda.set_allocator(_allocate_alone)
     dask.config.set(num_workers=1)
     # A test's own `@settings` would override a profile.
     if own := getattr(test, "_hypothesis_internal_use_settings", None):

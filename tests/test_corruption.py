@@ -32,6 +32,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.usefixtures("no_help_from_the_host")
 @pytest.mark.parametrize("restarts", [0, 4])
 @pytest.mark.parametrize("kind", DAMAGE)
 def test_one_damaged_tile(reader, tmp_path, kind, restarts):

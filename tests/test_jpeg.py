@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageSequence, TiffImagePlugin
 
-from gpuarrays.errors import FallbackError, FallbackWarning
+from gpuarrays.errors import CorruptTileWarning, FallbackError, FallbackWarning
 from tests import files
 from tests.files import APP0, APP14, DHT, DQT, RGB, SAMPLINGS, YCBCR, decode, encode, picture
 
@@ -215,6 +215,19 @@ def test_a_host_decode_can_be_seen_or_forbidden(kernels, tmp_path):
     warn = dask.config.set({"gpuarrays.fallback.codec": "warn"})
     with warn, pytest.warns(FallbackWarning, match="not baseline"):
         kernels.open(path).read_region((0, 0), (1, 1))
+
+
+def test_a_filled_tile_is_no_host_decode_and_hides_none(kernels, tmp_path):
+    def change(streams):
+        streams[0] = bytes(len(streams[0]))
+        streams[1] = encode(picture(64, 64), progressive=True)
+
+    path, _ = files.jpeg_tiff(tmp_path / "a.tif", change=change)
+    slide = kernels.open(path, on_error="fill")
+    with pytest.warns(CorruptTileWarning):
+        assert (kernels.host(slide.read_patches([(0, 0)], (64, 64))) == 255).all()
+    with pytest.warns(CorruptTileWarning), pytest.raises(FallbackError, match="not baseline"):
+        slide.read_region((0, 0), (128, 64))
 
 
 @pytest.mark.parametrize("mode", ["L", "CMYK"])

@@ -432,7 +432,7 @@ def test_a_damaged_tile_is_named_and_spoils_only_itself(reader, tmp_path, fault)
     with pytest.raises(CorruptTileError, match=rf"{path.name}.*tile 1 .*{reason}"):
         reader.open(path)[0].compute()
     pixels[:, 64:128] = 255
-    with dask.config.set({"gpuarrays.fallback.codec": "allow"}), pytest.warns(CorruptTileWarning):
+    with pytest.warns(CorruptTileWarning):
         assert_array_equal(reader.host(reader.open(path, on_error="fill")[0]), pixels)
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -109,6 +109,8 @@ class Read:
     out: Block
     """(planes, height, width, samples)"""
     parallel: bool
+    corrupt: set[int] = field(default_factory=set)
+    """The numbers of the tiles reported so far."""
 
     def decode_on_host(self, tiles: Tiles, out: NDArray[Any]) -> None:
         spread = map_on_all_cores if self.parallel else map
@@ -137,8 +139,9 @@ class Read:
             self._give_up_on(batch, [refusal for refusal in refusals if refusal.damaged], self.out)
             if left := [refusal for refusal in refusals if not refusal.damaged]:
                 self._decode_and_upload(batch[np.isin(batch.number, [r.number for r in left])])
+            if rescued := [refusal for refusal in left if refusal.number not in self.corrupt]:
                 name = f"{level.name} of {self.file.path}"
-                fall_back("codec", f"a tile in {name} is decoded on the CPU: {left[0].reason}")
+                fall_back("codec", f"a tile in {name} is decoded on the CPU: {rescued[0].reason}")
 
     def stack_of(self, tiles: Tiles, *, on_gpu: bool) -> Block:
         """Decode whole tiles, one on top of the other."""
@@ -159,6 +162,7 @@ class Read:
         raw.decode_on_device(self.level, Raw(), stack, stacked, self.out)
 
     def report(self, refusal: codecs.Refusal) -> None:
+        self.corrupt.add(refusal.number)
         plane, row, column = self.level.locate(refusal.number)
         place = f"row {row}, column {column}" + (f", plane {plane}" if self.level.y_axis else "")
         self.options.report(

@@ -159,3 +159,23 @@ def test_zarr_loads_the_codec_without_the_rest():
         print("dask.array" in sys.modules)
     """
     assert run(script) == "False\n"
+
+
+@pytest.mark.parametrize("library", ["distributed", "cupy"])
+def test_reading_while_another_thread_is_importing(sample, tmp_path, library):
+    """dask imports distributed in its first `compute`. This one stops part of the way."""
+    (tmp_path / f"{library}.py").write_text("from __main__ import meet; meet.wait(); meet.wait()")
+    script = """
+        import sys, threading, gpuarrays as ga
+        from gpuarrays.runtime.memory import is_out_of_memory
+        path, folder, library = sys.argv[1:]
+        slide, meet = ga.open(path, device="cpu"), threading.Barrier(2)
+        slide[0]
+        sys.modules.pop(library, None)
+        sys.path.insert(0, folder)
+        threading.Thread(target=__import__, args=[library], daemon=True).start()
+        meet.wait()
+        print(ga.open(path, device="cpu").read_region((0, 0), (8, 9)).shape)
+        print(slide.read_patches([(0, 0)], 8).shape, is_out_of_memory(ValueError()))
+    """
+    assert run(script, sample, tmp_path, library) == "(9, 8, 3)\n(1, 8, 8, 3) False\n"

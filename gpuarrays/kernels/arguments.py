@@ -2,7 +2,6 @@
 
 import cmath
 import itertools
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from numbers import Number
@@ -16,6 +15,7 @@ from gpuarrays.graph.arguments import as_scalar
 from gpuarrays.graph.boundary import holds
 from gpuarrays.kernels.parameters import Array, Length, Parameter, arrays_among
 from gpuarrays.runtime.arrays import address_of, device_of
+from gpuarrays.runtime.optional import loaded
 
 Values = dict[str, Any]
 """An array or a NumPy scalar for each parameter, in the kernel's order."""
@@ -51,7 +51,7 @@ def bind(parameters: Mapping[str, Parameter], given: Mapping[str, Any]) -> Value
 
 
 def is_opencl(array: Any) -> bool:
-    return isinstance(array, getattr(sys.modules.get("pyopencl.array"), "Array", ()))
+    return isinstance(array, getattr(loaded("pyopencl.array"), "Array", ()))
 
 
 def check_array(name: str, parameter: Array, array: Any) -> None:

@@ -10,12 +10,12 @@ from numpy.typing import DTypeLike, NDArray
 from gpuarrays.model import Block, Device
 from gpuarrays.runtime.gpus import require_gpu, why_no_gpu
 from gpuarrays.runtime.load import load_cupy
+from gpuarrays.runtime.optional import loaded
 from gpuarrays.runtime.turns import waiting
 
 
 def device_of(array: Block) -> Device:
-    cupy = sys.modules.get("cupy")
-    return "cuda" if isinstance(array, getattr(cupy, "ndarray", ())) else "cpu"
+    return "cuda" if isinstance(array, getattr(loaded("cupy"), "ndarray", ())) else "cpu"
 
 
 def module_of(array: Block) -> ModuleType:

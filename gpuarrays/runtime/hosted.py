@@ -3,7 +3,6 @@
 Arrays are found in lists, tuples and dicts of modest size and depth. The rest is left to pickle.
 """
 
-import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from gpuarrays.model import Block
 from gpuarrays.runtime import pinned
 from gpuarrays.runtime.gpus import why_no_gpu
 from gpuarrays.runtime.memory import explain_if_full
+from gpuarrays.runtime.optional import loaded
 from gpuarrays.runtime.poison import watched
 
 _CONTAINERS = (list, tuple, dict)
@@ -56,7 +56,7 @@ def pickle_cupy_arrays() -> None:
 
     Its own serialiser imports rmm or numba, and fails without trying pickle when both are absent.
     """
-    if "distributed" in sys.modules:
+    if loaded("distributed"):
         from distributed.protocol import dask_serialize
 
         dask_serialize.register_lazy("cupy", lambda: None)
@@ -136,7 +136,7 @@ def _arrive(hosted: Hosted) -> object:
 
 
 def _device_array() -> type | None:
-    return getattr(sys.modules.get("cupy"), "ndarray", None)
+    return getattr(loaded("cupy"), "ndarray", None)
 
 
 def _items(value: Any, kind: type | None) -> Any:

@@ -1,6 +1,5 @@
 """The device memory budget, and how running tasks, results and CuPy's cache share it."""
 
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -12,6 +11,7 @@ from gpuarrays.errors import DeviceMemoryError
 from gpuarrays.model import Device
 from gpuarrays.runtime.gpus import visible_gpus, why_no_gpu
 from gpuarrays.runtime.load import load_cupy
+from gpuarrays.runtime.optional import loaded
 from gpuarrays.runtime.process import local_workers, per_process
 from gpuarrays.runtime.settings import count_setting, size_setting
 
@@ -46,7 +46,7 @@ def require_room(device: Device, block: int) -> None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    cupy = sys.modules.get("cupy")
+    cupy = loaded("cupy")
     return cupy is not None and isinstance(error, cupy.cuda.memory.OutOfMemoryError)
 
 

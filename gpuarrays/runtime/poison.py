@@ -9,13 +9,13 @@ import asyncio
 import logging
 import os
 import pickle
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from gpuarrays.errors import ClusterWarning
+from gpuarrays.runtime.optional import loaded
 from gpuarrays.runtime.process import local_workers, name_of
 
 _STICKY = {214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 810, 812, 911, 999}
@@ -46,7 +46,7 @@ def check_context() -> None:
 
 
 def _sticky_error() -> Exception | None:
-    if cupy := sys.modules.get("cupy"):
+    if cupy := loaded("cupy"):
         try:
             cupy.cuda.driver.ctxGetCurrent()  # Fails if CUDA has not started, and starts nothing.
             cupy.cuda.get_current_stream().synchronize()

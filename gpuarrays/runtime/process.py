@@ -2,7 +2,6 @@
 
 import functools
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -11,6 +10,8 @@ from weakref import WeakSet
 
 import dask.threaded
 from dask.system import CPU_COUNT
+
+from gpuarrays.runtime.optional import loaded
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -62,7 +63,7 @@ def map_on_all_cores(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 def local_workers() -> list[Any]:
     """The dask workers that run in this process."""
-    workers = getattr(getattr(sys.modules.get("distributed"), "Worker", None), "_instances", ())
+    workers = getattr(getattr(loaded("distributed"), "Worker", None), "_instances", ())
     ended = ("closing", "closed", "failed")
     return [each for each in list(workers) if each.listeners and each.status.name not in ended]
 
@@ -70,8 +71,8 @@ def local_workers() -> list[Any]:
 def current_worker() -> Any:
     """The worker whose task this thread runs, or None."""
     try:
-        return sys.modules["distributed"].get_worker()
-    except (KeyError, ValueError):
+        return distributed.get_worker() if (distributed := loaded("distributed")) else None
+    except ValueError:
         return None
 
 
@@ -89,7 +90,7 @@ def _forget_dask_threads() -> None:
 
 def _disown_clients() -> None:
     """A forked child lacks the thread that serves them, and would wait for it for ever."""
-    if distributed := sys.modules.get("distributed"):
+    if distributed := loaded("distributed"):
         inherited_clients.update(distributed.Client._instances)
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 
+from gpuarrays.runtime.optional import loaded
 from gpuarrays.runtime.settings import flag_setting
 
 Advance = Callable[[float], None]
@@ -91,7 +92,7 @@ def _screen() -> Callable[[str], None] | None:
         return None
     if multiprocessing.parent_process() or not flag_setting("progress"):
         return None
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    shell = getattr(loaded("IPython"), "get_ipython", lambda: None)()
     if hasattr(shell, "kernel"):
         return _Cell().draw
     with suppress(AttributeError, ValueError):  # It may be None, or closed.

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import sys
 import warnings
 from numbers import Integral
 from typing import Any, Literal, TypeVar
@@ -11,6 +10,7 @@ import dask.config
 from dask.utils import parse_bytes, parse_timedelta
 
 from gpuarrays.errors import ArgumentError, FallbackError, FallbackWarning
+from gpuarrays.runtime.optional import loaded
 
 T = TypeVar("T")
 
@@ -104,4 +104,4 @@ def fall_back(kind: Literal["device", "transport", "codec", "provider"], message
 
 def warn(warning: Warning) -> None:
     """Issue a warning from a task. On a worker, distributed repeats it on the client."""
-    getattr(sys.modules.get("distributed"), "warn", warnings.warn)(warning, stacklevel=2)
+    getattr(loaded("distributed"), "warn", warnings.warn)(warning, stacklevel=2)

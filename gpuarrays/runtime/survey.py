@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 import time
 import warnings
 from collections import Counter
@@ -19,6 +18,7 @@ from dask.base import get_scheduler
 from gpuarrays.errors import ClusterError, ClusterWarning
 from gpuarrays.runtime.gpus import visible_gpus, why_no_gpu
 from gpuarrays.runtime.memory import device_budget
+from gpuarrays.runtime.optional import loaded
 from gpuarrays.runtime.process import current_worker, inherited_clients, name_of
 from gpuarrays.runtime.settings import changed_settings
 from gpuarrays.runtime.workers import equip
@@ -55,7 +55,7 @@ _adoption = ExitStack()
 
 def current_client(*, warn: bool = False) -> Any:
     """The client that `compute` would use, or None. A task works with what its worker has."""
-    if "distributed" not in sys.modules or current_worker():
+    if not (distributed := loaded("distributed")) or current_worker():
         return None
     try:
         client = getattr(get_scheduler(), "__self__", None)
@@ -64,9 +64,7 @@ def current_client(*, warn: bool = False) -> Any:
             message = "the workers of an asynchronous client cannot be asked; pass device="
             warnings.warn(message, ClusterWarning, stacklevel=4)
         return None
-    usable = (
-        isinstance(client, sys.modules["distributed"].Client) and client not in inherited_clients
-    )
+    usable = isinstance(client, distributed.Client) and client not in inherited_clients
     return client if usable else None
 
 

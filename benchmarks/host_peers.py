@@ -1,4 +1,4 @@
-"""cuCIM, OpenSlide and libvips, in one process for each core. A read is not summed.
+"""cuCIM, OpenSlide and libvips, in one process for each core. A read need not be summed.
 
 What a process has read stays in it. The calling process loads no peer, so it is safe to fork.
 """
@@ -7,6 +7,7 @@ import functools
 import multiprocessing
 from collections.abc import Callable, Sequence
 from multiprocessing.pool import Pool
+from operator import attrgetter
 from typing import Any, Literal
 
 import numpy as np
@@ -86,9 +87,10 @@ def openslide(mosaic: Mosaic) -> Result:
 
 
 def libvips(mosaic: Mosaic) -> Result:
-    """It reads only what is asked for, so it takes the mean."""
-    reader = functools.partial(_read_libvips, mosaic.size, None)
-    return _reading(reader, mosaic, (mosaic.size, *_EDGES), "avg")
+    """It reads only what is asked for: the pixels in memory, or their mean if that is faster."""
+    reader, edges = functools.partial(_read_libvips, mosaic.size, None), (mosaic.size, *_EDGES)
+    ways = (_reading(reader, mosaic, edges, then) for then in ("write_to_memory", "avg"))
+    return max(ways, key=attrgetter("value"))
 
 
 def cucim_gaussian(mosaic: Mosaic) -> Result:
@@ -151,7 +153,7 @@ def _mapping(
 
 
 def _read(reader: Reader, then: str, path: str, box: Box) -> None:
-    """`then` names the method that reduces the region, if any."""
+    """`then` names the method that computes a lazy region or reduces it, if any."""
     region = reader(path, box)
     if then:
         getattr(region, then)()

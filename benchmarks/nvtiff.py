@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from ctypes import addressof, byref, c_int32, c_size_t, c_uint32, c_void_p
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 from benchmarks.libraries import Call, load
@@ -23,7 +24,7 @@ from benchmarks.timing import (
 )
 
 _EDGE = 7680
-_PATCHES = 256
+_PATCHES = (256, 2048)
 """In one call."""
 _THREAD_COUNTS = (1, 4, 8, 16)
 _INTERLEAVED_RGB = 1
@@ -105,11 +106,15 @@ def nvtiff(mosaic: Mosaic) -> Result:
 
 def patches(mosaic: Mosaic, boxes: list[Box]) -> Result:
     """Patches a second, many to a call, on the best of several thread counts."""
-    with _decoders(mosaic.path, max(_THREAD_COUNTS), boxes[0][2], _PATCHES) as decoders:
+    return max((_patches(mosaic, boxes, count) for count in _PATCHES), key=attrgetter("value"))
+
+
+def _patches(mosaic: Mosaic, boxes: list[Box], count: int) -> Result:
+    with _decoders(mosaic.path, max(_THREAD_COUNTS), boxes[0][2], count) as decoders:
         seconds = _best_seconds(decoders, boxes)
-        decoders[0].read(boxes[:_PATCHES])
+        decoders[0].read(boxes[:count])
         difference = largest_difference(mosaic, boxes, decoders[0].out.get())
-    return Result(len(boxes) / seconds, difference, f"{_PATCHES} a call")
+    return Result(len(boxes) / seconds, difference, f"{count} a call")
 
 
 def region(mosaic: Mosaic, boxes: list[Box]) -> Result:

@@ -79,7 +79,7 @@ def cold(mosaic: Mosaic) -> Result:
     """GB/s of the file, while it is summed. The sum is compared."""
     run = partial(_sum, _level(mosaic, "cuda"), mosaic.total())
     run()
-    return Result(cold_rate(mosaic.path, [run], repeats=3), 0)
+    return Result(cold_rate(mosaic.path, [run]), 0)
 
 
 def gaussian(mosaic: Mosaic, device: str) -> Result:

@@ -21,6 +21,7 @@ from benchmarks.timing import (
     require_gpu,
 )
 
+_REPEATS = 3
 _OURS = """
 import gpuarrays as ga
 block = ga.open({path!r}, device={device!r})[0].blocks[0, 0].compute()
@@ -49,12 +50,12 @@ os._exit(0)
 """
 
 
-def _start(script: str, repeats: int) -> tuple[float, Any]:
+def _start(script: str) -> tuple[float, Any]:
     """The median after a run that fills the caches of bytecode and kernels, and a corner."""
     times = []
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
     with tempfile.NamedTemporaryFile() as file:
-        for _ in range(1 + repeats):
+        for _ in range(1 + _REPEATS):
             command = [sys.executable, "-c", script + _REPORT, file.name]
             start = time.monotonic()  # All processes share this clock.
             subprocess.run(command, check=True, env=environment)
@@ -71,7 +72,7 @@ def _checked(mosaic: Mosaic, seconds: float, corner: Any) -> Result:
 def ours(mosaic: Mosaic, device: str = "auto") -> Result:
     if device == "auto":
         require_gpu()
-    return _checked(mosaic, *_start(_OURS.format(path=str(mosaic.path), device=device), 3))
+    return _checked(mosaic, *_start(_OURS.format(path=str(mosaic.path), device=device)))
 
 
 def cucim(mosaic: Mosaic) -> Result:
@@ -79,9 +80,9 @@ def cucim(mosaic: Mosaic) -> Result:
     size = tuple(along[0] for along in open_on("cuda", mosaic)[0].chunks[1::-1])
     if not importlib.util.find_spec("cucim"):
         raise UnavailableError("cuCIM is not installed")
-    return _checked(mosaic, *_start(_CUCIM.format(path=str(mosaic.path), size=size), 1))
+    return _checked(mosaic, *_start(_CUCIM.format(path=str(mosaic.path), size=size)))
 
 
 def bare(mosaic: Mosaic) -> Result:
     require_gpu()
-    return Result(_start(_BARE, 3)[0])
+    return Result(_start(_BARE)[0])

@@ -120,10 +120,10 @@ def best_seconds(variants: Sequence[Callable[[], object]], repeats: int) -> floa
     return statistics.median(_seconds(best) for _ in range(repeats))
 
 
-def cold_rate(path: Path, variants: Sequence[Callable[[], object]], repeats: int = 1) -> float:
+def cold_rate(path: Path, variants: Sequence[Callable[[], object]]) -> float:
     """GB/s of the fastest way to read all of a file that is not in the page cache."""
     drop = partial(drop_from_cache, path)
-    seconds = min(median_seconds(run, repeats, drop, warm=True) for run in variants)
+    seconds = min(median_seconds(run, 3, drop, warm=True) for run in variants)
     return path.stat().st_size / seconds / 1e9
 
 

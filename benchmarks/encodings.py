@@ -45,7 +45,9 @@ def main() -> int:
             mosaic = SLIDES[name](options.source, Path(scratch, "slide.tif"), options.size)
             cells = []
             for key in options.readers:
-                cell, right = _measure(key, mosaic)
+                # On NDPI, cuCIM takes a path that is too slow to wait for.
+                skipped = (name, key) == ("ndpi", "cucim")
+                cell, right = ("not run", True) if skipped else _measure(key, mosaic)
                 cells.append(cell)
                 passed &= right or key in ("nvtiff", "cucim")
             row([name, f"{mosaic.path.stat().st_size / 1e6:.0f}", *cells])

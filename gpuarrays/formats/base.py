@@ -1,11 +1,14 @@
 """What a format module is given, and how it refuses a file."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
 from gpuarrays.errors import ArgumentError
-from gpuarrays.model import FileKey
+from gpuarrays.model import Choice, FileKey
+
+_MOST_LISTED = 20
 
 
 class UnreadableError(Exception):
@@ -37,3 +40,28 @@ class Files(Protocol):
 def check_series(files: Files, series: int, count: int) -> None:
     if not 0 <= series < count:
         raise ArgumentError(f"{files.main.path} has {count} series, and no series {series}")
+
+
+def series_names(names: Sequence[str | None]) -> tuple[str, ...]:
+    """An image that has no name goes by its number."""
+    return tuple(name or str(number) for number, name in enumerate(names))
+
+
+def choose(
+    files: Files, series: Choice, names: Sequence[str] = ("0",), own: int = 0, photographs: int = 0
+) -> int:
+    """The number of the image that is meant. The named file holds number `own`."""
+    path, count = files.main.path, len(names) + photographs
+    if series is None:
+        return own
+    if isinstance(series, int):
+        if not 0 <= series < count:
+            raise ArgumentError(f"{path} has {len(names)} series, and no series {series}")
+        return series
+    numbers = [number for number, name in enumerate(names) if name == series]
+    if not numbers:
+        listed = ", ".join(map(repr, names[:_MOST_LISTED])) + ", ..." * (len(names) > _MOST_LISTED)
+        raise ArgumentError(f"{path} has no series {series!r}; it has {listed}")
+    if len(numbers) > 1:
+        raise ArgumentError(f"{path} has several series {series!r}; give a number: {numbers}")
+    return numbers[0]

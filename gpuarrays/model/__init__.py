@@ -13,7 +13,7 @@ from gpuarrays.model.level import (
     TileTable,
     TransposedLevel,
 )
-from gpuarrays.model.raw import RawArray, Series
+from gpuarrays.model.raw import Choice, RawArray, Series
 from gpuarrays.model.region import Region, along, even_step, grid_shape
 from gpuarrays.model.runs import Reads, Runs
 from gpuarrays.model.tiles import Tiles
@@ -22,6 +22,7 @@ __all__ = [
     "Block",
     "Calibration",
     "Channel",
+    "Choice",
     "Chunks",
     "Compressed",
     "Delegated",

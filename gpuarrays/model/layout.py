@@ -83,6 +83,15 @@ class Layout:
     """The paths of files beside it that cannot be read far enough to tell whose they are."""
     companions: tuple[FileKey, ...] = ()
     """Files that it was read from, and that no level's tile table lists."""
+    series: int = 0
+    """Its number in the file."""
+    series_names: tuple[str, ...] = ("0",)
+    """Of all the file's images, by number. Photographs have the numbers after these."""
+    unread: tuple[str, ...] = ()
+    """What the file holds of the image beyond all this, such as "the palette".
+
+    A conversion names these as left out, so they quote no text of the file.
+    """
 
     @property
     def files(self) -> set[FileKey]:

@@ -16,5 +16,6 @@ class RawArray:
     offset: int
 
 
-Series: TypeAlias = int | RawArray
-"""Which image of a file is meant."""
+Choice: TypeAlias = int | str | None
+"""An image of a file, by its number or its name. None is the one that the named file holds."""
+Series: TypeAlias = Choice | RawArray

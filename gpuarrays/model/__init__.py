@@ -4,7 +4,7 @@ from typing import Any, Literal, TypeAlias
 
 from gpuarrays.model.address import FileKey, Url
 from gpuarrays.model.encoding import Compressed, Delegated, Encoding, Jpeg, Jpeg2000, Raw, Wrapped
-from gpuarrays.model.layout import Calibration, Channel, Description, Layout
+from gpuarrays.model.layout import Calibration, Channel, Description, Layout, Plate
 from gpuarrays.model.level import (
     DelegatedLevel,
     Level,
@@ -35,6 +35,7 @@ __all__ = [
     "Jpeg2000",
     "Layout",
     "Level",
+    "Plate",
     "Raw",
     "RawArray",
     "Reads",

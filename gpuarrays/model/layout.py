@@ -63,6 +63,14 @@ class Description:
         return {axis: at.step for axis, at in self.calibrations.items() if at.unit == "micrometer"}
 
 
+@dataclass(frozen=True)
+class Plate:
+    """The names of all its rows and columns. Its images are named "ROW/COLUMN/FIELD"."""
+
+    rows: tuple[str, ...]
+    columns: tuple[str, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
     """One pyramid in a file, with its metadata."""
@@ -87,6 +95,8 @@ class Layout:
     """Its number in the file."""
     series_names: tuple[str, ...] = ("0",)
     """Of all the file's images, by number. Photographs have the numbers after these."""
+    plate: Plate | None = None
+    """If the file's images are the fields of one."""
     unread: tuple[str, ...] = ()
     """What the file holds of the image beyond all this, such as "the palette".
 

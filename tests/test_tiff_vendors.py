@@ -142,7 +142,7 @@ def test_leica_bounds_between_pixels_are_those_of_openslide(tmp_path):
 def test_the_leica_macro_image_is_the_last_series(tmp_path):
     path = scanners.leica(tmp_path / "a.scn", REGIONS)
     assert [level.shape for level in ga.open(path, series=2)] == [(25, 70, 3), (7, 18, 3)]
-    with pytest.raises(ArgumentError, match="has 3 series"):
+    with pytest.raises(ArgumentError, match="has 2 series, and no series 3"):
         ga.open(path, series=3)
 
 

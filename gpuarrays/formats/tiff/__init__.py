@@ -15,7 +15,7 @@ from gpuarrays.formats.tiff import (
     stitched,
 )
 from gpuarrays.formats.tiff.file import opened
-from gpuarrays.model import Layout
+from gpuarrays.model import Choice, Layout
 
 _DIALECTS = (
     ome,  # Converted files keep the tags and the text of their scanner.
@@ -29,7 +29,7 @@ _DIALECTS = (
 )
 
 
-def read_layout(files: Files, series: int) -> Layout:
+def read_layout(files: Files, series: Choice) -> Layout:
     with opened(files, files.main) as tiff:
         dialect = next((each for each in _DIALECTS if each.recognises(tiff)), generic)
         layout: Layout = dialect.read_layout(tiff, series)

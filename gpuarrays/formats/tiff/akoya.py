@@ -8,11 +8,11 @@ from xml.etree.ElementTree import Element
 from tifffile import TiffPage
 
 from gpuarrays.formats import text, xml
-from gpuarrays.formats.base import check_series
+from gpuarrays.formats.base import choose
 from gpuarrays.formats.tiff import dialect, tags
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.level import read_level
-from gpuarrays.model import Channel, Description, Layout, Level
+from gpuarrays.model import Channel, Choice, Description, Layout, Level
 
 _ROOT = "PerkinElmer-QPI-ImageDescription"
 _PHOTOGRAPHS = {"thumbnail": "thumbnail", "overview": "macro", "label": "label"}
@@ -23,8 +23,8 @@ def recognises(tiff: Tiff) -> bool:
     return bool(tiff.is_qpi) or xml.peek(dialect.description_of(tiff.pages.first)).tag == _ROOT
 
 
-def read_layout(tiff: Tiff, series: int) -> Layout:
-    check_series(tiff.files, series, 1)
+def read_layout(tiff: Tiff, series: Choice) -> Layout:
+    choose(tiff.files, series)
     named = [(_photograph_name(page), page) for page in dialect.all_pages(tiff)]
     base, *runs = dialect.runs_of_one_size(page for name, page in named if not name)
     axes, shape = dialect.leading_axes([("c", len(base))])

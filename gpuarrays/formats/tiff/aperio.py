@@ -5,14 +5,14 @@ from dataclasses import replace
 from gpuarrays.formats import text
 from gpuarrays.formats.tiff import generic, tags
 from gpuarrays.formats.tiff.file import Tiff
-from gpuarrays.model import Layout
+from gpuarrays.model import Choice, Layout
 
 
 def recognises(tiff: Tiff) -> bool:
     return tiff.is_aperio
 
 
-def read_layout(tiff: Tiff, series: int) -> Layout:
+def read_layout(tiff: Tiff, series: Choice) -> Layout:
     layout = generic.read_layout(tiff, series)
     description = layout.description.properties.get("tiff.ImageDescription", "")
     fields = (field.partition("=") for field in description.split("|")[1:])

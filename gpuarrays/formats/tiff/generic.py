@@ -6,29 +6,35 @@ from typing import cast
 
 from tifffile import TiffPageSeries
 
-from gpuarrays.formats.base import UnreadableError, check_series
+from gpuarrays.formats.base import UnreadableError, choose, series_names
 from gpuarrays.formats.tiff import dialect, tags
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.level import read_level
-from gpuarrays.model import Layout, Level
+from gpuarrays.model import Choice, Layout, Level
 
 _ASSOCIATED = ("label", "macro", "thumbnail")
 
 
-def read_layout(tiff: Tiff, series: int) -> Layout:
+def read_layout(tiff: Tiff, series: Choice) -> Layout:
     if not (pyramids := _pyramids(tiff)):
         raise UnreadableError("it holds no image")
-    check_series(tiff.files, series, len(pyramids))
-    levels = tuple(_level(f"level {n}", level) for n, level in enumerate(pyramids[series]))
+    images = [pyramids[0], *(p for p in pyramids[1:] if p[0].name.lower() not in _ASSOCIATED)]
+    photographs = [p for p in pyramids[1:] if p[0].name.lower() in _ASSOCIATED]
+    names = series_names([p[0].name if p[0].kind == "shaped" else None for p in images])
+    number = choose(tiff.files, series, names, photographs=len(photographs))
+    pyramids = images + photographs
+    levels = tuple(_level(f"level {n}", level) for n, level in enumerate(pyramids[number]))
     return Layout(
         format="tiff",
         levels=levels,
-        description=tags.describe(pyramids[series][0].keyframe, levels[0]),
+        description=tags.describe(pyramids[number][0].keyframe, levels[0]),
         associated=_associated(pyramid[0] for pyramid in pyramids[1:]),
+        series=number,
+        series_names=names,
     )
 
 
-def read_without_xml(tiff: Tiff, series: int) -> Layout:
+def read_without_xml(tiff: Tiff, series: Choice) -> Layout:
     """tifffile would otherwise parse it and trust it."""
     vars(tiff).update(is_ome=False, is_scn=False)
     return read_layout(tiff, series)

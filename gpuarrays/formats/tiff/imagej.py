@@ -6,7 +6,7 @@ from gpuarrays.formats import units
 from gpuarrays.formats.base import UnreadableError
 from gpuarrays.formats.tiff import generic, tags
 from gpuarrays.formats.tiff.file import Tiff
-from gpuarrays.model import Calibration, Layout
+from gpuarrays.model import Calibration, Choice, Layout
 
 _SPARE_BYTES = 1024
 _PRINTERS_UNITS = ("cm", "inch")
@@ -17,10 +17,10 @@ def recognises(tiff: Tiff) -> bool:
     return bool(tiff.is_imagej)
 
 
-def read_layout(tiff: Tiff, series: int) -> Layout:
+def read_layout(tiff: Tiff, series: Choice) -> Layout:
     layout = generic.read_layout(tiff, series)
     _check_stack(tiff)
-    if series:
+    if layout.series:
         return layout
     found = {axis: at for axis, at in _calibrations(tiff).items() if axis in layout.levels[0].axes}
     calibrations = {**layout.description.calibrations, **found}

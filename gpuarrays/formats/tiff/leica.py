@@ -10,11 +10,11 @@ from xml.etree.ElementTree import Element
 from tifffile import TiffPage
 
 from gpuarrays.formats import text, xml
-from gpuarrays.formats.base import UnreadableError, check_series
+from gpuarrays.formats.base import UnreadableError, choose, series_names
 from gpuarrays.formats.tiff import dialect, generic, tags
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.level import read_level
-from gpuarrays.model import Channel, Description, Layout, Level
+from gpuarrays.model import Channel, Choice, Description, Layout, Level
 from gpuarrays.model.axes import channel_count
 from gpuarrays.model.layout import as_colour
 
@@ -57,7 +57,7 @@ def recognises(tiff: Tiff) -> bool:
     return bool(tiff.is_scn) or xml.peek(dialect.description_of(tiff.pages.first)).tag == "scn"
 
 
-def read_layout(tiff: Tiff, series: int) -> Layout:
+def read_layout(tiff: Tiff, series: Choice) -> Layout:
     try:
         root = xml.parse(dialect.description_of(tiff.pages.first))
     except xml.InvalidXmlError:
@@ -72,8 +72,11 @@ def read_layout(tiff: Tiff, series: int) -> Layout:
     if not any(_is_stored(tiff, image) for image in images):
         return generic.read_without_xml(tiff, series)
     images.sort(key=lambda image: image.is_macro)
-    check_series(tiff.files, series, len(images))
-    image = images.pop(series)
+    # With no region beside it, an image of the whole glass is the scan.
+    scans = [image for image in images if not image.is_macro] or images
+    names = series_names([image.element.get("name") for image in scans])
+    number = choose(tiff.files, series, names, photographs=len(images) - len(scans))
+    image = images.pop(number)
     base, *reduced = image.pyramid
     first = _page(tiff, base[min(base)])
     levels = [_level(tiff, "level 0", base, 1 + len(reduced))]
@@ -89,6 +92,8 @@ def read_layout(tiff: Tiff, series: int) -> Layout:
         levels=tuple(levels),
         description=tags.amended(description, barcode, {}),
         associated=dialect.photographs(_photographs(tiff, root, images)),
+        series=number,
+        series_names=names,
     )
 
 

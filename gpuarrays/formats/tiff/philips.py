@@ -13,11 +13,12 @@ from tifffile import TiffPage
 
 from gpuarrays.errors import CorruptTileError
 from gpuarrays.formats import text, xml
-from gpuarrays.formats.base import UnreadableError, check_series
+from gpuarrays.formats.base import UnreadableError, choose
 from gpuarrays.formats.tiff import dialect, tags
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.level import read_level
 from gpuarrays.model import (
+    Choice,
     Delegated,
     DelegatedLevel,
     Description,
@@ -47,8 +48,8 @@ def recognises(tiff: Tiff) -> bool:
     return software.startswith("Philips DP") or root.get("ObjectType") == "DPUfsImport"
 
 
-def read_layout(tiff: Tiff, series: int) -> Layout:
-    check_series(tiff.files, series, 1)
+def read_layout(tiff: Tiff, series: Choice) -> Layout:
+    choose(tiff.files, series)
     pages = dialect.all_pages(tiff)
     try:
         root = xml.parse(dialect.description_of(pages[0]))

@@ -11,7 +11,7 @@ from gpuarrays.formats import limits, openslide
 from gpuarrays.formats.openslide.staging import Plan
 from gpuarrays.formats.tiff import dialect, tags
 from gpuarrays.formats.tiff.file import Tiff
-from gpuarrays.model import Layout
+from gpuarrays.model import Choice, Layout
 
 _XMP = 700
 _FIRST_PAGES = 8
@@ -24,7 +24,7 @@ def recognises(tiff: Tiff) -> bool:
     return _is_trestle(tiff) or _is_ventana(tiff)
 
 
-def read_layout(tiff: Tiff, series: int) -> Layout:
+def read_layout(tiff: Tiff, series: Choice) -> Layout:
     for page in dialect.all_pages(tiff):
         _check(page)
     links = {"slide.tif": tiff.key}

@@ -9,12 +9,12 @@ import numpy as np
 from tifffile import TiffPage
 
 from gpuarrays.formats import text
-from gpuarrays.formats.base import UnreadableError, check_series
+from gpuarrays.formats.base import UnreadableError, choose
 from gpuarrays.formats.tiff import dialect, tags
 from gpuarrays.formats.tiff.chain import NDPI_TAG
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.ndpi.level import read_level
-from gpuarrays.model import Channel, Description, Layout, Level
+from gpuarrays.model import Channel, Choice, Description, Layout, Level
 from gpuarrays.model.layout import RGB_NAMES
 
 _LENS, _Z_OFFSET, _FILTER_SET, _CAPTURE_MODE, _SETTINGS = 65421, 65424, 65434, 65441, 65449
@@ -34,8 +34,8 @@ def recognises(tiff: Tiff) -> bool:
     return NDPI_TAG in tiff.pages.first.tags
 
 
-def read_layout(tiff: Tiff, series: int) -> Layout:
-    check_series(tiff.files, series, 1)
+def read_layout(tiff: Tiff, series: Choice) -> Layout:
+    choose(tiff.files, series)
     pages = dialect.all_pages(tiff)
     if not (stacks := _stacks(pages)):
         raise UnreadableError("it holds no scan, only photographs of the slide")

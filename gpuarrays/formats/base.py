@@ -1,5 +1,6 @@
 """What a format module is given, and how it refuses a file."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -43,8 +44,13 @@ def check_series(files: Files, series: int, count: int) -> None:
 
 
 def series_names(names: Sequence[str | None]) -> tuple[str, ...]:
-    """An image that has no name goes by its number."""
-    return tuple(name or str(number) for number, name in enumerate(names))
+    """Each is unique. An image's number stands for a missing name, or follows a shared one."""
+    uses = Counter(names)
+    found = tuple(
+        f"{name} ({number})" if name and uses[name] > 1 else name or str(number)
+        for number, name in enumerate(names)
+    )
+    return found if len({*found}) == len(found) else tuple(map(str, range(len(found))))
 
 
 def choose(
@@ -58,10 +64,7 @@ def choose(
         if not 0 <= series < count:
             raise ArgumentError(f"{path} has {len(names)} series, and no series {series}")
         return series
-    numbers = [number for number, name in enumerate(names) if name == series]
-    if not numbers:
+    if series not in names:
         listed = ", ".join(map(repr, names[:_MOST_LISTED])) + ", ..." * (len(names) > _MOST_LISTED)
         raise ArgumentError(f"{path} has no series {series!r}; it has {listed}")
-    if len(numbers) > 1:
-        raise ArgumentError(f"{path} has several series {series!r}; give a number: {numbers}")
-    return numbers[0]
+    return names.index(series)

@@ -78,6 +78,10 @@ class Shards:
     """From a place in the grid of shards to a path in the store."""
     table_at_end: bool
     table_checksum: bool
+    document: str = ""
+    """The path in the store of the array's metadata."""
+    dense: bool = False
+    """Whether its writer stored every shard, so that one which is absent has been lost."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,10 +32,10 @@ def entry(uuid=None, name=None, **attributes):
     return element("TiffData", inner, **attributes)
 
 
-def image(inner="<TiffData/>", name=None, after="", **attributes):
+def image(inner="<TiffData/>", name=None, after="", ID=None, **attributes):
     sizes = {"SizeX": WIDTH, "SizeY": HEIGHT, "SizeC": 1, "SizeZ": 1, "SizeT": 1}
     attributes = {"DimensionOrder": "XYCZT", "Type": "uint16", **sizes, **attributes}
-    return element("Image", element("Pixels", inner, **attributes) + after, Name=name)
+    return element("Image", element("Pixels", inner, **attributes) + after, Name=name, ID=ID)
 
 
 def document(*parts, uuid=None):

@@ -470,7 +470,7 @@ def test_series_picks_a_slide_of_a_folder(tmp_path):
     write(tmp_path / "b.dcm", GREY, SeriesInstanceUID=OTHER_SERIES)
     for series, pixels in enumerate((RGB, GREY, ~RGB)):
         assert_array_equal(read(tmp_path, series=series), pixels)
-    with pytest.raises(ArgumentError, match="has 3 series"):
+    with pytest.raises(ArgumentError, match="has 2 series, and no series 3"):
         read(tmp_path, series=3)
     with pytest.raises(ArgumentError, match="has 1 series"):
         read(tmp_path / "a.dcm", series=1)

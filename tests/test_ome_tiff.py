@@ -140,7 +140,7 @@ def test_series_and_photographs(reader, path):
     assert len(found) == 3
     for name, source in zip(("label", "macro", "thumbnail"), (names[0], *names[3:5]), strict=True):
         assert_array_equal(reader.host(found[name]), pixels[source])
-    with pytest.raises(ArgumentError, match="has 6 series"):
+    with pytest.raises(ArgumentError, match="has 3 series, and no series 6"):
         ga.open(path, series=6)
 
 

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from pydicom.dataset import Dataset, FileDataset
 
-from gpuarrays.formats import limits, text
+from gpuarrays.formats import limits
 from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.formats.dicom import values
 from gpuarrays.formats.dicom.groups import Groups, read_groups
@@ -43,15 +43,6 @@ class Instance:
         if not self.tiled:
             return self.pixels.shape[:2]
         return self.integer("TotalPixelMatrixRows"), self.integer("TotalPixelMatrixColumns")
-
-    @property
-    def origin(self) -> tuple[float, ...]:
-        """Where its first pixel lies on the glass, in millimetres. Empty if that is unknown."""
-        corner = values.item(self.dataset, "TotalPixelMatrixOriginSequence")
-        x, y = (
-            text.number(values.string(corner, f"{a}OffsetInSlideCoordinateSystem")) for a in "XY"
-        )
-        return () if x is None or y is None else (x, y)
 
     @property
     def byte_order(self) -> str:

@@ -7,32 +7,34 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from gpuarrays.errors import FileChangedError
+from gpuarrays.formats import limits
 from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.formats.dicom.description import describe
 from gpuarrays.formats.dicom.instance import Instance, blamed, read_instance
 from gpuarrays.formats.dicom.level import level_of
 from gpuarrays.formats.dicom.mosaic import Mosaic, assemble
-from gpuarrays.formats.dicom.series import Member
+from gpuarrays.formats.dicom.series import Member, Outline
+from gpuarrays.formats.memo import Memo
 from gpuarrays.model import FileKey, Layout, Level
 
-_SAME_PLACE = 0.25
-"""In millimetres. The origin of a coarse level may be off by half of one of its pixels."""
+_sound: Memo[bool] = Memo(limits.MOST_FILES)
 
 
 @dataclass
 class Pyramid:
     files: Files
-    instances: list[Instance]
-    """The largest come first."""
+    members: list[Member]
     photographs: Sequence[Member] = ()
-    fault: UnreadableError | FileChangedError | None = None
-    """Why an instance cannot be read that may belong to level 0."""
     _cut_off: str = field(default="", init=False)
 
     def holds(self, file: FileKey) -> bool:
-        return any(instance.file.path == file.path for instance in self.instances)
+        return any(member.file.path == file.path for member in self.members)
 
     def is_sound(self) -> bool:
+        """For a pyramid of one file."""
+        return _sound.get(self.members[0].file, self._can_be_read)
+
+    def _can_be_read(self) -> bool:
         try:
             return bool(self.layout)
         except (UnreadableError, FileChangedError):
@@ -40,8 +42,6 @@ class Pyramid:
 
     @cached_property
     def layout(self) -> Layout:
-        if self.fault:
-            raise self.fault
         mosaics = self._mosaics()
         stack = any(len(mosaic.heights) > 1 for mosaic in mosaics)
         levels = []
@@ -49,19 +49,19 @@ class Pyramid:
             with blamed(self.files, mosaic.instances[0].file):
                 levels.append(level_of(self.files, f"level {n}", mosaic, stack=stack))
         associated = self._associated()
-        members: list[Instance | Member] = [*self.instances, *self.photographs]
         return Layout(
             format="dicom",
             levels=tuple(levels),
             description=describe(mosaics[0]),
             associated=associated,
             cut_off=self._cut_off,
-            companions=tuple(member.file for member in members),
+            companions=tuple(member.file for member in (*self.members, *self.photographs)),
         )
 
     def _mosaics(self) -> list[Mosaic]:
         by_size: dict[tuple[int, int], list[Instance]] = {}
-        for instance in self.instances:
+        found = [read_instance(self.files, member.file) for member in self.members]
+        for instance in sorted(found, key=lambda each: -math.prod(each.size)):
             by_size.setdefault(instance.size, []).append(instance)
         finest, *coarser = by_size.values()
         mosaics = [base := assemble(self.files, finest)]
@@ -101,24 +101,13 @@ def pyramids(files: Files, members: Sequence[Member]) -> list[Pyramid]:
     photographs = [member for member in members if member.associated is not None]
     if not volumes:
         volumes, photographs = photographs[:1], photographs[1:]
-    try:
-        instances = [read_instance(files, member.file) for member in volumes]
-    except (UnreadableError, FileChangedError) as error:
-        return [Pyramid(files, [], fault=error)]
-    found: list[Pyramid] = []
-    for instance in sorted(instances, key=lambda each: -math.prod(each.size)):
-        if home := next((each for each in found if _fits(each.instances[0], instance)), None):
-            home.instances.append(instance)
+    outlines = [(member.outline, member) for member in volumes if member.outline]
+    if len(outlines) < len(volumes):  # The file that is damaged may hold any level 0.
+        return [Pyramid(files, volumes, photographs)]
+    found: list[tuple[Outline, Pyramid]] = []
+    for outline, member in sorted(outlines, key=lambda each: -math.prod(each[0].size)):
+        if home := next((each for base, each in found if base.has_level(outline)), None):
+            home.members.append(member)
         else:
-            found.append(Pyramid(files, [instance], photographs))
-    return found
-
-
-def _fits(base: Instance, other: Instance) -> bool:
-    """Whether it has the base's place, samples and shape. It may be padded to whole frames."""
-    if base.origin and other.origin and math.dist(base.origin, other.origin) > _SAME_PLACE:
-        return False
-    (height, width), (rows, columns, _) = other.size, other.pixels.shape
-    skew = abs(height * base.size[1] - width * base.size[0])
-    alike = (base.pixels.samples, base.pixels.dtype) == (other.pixels.samples, other.pixels.dtype)
-    return alike and skew <= max(rows * base.size[1], columns * base.size[0])
+            found.append((outline, Pyramid(files, [member], photographs)))
+    return [pyramid for _, pyramid in found]

@@ -4,12 +4,12 @@ from contextlib import suppress
 from functools import partial
 
 from gpuarrays.errors import CorruptTileError, OpenError
-from gpuarrays.formats.base import Files, UnreadableError, check_series
+from gpuarrays.formats.base import Files, UnreadableError, choose
 from gpuarrays.formats.openslide import hamamatsu, ini, mirax
 from gpuarrays.formats.openslide.handle import library
 from gpuarrays.formats.openslide.slide import Slide
 from gpuarrays.formats.openslide.staging import Plan
-from gpuarrays.model import Layout
+from gpuarrays.model import Choice, Layout
 
 SIGNATURE = rb"ZISRAWFILE|SQLite format 3\0.*SVSlideData|[^\0]*Virtual Microscope Specimen]"
 """Zeiss CZI, Sakura, and Hamamatsu VMS and VMU."""
@@ -33,7 +33,7 @@ def recognises(files: Files, start: bytes) -> bool:
     return False
 
 
-def read_layout(files: Files, series: int) -> Layout:
+def read_layout(files: Files, series: Choice) -> Layout:
     library()
     with files.open(files.main) as source:
         is_vms = files.main.size <= ini.LONGEST and _VMS in source.read()
@@ -44,8 +44,8 @@ def read_layout(files: Files, series: int) -> Layout:
     return read_planned(files, series, Plan(None, "slide", {"slide": files.main}))
 
 
-def read_planned(files: Files, series: int, plan: Plan) -> Layout:
-    check_series(files, series, 1)
+def read_planned(files: Files, series: Choice, plan: Plan) -> Layout:
+    choose(files, series)
     slide = Slide(files, plan)
     vendor = slide.handle.vendor()
     # OpenSlide takes a slide with damaged metadata for a generic TIFF, and repeats its overlaps.

@@ -11,13 +11,13 @@ import numpy as np
 
 from gpuarrays.errors import MissingFileError
 from gpuarrays.formats import limits
-from gpuarrays.formats.base import Files, check_series
+from gpuarrays.formats.base import Files, choose
 from gpuarrays.formats.streams import Stream
 from gpuarrays.formats.volumes import header
 from gpuarrays.formats.volumes.header import Fields, keyword
 from gpuarrays.formats.volumes.level import Volume
 from gpuarrays.formats.volumes.parts import Part, Plain, Text, too_short
-from gpuarrays.model import Calibration, Description, FileKey, Layout
+from gpuarrays.model import Calibration, Choice, Description, FileKey, Layout
 from gpuarrays.model.axes import UNKNOWN
 
 _DATA_FILE = "ElementDataFile"
@@ -32,8 +32,8 @@ _TYPES = {f"met{name}{end}": code for name, code in _SAMPLES.items() for end in 
 _BOOLEANS = dict.fromkeys(("true", "t", "1"), True) | dict.fromkeys(("false", "f", "0"), False)
 
 
-def read_layout(files: Files, series: int) -> Layout:
-    check_series(files, series, 1)
+def read_layout(files: Files, series: Choice) -> Layout:
+    choose(files, series)
     written, listed, end = _read_header(files)
     fields = Fields(written)
     fields.choice("ObjectType", {"image": True}, "image")

@@ -6,10 +6,10 @@ import math
 from numpy.lib import format as npy
 
 from gpuarrays.formats import limits
-from gpuarrays.formats.base import Files, UnreadableError, check_series
+from gpuarrays.formats.base import Files, UnreadableError, choose
 from gpuarrays.formats.volumes.level import Volume
 from gpuarrays.formats.volumes.parts import Plain
-from gpuarrays.model import Layout
+from gpuarrays.model import Choice, Layout
 from gpuarrays.model.axes import guess_axes
 
 _START_BYTES = 1 << 16
@@ -22,8 +22,8 @@ _READERS = {
 }
 
 
-def read_layout(files: Files, series: int) -> Layout:
-    check_series(files, series, 1)
+def read_layout(files: Files, series: Choice) -> Layout:
+    choose(files, series)
     with files.open(files.main) as file:
         start = io.BytesIO(file.read(_START_BYTES))
     major, minor = npy.read_magic(start)

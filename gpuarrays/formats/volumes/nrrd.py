@@ -10,14 +10,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gpuarrays.formats.base import Files, UnreadableError, check_series
+from gpuarrays.formats.base import Files, UnreadableError, choose
 from gpuarrays.formats.streams import Stream
 from gpuarrays.formats.volumes import header, nrrd_axes
 from gpuarrays.formats.volumes.header import Fields, keyword
 from gpuarrays.formats.volumes.level import Volume
 from gpuarrays.formats.volumes.nrrd_header import DATA_FILE, LIST, read_header
 from gpuarrays.formats.volumes.parts import Part, Plain, Text
-from gpuarrays.model import FileKey, Layout
+from gpuarrays.model import Choice, FileKey, Layout
 
 _NUMBERS = re.compile(r"(\s[-+]?\d{1,18}){3,4}$", re.ASCII)
 _SPELLINGS = {
@@ -40,8 +40,8 @@ _ENCODINGS: dict[str, Literal["raw", "ascii", "hex", "gzip", "bzip2"]] = {
 _GZIP_SIZE_BYTES = 4
 
 
-def read_layout(files: Files, series: int) -> Layout:
-    check_series(files, series, 1)
+def read_layout(files: Files, series: Choice) -> Layout:
+    choose(files, series)
     found = read_header(files, _size_if_raw)
     fields = Fields(found.fields)
     shape, dtype = fields.shape("dimension", "sizes"), _dtype(fields)

@@ -1,6 +1,7 @@
 """OME-TIFF: XML in the first directory places each plane, in this file or in others."""
 
 import re
+from contextlib import suppress
 
 from gpuarrays.formats import xml
 from gpuarrays.formats.base import UnreadableError
@@ -8,7 +9,7 @@ from gpuarrays.formats.tiff import dialect, generic
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.ome import image
 from gpuarrays.formats.tiff.ome.dataset import Dataset
-from gpuarrays.model import Layout
+from gpuarrays.model import Choice, Layout
 
 _FILE_NAME = re.compile(rb"""<(?:\w+:)?UUID\s+FileName\s*=\s*(?:"([^"<]*)"|'([^'<]*)')""")
 _BINARY_ONLY = re.compile(rb"<(?:\w+:)?BinaryOnly\s")
@@ -18,27 +19,24 @@ def recognises(tiff: Tiff) -> bool:
     return bool(tiff.is_ome) or xml.peek(dialect.description_of(tiff.pages.first)).tag == "OME"
 
 
-def read_layout(tiff: Tiff, series: int) -> Layout:
-    text = dialect.description_of(tiff.pages.first)
+def read_layout(tiff: Tiff, series: Choice) -> Layout:
     try:
-        return _read(tiff, text, series)
+        return image.read_layout(Dataset.of(tiff), series)
     except xml.InvalidXmlError as error:
+        text = dialect.description_of(tiff.pages.first)
         # Read as a plain TIFF, a part of the image would pass for the whole.
         if _BINARY_ONLY.search(text) or len(set(_FILE_NAME.findall(text))) > 1:
             raise UnreadableError(f"it is one of several files of an image, and {error}") from None
         # Or one series for another, since pages are then grouped by their size.
-        if series and _has_first_series(tiff, text):
+        if _has_a_sound_image(tiff):
             raise
     return generic.read_without_xml(tiff, series)
 
 
-def _read(tiff: Tiff, text: bytes, series: int) -> Layout:
-    return image.read_layout(Dataset.of(tiff, xml.parse(text)), series)
-
-
-def _has_first_series(tiff: Tiff, text: bytes) -> bool:
-    try:
-        _read(tiff, text, 0)
-    except xml.InvalidXmlError:
-        return False
-    return True
+def _has_a_sound_image(tiff: Tiff) -> bool:
+    with suppress(xml.InvalidXmlError):
+        dataset = Dataset.of(tiff)
+        for series in range(len(dataset.document.names)):
+            with suppress(xml.InvalidXmlError):
+                return bool(image.read_layout(dataset, series))
+    return False

@@ -51,10 +51,8 @@ def place(
     return planes
 
 
-def unfolded(sizes: Mapping[str, int], root: Element, image: Element) -> Iterator[tuple[str, int]]:
+def unfolded(sizes: Mapping[str, int], notes: Sequence[Element]) -> Iterator[tuple[str, int]]:
     """With the axes, such as angle or lifetime, that a Modulo annotation folds into c, z or t."""
-    linked = {reference.get("ID") for reference in image.iter("AnnotationRef")}
-    notes = [e for e in root.iterfind("StructuredAnnotations/*") if e.get("ID") in linked]
     for axis, size in sizes.items():
         along = next((e for note in notes for e in note.iter(f"ModuloAlong{axis}")), None)
         if along is not None and (inner := _length(along)) and size % inner == 0:

@@ -2,9 +2,10 @@
 
 from gpuarrays.formats.base import Files
 from gpuarrays.formats.tiff.ome import image
-from gpuarrays.formats.tiff.ome.dataset import Dataset, read_xml
-from gpuarrays.model import Layout
+from gpuarrays.formats.tiff.ome.dataset import Dataset, read_document
+from gpuarrays.model import Choice, Layout
 
 
-def read_layout(files: Files, series: int) -> Layout:
-    return image.read_layout(Dataset(files, read_xml(files, files.main), files.main, None), series)
+def read_layout(files: Files, series: Choice) -> Layout:
+    dataset = Dataset(files, read_document(files, files.main), files.main, None)
+    return image.read_layout(dataset, series)

@@ -1,63 +1,75 @@
 """The OME-XML of a data set, and which file each of its ``TiffData`` elements means."""
 
-from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import PureWindowsPath
-from typing import NamedTuple, Self
-from xml.etree.ElementTree import Element
+from typing import Self
 
 from tifffile import TiffFileError
 
 from gpuarrays.errors import FormatError, MissingFileError, OpenError
-from gpuarrays.formats import limits, xml
+from gpuarrays.formats import xml
 from gpuarrays.formats.base import Files, UnreadableError
+from gpuarrays.formats.memo import Memo
 from gpuarrays.formats.tiff import dialect
 from gpuarrays.formats.tiff.file import Tiff, opened
+from gpuarrays.formats.tiff.ome.document import Document, Source, last_part
 from gpuarrays.model import FileKey
 
-
-class Source(NamedTuple):
-    """How the XML names a file. With both empty, it is the file that holds the XML."""
-
-    uuid: str = ""
-    name: str = ""
-
-    @classmethod
-    def of(cls, tiff_data: Element) -> Self:
-        if (element := tiff_data.find("UUID")) is None:
-            return cls()
-        return cls((element.text or "").strip(), element.get("FileName", ""))
+_documents: Memo[Document] = Memo(4)
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
     files: Files
-    root: Element
+    document: Document
     home: FileKey
     """The file that holds the XML."""
     tiff: Tiff | None
     """The file that the user opened, unless that is a companion of bare XML."""
 
     @classmethod
-    def of(cls, tiff: Tiff, root: Element) -> Self:
-        if (pointer := root.find("BinaryOnly")) is None:
-            return cls(tiff.files, root, tiff.key, tiff)
+    def of(cls, tiff: Tiff) -> Self:
+        document = _documents.get(tiff.key, lambda: Document(xml.parse(_text_of(tiff))))
+        if (pointer := document.root.find("BinaryOnly")) is None:
+            return cls(tiff.files, document, tiff.key, tiff)
         name = pointer.get("MetadataFile", "")
         home = tiff.files.named(name)
         try:
-            return cls(tiff.files, read_xml(tiff.files, home), home, tiff)
+            return cls(tiff.files, read_document(tiff.files, home), home, tiff)
         except (UnreadableError, TiffFileError) as error:
             raise UnreadableError(f"its metadata is in {name!r}, but {error}") from None
 
     @property
     def is_one_file(self) -> bool:
         """Whether the opened file holds the XML, and that names one file at most."""
-        return self.tiff is not None and self.tiff.key == self.home and self._file_count <= 1
+        is_home = self.tiff is not None and self.tiff.key == self.home
+        return is_home and self.document.file_count <= 1
+
+    def own_image(self) -> int:
+        """The first image that has planes in the opened file. A photograph does not count."""
+        document, uuid = self.document, self._opened_uuid
+        if self.tiff is None or len(document.names) == 1 or document.file_count <= 1:
+            return 0
+        key = self.tiff.key
+        named = [source for name in _names_of(key) for source in document.with_name(name)]
+        # Files in several folders may share a name.
+        own = [source for source in named if source.uuid == uuid] or named
+        former = (*document.with_uuid(uuid or ""), *document.with_name(self._first_name))
+        own += [source for source in former if self._is_renamed(source, key, uuid)]
+        own += [Source()] * (key == self.home and Source() in document.sources)
+        only_holds_xml = key == self.home and uuid and not document.with_uuid(uuid)
+        if not own and not only_holds_xml:
+            raise UnreadableError(
+                f"its XML has {len(document.names)} images, and names this file for none of them. "
+                "If it was renamed, give it its old name; or else choose a series"
+            )
+        number = min((document.sources[source] for source in own), default=0)
+        return number if number < len(document.names) else 0
 
     def locate(self, source: Source) -> FileKey:
-        if source == Source() or self._is_renamed(source, self.home, self.root.get("UUID")):
+        home_uuid = self.document.root.get("UUID")
+        if source == Source() or self._is_renamed(source, self.home, home_uuid):
             return self.home
         if self.tiff is not None and self._is_renamed(source, self.tiff.key, self._opened_uuid):
             return self.tiff.key
@@ -73,21 +85,25 @@ class Dataset:
             return
         # Some writers give every file the same XML, with the UUID of the first.
         uuid = _uuid_of(tiff)
-        if uuid and uuid != self._opened_uuid and source.name not in self._names_by_uuid[uuid]:
+        names = [each.name for each in self.document.with_uuid(uuid or "")]
+        if uuid and uuid != self._opened_uuid and source.name not in names:
             raise UnreadableError(
                 f"it is of another data set: its UUID is {uuid}, not {source.uuid}"
             )
 
     def _is_renamed(self, source: Source, file: FileKey, uuid: str | None) -> bool:
         """Names count first, because some writers give several files one UUID."""
-        unique = len(self._names_by_uuid[source.uuid]) == 1
-        return source.uuid == uuid and unique and _names_of(file).isdisjoint(self._names)
+        if any(map(self.document.with_name, _names_of(file))):
+            return False
+        if self.tiff is not None and file == self.tiff.key and self._first_name:
+            return last_part(source.name) == self._first_name
+        return source.uuid == uuid and len(self.document.with_uuid(source.uuid)) == 1
 
     def _is_itself(self, source: Source) -> bool:
         """Micro-Manager gives a file no UUID of its own, so nothing shows that it was renamed."""
-        if source.uuid == self._opened_uuid or _last_part(source.name) in _names_of(self.home):
+        if source.uuid == self._opened_uuid or last_part(source.name) in _names_of(self.home):
             return True
-        is_plain_name = _last_part(source.name) == source.name.casefold()
+        is_plain_name = last_part(source.name) == source.name.casefold()
         return is_plain_name and not (source.uuid and self._opened_uuid)
 
     def _search(self, uuid: str) -> FileKey:
@@ -98,26 +114,12 @@ class Dataset:
         return self._neighbours[uuid]
 
     @cached_property
-    def _sources(self) -> set[Source]:
-        sources = set(map(Source.of, self.root.iter("TiffData")))
-        if len(sources) > limits.MOST_FILES:
-            raise UnreadableError(f"it names over {limits.MOST_FILES} files, which is the limit")
-        return sources
-
-    @cached_property
-    def _file_count(self) -> int:
-        return len({source.name or source.uuid for source in self._sources})
-
-    @cached_property
-    def _names(self) -> set[str]:
-        return {_last_part(source.name) for source in self._sources}
-
-    @cached_property
-    def _names_by_uuid(self) -> dict[str, set[str]]:
-        names = defaultdict(set)
-        for source in self._sources:
-            names[source.uuid].add(source.name)
-        return names
+    def _first_name(self) -> str:
+        """Micro-Manager notes with each plane which file it wrote that to."""
+        if self.tiff is None or self._opened_uuid:
+            return ""
+        noted = self.tiff.pages.first.tags.valueof("MicroManagerMetadata")
+        return last_part(str(noted.get("FileName", ""))) if isinstance(noted, dict) else ""
 
     @cached_property
     def _opened_uuid(self) -> str | None:
@@ -136,23 +138,27 @@ class Dataset:
         return found
 
 
-def read_xml(files: Files, key: FileKey) -> Element:
+def read_document(files: Files, key: FileKey) -> Document:
     """From a companion of bare XML, or from the one TIFF file of a data set that has it all."""
+    return _documents.get(key, lambda: Document(xml.parse(_read_text(files, key))))
+
+
+def _read_text(files: Files, key: FileKey) -> bytes:
     with files.open(key) as stream:
         if (start := stream.read(2)) not in (b"II", b"MM"):
-            return xml.parse(start + stream.read(min(key.size, xml.LONGEST)))
+            return start + stream.read(min(key.size, xml.LONGEST))
     with opened(files, key) as tiff:
-        return xml.parse(dialect.description_of(tiff.pages.first))
+        return _text_of(tiff)
+
+
+def _text_of(tiff: Tiff) -> bytes:
+    return dialect.description_of(tiff.pages.first)
 
 
 def _uuid_of(tiff: Tiff) -> str | None:
-    return xml.peek(dialect.description_of(tiff.pages.first)).get("UUID")
+    return xml.peek(_text_of(tiff)).get("UUID")
 
 
 def _names_of(file: FileKey) -> set[str]:
     paths = (file.url.name,) if file.url else (file.path, file.link)
-    return {_last_part(path) for path in paths if path}
-
-
-def _last_part(path: str) -> str:
-    return PureWindowsPath(path).name.casefold()
+    return {last_part(path) for path in paths if path}

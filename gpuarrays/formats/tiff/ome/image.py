@@ -1,7 +1,6 @@
 """The images of an OME data set, as pyramids."""
 
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,41 +9,35 @@ from xml.etree.ElementTree import Element
 from tifffile import TiffFrame, TiffPage
 
 from gpuarrays.formats import limits, xml
-from gpuarrays.formats.base import check_series
+from gpuarrays.formats.base import choose
 from gpuarrays.formats.tiff import dialect
 from gpuarrays.formats.tiff.encoding import Pages, keyframe_of
 from gpuarrays.formats.tiff.level import read_level
 from gpuarrays.formats.tiff.ome import axes, metadata
 from gpuarrays.formats.tiff.ome.dataset import Dataset
 from gpuarrays.formats.tiff.ome.pages import Plane, runs_of
-from gpuarrays.model import Layout, Level
-
-# Bio-Formats writes "label image", "macro image" or "overview", at times after the file's name.
-_PHOTOGRAPH = re.compile(r"(?:.*\[|.* - )?(label|macro|overview|thumbnail)(?:[ _]?image)?\]?")
+from gpuarrays.model import Choice, Layout, Level
 
 _Pyramid = list[list[TiffPage | TiffFrame | None]]
 
 
-def read_layout(dataset: Dataset, series: int) -> Layout:
-    images = _images(dataset)
-    check_series(dataset.files, series, len(images))
-    layout = _read(dataset, images.pop(series))
+def read_layout(dataset: Dataset, series: Choice) -> Layout:
+    document = dataset.document
+    if not document.images or not (document.is_placed or dataset.is_one_file):
+        raise xml.InvalidXmlError("its XML places no image in a TIFF file")
+    own = dataset.own_image() if series is None else 0
+    number = choose(dataset.files, series, document.names, own, len(document.photographs))
+    layout = _read(dataset, image := document.images[number])
+    lacks_plate = document.plate is None and document.root.find("Plate") is not None
     return replace(
         layout,
-        associated=dialect.photographs(_photographs(dataset, images)),
+        associated=dialect.photographs(_photographs(dataset, image)),
         companions=() if dataset.home == dataset.files.main else (dataset.home,),
+        series=number,
+        series_names=document.names,
+        plate=document.plate,
+        unread=(*layout.unread, *["the layout of the plate"] * lacks_plate),
     )
-
-
-def _images(dataset: Dataset) -> list[Element]:
-    """Photographs come last, so that series 0 is the slide even if the label precedes it."""
-    listed = [image for image in dataset.root.iterfind("Image") if image.find("Pixels") is not None]
-    images = [image for image in listed if image.find("Pixels/TiffData") is not None]
-    if not images and len(listed) == 1 and dataset.is_one_file:
-        return listed
-    if not images:
-        raise xml.InvalidXmlError("its XML places no image in a TIFF file")
-    return sorted(images, key=lambda image: _photograph_name(image) is not None)
 
 
 def _read(dataset: Dataset, image: Element, name: str | None = None) -> Layout:
@@ -64,7 +57,9 @@ def _read(dataset: Dataset, image: Element, name: str | None = None) -> Layout:
                 f"and they have {first.imagewidth} x {first.imagelength}"
             )
         sizes = axes.in_planes(declared, max(1, first.samplesperpixel))
-        letters, shape = dialect.leading_axes(axes.unfolded(sizes, dataset.root, image))
+        letters, shape = dialect.leading_axes(
+            axes.unfolded(sizes, dataset.document.annotations(image))
+        )
         planes = axes.place(sizes, entries, runs)
         depth = min((len(plane.pages) for plane in planes if plane), default=0)
         if not depth:
@@ -77,7 +72,7 @@ def _read(dataset: Dataset, image: Element, name: str | None = None) -> Layout:
             read_level(name or f"level {n}", pages, letters, shape)
             for n, pages in enumerate(pyramid[: 1 if name else None])
         )
-        description = metadata.describe(dataset.root, image, first, levels[0])
+        description = metadata.describe(dataset.document, image, first, levels[0])
     cut_off = max((plane.cut_off for run in runs for plane in run), default="")
     return Layout("ome-tiff", levels, description, cut_off=cut_off)
 
@@ -98,7 +93,7 @@ def _following_levels(dataset: Dataset, base: Pages) -> _Pyramid:
     if tiff is None or first is None or not dataset.is_one_file:
         return []
     in_order = all(page is not None and page.index == n for n, page in enumerate(base))
-    if not (in_order and first.is_tiled and len(dataset.root.findall("Image")) == 1):
+    if not (in_order and first.is_tiled and len(dataset.document.described) == 1):
         return []
     pyramid: _Pyramid = []
     rest = (dialect.page_at(tiff, n) for n in range(len(base), len(tiff.directories)))
@@ -109,18 +104,10 @@ def _following_levels(dataset: Dataset, base: Pages) -> _Pyramid:
     return pyramid
 
 
-def _photograph_name(image: Element) -> str | None:
-    found = _PHOTOGRAPH.fullmatch(image.get("Name", "").strip().lower())
-    return found[1].replace("overview", "macro") if found else None
-
-
-def _photographs(
-    dataset: Dataset, images: Sequence[Element]
-) -> Iterator[tuple[str, Callable[[], Level]]]:
+def _photographs(dataset: Dataset, shown: Element) -> Iterator[tuple[str, Callable[[], Level]]]:
     def read(image: Element, name: str) -> Level:
         return _read(dataset, image, name).levels[0]
 
-    first_of_each = {_photograph_name(image): image for image in reversed(images)}
-    for name, image in first_of_each.items():
-        if name:
-            yield name, partial(read, image, name)
+    named = reversed(dataset.document.photographs.items())
+    first_of_each = {name: image for image, name in named if image is not shown}
+    return ((name, partial(read, image, name)) for name, image in first_of_each.items())

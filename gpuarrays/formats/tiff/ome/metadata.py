@@ -7,11 +7,12 @@ from tifffile import TiffPage
 
 from gpuarrays.formats import text, units, xml
 from gpuarrays.formats.tiff import dialect, tags
+from gpuarrays.formats.tiff.ome.document import Document
 from gpuarrays.model import Calibration, Channel, Description, Level
 from gpuarrays.model.axes import channel_count
 
 
-def describe(root: Element, image: Element, page: TiffPage, level: Level) -> Description:
+def describe(document: Document, image: Element, page: TiffPage, level: Level) -> Description:
     """`page` is one of level 0. Its tags fill in for what the XML leaves out."""
     description, pixels = tags.describe(page, level), image.findall("Pixels")[0]
     calibrations = dict(description.calibrations)
@@ -28,7 +29,7 @@ def describe(root: Element, image: Element, page: TiffPage, level: Level) -> Des
         name=image.get("Name") or None,
         calibrations={axis: at for axis, at in calibrations.items() if axis in level.axes},
         channels=_channels(pixels, level, description.channels),
-        properties={**description.properties, **_properties(root, image)},
+        properties={**description.properties, **_properties(document, image)},
     )
 
 
@@ -50,16 +51,15 @@ def _channel(element: Element) -> Channel:
     return Channel(name, None if rgba is None else f"{int(rgba) >> 8 & 0xFFFFFF:06X}")
 
 
-def _properties(root: Element, image: Element) -> dict[str, str]:
+def _properties(document: Document, image: Element) -> dict[str, str]:
     fields = {
-        "Creator": root.get("Creator"),
+        "Creator": document.root.get("Creator"),
         "Name": image.get("Name"),
         "AcquisitionDate": xml.text_at(image, "AcquisitionDate"),
         "Description": xml.text_at(image, "Description"),
     }
-    used = {settings.get("ID") for settings in image.iterfind("ObjectiveSettings")}
-    for objective in root.iterfind("Instrument/Objective"):
-        if objective.get("ID") in used:
+    for settings in image.iterfind("ObjectiveSettings"):
+        if (objective := document.objectives.get(settings.get("ID"))) is not None:
             fields |= {name: objective.get(name) for name in ("NominalMagnification", "LensNA")}
     pixels = image.findall("Pixels")[0].attrib
     stated = ("DimensionOrder", "PhysicalSize", "TimeIncrement", "SignificantBits")

@@ -14,7 +14,8 @@ from gpuarrays.formats.tiff import dialect
 from gpuarrays.formats.tiff.encoding import keyframe_of
 from gpuarrays.formats.tiff.file import Tiff, opened
 from gpuarrays.formats.tiff.frames import Frames
-from gpuarrays.formats.tiff.ome.dataset import Dataset, Source
+from gpuarrays.formats.tiff.ome.dataset import Dataset
+from gpuarrays.formats.tiff.ome.document import Source
 
 _MOST_LEVELS = 64
 _HEADER_BYTES = 8

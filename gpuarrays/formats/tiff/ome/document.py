@@ -1,0 +1,124 @@
+"""An OME-XML document, indexed once for all its images."""
+
+import re
+from collections import defaultdict
+from functools import cached_property
+from pathlib import PureWindowsPath
+from typing import NamedTuple, Self
+from xml.etree.ElementTree import Element
+
+from gpuarrays.formats import limits, text
+from gpuarrays.formats.base import UnreadableError, series_names
+from gpuarrays.formats.tiff.ome import plate
+
+# Bio-Formats writes "label image", "macro image" or "overview", at times after the file's name.
+_PHOTOGRAPH = re.compile(
+    r"(?:.*\[|.* - )?(?:slide[ _]?)?(label|macro|overview|thumbnail)(?:[ _]?image)?\]?"
+)
+
+
+class Source(NamedTuple):
+    """How the XML names a file. With both empty, it is the file that holds the XML."""
+
+    uuid: str = ""
+    name: str = ""
+
+    @classmethod
+    def of(cls, tiff_data: Element) -> Self:
+        if (element := tiff_data.find("UUID")) is None:
+            return cls()
+        return cls((element.text or "").strip(), element.get("FileName", ""))
+
+
+class Document:
+    def __init__(self, root: Element) -> None:
+        self.root = root
+        self.described = [
+            each for each in root.iterfind("Image") if each.find("Pixels") is not None
+        ]
+        """Every image, whether or not a TIFF file holds it."""
+        placed = [each for each in self.described if each.find("Pixels/TiffData") is not None]
+        self.is_placed = bool(placed)
+        images = placed or (self.described if len(self.described) == 1 else [])
+        fields = {each.get("ID") for each in root.iterfind("Plate/Well/WellSample/ImageRef")}
+        photographs = {
+            image: name
+            for image in images
+            if (name := photograph_name(image.get("Name", "")))
+            and image.get("ID") not in fields
+            and _may_be_a_photograph(image)
+        }
+        self.photographs = photographs if len(photographs) < len(images) else {}
+        self.images = sorted(
+            images,
+            key=lambda each: (each in photographs, bool(photograph_name(each.get("Name", "")))),
+        )
+        """By their numbers as series. Series 0 is the slide even if the label precedes it."""
+        listed = self.images[: len(images) - len(self.photographs)]
+        found = plate.fields_of(root, listed)
+        self.plate = found[0] if found else None
+        self.names = series_names(found[1] if found else [each.get("Name") for each in listed])
+
+    @cached_property
+    def sources(self) -> dict[Source, int]:
+        """Each file, with the number of the first image that has planes in it."""
+        found: dict[Source, int] = {}
+        for number, image in enumerate(self.images):
+            for entry in image.iterfind("Pixels/TiffData"):
+                found.setdefault(Source.of(entry), number)
+        if len(found) > limits.MOST_FILES:
+            raise UnreadableError(f"it names over {limits.MOST_FILES} files, which is the limit")
+        return found
+
+    @cached_property
+    def file_count(self) -> int:
+        return len({source.name or source.uuid for source in self.sources})
+
+    def with_name(self, name: str) -> list[Source]:
+        """Those whose file has this `last_part`."""
+        return self._by_name.get(name, [])
+
+    def with_uuid(self, uuid: str) -> list[Source]:
+        return self._by_uuid.get(uuid, [])
+
+    def annotations(self, image: Element) -> list[Element]:
+        ids = dict.fromkeys(each.get("ID") for each in image.iter("AnnotationRef"))
+        return [self._annotations[each] for each in ids if each in self._annotations]
+
+    @cached_property
+    def objectives(self) -> dict[str | None, Element]:
+        return {each.get("ID"): each for each in self.root.iterfind("Instrument/Objective")}
+
+    @cached_property
+    def _annotations(self) -> dict[str | None, Element]:
+        return {each.get("ID"): each for each in self.root.iterfind("StructuredAnnotations/*")}
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Source]]:
+        found = defaultdict(list)
+        for source in self.sources:
+            found[last_part(source.name)].append(source)
+        return found
+
+    @cached_property
+    def _by_uuid(self) -> dict[str, list[Source]]:
+        found = defaultdict(list)
+        for source in self.sources:
+            found[source.uuid].append(source)
+        return found
+
+
+def last_part(path: str) -> str:
+    return PureWindowsPath(path).name.casefold()
+
+
+def photograph_name(name: str) -> str | None:
+    found = _PHOTOGRAPH.fullmatch(name.strip().lower())
+    return found[1].replace("overview", "macro") if found else None
+
+
+def _may_be_a_photograph(image: Element) -> bool:
+    """A stack that is called "overview", or a mask that is called "label", is an image."""
+    pixels = image.findall("Pixels")[0]
+    is_flat = all((text.number(pixels.get(f"Size{axis}")) or 1) == 1 for axis in "ZT")
+    return is_flat and pixels.get("Type", "uint8").lower() in ("uint8", "uint16")

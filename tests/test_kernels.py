@@ -14,7 +14,7 @@ from scipy import ndimage
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, FallbackError, KernelError
 from gpuarrays.kernels import CudaKernel, Length, OpenCLKernel, ReadOnly, ReadWrite, WriteOnly
-from tests import clusters, files
+from tests import clusters, drivers, files
 
 CUDA = {
     "KERNEL": "__global__",
@@ -114,9 +114,10 @@ def on(*names):
 
 @pytest.fixture(params=on(*LANGUAGES))
 def language(request):
-    if LANGUAGES[request.param].kind is OpenCLKernel:
-        pytest.importorskip("pyopencl")
-    return LANGUAGES[request.param]
+    chosen = LANGUAGES[request.param]
+    if chosen.kind is OpenCLKernel:
+        drivers.need(request, chosen.choice["platform"])
+    return chosen
 
 
 def test_a_launch(language):

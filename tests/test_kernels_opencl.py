@@ -13,13 +13,12 @@ from scipy import ndimage
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, DeviceError, KernelError
 from gpuarrays.kernels import Length, OpenCLKernel, ReadOnly, ReadWrite, WriteOnly, opencl_devices
-from tests import clusters
+from tests import clusters, drivers
 
 cl = pytest.importorskip("pyopencl")
 arrays = pytest.importorskip("pyopencl.array")
 
 ADD = "kernel void add(constant int* x, global int* y) { y[get_global_id(0)] += x[0]; }"
-PLATFORMS = ["portable", pytest.param("nvidia", marks=pytest.mark.gpu)]
 
 
 def add(**options):
@@ -27,9 +26,14 @@ def add(**options):
     return OpenCLKernel(ADD, "add", takes, size=Length("y"), **options)
 
 
-@pytest.fixture(params=PLATFORMS)
+@pytest.fixture(params=drivers.PLATFORMS)
 def queue(request):
-    return cl.CommandQueue(cl.Context([add(platform=request.param).queue.device]))
+    return cl.CommandQueue(cl.Context([drivers.need(request, request.param).device]))
+
+
+@pytest.fixture
+def pocl(request):
+    return drivers.need(request, "portable").device.platform
 
 
 def test_pyopencl_arrays_are_used_in_place(queue, monkeypatch):
@@ -118,17 +122,49 @@ def test_the_choice_among_platforms(monkeypatch):
 
     cpu, gpu = cl.device_type.CPU, cl.device_type.GPU
     platforms = [platform("Acme", cpu), platform("Acme Graphics", gpu, gpu)]
+    faults = {}
     monkeypatch.setattr(cl, "get_platforms", lambda: platforms)
     monkeypatch.setattr(opencl_devices, "_queue_on", lambda device: device.name)
+    monkeypatch.setattr(opencl_devices, "_fault_of", lambda device: faults.get(device.name))
     monkeypatch.setattr(opencl_devices, "_chosen_queue", opencl_devices._chosen_queue.__wrapped__)
     assert add(platform="Acme", device=0).queue == "Acme 0"
     assert add(platform="acm").queue == "Acme Graphics 0"
     assert add(device=1).queue == "Acme Graphics 1"
+    faults["Acme Graphics 0"] = "no compiler"
+    assert add().queue == "Acme Graphics 1"
+    faults["Acme Graphics 1"] = "no compiler"
+    assert add().queue == "Acme 0"
+    with pytest.raises(DeviceError, match=r"Acme Graphics 0 cannot build .*no compiler"):
+        add(platform="graphics").report()
 
 
-def test_the_choice_among_devices():
+def test_a_driver_that_builds_nothing_is_blamed_and_not_the_source(pocl):
     script = """
-        import os
+        import pyopencl as cl
+        from gpuarrays.errors import DeviceError
+        from gpuarrays.kernels import OpenCLKernel
+
+        pocl = next(each for each in cl.get_platforms() if "Port" in each.name)
+        queue = cl.CommandQueue(cl.Context(pocl.get_devices()))
+        for choice in ({"platform": "portable"}, {"queue": queue}):
+            try:
+                OpenCLKernel("kernel void k() {}", "k", {}, **choice).report()
+            except DeviceError as error:
+                print(error)
+    """
+    printed = clusters.attempt_script(script, os.environ | drivers.BROKEN_POCL).stdout
+    assert len(re.findall(r"cannot build an empty kernel \(.+\); .*pocl-opencl-icd", printed)) == 2
+
+
+def test_with_no_driver_the_error_names_one(monkeypatch):
+    monkeypatch.setattr(cl, "get_platforms", list)
+    with pytest.raises(DeviceError, match=r"no OpenCL device; .*apt install pocl-opencl-icd"):
+        add(platform="any").report()
+
+
+def test_the_choice_among_devices(pocl):
+    script = """
+        import os, sys
         from gpuarrays.errors import DeviceError
         from gpuarrays.kernels import OpenCLKernel
 
@@ -140,7 +176,7 @@ def test_the_choice_among_devices():
                 return str(error)
 
         import pyopencl
-        number, pocl = next(p for p in enumerate(pyopencl.get_platforms()) if "Port" in p[1].name)
+        pocl = pyopencl.get_platforms()[number := int(sys.argv[1])]
         first, second = pocl.get_devices()
         assert chosen("port") == chosen(f"{number}:0,1") == first
         assert chosen("port:1", platform="port") == first
@@ -151,7 +187,9 @@ def test_the_choice_among_devices():
         print([d.index for d in OpenCLKernel.devices() if d.platform == pocl.name])
     """
     env = os.environ | {"POCL_DEVICES": "basic pthread"}
-    assert clusters.run_script(script, env, timeout=120) == "[0, 1]\n"
+    platforms = cl.get_platforms()
+    printed = clusters.run_script(script, env, platforms.index(pocl), timeout=120)
+    assert printed == f"{[0, 1] * sum(each.name == pocl.name for each in platforms)}\n"
 
 
 def test_wrong_choices(queue):
@@ -162,7 +200,7 @@ def test_wrong_choices(queue):
         add(device=99).report()
 
 
-def test_a_forked_child_works_or_is_told_why_not():
+def test_a_forked_child_works_or_is_told_why_not(pocl):
     script = """
         import os, signal, warnings
         import numpy as np
@@ -191,7 +229,8 @@ def test_a_forked_child_works_or_is_told_why_not():
     assert clusters.run_script(script, os.environ).split() == ["7", "7", "True", "7"]
 
 
-def test_the_examples_of_the_manual(device, sample, tmp_path, monkeypatch, capsys):
+def test_the_examples_of_the_manual(device, sample, tmp_path, request, monkeypatch, capsys):
+    drivers.need(request, None)
     text = (Path(__file__).parents[1] / "docs/kernels.md").read_text()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(ga, "open", lambda path, real=ga.open: real(sample, device=device.device))

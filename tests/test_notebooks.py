@@ -25,6 +25,7 @@ from scipy import ndimage
 from skimage.color import rgb2gray, rgb2hed
 
 import gpuarrays as ga
+from tests import drivers
 from tests.test_kernels_host import compile_log
 
 ROOT = Path(__file__).parents[1]
@@ -148,9 +149,9 @@ def test_nuclei(run, pixels):
     assert found.figures == 1
 
 
-def test_filters(run, pixels):
+def test_filters(run, pixels, request):
     if run.device == "cpu":
-        pytest.importorskip("pyopencl")
+        drivers.need(request, None, "nbclient")
     images = ("median", "edges", "blobs", "bilateral")
     corners = {name: f"ga.to_numpy({name}[{CORNER}]).compute()" for name in images}
     found = run(3, x="x", y="y", spectrum="spectrum", **corners)
@@ -170,6 +171,15 @@ def test_filters(run, pixels):
     for name, image in expected.items():
         assert_allclose(getattr(found, name), image[64:128, 64:128], atol=1e-4, err_msg=name)
     assert found.figures == 4
+
+
+def test_filters_finishes_with_a_driver_that_builds_nothing(sample, tmp_path, request, monkeypatch):
+    drivers.need(request, "portable")
+    for name, value in drivers.BROKEN_POCL.items():
+        monkeypatch.setenv(name, value)
+    found = Runner(tmp_path, "cpu", jupyter=True)(3, path=sample)
+    assert re.search(r"left out: .*cannot build an empty kernel.*pocl-opencl-icd", found.text)
+    assert found.figures == 3
 
 
 def test_the_cuda_kernel_compiles():
@@ -231,7 +241,7 @@ def test_twice_on_a_small_slide_with_no_pixel_size_and_no_extras(number, pixels,
     said = {
         1: "the same pixels: True",
         2: "nuclei in 777 x 611 pixels",
-        3: "with a driver for the CPU: pip install",
+        3: "left out: this needs pyopencl, which is not installed: pip install",
         4: "the same pixels: True",
         5: "To run this section: pip install",
     }

@@ -12,8 +12,8 @@ import gpuarrays as ga
 from examples.oct import spectra, with_cuda
 from gpuarrays.fft import cufft
 from gpuarrays.kernels import CudaKernel, OpenCLKernel
+from tests import drivers
 
-PLATFORMS = ["portable", pytest.param("nvidia", marks=pytest.mark.gpu)]
 RECORDED = spectra.record(37)
 
 
@@ -44,12 +44,13 @@ def test_resampling_sharpens_the_peak():
     assert (abs(spectra.reference(RECORDED)).max(1) > 1.5 * plain).all()
 
 
-@pytest.mark.parametrize("platform", PLATFORMS)
-def test_reikna_transforms_the_buffer_that_the_kernel_wrote(platform, monkeypatch):
-    cl, _ = map(pytest.importorskip, ("pyopencl", "reikna"))
+@pytest.mark.parametrize("platform", drivers.PLATFORMS)
+def test_reikna_transforms_the_buffer_that_the_kernel_wrote(platform, request, monkeypatch):
+    queue = drivers.need(request, platform, "reikna")
+    import pyopencl as cl
+
     from examples.oct import with_opencl
 
-    queue = OpenCLKernel("kernel void k() {}", "k", {}, platform=platform).queue
     on_device, written, copied = with_opencl.to_device(queue, RECORDED), [], []
     spy(monkeypatch, OpenCLKernel, "_run", lambda _, values, *__: written.append(values["fringes"]))
     spy(monkeypatch, cl, "enqueue_copy", lambda *args: copied.append(args))
@@ -59,10 +60,9 @@ def test_reikna_transforms_the_buffer_that_the_kernel_wrote(platform, monkeypatc
     assert_right(profiles.get()[:, :1025])
 
 
-@pytest.mark.parametrize("platform", PLATFORMS)
-def test_the_opencl_script(platform):
-    pytest.importorskip("pyopencl")
-    pytest.importorskip("reikna")
+@pytest.mark.parametrize("platform", drivers.PLATFORMS)
+def test_the_opencl_script(platform, request):
+    drivers.need(request, platform, "reikna")
     assert run("with_opencl", PYOPENCL_CTX=platform).startswith("1000 profiles differ")
 
 

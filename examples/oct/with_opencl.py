@@ -6,7 +6,7 @@
 from pathlib import Path
 
 import numpy as np
-import pyopencl as cl
+from pyopencl import CommandQueue
 from pyopencl.array import Array, empty, to_device
 from reikna.cluda import ocl_api
 from reikna.fft import FFT
@@ -15,12 +15,8 @@ from examples.oct.spectra import POSITIONS, SAMPLES, WINDOW, check, record
 from gpuarrays.kernels import Length, OpenCLKernel, ReadOnly, WriteOnly
 
 
-def depth_profiles(spectra: Array) -> Array:
-    """Of an (n, 2048) array, on its queue. Past bin 1024, a profile is its own mirror image."""
-    if spectra.shape[1:] != (SAMPLES,):
-        raise ValueError(f"expected rows of {SAMPLES} samples, not the shape {spectra.shape}")
-    queue = spectra.queue
-    resample = OpenCLKernel(
+def resampler(queue: CommandQueue | None = None) -> OpenCLKernel:
+    return OpenCLKernel(
         Path(__file__).with_name("resample.cl"),
         "resample",
         {
@@ -33,18 +29,24 @@ def depth_profiles(spectra: Array) -> Array:
         macros={"SAMPLES": SAMPLES},
         queue=queue,
     )
+
+
+def depth_profiles(spectra: Array) -> Array:
+    """Of an (n, 2048) array, on its queue. Past bin 1024, a profile is its own mirror image."""
+    if spectra.shape[1:] != (SAMPLES,):
+        raise ValueError(f"expected rows of {SAMPLES} samples, not the shape {spectra.shape}")
+    queue = spectra.queue
     fringes = empty(queue, spectra.shape, np.complex64)
     transform = FFT(fringes, axes=(1,)).compile(ocl_api().Thread(queue))
 
-    resample.launch(spectra, POSITIONS, WINDOW, fringes)
+    resampler(queue).launch(spectra, POSITIONS, WINDOW, fringes)
     transform(fringes, fringes)  # In place, in the buffer that the kernel wrote.
     return fringes
 
 
 def main() -> None:
-    queue = cl.CommandQueue(cl.create_some_context(interactive=False))
     spectra = record(1000)
-    profiles = depth_profiles(to_device(queue, spectra))
+    profiles = depth_profiles(to_device(resampler().queue, spectra))
     check(profiles.get()[:, : SAMPLES // 2 + 1], spectra)
 
 

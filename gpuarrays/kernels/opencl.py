@@ -30,8 +30,8 @@ class OpenCLKernel(Kernel):
     ----------
     platform, device
         Each an index or part of a name; a device's index is that on its platform. Of the devices
-        that match, the first GPU is taken, or else the first of any kind. Without either,
-        ``PYOPENCL_CTX`` is read where the kernel runs.
+        that match and whose driver works, the first GPU is taken, or else the first of any kind.
+        Without either, ``PYOPENCL_CTX`` is read where the kernel runs.
     queue
         A ``pyopencl.CommandQueue`` to use instead. It cannot be pickled, so workers get a queue of
         their own on the same platform and device.

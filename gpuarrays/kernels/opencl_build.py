@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuarrays.kernels.grid import Extent
-from gpuarrays.kernels.opencl_devices import opencl
+from gpuarrays.kernels.opencl_devices import check_driver, opencl
 from gpuarrays.kernels.opencl_signature import disagreements
 from gpuarrays.kernels.program import Program, reported
 from gpuarrays.kernels.source import own_text
@@ -62,6 +62,7 @@ def for_slices(program: Program, threads: Extent) -> Program:
 @per_process(_BUILDS)
 def built(program: Program, context: Any, device: Any) -> Build:
     cl = opencl()
+    check_driver(device)  # The queue may be the user's, whose source must not take the blame.
     options = ["-cl-kernel-arg-info", *program.options]
     with reported(program.does_not_build, device.name, cl.Error):
         # A binary from PyOpenCL's cache cannot describe its parameters. Drivers have caches too.

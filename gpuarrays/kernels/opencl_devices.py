@@ -12,6 +12,8 @@ from gpuarrays.runtime.process import per_process
 
 Choice = int | str | None
 
+_REMEDY = "for a driver that runs on the CPU, install Debian's PoCL: apt install pocl-opencl-icd"
+
 _first_user: int | None = None
 """The process that started the drivers. Unlike other state, this has to outlast a fork."""
 
@@ -54,26 +56,43 @@ def _chosen_queue(platform: Choice, device: Choice, setting: str) -> Any:
         platform, device = _from_text(first), _from_text(second.split(",")[0])
     platforms = _matching(_platforms(), platform)
     if devices := [each for one in platforms for each in _matching(_devices_of(one), device)]:
-        gpus = [each for each in devices if each.type & opencl().device_type.GPU]
-        return _queue_on((gpus or devices)[0])
+        devices.sort(key=lambda each: not each.type & opencl().device_type.GPU)
+        best = next((each for each in devices if not _fault_of(each)), devices[0])
+        check_driver(best)
+        return _queue_on(best)
     found = [
         f"{number}:{index} is {each.name!r} on {one.name!r}"
         for number, one in enumerate(_platforms())
         for index, each in enumerate(_devices_of(one))
     ]
     if not found:
-        raise DeviceError("there is no OpenCL device; pip install 'pyopencl[pocl]' adds the CPU")
+        raise DeviceError(f"there is no OpenCL device; {_REMEDY}")
     raise DeviceError(f"no OpenCL device answers to {asked}; {'; '.join(found)}")
+
+
+def check_driver(device: Any) -> None:
+    if fault := _fault_of(device):
+        raise DeviceError(
+            f"the OpenCL driver of {device.name} cannot build an empty kernel ({fault}); {_REMEDY}"
+        )
+
+
+@per_process()
+def _fault_of(device: Any) -> str | None:
+    """The PoCL on PyPI lists processors that its compiler does not know, such as AMD's Zen 5."""
+    cl = opencl()
+    try:
+        cl.Program(_queue_on(device).context, "kernel void empty(void) {}").build(cache_dir=False)
+    except cl.Error as error:
+        lines = str(error).splitlines()
+        return next((line for line in lines if "error" in line), lines[0])
+    return None
 
 
 @per_process()
 def _queue_on(device: Any) -> Any:
     """However a device was named it has one context, so that kernels can share arrays."""
-    cl = opencl()
-    try:
-        return cl.CommandQueue(cl.Context([device]))
-    except cl.Error as error:
-        raise DeviceError(f"OpenCL cannot use {device.name}: {error}") from None
+    return opencl().CommandQueue(opencl().Context([device]))
 
 
 def _from_text(text: str) -> Choice:

@@ -133,7 +133,61 @@ def test_integers_are_rounded_once_and_saturate(reader, name, argument, dtype):
     array = da.from_array(reader.xp.asarray(pixels), 32)
     exact = getattr(scipy.ndimage, name)(pixels, argument, output="f8")
     expected = np.rint(exact).clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
-    check(reader, getattr(ga.ndimage, name)(array, argument), expected, array)
+    check(reader, getattr(ga.ndimage, name)(array, argument, output=dtype), expected, array)
+
+
+@pytest.mark.parametrize(("dtype", "real"), [("u1", "f4"), ("i2", "f4"), ("?", "f4"), ("u4", "f8")])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("sobel", {}),
+        ("prewitt", {"axis": 0}),
+        ("laplace", {}),
+        ("gaussian_laplace", {"sigma": 1.5}),
+        ("gaussian_gradient_magnitude", {"sigma": 0.5}),
+        ("gaussian_filter", {"sigma": 1, "order": (0, 1)}),
+        ("gaussian_filter", {"sigma": 1, "mode": "constant", "cval": -1e6}),
+        ("uniform_filter", {"mode": "constant", "cval": np.nan}),
+        ("correlate", {"weights": [[0.5, -0.25]]}),
+        ("convolve", {"weights": np.ones((3, 3), int)}),
+        ("grey_erosion", {"structure": 90 * np.eye(3)}),
+        ("minimum_filter", {"size": 3, "mode": "constant", "cval": -1e6}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_results_that_integers_cannot_hold_are_floats(reader, name, options, dtype, real):
+    pixels = Case((30, 40), (), dtype).values
+    array = da.from_array(reader.xp.asarray(pixels), 16)
+    reference = ("correlate", np.full((3, 3), 1 / 9)) if name == "uniform_filter" else (name,)
+    expected = getattr(scipy.ndimage, reference[0])(pixels.astype(float), *reference[1:], **options)
+    found = getattr(ga.ndimage, name)(array, **options)
+    check(reader, found, expected.astype(real), array, atol=1e-6 * np.nanmax(abs(expected)))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "?"])
+def test_means_and_ranks_keep_the_dtype(dtype):
+    pixels, white = da.zeros((9, 9), dtype=dtype), {"mode": "constant", "cval": 1}
+    for found in (
+        ga.ndimage.gaussian_filter(pixels, 3, **white),
+        ga.ndimage.gaussian_filter(pixels, 0.1, radius=9),
+        ga.ndimage.gaussian_filter(pixels, 0),
+        ga.ndimage.uniform_filter(pixels, 20, **white),
+        ga.ndimage.convolve(pixels, np.full((3, 3), 1 / 9, "f4"), **white),
+        ga.ndimage.grey_dilation(pixels, structure=np.zeros((3, 3))),
+        ga.ndimage.median_filter(pixels, 3, **white),
+    ):
+        assert found.dtype == dtype
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("name", ["gaussian_filter", "gaussian_laplace"])
+def test_one_bad_value_in_a_large_block_goes_no_further_than_in_scipy(reader, name, bad):
+    values = Case((300, 300), (), "f4").values
+    values[100, 150] = bad
+    with np.errstate(invalid="ignore"):
+        expected = np.isfinite(getattr(scipy.ndimage, name)(values, 2))
+    found = getattr(ga.ndimage, name)(reader.xp.asarray(values), 2)
+    assert_array_equal(np.isfinite(reader.host(found)), expected)
 
 
 def test_a_mean_that_ties_rounds_to_even(reader):

@@ -90,7 +90,7 @@ def test_heights_and_constants_saturate_integers(reader):
     pixels = Case((12, 14), (), "u1").values
     for options in ({"structure": np.eye(3) * 90.2}, {"size": 3, "mode": "constant", "cval": 300}):
         exact = scipy.ndimage.grey_dilation(pixels.astype(float), **options)
-        found = ga.ndimage.grey_dilation(reader.xp.asarray(pixels), **options)
+        found = ga.ndimage.grey_dilation(reader.xp.asarray(pixels), output="u1", **options)
         assert_array_equal(
             reader.host(found), np.rint(exact).clip(0, 255).astype("u1"), strict=True
         )

@@ -9,17 +9,35 @@ from numpy.typing import DTypeLike
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_dtype, as_integer, per_axis
 from gpuarrays.graph.boundary import as_mode
+from gpuarrays.runtime.arrays import integer_range
 
 Integers = int | Sequence[int]
 Modes = str | Sequence[str]
 Output = DTypeLike | None
 
+_ROUNDING = 1e-6
+"""Weights that were normalised in single precision may add up to this much over 1."""
 
-def output_dtype(given: np.dtype[Any], output: Output) -> np.dtype[Any]:
-    dtype = as_dtype("output", given if output is None else output)
+
+def output_dtype(given: np.dtype[Any], output: Output, *, in_range: bool = True) -> np.dtype[Any]:
+    """By default it is `given`, or floats for integers whose results may not be `in_range`."""
+    default = given if in_range or given.kind in "fc" else np.result_type(given, np.float32)
+    dtype = as_dtype("output", default if output is None else output)
     if given.kind == "c" and dtype.kind != "c":
         raise ArgumentError(f"an output of {dtype} cannot hold filtered {given}")
     return dtype
+
+
+def averages(weights: Any) -> bool:
+    """Whether a weighted sum lies between 0 and the extremes of what it adds up."""
+    return bool(np.min(weights) >= 0 and np.sum(weights) <= 1 + _ROUNDING)
+
+
+def continues_in_range(given: np.dtype[Any], mode: str, cval: Any) -> bool:
+    if mode != "constant" or given.kind in "fc":
+        return True
+    low, high = integer_range(given)
+    return bool(low - 0.5 < cval < high + 0.5)
 
 
 def real_dtype(given: np.dtype[Any], output: np.dtype[Any]) -> np.dtype[Any]:

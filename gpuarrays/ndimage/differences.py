@@ -21,12 +21,12 @@ def sobel(
 ) -> Any:
     """The Sobel filter along `axis`, as `scipy.ndimage.sobel`.
 
-    It smooths along the rest of `axes`, which by default are all of them, colour included. Give a
-    signed `output` for an unsigned image.
+    It smooths along the rest of `axes`, which by default are all of them, colour included.
+    Integers give floats, unless `output` says otherwise.
 
     Examples
     --------
-    >>> dx = ga.ndimage.sobel(slide[0], axis=1, output="int16", axes=(0, 1))
+    >>> dx = ga.ndimage.sobel(slide[0], axis=1, axes=(0, 1))
     """
     return _edges((1, 2, 1), input, axis, output, mode, cval, axes)
 

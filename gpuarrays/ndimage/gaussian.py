@@ -43,8 +43,10 @@ def gaussian_filter(
     order
         0 smooths. A higher number takes that derivative.
     output
-        The result's dtype; by default the input's. An integer result is the floating-point one
-        rounded half to even and held to the dtype's range, where SciPy truncates after each axis.
+        The result's dtype. By default it is the input's, but a derivative of integers gives
+        floats: float32 for up to 16 bits, and else float64. An integer result is the floating-point
+        one rounded half to even and held to the dtype's range, where SciPy truncates after each
+        axis.
     mode, cval
         How the array continues beyond its edges, as in SciPy.
     truncate, radius
@@ -74,7 +76,7 @@ def gaussian_laplace(
 ) -> Any:
     """The sum of the Gaussian's second derivatives, as `scipy.ndimage.gaussian_laplace`.
 
-    The arguments are those of `gaussian_filter`. Give a signed `output` for an unsigned image.
+    The arguments are those of `gaussian_filter`. Integers give floats by default.
     """
     array = as_array(input)
     terms = _derivatives(array, 2, axes, sigma, mode, cval, truncate, radius)
@@ -94,8 +96,8 @@ def gaussian_gradient_magnitude(
 ) -> Any:
     """The length of the Gaussian's gradient, as `scipy.ndimage.gaussian_gradient_magnitude`.
 
-    The arguments are those of `gaussian_filter`. Axes outside `axes` are left alone, where SciPy
-    smooths along them too and so mixes the colours.
+    The arguments are those of `gaussian_filter`. Integers give floats by default. Axes outside
+    `axes` are left alone, where SciPy smooths along them too and so mixes the colours.
     """
     array = as_array(input)
     terms = _derivatives(array, 1, axes, sigma, mode, cval, truncate, radius)

@@ -19,6 +19,8 @@ from gpuarrays.ndimage.arguments import (
     as_modes,
     as_origins,
     as_sizes,
+    averages,
+    continues_in_range,
     output_dtype,
     real_dtype,
 )
@@ -66,6 +68,7 @@ def correlate(
 ) -> Any:
     """Correlation with an array of weights, as `scipy.ndimage.correlate`.
 
+    Integers give floats by default if any weight is negative, or if the weights add up to over 1.
     The time grows with the number of weights. For thousands, use `gpuarrays.fft.fftconvolve`.
     """
     weights = small_array("weights", weights).conj()
@@ -102,12 +105,13 @@ def _weighted(
     if not np.isfinite(weights).all():
         raise ArgumentError("weights must be finite")
     given = np.result_type(array.dtype, np.complex64) if weights.dtype.kind == "c" else array.dtype
-    dtype = output_dtype(given, output)
     members = weights != 0 if weights.any() else np.ones(weights.shape, bool)
     values = weights.astype(np.result_type(weights, float))
     place = (as_axes(axes, array.ndim), array.ndim, origin)
     footprint = Footprint.of(members, values, *place, mode, as_cval(cval, array.dtype))
     footprint = footprint.mirrored() if mirrored else footprint
+    in_range = averages(values.real) and continues_in_range(given, footprint.mode, footprint.cval)
+    dtype = output_dtype(given, output, in_range=in_range)
     real = real_dtype(given, dtype)
     function = partial(_weighted_sum, footprint, real, dtype)
     size = 3 * np.result_type(given, real).itemsize

@@ -1,5 +1,6 @@
 """Filters made of 1-D correlations: one after another, and sums of those."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +12,13 @@ import numpy as np
 from gpuarrays.graph import Stencil, apply_stencil
 from gpuarrays.model import Block, Region
 from gpuarrays.ndimage import banded
-from gpuarrays.ndimage.arguments import Output, output_dtype, real_dtype
+from gpuarrays.ndimage.arguments import (
+    Output,
+    averages,
+    continues_in_range,
+    output_dtype,
+    real_dtype,
+)
 from gpuarrays.ndimage.line import Line
 from gpuarrays.runtime.arrays import cast, device_of, meta_for, module_of
 from gpuarrays.runtime.kernel import Kernel
@@ -28,7 +35,8 @@ def magnitude(terms: Iterable[Block]) -> Block:
 
 def filter_lines(array: Any, terms: Sequence[Term], output: Output, combine: Any = None) -> Any:
     """Apply one term, or `combine` the results of several."""
-    dtype = output_dtype(array.dtype, output)
+    in_range = not combine and _is_mean(terms[0], array.dtype)
+    dtype = output_dtype(array.dtype, output, in_range=in_range)
     job = _Job(terms or [[]], combine if terms else None, real_dtype(array.dtype, dtype), dtype)
     lines = [line for term in terms for line in term]
     wraps = {line.axis for line in lines if line.mode == "wrap"}
@@ -46,6 +54,17 @@ def filter_lines(array: Any, terms: Sequence[Term], output: Output, combine: Any
     return apply_stencil(Stencil(job, dtype, depth, size, tuple(sorted(wraps))), array)
 
 
+def _is_mean(lines: Term, given: np.dtype[Any]) -> bool:
+    """A line may leave its division to a later one, whose constant is then as much larger."""
+    gain = 1.0
+    for line in lines:
+        positive = min(line.weights) >= 0 and max(line.weights) > 0
+        if not positive or not continues_in_range(given, line.mode, line.cval / gain):
+            return False
+        gain *= math.fsum(line.weights) / line.divisor
+    return averages(gain)
+
+
 def _combined(combine: Combine, dtype: np.dtype[Any], *terms: Block) -> Block:
     return cast(combine(terms), dtype)
 
@@ -57,6 +76,7 @@ class _Job:
     real: np.dtype[Any]
     dtype: np.dtype[Any]
 
+    @np.errstate(invalid="ignore")
     def __call__(self, window: Block, place: Region) -> Block:
         if self.combine is None:
             return self._term(self.terms[0], window, place, self.dtype)

@@ -19,6 +19,7 @@ from gpuarrays.ndimage.arguments import (
     as_modes,
     as_origins,
     as_sizes,
+    continues_in_range,
     output_dtype,
     real_dtype,
 )
@@ -110,9 +111,15 @@ def run(sweeps: Sequence[Sweep], block: Block, place: Region) -> Block:
 
 
 def sweep_array(array: Any, sweeps: Sequence[Sweep], output: Output) -> Any:
-    dtype = output_dtype(array.dtype, output)
+    footprints = [sweep.footprint for sweep in sweeps]
+    in_range = all(
+        (one.values is None or not one.values.any())
+        and continues_in_range(array.dtype, one.mode, one.cval)
+        for one in footprints
+    )
+    dtype = output_dtype(array.dtype, output, in_range=in_range)
     working = computable(array.dtype)
-    for footprint in (sweep.footprint for sweep in sweeps):
+    for footprint in footprints:
         foreign = footprint.mode == "constant" and not holds(working, footprint.cval)
         if foreign or footprint.values is not None:
             working = real_dtype(array.dtype, dtype)

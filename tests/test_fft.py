@@ -181,6 +181,30 @@ def test_bandpass(device, tmp_path, case, mode, data):
         check(device, found, expected, array, atol=1e4 * np.finfo(expected.dtype).eps)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c8"])
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+def test_nan_and_infinity_go_only_where_the_kernel_reaches(device, tmp_path, mode, dtype):
+    values, kernel = Case((40, 37, 2), (), dtype).values, Case((5, 4, 1), (), "f4", 1).values
+    kernel[0, :2] = 0
+    values[15, 16, 0], values[0, 30, 1], values[33, 3, 1] = np.nan, np.inf, -np.inf
+    bad = ~np.isfinite(values)
+    expected = scipy.signal.convolve(np.where(bad, 0, values), kernel, mode, "direct")
+    expected[scipy.signal.convolve(1 * bad, 1 * (kernel != 0), mode, "direct") > 0] = np.nan
+    for chunks in ((16, 16, 1), (40, 9, 2)):
+        for array in forms(device, tmp_path, values, chunks):
+            check(device, ga.fft.fftconvolve(array, kernel, mode, (0, 1)), expected, array, atol=1)
+
+
+@pytest.mark.parametrize(("mode", "cval"), [("wrap", 0), ("reflect", 0), ("constant", np.nan)])
+def test_a_nan_under_a_bandpass(device, tmp_path, mode, cval):
+    values = Case((60, 50), (), "f8").values
+    values[2, 30] = np.nan
+    fine, coarse = (scipy.ndimage.gaussian_filter(values, s, mode=mode, cval=cval) for s in (1, 2))
+    for array in forms(device, tmp_path, values, (16, 20)):
+        found = ga.fft.bandpass(array, 1, 2, mode=mode, cval=cval)
+        check(device, found, fine - coarse, array, atol=1e-9)
+
+
 def test_a_bank_of_kernels(device):
     values, bank = Case((20, 20, 1), (), "f8").values, Case((3, 4, 5), (), "f8").values
     array = da.from_array(device.xp.asarray(values), 8)

@@ -1,7 +1,7 @@
 """Convolution by FFT, block by block with halos."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add, mul
 from typing import Any
@@ -30,7 +30,8 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Axes = None) -> An
     Parameters
     ----------
     in1
-        A dask, CuPy or NumPy array, which is 0 beyond its edges. A NaN spoils its whole block.
+        A dask, CuPy or NumPy array, which is 0 beyond its edges. A result is NaN where a
+        weight other than 0 meets NaN or infinity.
     in2
         The kernel, with as many axes. It is computed now, and travels with each task. The result
         is in single precision only if both are.
@@ -93,7 +94,8 @@ def bandpass(
     Parameters
     ----------
     input
-        A dask, CuPy or NumPy array. Integers become double, and are not scaled.
+        A dask, CuPy or NumPy array. Integers become double, and are not scaled. NaN or infinity
+        gives NaN as far as the wider Gaussian reaches.
     low_sigma, high_sigma
         In pixels: one for all `axes`, or one for each. A `low_sigma` of 0 only removes the
         background. `high_sigma` is by default 1.6 times `low_sigma`.
@@ -164,19 +166,33 @@ class _Convolution:
         return apply_stencil(Stencil(self, dtype, self.depth, size, wraps, self.paired), array, box)
 
     def __call__(self, window: Block, place: Region) -> Block:
-        from scipy.fft import next_fast_len
-
         window = window.astype(self.dtype(window.dtype), copy=False)
         padded = surround(window, place, self.depth, [self.mode] * window.ndim, self.cval)
+        xp = module_of(window)
+        with np.errstate(invalid="ignore"):
+            result = self._convolve(padded, place)
+        # A transform carries a NaN or an infinity to every result, so the first tells of any.
+        if xp.isfinite(result[tuple(slice(1 if n else None) for n in self.depth)]).all():
+            return result
+        finite = xp.isfinite(padded)
+        # Doubles count exactly, however many values lie under the kernel.
+        counting = replace(self, terms=[[factor != 0 for factor in term] for term in self.terms])
+        reached = counting._convolve((~finite).astype(float), place) > 0.5
+        result = self._convolve(xp.where(finite, padded, xp.zeros((), padded.dtype)), place)
+        return xp.where(reached, np.nan, result).astype(padded.dtype, copy=False)
+
+    def _convolve(self, padded: Block, place: Region) -> Block:
+        from scipy.fft import next_fast_len
+
         axes = [axis for axis in sorted(self.axes, reverse=True) if self.depth[axis]]
-        kinds = ["fft" if n or window.dtype.kind == "c" else "rfft" for n in range(len(axes))]
+        kinds = ["fft" if n or padded.dtype.kind == "c" else "rfft" for n in range(len(axes))]
         lengths = [next_fast_len(padded.shape[axis], real=True) for axis in axes]
         forward = list(map(Pass, kinds, axes, lengths))
         back = [Pass(f"i{step.kind}", step.axis, step.length) for step in reversed(forward)]
 
         def spectrum(factor: NDArray[Any]) -> Block:
-            own = (place.key[a] if a in self.paired else slice(None) for a in range(window.ndim))
-            values = module_of(window).asarray(factor[tuple(own)], window.dtype)
+            own = (place.key[a] if a in self.paired else slice(None) for a in range(padded.ndim))
+            values = module_of(padded).asarray(factor[tuple(own)], padded.dtype)
             return run_passes([step for step in forward if factor.shape[step.axis] > 1], values)
 
         gain = reduce(add, (reduce(mul, map(spectrum, term)) for term in self.terms))

@@ -243,3 +243,41 @@ def test_a_function_may_use_the_library_under_a_tight_budget(sample):
 def test_wrong_arguments_raise_when_the_graph_is_built(options, message):
     with pytest.raises(ArgumentError, match=message):
         ga.map_overlap(**{"func": abs, "x": da.zeros((4, 4), dtype="u1"), "depth": 1} | options)
+
+
+TAKING_BLOCKS = {
+    "mean": ga.stats.mean,
+    "std": lambda y: ga.stats.std(y, axis=0),
+    "percentile": lambda y: ga.stats.percentile(y, 50),
+    "percentiles of pixels": lambda y: ga.stats.percentile(y, 50, axis=2),
+    "mean of pixels": lambda y: ga.stats.mean(y, axis=2),
+    "histogram": lambda y: ga.stats.histogram(y, 4, (0, 1)),
+    "otsu": ga.stats.threshold_otsu,
+    "gaussian": lambda y: ga.ndimage.gaussian_filter(y, 1),
+    "opening": ga.ndimage.binary_opening,
+    "dilation of": lambda y: ga.ndimage.binary_dilation(y, mask=np.ones(y.shape)),
+    "dilation within": lambda y: ga.ndimage.binary_dilation(np.ones(y.shape), mask=y),
+    "label": ga.ndimage.label,
+    "measure": lambda y: ga.ndimage.measure(np.ones(y.shape, int), y),
+    "weights": lambda y: ga.ndimage.convolve(np.ones(y.shape), y),
+    "fft": ga.fft.fftn,
+    "fftshift": ga.fft.fftshift,
+    "colour": ga.color.rgb2gray,
+    "tissue": ga.color.tissue_mask,
+    "fit": ga.color.Reinhard.fit,
+    "map_overlap": lambda y: ga.map_overlap(abs, y, 1),
+    "to_numpy": ga.to_numpy,
+}
+
+
+@pytest.mark.parametrize("name", TAKING_BLOCKS)
+def test_a_mask_that_only_the_blocks_show_is_refused(name):
+    y = da.ones((40, 40, 3), chunks=20)
+    y[:5] = np.ma.masked
+    with pytest.raises(ArgumentError, match="masked array"):
+        dask.compute(TAKING_BLOCKS[name](y))
+
+
+def test_a_list_of_masked_arrays_is_refused():
+    with pytest.raises(ArgumentError, match="masked array"):
+        ga.stats.mean([np.ma.masked_less([1, 2], 2)])

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from gpuarrays.errors import ArgumentError
+from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import device_of
 
 Axes = int | Sequence[int] | None
@@ -17,8 +18,7 @@ Axes = int | Sequence[int] | None
 
 def as_array(array: Any) -> Any:
     """Check that an operation's input is a dask, CuPy or NumPy array of numbers."""
-    if isinstance(getattr(array, "_meta", array), np.ma.MaskedArray):
-        raise ArgumentError("the mask of a masked array would be ignored; fill it first")
+    unmasked(getattr(array, "_meta", array))
     if not isinstance(array, da.Array) and device_of(array) == "cpu":
         # Converting anything else, such as a slide, could compute far more than was meant.
         if not _is_plain(array):
@@ -33,10 +33,17 @@ def as_array(array: Any) -> Any:
     return array
 
 
+def unmasked(block: Block) -> Block:
+    """Tasks have to check too: after ``y[:5] = np.ma.masked``, dask's `meta` shows no mask."""
+    if isinstance(block, np.ma.MaskedArray):
+        raise ArgumentError("the mask of a masked array would be ignored; fill it first")
+    return block
+
+
 def _is_plain(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return all(np.isscalar(item) or _is_plain(item) for item in value)
-    return isinstance(value, np.ndarray | range)
+    return isinstance(unmasked(value), np.ndarray | range)
 
 
 def as_scalar(value: Any) -> Any:

@@ -9,7 +9,7 @@ from dask.array.core import normalize_chunks
 from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph.arguments import as_array
+from gpuarrays.graph.arguments import as_array, unmasked
 from gpuarrays.graph.recover import source_for, source_of
 from gpuarrays.graph.source import Derived
 from gpuarrays.model import Block, Region
@@ -33,7 +33,11 @@ def to_numpy(array: Any) -> Any:
     if source := source_of(array):
         return _OnHost(source.shape, source.dtype, "cpu", source).to_dask(array.chunks)
     # A NumPy meta does not rule out CuPy blocks: a client with no GPU can make no other.
-    return array.map_blocks(to_host, meta=np.empty((0,) * array.ndim, array.dtype))
+    return array.map_blocks(_to_host, meta=np.empty((0,) * array.ndim, array.dtype))
+
+
+def _to_host(block: Block) -> NDArray[Any]:
+    return to_host(unmasked(block))
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import dask.array as da
 from dask.highlevelgraph import HighLevelGraph
 
+from gpuarrays.graph.arguments import unmasked
 from gpuarrays.graph.recover import source_for
 from gpuarrays.graph.source import Source
 from gpuarrays.graph.windows import Grid, Window, box_of, join, read_window
@@ -130,7 +131,7 @@ class _Cut:
 
     def _arrays(self, values: Mapping[Any, Any]) -> Iterable[Block]:
         for key, part in self.parts:
-            yield values[key][part if isinstance(values[key], dict) else part.key]
+            yield unmasked(values[key][part if isinstance(values[key], dict) else part.key])
 
 
 @task

@@ -184,6 +184,7 @@ def _is_elementwise(layer: object) -> bool:
 
 def _scalar(value: Any) -> Any:
     in_numpy = isinstance(value, np.generic | np.ndarray) and value.ndim == 0
+    _expect(not isinstance(value, np.ma.MaskedArray))
     _expect(in_numpy or value is None or isinstance(value, Number))
     return value
 

@@ -9,7 +9,15 @@ import numpy as np
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import Stencil, apply_stencil, small_array
-from gpuarrays.graph.arguments import Axes, as_array, as_axes, as_dtype, as_integer, as_real_array
+from gpuarrays.graph.arguments import (
+    Axes,
+    as_array,
+    as_axes,
+    as_dtype,
+    as_integer,
+    as_real_array,
+    unmasked,
+)
 from gpuarrays.graph.recover import planned_device
 from gpuarrays.graph.summary import as_lazy
 from gpuarrays.model import Block, Region
@@ -164,8 +172,8 @@ def _with_mask(array: Any, mask: Any) -> Any:
 
 
 def _pack(block: Block, mask: Block) -> Block:
-    may_change = to_device(mask != 0, device_of(block))
-    return (block != 0).view("u1") * _SET | may_change.view("u1") * _MAY_CHANGE
+    may_change = to_device(unmasked(mask) != 0, device_of(block))
+    return (unmasked(block) != 0).view("u1") * _SET | may_change.view("u1") * _MAY_CHANGE
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,10 @@
 from functools import partial
 from typing import Any
 
+import dask.array as da
 import numpy as np
 
-from gpuarrays.graph.arguments import Axes, as_array, as_axes, as_number
+from gpuarrays.graph.arguments import Axes, as_array, as_axes, as_number, unmasked
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import module_of, to_host
 from gpuarrays.runtime.kernel import Kernel
@@ -52,6 +53,8 @@ def _suits(array: Any, channels: Channels) -> bool:
 
 
 def _directly(name: str, array: Any, axis: Axes, **options: Any) -> Any:
+    if isinstance(array, da.Array):
+        array = array.map_blocks(unmasked, meta=array._meta)
     double = array.astype(np.result_type(array.dtype, float), copy=False)
     dtype = getattr(np, name)(np.ones(1, array.dtype)).dtype
     return getattr(double, name)(as_axes(axis, array.ndim), **options).astype(dtype)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import small_array, with_chunks
-from gpuarrays.graph.arguments import Axes, as_real_array
+from gpuarrays.graph.arguments import Axes, as_real_array, unmasked
 from gpuarrays.graph.summary import then
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import device_of, meta_for, to_device, to_host
@@ -143,6 +143,6 @@ def _by_sorting(channels: Channels, q: Any, method: str, keepdims: bool, dtype: 
 
 
 def _sort(q: Any, axes: tuple[int, ...], method: Any, dtype: np.dtype[Any], block: Block) -> Block:
-    values = to_host(block).astype(float if dtype.kind == "f" else dtype)
+    values = to_host(unmasked(block)).astype(float if dtype.kind == "f" else dtype)
     found = np.percentile(values, q, axes, method=method, keepdims=True, overwrite_input=True)
     return to_device(found.astype(dtype), device_of(block))

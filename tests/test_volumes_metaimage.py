@@ -15,7 +15,7 @@ from gpuarrays.errors import (
 )
 from gpuarrays.slide.slide import source_in
 from tests.files import digest, fresh, public_files
-from tests.volumes import HABITS, assert_same, fuzz, pixels, values
+from tests.volumes import HABITS, assert_same, fuzz, pixels, place_of, values
 
 ARRAY = values((4, 5, 6))
 BYTES = ARRAY.tobytes()
@@ -153,11 +153,32 @@ def test_spacing(tmp_path, fields, spacing):
     assert all(slide.properties[f"metaimage.{name}"] == value for name, value in fields.items())
 
 
-def test_only_upright_axes_have_an_origin(tmp_path):
-    fields = {"ElementSpacing": "2 2 2", "Offset": "1 2 3", "TransformMatrix": "1 0 0 0 -1 0 0 0 1"}
+@pytest.mark.parametrize(
+    ("fields", "origin"),
+    [
+        ({}, (1000, 2000, 3000)),
+        ({"TransformMatrix": "1 6e-17 0 -6e-17 1 0 0 0 1"}, (1000, 2000, 3000)),
+        ({"ElementSpacing": "-2 2 2", "Rotation": "-1 0 0 0 1 0 0 0 1"}, (1000, 2000, 3000)),
+        ({"Origin": "4 5 6", "Position": "7 8 9"}, (4000, 5000, 6000)),
+        ({"ElementSpacing": "1 1 1"}, (1, 2, 3)),
+        ({"TransformMatrix": "1 0 0 0 -1 0 0 0 1"}, None),
+        ({"Orientation": "0 1 0 -1 0 0 0 0 1"}, None),
+        ({"TransformMatrix": "1 0.01 0 0 1 0 0 0 1"}, None),
+        ({"TransformMatrix": "1 0 0"}, None),
+        ({"ElementSpacing": "2 -2 2"}, None),
+        ({"Offset": "1 ? 3"}, None),
+    ],
+)
+def test_a_position_is_whole_or_is_named_as_left_out(tmp_path, fields, origin):
+    path = write(tmp_path, BYTES, **{"ElementSpacing": "2 2 2", "Offset": "1 2 3"} | fields)
+    assert place_of(path) == (dict(zip("xyz", origin or (0, 0, 0), strict=True)), not origin)
+
+
+@pytest.mark.parametrize(("slope", "offset", "count"), [(1, 0, 0), (2, 0, 1), (None, -1024, 1)])
+def test_an_intensity_function_is_named_as_left_out(tmp_path, slope, offset, count):
+    fields = {"ElementToIntensityFunctionSlope": slope, "ElementToIntensityFunctionOffset": offset}
     layout = source_in(ga.open(write(tmp_path, BYTES, **fields), device="cpu"), 0).layout
-    origins = {axis: at.origin for axis, at in layout.description.calibrations.items()}
-    assert origins == {"x": 1000, "y": 0, "z": 3000}
+    assert ["slope" in phrase for phrase in layout.unread] == [True] * count
 
 
 @pytest.mark.parametrize("habit", HABITS)

@@ -6,9 +6,10 @@ import pytest
 
 import gpuarrays as ga
 from gpuarrays.errors import CorruptTileError, FormatError, MissingFileError, OpenPermissionError
+from gpuarrays.model import Calibration
 from gpuarrays.slide.slide import source_in
 from tests.files import digest, fresh, public_files
-from tests.volumes import HABITS, assert_same, fuzz, pixels, values
+from tests.volumes import HABITS, assert_same, fuzz, pixels, place_of, values
 
 ARRAY = values((4, 5, 6))
 BYTES = ARRAY.tobytes()
@@ -150,11 +151,35 @@ def test_spacing(tmp_path, fields, spacing):
     assert slide.spacing == dict(zip("zyx", spacing, strict=True))
 
 
-def test_only_upright_axes_have_an_origin(tmp_path):
-    fields = SPACE | {"space_directions": "(2,0,0) (0,-2,0) (0,0,2)", "space_origin": "(1,2,3)"}
-    layout = source_in(ga.open(write(tmp_path, BYTES, **fields), device="cpu"), 0).layout
-    origins = {axis: at.origin for axis, at in layout.description.calibrations.items()}
-    assert origins == {"x": 1000, "y": 0, "z": 3000}
+@pytest.mark.parametrize(
+    ("directions", "origin", "is_kept"),
+    [
+        ("(2,0,0) (0,2,1e-17) (0,0,2)", "(1,2,3)", True),
+        ("(2,0,0) (0,-2,0) (0,0,2)", "(1,2,3)", False),
+        ("(0,2,0) (2,0,0) (0,0,2)", "(1,2,3)", False),
+        ("(2,0,0) (0,2,0) (0,1,2)", "(1,2,3)", False),
+        ("(2,0,0) (0,2,0) none", "(1,2,3)", False),
+        ("(2,0,0) (0,2,0) (0,0,2)", "(1,x,3)", False),
+        ("(-2,0,0) (0,2,0) (0,0,2)", None, False),
+    ],
+)
+def test_a_position_is_whole_or_is_named_as_left_out(tmp_path, directions, origin, is_kept):
+    fields = SPACE | {"space_directions": directions, "space_origin": origin}
+    origins, is_named = place_of(write(tmp_path, BYTES, **fields))
+    assert is_named != is_kept
+    assert origins == {"x": 1000, "y": 2000, "z": 3000} if is_kept else not any(origins.values())
+
+
+def test_what_else_a_header_says_is_carried_or_named(tmp_path):
+    def layout_of(**fields):
+        return source_in(ga.open(write(tmp_path, BYTES, **fields), device="cpu"), 0).layout
+
+    timed = layout_of(kinds="space space time", spacings="1 1 250", units='"mm" "mm" "ms"')
+    assert (timed.description.calibrations["t"], timed.unread) == (Calibration(0.25, "second"), ())
+    assert len(layout_of(old_min=0.5, old_max=9, axis_mins="1 2 3").unread) == 2
+    assert not layout_of(axis_mins="NaN NaN NaN", space_origin="(nan,nan,nan)").unread
+    (path := tmp_path / "a.seg.nrrd").write_bytes(header()[:-1] + b"Segment0_ID:=a\n\n" + BYTES)
+    assert source_in(ga.open(path, device="cpu"), 0).layout.description.discrete
 
 
 def test_pairs_are_properties_and_never_fields(tmp_path):

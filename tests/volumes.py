@@ -46,6 +46,13 @@ def pixels(path, **options):
     return ga.open(path, device="cpu", **options)[0].compute(scheduler="sync")
 
 
+def place_of(path):
+    """The origin of each axis, and whether the position is named as left out."""
+    layout = source_in(ga.open(path, device="cpu"), 0).layout
+    origins = {axis: at.origin for axis, at in layout.description.calibrations.items()}
+    return origins, any("position" in phrase for phrase in layout.unread)
+
+
 def fuzz(folder, whole, header_size, rounds):
     """Each damaged copy either reads, or raises an error of ours that names it."""
     rng, outcomes = random.Random(0), Counter()

@@ -9,9 +9,9 @@ from itertools import islice
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from gpuarrays.errors import MissingFileError
-from gpuarrays.formats import limits, text, units
+from gpuarrays.formats import limits, text
 from gpuarrays.formats.base import Files, UnreadableError
-from gpuarrays.model import Calibration, FileKey
+from gpuarrays.model import FileKey
 
 T = TypeVar("T")
 
@@ -130,12 +130,6 @@ class Fields:
 
     def refusal(self, name: str, reason: str) -> UnreadableError:
         return UnreadableError(f"{name!r} is {self[name][:80]!r} in its header, which {reason}")
-
-
-def calibration(step: float, unit: str, origin: float | None) -> Calibration:
-    if scale := units.micrometres_in(unit):
-        return Calibration.micrometres(step * scale, (origin or 0) * scale)
-    return Calibration(step, None, origin or 0)
 
 
 def file_name(name: str) -> str:

@@ -52,6 +52,7 @@ class Volume:
         description: Description | None = None,
         *,
         fortran: bool = False,
+        unread: tuple[str, ...] = (),
     ) -> Layout:
         """With `fortran`, the level has the stored axes in reverse. A line becomes one row."""
         if "y" in axes:
@@ -59,7 +60,9 @@ class Volume:
         else:
             level = Volume(self.parts, (1, *self.shape), self.dtype)._level(f"y{axes}", False)
         companions = tuple(dict.fromkeys(part.file for part in self.parts))
-        return Layout(format, (level,), description or Description(), companions=companions)
+        return Layout(
+            format, (level,), description or Description(), companions=companions, unread=unread
+        )
 
     def _level(self, axes: str, fortran: bool) -> Level:
         turn = slice(None, None, -1 if fortran else 1)

@@ -13,7 +13,7 @@ from gpuarrays.errors import MissingFileError
 from gpuarrays.formats import limits
 from gpuarrays.formats.base import Files, choose
 from gpuarrays.formats.streams import Stream
-from gpuarrays.formats.volumes import header
+from gpuarrays.formats.volumes import geometry, header
 from gpuarrays.formats.volumes.header import Fields, keyword
 from gpuarrays.formats.volumes.level import Volume
 from gpuarrays.formats.volumes.parts import Part, Plain, Text, too_short
@@ -21,6 +21,7 @@ from gpuarrays.model import Calibration, Choice, Description, FileKey, Layout
 from gpuarrays.model.axes import UNKNOWN
 
 _DATA_FILE = "ElementDataFile"
+_SPACING = ("ElementSpacing", "ElementSize")
 _FIELD = re.compile(r"([^=:]*)[=:](.*)", re.DOTALL)
 _LIST = re.compile(r"list(?:\W++(\d{1,2})\s*+d?)?", re.IGNORECASE | re.ASCII)
 _SAMPLES = {
@@ -41,7 +42,13 @@ def read_layout(files: Files, series: Choice) -> Layout:
     channels = fields.integer("ElementNumberOfChannels", least=1, default=1)
     axes = "tzyx"[-len(shape) :].rjust(len(shape), UNKNOWN)
     properties = {f"metaimage.{name}": value for name, value in written.items()}
-    description = Description(calibrations=_calibrations(fields, axes), properties=properties)
+    calibrations, unread = _calibrations(fields, axes)
+    description = Description(calibrations=calibrations, properties=properties)
+    slope, offset = (
+        fields.numbers(f"ElementToIntensityFunction{n}", 1)[0] for n in ("Slope", "Offset")
+    )
+    if slope not in (None, 1) or offset:
+        unread += ("the slope and offset that turn stored values into intensities",)
 
     keys = [files.main] if end else _data_files(files, fields, listed, shape)
     if channels > 1:
@@ -52,7 +59,7 @@ def read_layout(files: Files, series: Choice) -> Layout:
     length = int(fields.numbers("CompressedDataSize", 1)[0] or 0) if len(keys) == 1 else 0
     part = cache(lambda key: _part(files, fields, key, end, size, length, dtype))
     volume = Volume([*map(part, keys)], shape, dtype)
-    return volume.layout("metaimage", axes + "c" * (channels > 1), description)
+    return volume.layout("metaimage", axes + "c" * (channels > 1), description, unread=unread)
 
 
 def _read_header(files: Files) -> tuple[dict[str, str], list[str], int]:
@@ -140,22 +147,26 @@ def _part(
     return Stream(files, file, offset, file.size - offset, "deflate", size)
 
 
-def _calibrations(fields: Fields, axes: str) -> dict[str, Calibration]:
+def _calibrations(fields: Fields, axes: str) -> tuple[dict[str, Calibration], tuple[str, ...]]:
     count, unit = len(axes), keyword(fields.get("DistanceUnits"))
-    steps = fields.numbers("ElementSpacing" if "ElementSpacing" in fields else "ElementSize", count)
+    steps = _first(fields, _SPACING, [1.0] * count)
+    origin = _first(fields, ("ImagePosition", "Origin", "Offset", "Position"), [0.0] * count)
+    identity = np.eye(count).ravel().tolist()
+    matrix = _first(fields, ("TransformMatrix", "Rotation", "Orientation"), identity)
     # ITK writes ones for an image whose spacing it does not know.
-    if set(steps) == {1} and not unit:
-        return {}
-    origins = _first(fields, ("Offset", "Position", "Origin"), count)
-    matrix = _first(fields, ("TransformMatrix", "Orientation", "Rotation"), count * count)
-    # An origin says nothing about an axis that is turned or flipped.
-    upright = [cosine in (None, 1) for cosine in matrix[:: count + 1]]
-    return {
-        axis: header.calibration(abs(step), unit or "mm", origin if straight and step > 0 else None)
-        for axis, step, origin, straight in zip(axes[::-1], steps, origins, upright, strict=True)
-        if step and axis in "zyx"
-    }
+    is_unknown = set(steps) == {1} and not (unit and any(map(fields.get, _SPACING)))
+    found = {}
+    for n, (letter, step) in enumerate(zip(geometry.PLACED, steps, strict=False)):
+        row = matrix[n * count : (n + 1) * count]
+        direction = [] if None in row else [(step or 1) * (cosine or 0) for cosine in row]
+        found[letter] = geometry.Axis(
+            step and abs(step), "" if is_unknown else unit or "mm", direction
+        )
+    calibrations, unread = geometry.calibrations(found, origin)
+    return {axis: at for axis, at in calibrations.items() if at != Calibration()}, unread
 
 
-def _first(fields: Fields, synonyms: Sequence[str], count: int) -> list[float | None]:
-    return fields.numbers(next((name for name in synonyms if name in fields), synonyms[0]), count)
+def _first(fields: Fields, synonyms: Sequence[str], default: list[float]) -> Sequence[float | None]:
+    """The synonyms are in the order in which ITK prefers them."""
+    name = next((name for name in synonyms if fields.get(name)), None)
+    return fields.numbers(name, len(default)) if name else default

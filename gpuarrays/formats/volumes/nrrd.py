@@ -53,8 +53,8 @@ def read_layout(files: Files, series: Choice) -> Layout:
     part = cache(lambda key: _part(files, fields, key, found.end * attached, size, dtype))
     volume = Volume([*map(part, keys)], shape, dtype)
     properties = {f"nrrd.{name}": value for name, value in (found.pairs | found.fields).items()}
-    axes, description = nrrd_axes.describe(fields, shape, properties)
-    return volume.layout("nrrd", axes, description)
+    axes, description, unread = nrrd_axes.describe(fields, shape, properties)
+    return volume.layout("nrrd", axes, description, unread=unread)
 
 
 def _dtype(fields: Fields) -> np.dtype[Any]:

@@ -5,8 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 
 from gpuarrays.formats import text
-from gpuarrays.formats.volumes.header import Fields, calibration, keyword, words
-from gpuarrays.model import Calibration, Channel, Description
+from gpuarrays.formats.volumes import geometry
+from gpuarrays.formats.volumes.header import Fields, keyword, words
+from gpuarrays.model import Channel, Description
 from gpuarrays.model.axes import UNKNOWN
 from gpuarrays.model.layout import RGB_NAMES
 
@@ -18,12 +19,18 @@ _COLOURS = {"rgbcolor": RGB_NAMES, "rgbacolor": (*RGB_NAMES, "alpha")}
 _DIRECTION = re.compile(r"\(([^()]{0,500})\)|none", re.IGNORECASE)
 _QUOTED = re.compile(r'"([^"]*)"')
 _LONGEST_VALUE = 1 << 13
+_UNREAD = {
+    "measurement frame": "the measurement frame",
+    **dict.fromkeys(("old min", "old max"), "the range of the values before they were quantised"),
+    **dict.fromkeys(("axis mins", "axis maxs"), "where the axes start and end"),
+}
+_SLICER_LABELS = "nrrd.Segment0_ID"
 
 
 def describe(
     fields: Fields, shape: Sequence[int], properties: Mapping[str, str]
-) -> tuple[str, Description]:
-    """The letters of the axes in C order, and the description."""
+) -> tuple[str, Description, tuple[str, ...]]:
+    """The letters of the axes in C order, the description, and what that leaves out."""
     count = len(shape)
     kinds = _for_each_axis([*map(keyword, words(fields.get("kinds")))], count)
     directions = _for_each_axis(_vectors(fields.get("space directions")), count)
@@ -33,13 +40,20 @@ def describe(
     channels = _COLOURS.get(kinds[letters.index("c")], ()) if "c" in letters else ()
     if channels and len(channels) != shape[::-1][letters.index("c")]:
         channels = ()
-    calibrations = {
-        letter: found
-        for axis, letter in enumerate(letters)
-        if letter in "zyx" and (found := _calibration(fields, axis, directions[axis], spacings))
+    axes = {
+        letter: _axis(fields, n, letter, directions[n], spacings)
+        for n, letter in enumerate(letters)
+        if letter in geometry.PLACED and measured[n]
     }
-    description = Description(None, calibrations, tuple(map(Channel, channels)), properties)
-    return letters[::-1], description
+    calibrations, unread = geometry.calibrations(axes, _origin(fields))
+    description = Description(
+        calibrations=calibrations,
+        channels=tuple(map(Channel, channels)),
+        properties=properties,
+        discrete=_SLICER_LABELS in properties,
+    )
+    others = (phrase for name, phrase in _UNREAD.items() if re.search(r"\d", fields.get(name)))
+    return letters[::-1], description, (*unread, *dict.fromkeys(others))
 
 
 def _for_each_axis(values: list[str], count: int) -> list[str]:
@@ -62,26 +76,28 @@ def _letters(kinds: Sequence[str], measured: Sequence[bool]) -> str:
     )
 
 
-def _calibration(
-    fields: Fields, axis: int, direction: str, spacings: Sequence[float | None]
-) -> Calibration | None:
+def _axis(
+    fields: Fields, number: int, letter: str, direction: str, spacings: Sequence[float | None]
+) -> geometry.Axis:
     units = _strings(fields.get("units"))
-    unit = units[axis] if len(units) == len(spacings) else ""
+    unit = units[number] if len(units) == len(spacings) else ""
     if not direction:
-        step = spacings[axis]
-        return calibration(abs(step), unit, None) if step else None
+        step = spacings[number] or 0
+        return geometry.Axis(abs(step), unit, [step * (each == letter) for each in geometry.PLACED])
     vector = _vector(direction, _space_dimension(fields))
     if not 0 < (step := math.hypot(*vector)) < math.inf:
-        return None
-    along = [n for n, component in enumerate(vector) if component]
+        return geometry.Axis(None, unit, [])
     space_units = _strings(fields.get("space units"))
     if len(space_units) == len(vector):
-        unit, *others = {space_units[n] for n in along}
+        unit, *others = {name for name, part in zip(space_units, vector, strict=True) if part}
         unit = "" if others else unit
-    origin = _vector("".join(_vectors(fields.get("space origin"))[:1]), len(vector))
-    # An origin says nothing about an axis that is turned or flipped.
-    upright = origin and vector[along[0]] == step
-    return calibration(step, unit, origin[along[0]] if upright else None)
+    return geometry.Axis(step, unit, vector)
+
+
+def _origin(fields: Fields) -> Sequence[float | None]:
+    if not re.search(r"\d", written := fields.get("space origin")):  # Teem's unknown is NaN.
+        return []
+    return _vector("".join(_vectors(written)[:1]), _space_dimension(fields)) or [None]
 
 
 def _vectors(value: str) -> list[str]:

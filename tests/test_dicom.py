@@ -23,12 +23,13 @@ from gpuarrays.errors import (
     FileChangedError,
     FormatError,
     GPUArraysError,
+    MissingLibraryError,
     OpenError,
     OpenPermissionError,
     TruncatedFileWarning,
 )
 from gpuarrays.formats import dicom
-from gpuarrays.model import Jpeg, Raw
+from gpuarrays.model import Channel, Jpeg, Raw
 from gpuarrays.storage.folder import LocalFiles
 from gpuarrays.storage.location import files_round, key_of
 from tests import dicoms
@@ -67,6 +68,10 @@ def read(path, level=0, **options):
 
 def encoding_of(path):
     return formats.read_layout(files_round(key_of(path)), 0).levels[0].as_stored.encoding
+
+
+def layout_of(path, series=None):
+    return formats.read_layout(files_round(key_of(path)), series)
 
 
 def noise(shape, dtype):
@@ -415,6 +420,103 @@ def test_a_series_equals_openslide(tmp_path):
         assert_array_equal(level.compute(), by_openslide(tmp_path / "1.dcm", n))
 
 
+def write_levels(folder, size, spacings, pad=True):
+    """Each level takes every second pixel of the one before."""
+    scene = picture(*size)
+    for n, spacing in enumerate(spacings):
+        level = scene[:: 2**n, :: 2**n]
+        extra = [(0, -length % step * pad) for length, step in zip(level.shape, TILE, strict=False)]
+        measures = shared(PixelSpacing=[spacing, spacing])
+        pixels = np.pad(level, [*extra, (0, 0)], constant_values=255)
+        write(folder / f"{9 - n}.dcm", pixels, SharedFunctionalGroupsSequence=measures)
+    return scene
+
+
+@pytest.mark.parametrize("size", [(160, 240), (130, 200), (65, 530), (20, 30)])
+@pytest.mark.parametrize(
+    "spacings", [(0.00025, 0.0005, 0.001, 0.002), (0.000243, 0.000485, 0.00097, 0.00194)]
+)
+def test_padded_levels_have_the_downsamples_of_their_spacings(reader, tmp_path, size, spacings):
+    scene = write_levels(tmp_path, size, spacings)
+    slide = reader.open(tmp_path)
+    assert slide.downsamples == (1, 2, 4, 8)
+    base = reader.host(slide[0])
+    assert_array_equal(base[: size[0], : size[1]], scene)
+    for n, level in enumerate(slide):
+        assert_array_equal(reader.host(level), base[:: 2**n, :: 2**n])
+
+
+@pytest.mark.parametrize(
+    ("size", "spacings"),
+    [((128, 192), (0.001, 0.001)), ((128, 192), (0.001, 0.016)), ((141, 263), (0.001, 0.002))],
+    ids=["repeated", "far off", "no padding"],
+)
+def test_other_levels_have_the_downsamples_of_their_sizes(tmp_path, size, spacings):
+    write_levels(tmp_path, size, spacings, pad=False)
+    ratios = [length / -(-length // 2) for length in size]
+    assert ga.open(tmp_path, device="cpu").downsamples == pytest.approx((1, np.mean(ratios)))
+
+
+@pytest.mark.parametrize(
+    ("attributes", "phrase"),
+    [
+        ({"RescaleSlope": 1, "RescaleIntercept": 0, "ImageOrientationSlide": []}, None),
+        ({"RescaleIntercept": -1024}, "rescaling"),
+        ({"ImageOrientationSlide": [0, -1, 0, -1, 0, 0]}, "on the slide"),
+        ({"OpticalPathSequence": [item(IlluminationWaveLength=488.0)]}, "wavelengths"),
+    ],
+)
+def test_what_the_description_has_no_place_for_is_named(path, attributes, phrase):
+    unread = layout_of(write(path, GREY, **attributes)).unread
+    assert [phrase in each for each in unread] == [True] * bool(phrase)
+
+
+@pytest.mark.parametrize(
+    ("name", "phrases"),
+    [
+        ("CT_small", ["in the patient", "rescaling", "private"]),
+        ("examples_palette", ["palette"]),
+        ("examples_overlay", ["overlays"]),
+        ("rtdose", ["rescaling"]),
+    ],
+)
+def test_what_other_writers_add_is_named(name, phrases):
+    layout = layout_of(PYDICOM_FILES / f"{name}.dcm")
+    assert all(phrase in " ".join(layout.unread) for phrase in phrases)
+    assert layout.description.discrete == ("palette" in name)
+
+
+def test_the_window_and_white_for_zero_are_carried(path):
+    shown = {"WindowCenter": 40, "WindowWidth": 400, "PhotometricInterpretation": "MONOCHROME1"}
+    write(path, GREY, RescaleSlope=2, RescaleIntercept=-200, **shown)
+    assert layout_of(path).description.channels == (Channel(window=(20, 220), inverted=True),)
+    assert_array_equal(read(path), GREY)
+
+
+def test_uneven_and_absent_focal_planes_are_named(tmp_path):
+    for name, z in [("1", 0), ("1", 1), ("1", 3), ("2", 0)]:
+        write(
+            tmp_path / f"{name}{z}.dcm",
+            GREY,
+            OpticalPathSequence=optical_paths(name),
+            TotalPixelMatrixOriginSequence=[item(ZOffsetInSlideCoordinateSystem=z)],
+            SharedFunctionalGroupsSequence=shared(SpacingBetweenSlices=0.001),
+        )
+    assert ga.open(tmp_path, device="cpu").spacing["z"] is None
+    assert all(word in " ".join(layout_of(tmp_path).unread) for word in ("uneven", "never written"))
+
+
+@pytest.mark.parametrize("shift", [0, 5])
+def test_a_missing_codec_is_not_damage(path, monkeypatch, shift):
+    def absent(*arguments, **options):
+        raise imagecodecs.DelayedImportError("jpegls_decode")
+
+    write_sparse(path, [RGB[:32, :48]], [(shift, shift)], RGB.shape, syntax=uid.JPEGLSLossless)
+    monkeypatch.setattr(imagecodecs, "jpegls_decode", absent)
+    with pytest.raises(MissingLibraryError, match="jpegls"):
+        read(path, on_error="fill")
+
+
 def test_copies_and_strangers_in_the_folder_change_nothing(tmp_path):
     (folder := tmp_path / "Scan [1] é").mkdir()
     levels = write_series(folder)
@@ -470,6 +572,7 @@ def test_series_picks_a_slide_of_a_folder(tmp_path):
     write(tmp_path / "b.dcm", GREY, SeriesInstanceUID=OTHER_SERIES)
     for series, pixels in enumerate((RGB, GREY, ~RGB)):
         assert_array_equal(read(tmp_path, series=series), pixels)
+    assert layout_of(tmp_path).series_names == ("0", "1")
     with pytest.raises(ArgumentError, match="has 2 series, and no series 3"):
         read(tmp_path, series=3)
     with pytest.raises(ArgumentError, match="has 1 series"):
@@ -507,6 +610,7 @@ def test_the_layers_of_a_segmentation_are_not_mixed(path):
 def test_the_opened_file_overrules_another_of_the_same_picture(tmp_path):
     assert_array_equal(read(write(tmp_path / "a.dcm", RGB, syntax=JPEG)), through_jpeg(RGB))
     assert_array_equal(read(write(tmp_path / "b.dcm", RGB)), RGB)
+    assert "same size and place" in layout_of(tmp_path / "b.dcm").unread[0]
 
 
 @pytest.mark.parametrize("sparse", [False, True])

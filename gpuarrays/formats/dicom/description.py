@@ -1,6 +1,7 @@
 """What the attributes say about an image."""
 
 import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,7 +9,6 @@ from pydicom.datadict import dictionary_VR, keyword_for_tag, tag_for_keyword
 from pydicom.dataset import Dataset
 from pydicom.valuerep import BYTES_VR
 
-from gpuarrays.formats import text
 from gpuarrays.formats.dicom import values
 from gpuarrays.formats.dicom.instance import Instance
 from gpuarrays.formats.dicom.mosaic import Mosaic
@@ -33,7 +33,7 @@ def describe(mosaic: Mosaic) -> Description:
     paths = {name: by_name.get(name, Dataset()) for name in mosaic.paths}
     holders = (*paths.values(), *listed, first.dataset)
     profiles = (values.value_of(holder, "ICCProfile") for holder in holders)
-    steps = {**_pixel_spacing(first), "z": _z_spacing(mosaic)}
+    steps = {**dict(zip("yx", first.spacing, strict=False)), "z": _z_spacing(mosaic)}
     properties = itertools.chain(
         _properties(first.dataset.file_meta, "dicom"), _properties(first.dataset, "dicom")
     )
@@ -43,39 +43,50 @@ def describe(mosaic: Mosaic) -> Description:
             for axis, step in steps.items()
             if step
         },
-        channels=tuple(map(Channel, _channel_names(mosaic, paths))),
+        channels=_channels(mosaic, paths),
         properties=dict(itertools.islice(properties, _MOST_PROPERTIES)),
         icc_profile=next((each for each in profiles if each and isinstance(each, bytes)), None),
+        discrete=mosaic.pixels.photometric == "PALETTE COLOR"
+        or first.string("SegmentationType") in ("BINARY", "LABELMAP"),
     )
 
 
-def _channel_names(mosaic: Mosaic, paths: dict[str, Dataset]) -> tuple[str, ...]:
-    if len(paths) == 1:
-        return RGB_NAMES if mosaic.pixels.rgb else ()
-    names = [values.string(path, "OpticalPathDescription") for path in paths.values()]
-    return tuple(name or identifier for name, identifier in zip(names, paths, strict=True))
-
-
-def _pixel_spacing(instance: Instance) -> dict[str, float]:
-    """The attributes are in millimetres."""
-    extent = (text.positive(instance.string(f"ImagedVolume{edge}")) for edge in ("Height", "Width"))
-    holders = instance.shared("PixelMeasuresSequence"), instance.dataset
-    candidates = (
-        *(map(text.positive, values.strings(holder, "PixelSpacing")) for holder in holders),
-        (length and length / count for length, count in zip(extent, instance.size, strict=True)),
+def _channels(mosaic: Mosaic, paths: dict[str, Dataset]) -> tuple[Channel, ...]:
+    if len(paths) == 1 and mosaic.pixels.samples > 1:
+        return tuple(map(Channel, RGB_NAMES)) if mosaic.pixels.rgb else ()
+    # For each optical path, the instance that holds its first frame.
+    _, firsts = np.unique(mosaic.plane // len(mosaic.heights), return_index=True)
+    channels = tuple(
+        Channel(
+            name=values.string(path, "OpticalPathDescription") or name if len(paths) > 1 else None,
+            window=_window(mosaic.instances[file]),
+            inverted=mosaic.pixels.photometric == "MONOCHROME1",
+        )
+        for (name, path), file in zip(paths.items(), mosaic.file[firsts].tolist(), strict=True)
     )
-    for candidate in candidates:
-        match [*candidate]:
-            case [float(y), float(x)]:
-                return {"y": 1000 * y, "x": 1000 * x}
-    return {}
+    return () if channels == (Channel(),) else channels
+
+
+def _window(instance: Instance) -> tuple[float, float] | None:
+    """In stored values. The attributes count in rescaled ones."""
+    centre, width = (
+        instance.number("FrameVOILUTSequence", f"Window{n}") for n in ("Center", "Width")
+    )
+    slope, intercept = instance.rescale
+    if centre is None or not width or min(width, slope) < 0:
+        return None
+    start, end = ((centre + side * width / 2 - intercept) / slope for side in (-1, 1))
+    return (start, end) if math.isfinite(end - start) else None
 
 
 def _z_spacing(mosaic: Mosaic) -> float | None:
-    if len(steps := np.diff(mosaic.heights)) == 0 or not mosaic.instances[0].tiled:
+    if (
+        len(steps := np.diff(mosaic.heights)) == 0
+        or not mosaic.instances[0].tiled
+        or mosaic.is_uneven
+    ):
         return None
-    even = mosaic.measured and np.allclose(steps, steps.mean(), rtol=0.01)
-    return focal_spacing(mosaic.instances[0]) or (float(steps.mean()) if even else None)
+    return focal_spacing(mosaic.instances[0]) or (float(steps.mean()) if mosaic.measured else None)
 
 
 def _properties(dataset: Dataset, prefix: str) -> Iterator[tuple[str, str]]:

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import PurePath
 
 from pydicom.dataset import Dataset, FileDataset
 
-from gpuarrays.formats import limits
+from gpuarrays.formats import limits, text
 from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.formats.dicom import values
 from gpuarrays.formats.dicom.groups import Groups, read_groups
@@ -44,6 +45,28 @@ class Instance:
             return self.pixels.shape[:2]
         return self.integer("TotalPixelMatrixRows"), self.integer("TotalPixelMatrixColumns")
 
+    @cached_property
+    def spacing(self) -> tuple[float, ...]:
+        """Micrometres between rows and between columns. Empty if that is unknown."""
+        extent = (text.positive(self.string(f"ImagedVolume{n}")) for n in ("Height", "Width"))
+        holders = self.shared("PixelMeasuresSequence"), self.dataset
+        candidates = (
+            *(map(text.positive, values.strings(holder, "PixelSpacing")) for holder in holders),
+            (length and length / count for length, count in zip(extent, self.size, strict=True)),
+        )
+        for candidate in candidates:
+            match [*candidate]:
+                case [float(y), float(x)] if min(y, x) > 0:
+                    return 1000 * y, 1000 * x
+        return ()
+
+    @property
+    def rescale(self) -> tuple[float, float]:
+        """The slope and the intercept that turn a stored value into a real one."""
+        group = "PixelValueTransformationSequence"
+        slope, intercept = (self.number(group, f"Rescale{n}") for n in ("Slope", "Intercept"))
+        return slope or 1.0, intercept or 0.0
+
     @property
     def byte_order(self) -> str:
         return _byte_order(self.dataset)
@@ -53,6 +76,10 @@ class Instance:
 
     def string(self, name: str) -> str:
         return values.string(self.dataset, name)
+
+    def number(self, group: str, name: str) -> float | None:
+        """From a shared functional group, or from the top level as in older kinds of image."""
+        return text.number(values.string(self.shared(group), name) or self.string(name))
 
     def shared(self, group: str) -> Dataset:
         """A functional group that holds for all the frames."""

@@ -21,6 +21,7 @@ _Z_DECIMALS = 6
 @dataclass(frozen=True, eq=False)
 class Mosaic:
     instances: Sequence[Instance]
+    size: tuple[int, int]
     paths: Sequence[str]
     """The identifiers of the optical paths."""
     heights: NDArray[np.float64]
@@ -33,14 +34,18 @@ class Mosaic:
     """It counts through the focal planes of each optical path in turn."""
     top: Column
     left: Column
+    has_rivals: bool
+    """Whether an instance was left out for showing the same place, and is no mere copy."""
 
     @property
     def pixels(self) -> Pixels:
         return self.instances[0].pixels
 
     @property
-    def size(self) -> tuple[int, int]:
-        return self.instances[0].size
+    def is_uneven(self) -> bool:
+        """Whether the focal planes are known to lie at different distances from each other."""
+        steps = np.diff(self.heights)
+        return self.measured and len(steps) > 1 and not np.allclose(steps, steps.mean(), rtol=0.01)
 
     def in_order_of(self, paths: Sequence[str]) -> "Mosaic":
         """With the same optical paths, in another order."""
@@ -51,6 +56,7 @@ class Mosaic:
 
 def assemble(files: Files, instances: Sequence[Instance]) -> Mosaic:
     """From instances of one size. Of those that show the same, the first counts."""
+    offered = {each.string("SOPInstanceUID") for each in instances}
     placements = sorted(_without_repeats(_placements(files, instances)), key=_channel_order)
     instances = [part for each in placements for part in each.parts]
     if len({part.pixels for part in instances}) > 1:
@@ -61,6 +67,7 @@ def assemble(files: Files, instances: Sequence[Instance]) -> Mosaic:
     located = [locate_frames(files, part) for part in instances]
     return Mosaic(
         instances=instances,
+        size=instances[0].size,
         paths=paths,
         heights=heights,
         measured=all(each.measured for each in placements),
@@ -73,6 +80,7 @@ def assemble(files: Files, instances: Sequence[Instance]) -> Mosaic:
         plane=path * len(heights) + plane,
         top=np.concatenate([each.top for each in placements]),
         left=np.concatenate([each.left for each in placements]),
+        has_rivals=offered != {each.string("SOPInstanceUID") for each in instances},
     )
 
 

@@ -66,9 +66,8 @@ def place(parts: Sequence[Instance]) -> Placement:
 
 def focal_spacing(instance: Instance) -> float | None:
     """In micrometres."""
-    name = "SpacingBetweenSlices"
-    step = values.string(instance.shared("PixelMeasuresSequence"), name) or instance.string(name)
-    return 1000 * millimetres if (millimetres := text.positive(step)) else None
+    step = instance.number("PixelMeasuresSequence", "SpacingBetweenSlices") or 0
+    return 1000 * step if step > 0 else None
 
 
 def _in_order(parts: Sequence[Instance]) -> list[Instance]:

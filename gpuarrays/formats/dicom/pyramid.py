@@ -5,11 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 
 from gpuarrays.errors import FileChangedError
 from gpuarrays.formats import limits
 from gpuarrays.formats.base import Files, UnreadableError
+from gpuarrays.formats.dicom import unread
 from gpuarrays.formats.dicom.description import describe
+from gpuarrays.formats.dicom.downsamples import without_padding
 from gpuarrays.formats.dicom.instance import Instance, blamed, read_instance
 from gpuarrays.formats.dicom.level import level_of
 from gpuarrays.formats.dicom.mosaic import Mosaic, assemble
@@ -42,7 +45,10 @@ class Pyramid:
 
     @cached_property
     def layout(self) -> Layout:
-        mosaics = self._mosaics()
+        found = self._mosaics()
+        mosaics, downsamples = zip(
+            *(without_padding(found[0], each) for each in found), strict=True
+        )
         stack = any(len(mosaic.heights) > 1 for mosaic in mosaics)
         levels = []
         for n, mosaic in enumerate(mosaics):
@@ -54,16 +60,21 @@ class Pyramid:
             levels=tuple(levels),
             description=describe(mosaics[0]),
             associated=associated,
+            downsamples=downsamples,
+            unread=tuple(dict.fromkeys(self._unread(found))),
             cut_off=self._cut_off,
             companions=tuple(member.file for member in (*self.members, *self.photographs)),
         )
 
+    def _unread(self, mosaics: Sequence[Mosaic]) -> Iterator[str]:
+        yield from unread.in_level(mosaics[0])
+        if max(len(each.heights) for each in mosaics) > len(mosaics[0].heights):
+            yield "the focal planes that only coarser levels have"
+        if any(member.associated == "" for member in self.photographs):
+            yield "the localizer image"
+
     def _mosaics(self) -> list[Mosaic]:
-        by_size: dict[tuple[int, int], list[Instance]] = {}
-        found = [read_instance(self.files, member.file) for member in self.members]
-        for instance in sorted(found, key=lambda each: -math.prod(each.size)):
-            by_size.setdefault(instance.size, []).append(instance)
-        finest, *coarser = by_size.values()
+        finest, *coarser = _by_level([read_instance(self.files, m.file) for m in self.members])
         mosaics = [base := assemble(self.files, finest)]
         for instances in coarser:
             with self._dispensable([instance.file for instance in instances]):
@@ -93,6 +104,25 @@ class Pyramid:
             if any(key.path == self.files.main.path for key in keys):
                 raise
             self._cut_off = keys[0].path
+
+
+def _by_level(instances: Sequence[Instance]) -> list[list[Instance]]:
+    """Finest first. Levels that are padded to a single frame differ only in their spacing."""
+    finest = min((each.spacing[0] for each in instances if each.spacing), default=1.0)
+    by_size: dict[tuple[int, int], list[Instance]] = {}
+    for instance in sorted(instances, key=lambda each: -math.prod(each.size)):
+        by_size.setdefault(instance.size, []).append(instance)
+
+    def octave(instance: Instance) -> float:
+        return round(math.log2(instance.spacing[0] / finest), 0)
+
+    levels = []
+    for alike in by_size.values():
+        if all(each.spacing for each in alike):
+            levels += [list(run) for _, run in groupby(sorted(alike, key=octave), octave)]
+        else:
+            levels.append(alike)
+    return levels
 
 
 def pyramids(files: Files, members: Sequence[Member]) -> list[Pyramid]:

@@ -51,12 +51,16 @@ class Outline:
         )
 
     def has_level(self, other: "Outline") -> bool:
-        """Whether that has the same place, samples and shape. It may be padded to whole frames."""
+        """Whether that has the same place, samples and shape. Either may be padded."""
         if self.origin and other.origin and math.dist(self.origin, other.origin) > _SAME_PLACE:
             return False
         (height, width), (rows, columns) = other.size, other.frame
         skew = abs(height * self.size[1] - width * self.size[0])
         most = max(rows * self.size[1], columns * self.size[0])
+        if not any(
+            length % (step or 1) for length, step in zip(self.size, self.frame, strict=True)
+        ):
+            most += max(self.frame[0] * width, self.frame[1] * height)
         return self.samples == other.samples and skew <= most
 
 

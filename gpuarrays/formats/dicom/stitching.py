@@ -48,7 +48,5 @@ class Stitcher:
         try:
             height, width, _ = shape = mosaic.pixels.shape
             return self.encoding.decode(data, number)[:height, :width].reshape(shape)
-        except MemoryError:
-            raise
         except Exception as error:  # Each codec library has exception classes of its own.
             raise CorruptTileError(f"in frame {number + 1}, {error}") from error

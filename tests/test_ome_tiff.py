@@ -354,6 +354,16 @@ def test_metadata_however_it_is_encoded(path, encode):
     assert [channel.colour for channel in description.channels] == ["FF0000", "00FF00", None]
 
 
+@pytest.mark.parametrize(
+    ("attributes", "colour"), [({"Name": "a"}, "00FF00"), ({"Color": -16776961}, "FF0000")]
+)
+def test_a_palette_gives_the_colour_that_the_xml_does_not(path, attributes, colour):
+    green = np.outer([0, 257, 0], range(256)).astype("u2")
+    text = document(image(element("Channel", **attributes) + entry(), Type="uint8"))
+    layout = layout_of(write(path, text, planes(1, dtype="u1"), colormap=green))
+    assert (layout.description.channels[0].colour, layout.unread) == (colour, ())
+
+
 def test_xml_in_utf_16():
     assert xml.parse('<?xml version="1.0"?><a b="\xe9"/>'.encode("utf-16")).get("b") == "\xe9"
 
@@ -392,7 +402,42 @@ def test_xml_that_is_refused(text, cause):
 def test_invalid_xml_leaves_a_plain_tiff(path, text):
     slide = ga.open(write(path, text, planes(2)), device="cpu")
     assert (layout_of(path).format, slide.mpp) == ("tiff", None)
+    assert "OME-XML" in layout_of(path).unread[-1]
     assert_array_equal(slide[0].compute(), planes(2))
+
+
+def test_invalid_xml_does_not_turn_the_label_into_a_series(path):
+    text = document(image(entry(IFD=0)), image(entry(IFD=1), "label image"))[:-20]
+    with pytest.raises(FormatError, match="not valid"):
+        ga.open(write(path, text, [planes(1)[0], planes(1)[0, :5]]))
+
+
+@pytest.mark.parametrize(
+    ("parts", "phrase"),
+    [
+        ([image(), element("ROI")], "regions of interest"),
+        ([image(), element("StructuredAnnotations", element("MapAnnotation"))], "annotations"),
+        ([element("Experimenter", LastName="Secret"), image()], "experimenter"),
+        ([element("Instrument"), image()], "instrument"),
+        ([image(entry() + element("Plane", TheZ=0, PositionX=3))], "stage positions"),
+        ([image(entry() + element("Plane", TheZ=0, DeltaT=3))], "times of the planes"),
+        ([image(element("Channel", EmissionWavelength=520) + entry())], "wavelengths"),
+        ([image(element("Channel", Name="a", Fluor="Secret") + entry())], "settings"),
+        ([image(element("Channel", Name="Secret") * 2 + entry())], "names of the channels"),
+        ([image(SizeZ=2)], "never written"),
+        ([image(), image("<BinData/>")], "in no TIFF file"),
+        ([image(element("Channel", "<LightPath/>", Fluor="a") + entry() + "<Plane/>")], None),
+    ],
+)
+def test_what_the_description_has_no_place_for_is_named(path, parts, phrase):
+    unread = layout_of(write(path, document(*parts), planes(1))).unread
+    assert [phrase in each and "Secret" not in each for each in unread] == [True] * bool(phrase)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_pages_that_the_xml_does_not_list_are_named(path, count):
+    write(path, document(*(image(entry(IFD=n)) for n in range(count))), planes(3))
+    assert layout_of(path).unread == ("the pages that its XML does not list",)
 
 
 def test_no_other_series_stands_in_for_one_that_was_never_written(path):
@@ -442,6 +487,8 @@ def test_aperio_text_in_a_converted_file(path):
 def test_public_files_have_the_pixel_size_of_their_manifest(public_data):
     for path, listed in files.public_files(public_data, "ome-tiff"):
         assert layout_of(path).format == "ome-tiff"
+        is_annotated = "<XMLAnnotation" in tifffile.tiffcomment(path)
+        assert layout_of(path).unread == ("the annotations",) * is_annotated
         assert ga.open(path).mpp == (listed["mpp"] and tuple(listed["mpp"]))
 
 

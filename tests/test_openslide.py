@@ -314,12 +314,36 @@ def test_damaged_zeiss_and_sakura_files(openslide, tmp_path):
             ga.open(path)
 
 
+@pytest.mark.parametrize(
+    ("vendor", "old", "new", "phrase"),
+    [
+        ("vms", b"NoLayers = 1", b"NoLayers = 3", "focal planes"),
+        ("mirax", b"[GENERAL]", b"[GENERAL]\nSLIDE_TYPE=SLIDE_TYPE_FLUORESCENCE", "channels"),
+        (
+            "mirax",
+            b"[HIERARCHICAL]",
+            b"[HIERARCHICAL]\nHIER_1_NAME=Microscope focus level\nHIER_1_COUNT=4",
+            "focal planes",
+        ),
+    ],
+)
+def test_what_openslide_does_not_draw_is_named(openslide, copy, vendor, old, new, phrase):
+    path, _ = copy(vendor, "plain")
+    assert not ga.open(path)._layout.unread
+    path, _ = copy(vendor)
+    edit(header_of(path), old, new)
+    (found,) = ga.open(path)._layout.unread
+    assert phrase in found
+
+
 def test_without_the_extra(copy, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "openslide", None)
     (zeiss := tmp_path / "scan.czi").write_bytes(b"ZISRAWFILE".ljust(600, b"\0"))
     sakura = database(tmp_path / "scan.svslide", "tiles")
     for path in (zeiss, sakura, *(copy(vendor, vendor)[0] for vendor in VENDORS)):
-        with pytest.raises(errors.FormatError, match=rf"{path.name}.*gpuarrays\[openslide]"):
+        with pytest.raises(
+            errors.MissingLibraryError, match=rf"{path.name}.*gpuarrays\[openslide]"
+        ):
             ga.open(path)
     (other := tmp_path / "other").write_text("notes")
     with pytest.raises(errors.FormatError, match="is not in a format that gpuarrays reads"):

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import partial
 
-from gpuarrays.errors import CorruptTileError, OpenError
+from gpuarrays.errors import CorruptTileError, MissingLibraryError, OpenError
 from gpuarrays.formats.base import Files, UnreadableError, choose
 from gpuarrays.formats.openslide import hamamatsu, ini, mirax
 from gpuarrays.formats.openslide.handle import library
@@ -28,13 +28,13 @@ def recognises(files: Files, start: bytes) -> bool:
     if start.startswith(_SQLITE) and main.path.lower().endswith(".svslide"):
         return True
     if start and not main.url:  # A foreign file is not worth a download.
-        with suppress(UnreadableError):
+        with suppress(MissingLibraryError):
             return library().detect_vendor(files.on_disk(main)) is not None
     return False
 
 
 def read_layout(files: Files, series: Choice) -> Layout:
-    library()
+    library(files.main.path)
     with files.open(files.main) as source:
         is_vms = files.main.size <= ini.LONGEST and _VMS in source.read()
     if is_vms:
@@ -46,6 +46,7 @@ def read_layout(files: Files, series: Choice) -> Layout:
 
 def read_planned(files: Files, series: Choice, plan: Plan) -> Layout:
     choose(files, series)
+    library(files.main.path)
     slide = Slide(files, plan)
     vendor = slide.handle.vendor()
     # OpenSlide takes a slide with damaged metadata for a generic TIFF, and repeats its overlaps.

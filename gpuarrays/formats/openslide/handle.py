@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from gpuarrays.errors import CorruptTileError
-from gpuarrays.formats.base import Files, UnreadableError
+from gpuarrays.errors import CorruptTileError, MissingLibraryError
+from gpuarrays.formats.base import Files
 from gpuarrays.formats.openslide.staging import Plan, Staged
 
 T = TypeVar("T")
@@ -16,14 +16,15 @@ T = TypeVar("T")
 _open_handles: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
-def library() -> Any:
+def library(path: str = "this file") -> Any:
     """OpenSlide's C functions. Its classes cannot give an image's size without decoding it."""
     try:
         from openslide import lowlevel
     except (ImportError, OSError) as error:
-        raise UnreadableError(
-            "its format is read through OpenSlide, which is not installed. "
-            f"Run: pip install 'gpuarrays[openslide]' ({error})"
+        raise MissingLibraryError(
+            f"{path} is read through OpenSlide, which is not installed. "
+            f"Run: pip install 'gpuarrays[openslide]' ({error})",
+            name="openslide",
         ) from None
     return lowlevel
 

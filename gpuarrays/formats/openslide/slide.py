@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from gpuarrays.formats import limits, text
 from gpuarrays.formats.base import Files, UnreadableError
+from gpuarrays.formats.openslide import unread
 from gpuarrays.formats.openslide.handle import Handle, library
 from gpuarrays.formats.openslide.staging import Plan
 from gpuarrays.formats.spool import Once
@@ -62,6 +63,7 @@ class Slide:
             associated=associated,
             downsamples=tuple(downsamples),
             companions=self._plan.files,
+            unread=tuple(dict.fromkeys(unread.in_properties(description.properties))),
         )
 
     def check_unchanged(self) -> None:

@@ -2,9 +2,10 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 
 from gpuarrays.formats import xml
-from gpuarrays.formats.base import UnreadableError
+from gpuarrays.formats.base import UnreadableError, photograph_name
 from gpuarrays.formats.tiff import dialect, generic
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.ome import image
@@ -12,6 +13,7 @@ from gpuarrays.formats.tiff.ome.dataset import Dataset
 from gpuarrays.model import Choice, Layout
 
 _FILE_NAME = re.compile(rb"""<(?:\w+:)?UUID\s+FileName\s*=\s*(?:"([^"<]*)"|'([^'<]*)')""")
+_IMAGE_NAME = re.compile(rb"""<(?:\w+:)?Image\s[^<>]*?\bName\s*=\s*["']([^"'<]*)""")
 _BINARY_ONLY = re.compile(rb"<(?:\w+:)?BinaryOnly\s")
 
 
@@ -30,7 +32,12 @@ def read_layout(tiff: Tiff, series: Choice) -> Layout:
         # Or one series for another, since pages are then grouped by their size.
         if _has_a_sound_image(tiff):
             raise
-    return generic.read_without_xml(tiff, series)
+        layout = generic.read_without_xml(tiff, series)
+        # Or the label, which shows who the patient is, for one of the images.
+        names = (name.decode("latin-1") for name in _IMAGE_NAME.findall(text))
+        if len(layout.series_names) > 1 and any(map(photograph_name, names)):
+            raise
+    return replace(layout, unread=(*layout.unread, "the OME-XML, which does not fit the file"))
 
 
 def _has_a_sound_image(tiff: Tiff) -> bool:

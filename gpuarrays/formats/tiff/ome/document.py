@@ -1,6 +1,6 @@
 """An OME-XML document, indexed once for all its images."""
 
-import re
+import math
 from collections import defaultdict
 from functools import cached_property
 from pathlib import PureWindowsPath
@@ -8,13 +8,8 @@ from typing import NamedTuple, Self
 from xml.etree.ElementTree import Element
 
 from gpuarrays.formats import limits, text
-from gpuarrays.formats.base import UnreadableError, series_names
-from gpuarrays.formats.tiff.ome import plate
-
-# Bio-Formats writes "label image", "macro image" or "overview", at times after the file's name.
-_PHOTOGRAPH = re.compile(
-    r"(?:.*\[|.* - )?(?:slide[ _]?)?(label|macro|overview|thumbnail)(?:[ _]?image)?\]?"
-)
+from gpuarrays.formats.base import UnreadableError, photograph_name, series_names
+from gpuarrays.formats.tiff.ome import plate, unread
 
 
 class Source(NamedTuple):
@@ -58,6 +53,18 @@ class Document:
         found = plate.fields_of(root, listed)
         self.plate = found[0] if found else None
         self.names = series_names(found[1] if found else [each.get("Name") for each in listed])
+
+    @cached_property
+    def unread(self) -> tuple[str, ...]:
+        phrases = dict.fromkeys(unread.in_document(self.root, is_plate=self.plate is not None))
+        elsewhere = len(self.described) > len(self.images)
+        return (*phrases, *["images whose pixels are in no TIFF file"] * elsewhere)
+
+    @cached_property
+    def most_planes(self) -> float:
+        """In all its images. A plane of RGB counts as three."""
+        sizes = (each.findall("Pixels")[0] for each in self.images)
+        return sum(math.prod(text.number(p.get(f"Size{a}")) or 1 for a in "CZT") for p in sizes)
 
     @cached_property
     def sources(self) -> dict[Source, int]:
@@ -110,11 +117,6 @@ class Document:
 
 def last_part(path: str) -> str:
     return PureWindowsPath(path).name.casefold()
-
-
-def photograph_name(name: str) -> str | None:
-    found = _PHOTOGRAPH.fullmatch(name.strip().lower())
-    return found[1].replace("overview", "macro") if found else None
 
 
 def _may_be_a_photograph(image: Element) -> bool:

@@ -11,9 +11,10 @@ from tifffile import TiffFrame, TiffPage
 from gpuarrays.formats import limits, xml
 from gpuarrays.formats.base import choose
 from gpuarrays.formats.tiff import dialect
+from gpuarrays.formats.tiff import unread as tiff_unread
 from gpuarrays.formats.tiff.encoding import Pages, keyframe_of
 from gpuarrays.formats.tiff.level import read_level
-from gpuarrays.formats.tiff.ome import axes, metadata
+from gpuarrays.formats.tiff.ome import axes, metadata, unread
 from gpuarrays.formats.tiff.ome.dataset import Dataset
 from gpuarrays.formats.tiff.ome.pages import Plane, runs_of
 from gpuarrays.model import Choice, Layout, Level
@@ -28,7 +29,8 @@ def read_layout(dataset: Dataset, series: Choice) -> Layout:
     own = dataset.own_image() if series is None else 0
     number = choose(dataset.files, series, document.names, own, len(document.photographs))
     layout = _read(dataset, image := document.images[number])
-    lacks_plate = document.plate is None and document.root.find("Plate") is not None
+    names = [channel.name for channel in layout.description.channels]
+    phrases = (*layout.unread, *unread.in_image(image, names), *document.unread)
     return replace(
         layout,
         associated=dialect.photographs(_photographs(dataset, image)),
@@ -36,7 +38,7 @@ def read_layout(dataset: Dataset, series: Choice) -> Layout:
         series=number,
         series_names=document.names,
         plate=document.plate,
-        unread=(*layout.unread, *["the layout of the plate"] * lacks_plate),
+        unread=tuple(dict.fromkeys(phrases)),
     )
 
 
@@ -73,8 +75,25 @@ def _read(dataset: Dataset, image: Element, name: str | None = None) -> Layout:
             for n, pages in enumerate(pyramid[: 1 if name else None])
         )
         description = metadata.describe(dataset.document, image, first, levels[0])
+        lost = tuple(_unread_pages(dataset, pyramid, first))
+        if "ColorMap" in first.tags and not any(each.colour for each in description.channels):
+            lost += ("the palette",)
     cut_off = max((plane.cut_off for run in runs for plane in run), default="")
-    return Layout("ome-tiff", levels, description, cut_off=cut_off)
+    return Layout("ome-tiff", levels, description, cut_off=cut_off, unread=lost)
+
+
+def _unread_pages(dataset: Dataset, pyramid: _Pyramid, first: TiffPage) -> Iterator[str]:
+    if any(page is None for page in pyramid[0]):
+        yield "which planes were never written: they are background"
+    yield from tiff_unread.of(first)
+    if (tiff := dataset.tiff) is not None and dataset.is_one_file:
+        if len(dataset.document.images) == 1:
+            used = {page.offset for level in pyramid for page in level if page is not None}
+            has_others = not used.issuperset(tiff.directories)
+        else:
+            has_others = len(tiff.directories) > dataset.document.most_planes
+        if has_others:
+            yield "the pages that its XML does not list"
 
 
 def _pyramid(planes: Sequence[Plane | None], depth: int) -> _Pyramid:

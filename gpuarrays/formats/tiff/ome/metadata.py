@@ -42,7 +42,12 @@ def _channels(pixels: Element, level: Level, samples: tuple[Channel, ...]) -> tu
     listed = tuple(map(_channel, pixels.iterfind("Channel")))
     if len(listed) != channel_count(level.axes, level.shape):
         return samples
-    return listed if any(channel.name for channel in listed) else samples or listed
+    if len(samples) != len(listed):
+        return listed
+    if len(listed) > 1 and not any(channel.name for channel in listed):
+        return samples
+    pairs = zip(listed, samples, strict=True)
+    return tuple(replace(given, colour=given.colour or sample.colour) for given, sample in pairs)
 
 
 def _channel(element: Element) -> Channel:

@@ -13,19 +13,14 @@ import pytest
 import tifffile
 import zarr
 from numpy.testing import assert_array_equal
-from typer.testing import CliRunner
 
 import gpuarrays as ga
-from gpuarrays.cli import app
 from gpuarrays.errors import ArgumentError
 from gpuarrays.runtime.progress import Pace
 from tests import clusters, dicoms, files, omes, zarrs
+from tests.zarrs import convert
 
 COMMAND = [sys.executable, "-m", "gpuarrays", "convert"]
-
-
-def convert(*arguments):
-    return CliRunner().invoke(app, ["convert", *map(str, arguments)], catch_exceptions=False)
 
 
 def outputs(folder):

@@ -210,7 +210,7 @@ def test_a_target_mpp(reader, pyramid, mpp, level, extent):
         assert_allclose(patch, expected, atol=0.501)
 
 
-@pytest.mark.parametrize("dtype", ["u2", "i4", "f2", "f4", "f8", "c8"])
+@pytest.mark.parametrize("dtype", ["u2", "i2", "f2", "f4", "f8", "c8"])
 def test_oblong_pixels_of_any_type_become_square(reader, tmp_path, dtype):
     pixels = np.random.default_rng(0).integers(0, 200, (2, 60, 80)).astype(dtype) * 2
     options = {"resolution": (4e4, 2e4), "resolutionunit": "centimeter", **GREY}
@@ -218,6 +218,33 @@ def test_oblong_pixels_of_any_type_become_square(reader, tmp_path, dtype):
     (found,) = reader.host(reader.open(tmp_path / "a.tif").read_patches([(8, 4)], 20, mpp=0.5))
     expected = (pixels[:, 4:24, 8:48:2] + pixels[:, 4:24, 9:48:2]) / 2
     assert_array_equal(found, expected.astype(dtype), strict=True)
+
+
+@pytest.mark.parametrize("kind", ["labels", "u4", "i8", "?"])
+@pytest.mark.parametrize("mpp", [0.3, 0.7, 0.9])
+def test_labels_take_the_nearest_value(reader, tmp_path, kind, mpp):
+    values = (
+        np.random.default_rng(0).choice([0, 4], (120, 130)).astype(kind.replace("labels", "u1"))
+    )
+    if kind == "labels":
+        ga.to_zarr(values, tmp_path / "a.zarr", mpp=0.5, labels={"cells": values})
+        slide = reader.open(tmp_path / "a.zarr").labels["cells"]
+    else:
+        values = values if kind == "?" else values * (2**29 + 1)  # More than a float32 holds.
+        tifffile.imwrite(tmp_path / "a.tif", values, resolution=(2e4, 2e4), resolutionunit=3)
+        slide = reader.open(tmp_path / "a.tif")
+
+    def nearest(pixels, *shape):
+        centres = [
+            ((np.arange(new) + 0.5) * old / new).astype(int)
+            for old, new in zip(pixels.shape, shape, strict=True)
+        ]
+        return pixels[np.ix_(*centres)]
+
+    extent = round(25 * mpp / 0.5)
+    (found,) = reader.host(slide.read_patches([(8, 4)], 25, mpp=mpp))
+    assert_array_equal(found, nearest(values[4:, 8:][:extent, :extent], 25, 25), strict=True)
+    assert_array_equal(reader.host(slide.thumbnail(39)), nearest(values, 36, 39), strict=True)
 
 
 def test_damage_is_named_or_filled_once(reader, tmp_path):

@@ -4,6 +4,7 @@ import errno
 import itertools
 import os
 import shutil
+import stat
 import subprocess
 import sys
 import threading
@@ -20,7 +21,7 @@ from numpy.testing import assert_array_equal
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, DestinationExistsError, ResumeError, StorageError
 from tests import files, zarrs
-from tests.zarrs import SMALL, contents, read
+from tests.zarrs import SMALL, contents, interrupt, read
 
 OLD = files.picture(20, 20, 1)
 
@@ -101,38 +102,31 @@ def test_a_kill_at_each_step_of_a_replacement(out):
     assert step > 10
 
 
-def failing(values, at, computed=None):
-    """An array that fails at one block. Its name depends on its values alone."""
+def failing(values, at):
+    """An array that fails at one block."""
 
     def compute(block, block_id):
         if block_id == at:
             raise ZeroDivisionError
-        if computed is not None:
-            computed.append(block_id)
         return block
 
-    name, lazy = f"values-{dask.base.tokenize(ga.to_numpy(values))}", da.from_array(values, 64)
-    boxes = zip(np.ndindex(*lazy.numblocks), da.core.slices_from_chunks(lazy.chunks), strict=True)
-    graph = {(name, *index): (partial(compute, values[box], index),) for index, box in boxes}
-    return da.Array(graph, name, lazy.chunks, meta=lazy._meta)
-
-
-def interrupt(values, out, **options):
-    with dask.config.set(scheduler="sync"), pytest.raises(ZeroDivisionError) as raised:
-        ga.to_zarr(failing(values, (1, 2)), out, **options)
-    assert "for a resume" in raised.value.__notes__[0]
+    return da.from_array(values, 64).map_blocks(compute, meta=values[:0, :0])
 
 
 @pytest.mark.parametrize("format", ["0.5", "0.4"])
-def test_a_resume_computes_only_what_is_missing(device, tmp_path, out, format):
+def test_a_resume_computes_only_what_is_missing(device, tmp_path, out, format, reads, caplog):
     values = np.random.default_rng(0).normal(size=(256, 250)).astype("f4")
-    options, computed = {"format": format, "levels": 4, **SMALL}, []
-    interrupt(device.xp.asarray(values), out, **options)
+    np.save(tmp_path / "a.npy", values)
+    options, array = {"format": format, "levels": 4, **SMALL}, device.open(tmp_path / "a.npy")[0]
+    interrupt(array, out, **options)
     (staged,) = out.parent.glob("*.partial/*/image")
     assert not any(map(zarrs.opens, [out, staged, *staged.iterdir()]))
     finished = len(shard_inodes(staged / "0")) // (4 if format == "0.4" else 1)
-    ga.to_zarr(failing(device.xp.asarray(values), None, computed), out, **options)
+    reads.clear()
+    ga.to_zarr(array, out, **options)
+    computed = [region for name, region in reads if name == "level 0"]
     assert 0 < len(set(computed)) == len(computed) == 16 - finished < 16
+    assert "resuming with 6 of 22 shards reused" in caplog.text
     ga.to_zarr(device.xp.asarray(values), tmp_path / "whole", **options)
     (ome, levels), (expected_ome, expected) = read(out), read(tmp_path / "whole")
     assert ome == expected_ome
@@ -146,7 +140,7 @@ def test_a_resume_keeps_the_shard_size_and_redoes_shards_that_were_cut_short(out
         interrupt(values, out, chunks=32)
     shard = next(path for path in out.parent.glob("*.partial/*/image/0/c/*/*"))
     shard.write_bytes(shard.read_bytes()[:-9])
-    ga.to_zarr(failing(values, None), out, chunks=32)
+    ga.to_zarr(values, out, chunks=32)
     assert zarr.open_array(out / "0").shards == (64, 64)
     assert_array_equal(read(out)[1][0], values)
 
@@ -156,7 +150,7 @@ def test_another_source_or_other_options_do_not_resume(out):
     interrupt(values, out, **SMALL)
     before = contents(out.parent)
     with pytest.raises(ResumeError, match="another source"):
-        ga.to_zarr(failing(values + 1, None), out, **SMALL)
+        ga.to_zarr(values + 1, out, **SMALL)
     for name, value in {
         "codec": "gzip",
         "format": "0.4",
@@ -165,7 +159,7 @@ def test_another_source_or_other_options_do_not_resume(out):
         "levels": 2,
     }.items():
         with pytest.raises(ResumeError, match=f"other options: .*{name}="):
-            ga.to_zarr(failing(values, None), out, **SMALL, **{name: value})
+            ga.to_zarr(values, out, **SMALL, **{name: value})
     assert contents(out.parent) == before
     ga.to_zarr(values + 1, out, overwrite=True, **SMALL)
     assert_array_equal(read(out)[1][0], values + 1)
@@ -215,7 +209,7 @@ def test_a_shard_that_is_damaged_after_it_was_finished_is_not_built_on(out):
     for shard in out.parent.glob("*.partial/*/image/*/c/*/*"):
         shard.write_bytes(bytes(50) + shard.read_bytes()[50:])
     with pytest.raises(ResumeError, match=r"damaged; delete .*a\.zarr\.partial to start again"):
-        ga.to_zarr(failing(values, None), out, levels=4, **SMALL)
+        ga.to_zarr(values, out, levels=4, **SMALL)
 
 
 @pytest.mark.parametrize("lost", ["*.partial/*/image/0/c", "*.partial/*/image", "a.zarr"])
@@ -306,6 +300,7 @@ def test_a_destination_that_holds_the_source_is_refused(out):
         (ga.open(link), out),
         (ga.open(out), link),
         (ga.open(out), out / "0"),
+        (dask.optimize(ga.open(out)[0].map_blocks(lambda block: block) + 1)[0], out),
         (da.from_zarr(out / "0") + 1, out),
         (da.from_zarr(zarr.open_group(out)["0"]), out),
         (np.load(out / "values.npy", mmap_mode="r"), out),
@@ -366,3 +361,28 @@ def test_a_destination_under_a_file_is_a_clear_error(tmp_path):
     (tmp_path / "file").write_text("")
     with pytest.raises(StorageError, match=r"cannot write to .*file/a\.zarr"):
         ga.to_zarr(OLD, tmp_path / "file/a.zarr")
+
+
+@pytest.mark.parametrize("name", ["a.ozx", "a.zip", "a.ome.zarr.ZIP", "a.tar.gz", "a.h5"])
+def test_a_folder_does_not_get_the_name_of_a_file(out, name):
+    with pytest.raises(ArgumentError, match="named as another format"):
+        ga.to_zarr(OLD, out.with_name(name))
+    assert list(out.parent.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("folder", "file", "expected"),
+    [(0o700, 0o644, 0o700), (0o2750, 0o640, 0o2750), (0o755, 0o600, 0o700), (0o775, 0o664, 0o775)],
+)
+def test_a_replacement_is_as_private_as_what_it_replaces(out, folder, file, expected):
+    values = np.ones((256, 250), "f4")
+    ga.to_zarr(OLD, out)
+    group = 4321 if os.geteuid() == 0 else os.getgroups()[-1]
+    os.chown(out, -1, group)
+    out.chmod(folder)
+    (out / "zarr.json").chmod(file)
+    interrupt(values, out, overwrite=True, **SMALL)
+    partial_status = out.with_name("a.zarr.partial").stat()
+    ga.to_zarr(values, out, overwrite=True, **SMALL)
+    for status in (partial_status, out.stat()):
+        assert (stat.S_IMODE(status.st_mode), status.st_gid) == (expected, group)

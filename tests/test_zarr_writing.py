@@ -48,7 +48,7 @@ def test_every_level_is_right(reader, out, shape, axes, dtype):
     values = np.random.default_rng(0).integers(0, 2 if dtype == "?" else 200, shape).astype(dtype)
     native = values.astype(values.dtype.newbyteorder("="))
     array = da.from_array(values if reader.xp is np else reader.xp.asarray(native), 45)
-    ga.to_zarr(array, out, axes=axes, levels=4, **SMALL)
+    ga.to_zarr(array, out, axes=axes, levels=4, downsample="mean", **SMALL)
     ome, levels = read(out)
     stored = [axis for axis in "tczyx" if axis in axes]
     assert [axis["name"] for axis in ome["multiscales"][0]["axes"]] == stored
@@ -92,9 +92,39 @@ def test_integer_means_are_exact_at_the_ends_of_the_range(reader, out, dtype):
     info = np.iinfo(dtype)
     ends = np.array([info.min, info.min + 1, info.min + 2, 0, 1, info.max - 1, info.max], dtype)
     values = np.random.default_rng(0).choice(ends, (30, 31))
-    ga.to_zarr(reader.xp.asarray(values), out, levels=2)
+    ga.to_zarr(reader.xp.asarray(values), out, levels=2, downsample="mean")
     sums = zarrs.quads(values).astype(object).sum(axis=0)
     assert read(out)[1][1].tolist() == [[round(Fraction(n, 4)) for n in row] for row in sums]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "asked"),
+    [*((dtype, None) for dtype in ("?", "i4", ">u4", "i8", "u8")), ("u1", "mode"), ("f4", "mode")],
+)
+def test_values_that_number_objects_are_not_averaged(reader, tmp_path, out, dtype, asked):
+    values = np.random.default_rng(0).choice([0, 8, 100], (70, 51)).astype(dtype)
+    native = values.astype(values.dtype.newbyteorder("="))
+    array = values if reader.xp is np else reader.xp.asarray(native)
+    ga.to_zarr(array, out, levels=3, downsample=asked, **SMALL)
+    ga.to_zarr(reader.open(out), tmp_path / "again.zarr", levels=3)
+    for ome, levels in map(read, (out, tmp_path / "again.zarr")):
+        assert ome["multiscales"][0]["type"] == "mode"
+        for fine, coarse in itertools.pairwise(levels):
+            assert_array_equal(coarse, zarrs.modes(fine))
+
+
+def test_a_way_to_downsample_has_to_suit_the_output(tmp_path, out):
+    path, pixels = files.jpeg_tiff(tmp_path / "a.tif")
+    ga.to_zarr(ga.open(path), out)
+    for image, destination, options in (
+        (pixels[..., 0], out / "labels/a", {"downsample": "mean"}),
+        (pixels, tmp_path / "b", {"downsample": "mode", "format": "array"}),
+        (ga.open(path), tmp_path / "b", {"downsample": "mode", "codec": "copy"}),
+        (ga.open(path), tmp_path / "b", {"downsample": "median"}),
+    ):
+        with pytest.raises(ArgumentError, match=r"downsample|coarser levels"):
+            ga.to_zarr(image, destination, **options)
+    assert not (tmp_path / "b").exists()
 
 
 def test_chunks_of_5_go_into_shards_of_20(device, out):
@@ -125,8 +155,8 @@ def test_a_slide_keeps_its_profile_and_properties(tmp_path, out, format):
     profile, text = bytes(range(256)) * 9, "Aperio Image Library\n|MPP = 0.25|Note = <b>\\ é"
     path, _ = files.jpeg_tiff(tmp_path / "a.svs", tags={270: text, 34675: profile})
     slide = ga.open(path)
-    ga.to_zarr(slide, out, format=format)
-    ga.to_zarr(ga.open(out), tmp_path / "again.zarr")
+    ga.to_zarr(slide, out, format=format, properties=True)
+    ga.to_zarr(ga.open(out), tmp_path / "again.zarr", properties=True)
     for copy in map(ga.open, (out, tmp_path / "again.zarr")):
         assert (copy.icc_profile, copy.mpp) == (profile, (0.25, 0.25))
         assert (copy.properties, copy.channel_names) == (slide.properties, slide.channel_names)
@@ -263,7 +293,7 @@ def test_a_stores_own_labels_stay_where_they_are(tmp_path, out):
     scale, translation = ome["multiscales"][0]["datasets"][0]["coordinateTransformations"]
     scale["scale"], translation["translation"] = [2, 2], [50, 50]
     label.attrs["ome"], image.attrs["stain"] = ome, {"kind": "H&E"}
-    ga.to_zarr(ga.open(out), tmp_path / "b.zarr")
+    ga.to_zarr(ga.open(out), tmp_path / "b.zarr", properties=True)
     copied, (level,) = read(tmp_path / "b.zarr/labels/a")
     assert copied["multiscales"][0]["datasets"] == ome["multiscales"][0]["datasets"]
     assert_array_equal(level, half)

@@ -7,15 +7,21 @@ import os
 import signal
 import traceback
 import warnings
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from unittest import mock
 
+import dask
 import numpy as np
 import pytest
 import tensorstore
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
+from typer.testing import CliRunner
 
+import gpuarrays as ga
+from gpuarrays.cli import app
 from gpuarrays.codecs import register_with_zarr
+from gpuarrays.writing.attempt import Attempt
 
 register_with_zarr()  # A checkout that is not installed has no entry point for our codec.
 
@@ -111,3 +117,27 @@ def killed(work, watch, step):
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     assert code in (0, -signal.SIGKILL)
     return bool(code)
+
+
+@contextmanager
+def stopping_after(shards):
+    """A conversion that runs in here fails, with that many shards written."""
+    put, written = Attempt.put, itertools.count()
+
+    def put_or_fail(*arguments):
+        if next(written) >= shards:
+            raise ZeroDivisionError
+        put(*arguments)
+
+    with dask.config.set(scheduler="sync"), mock.patch.object(Attempt, "put", put_or_fail):
+        yield
+
+
+def interrupt(image, out, **options):
+    with stopping_after(6), pytest.raises(ZeroDivisionError) as raised:
+        ga.to_zarr(image, out, **options)
+    assert "for a resume" in raised.value.__notes__[0]
+
+
+def convert(*arguments):
+    return CliRunner().invoke(app, ["convert", *map(str, arguments)], catch_exceptions=False)

@@ -1,11 +1,14 @@
 """What the commands' arguments have in common."""
 
+import re
 from typing import Annotated, Any
 
 import typer
 
 _FLAGS = {
     "overwrite=True": "--overwrite",
+    "properties=True": "--properties",
+    "associated=True": "--associated",
     "labels={}": "--no-labels",
     "Open with on_error='fill'": "Pass --on-error fill",
     "Open it with trusted=True": "Pass --trusted",
@@ -23,6 +26,10 @@ Trusted = Annotated[
 
 def option(text: str, **settings: Any) -> Any:
     return typer.Option(help=text, **settings)
+
+
+def as_series(text: str | None) -> int | str | None:
+    return int(text) if text is not None and re.fullmatch("-?[0-9]+", text) else text
 
 
 def with_flags(message: str) -> str:

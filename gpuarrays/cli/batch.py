@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from gpuarrays.cli.search import SLIDE_SUFFIX, folder_to_search, slides_in
+from gpuarrays.cli.search import SLIDE_SUFFIX, folder_to_search, once_each, slides_in
 from gpuarrays.errors import ArgumentError
 from gpuarrays.storage.location import canonical, locate
+from gpuarrays.writing.conversion import OTHER_FORMATS
 from gpuarrays.writing.request import store_at
 from gpuarrays.writing.store import Store
 
@@ -35,11 +36,13 @@ def is_batch(sources: Sequence[str], destination: str, store: Store) -> bool:
 
 def items_of(sources: Sequence[str], folder: Store, suffix: str) -> list[Item]:
     """Outputs are named after their slides, and mirror the folders that those were found in."""
-    if folder.name.lower().endswith(".zarr") or folder.root():
+    if folder.name.lower().endswith((".zarr", *OTHER_FORMATS)) or folder.root():
         raise ArgumentError(f"{folder} names one image, and a batch needs a folder")
     found: dict[tuple[str, str], str] = {}
     empty = []
-    for source in sources:
+    files = [place for place in map(locate, sources) if isinstance(place, Path) and place.is_file()]
+    parts = {*files} - {*once_each(dict.fromkeys(files))}
+    for source in (source for source in sources if locate(source) not in parts):
         named = {source: PurePosixPath(shown(source)).name or store_at(source).name}
         if top := folder_to_search(source):
             # Where the outputs lie among the sources, those of an earlier run are not sources.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gpuarrays.cli.arguments import Trusted, option, with_flags
+from gpuarrays.cli.arguments import Trusted, as_series, option, with_flags
 from gpuarrays.cli.output import print_line
 from gpuarrays.errors import ArgumentError, ClusterError, GPUArraysError
 from gpuarrays.runtime.settings import choice
@@ -33,6 +33,15 @@ def convert(
     chunks: Annotated[int | None, option("The edge of a chunk in pixels.")] = None,
     shards: Annotated[str | None, option("The size of a shard, such as 64MiB.")] = None,
     levels: Annotated[int | None, option("How many levels to write.")] = None,
+    downsample: Annotated[
+        str | None, option("mean, or mode (the default for booleans and 32-bit integers).")
+    ] = None,
+    properties: Annotated[
+        bool,
+        typer.Option(
+            "--properties", help="Keep names and all text fields, which may name patients."
+        ),
+    ] = False,
     associated: Annotated[
         bool,
         typer.Option(
@@ -45,7 +54,9 @@ def convert(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace outputs, finished ones too.")
     ] = False,
-    series: Annotated[int, option("Which image of each file to convert.")] = 0,
+    series: Annotated[
+        str | None, option("Convert only this image of each file: a number or a name.")
+    ] = None,
     on_error: Annotated[str, option("For a corrupt tile: raise, or fill.")] = "raise",
     trusted: Trusted = False,
     device: Annotated[str, option("auto, cuda or cpu.")] = "auto",
@@ -54,7 +65,10 @@ def convert(
         option("Run on this dask cluster. NAME.json is a scheduler file.", metavar="ADDRESS"),
     ] = None,
 ) -> None:
-    """Convert slides to OME-Zarr. After a kill or a failure, the same command resumes."""
+    """Convert every image of each slide to OME-Zarr, and say what was left out.
+
+    After a kill or a failure, the same command resumes.
+    """
     if not sources:
         raise typer.BadParameter("give a slide and then a destination, as in: a.svs a.ome.zarr")
 
@@ -66,11 +80,13 @@ def convert(
     request = Request(
         labels={} if no_labels else None,
         associated=associated,
+        properties=properties,
         format=format,
         codec=codec,
         chunks=chunks,
         shards=shards,
         levels=levels,
+        downsample=downsample,
         overwrite=overwrite,
     )
     suffix = ".zarr" if request.options().format == "array" else ".ome.zarr"
@@ -80,8 +96,8 @@ def convert(
     many = batch.is_batch(sources, destination, target)
     items = batch.items_of(sources, target, suffix) if many else [batch.Item(sources[0], target)]
 
-    opening: dict[str, Any] = {"device": device, "series": series, "on_error": on_error}
-    opening["trusted"] = trusted
+    opening: dict[str, Any] = {"device": device, "on_error": on_error, "trusted": trusted}
+    opening["series"] = as_series(series)
 
     def convert_one(numbered: tuple[int, batch.Item]) -> str:
         number, item = numbered
@@ -89,15 +105,15 @@ def convert(
         try:
             if item.problem:
                 raise ArgumentError(item.problem)
-            conversion = request.conversion(slide.open(item.source, **opening), item.destination)
-            outcome, detail = _convert(conversion, bars, title, skip=many and not overwrite)
+            opened = slide.open(item.source, **opening)
+            conversion = request.conversion(opened, item.destination, every_series=series is None)
+            return _convert(conversion, bars, title, skip=many and not overwrite)
         except (KeyboardInterrupt, ClusterError) as error:
             print_line(f"{title}: stopped: {_explain(error)}", sys.stderr)
             raise typer.Exit(1 if isinstance(error, ClusterError) else 130) from None
         except Exception as error:  # Whatever is wrong with one slide, the others go on.
-            outcome, detail = "failed", _explain(error)
-        print_line(f"{title}: {outcome}: {detail}", sys.stderr if outcome == "failed" else None)
-        return outcome
+            print_line(f"{title}: failed: {_explain(error)}", sys.stderr)
+            return "failed"
 
     with remote.connected(scheduler) if scheduler else nullcontext() as client, Bars() as bars:
         run = partial(remote.map_alongside, client) if client else map
@@ -111,16 +127,28 @@ def convert(
     raise typer.Exit(int("failed" in outcomes))
 
 
-def _convert(conversion: "Conversion", bars: "Bars", title: str, *, skip: bool) -> tuple[str, str]:
+def _convert(conversion: "Conversion", bars: "Bars", title: str, *, skip: bool) -> str:
     from gpuarrays.model.axes import channel_count
 
+    def say(text: str) -> None:
+        print_line(f"{title}: {with_flags(text)}", sys.stderr)
+
+    images = [contents.image for contents in conversion.collection.members.values()]
     if skip and conversion.is_done():
-        return "skipped", f"{conversion.destination} is finished"
-    image, start = conversion.contents.image, time.perf_counter()
-    channels = channel_count(image.axes, image.array.shape)
-    with bars.bar(title, image.array.size // channels) as progress:
-        conversion.run(progress)
-    return "converted", f"{conversion.destination} in {time.perf_counter() - start:.1f} s"
+        outcome, detail = "skipped", "is finished"
+    else:
+        pixels = sum(
+            each.array.size // channel_count(each.axes, each.array.shape) for each in images
+        )
+        start = time.perf_counter()
+        with bars.bar(title, pixels) as progress:
+            conversion.run(say, progress)
+        outcome, detail = "converted", f"in {time.perf_counter() - start:.1f} s"
+    count = f" ({len(images):,} images)" * (len(images) > 1)
+    print_line(f"{title}: {outcome}: {conversion.destination}{count} {detail}")
+    if left_out := str(conversion.collection.left_out):
+        say(f"left out: {left_out}")
+    return outcome
 
 
 def _explain(error: BaseException) -> str:

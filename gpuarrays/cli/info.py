@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from gpuarrays.cli.arguments import Trusted, option, with_flags
+from gpuarrays.cli.arguments import Trusted, as_series, option, with_flags
 from gpuarrays.cli.output import print_fields
 from gpuarrays.runtime.settings import choice
 
@@ -15,27 +15,30 @@ def info(
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON, with all properties.")
     ] = False,
-    series: Annotated[int, option("Which image of the file to describe.")] = 0,
+    series: Annotated[str | None, option("Which image to describe: a number or a name.")] = None,
     on_error: Annotated[str, option("For a file that is cut off: raise, or fill.")] = "raise",
     trusted: Trusted = False,
 ) -> None:
-    """Describe a slide: its pixel size, and each level's shape, codec and route on this machine."""
+    """Describe a slide: its series, its pixel size, and each level's shape, codec and route."""
     from gpuarrays import formats, reader
     from gpuarrays.model import Device
     from gpuarrays.runtime.gpus import why_no_gpu
-    from gpuarrays.slide.metadata import Metadata, checked, summary_of
+    from gpuarrays.slide.metadata import Metadata, checked, entries_of, summary_of
     from gpuarrays.storage.location import files_round, key_of
 
     choice("--on-error", on_error, ("raise", "fill"))
-    key = checked(key_of(file, trusted=trusted), series, on_error)
-    opened = Metadata(key, series)
+    key, chosen = checked(key_of(file, trusted=trusted), as_series(series), on_error)
+    opened = Metadata(key, chosen)
     device: Device = "cpu" if why_no_gpu() else "cuda"
     summary = summary_of(
         opened, lambda level: with_flags(reader.describe_route(key, level, device))
     )
     levels = summary.pop("levels")
-    group = reader.layout_of(key, series).group
+    group = reader.layout_of(key, chosen).group
     summary["labels"] = list(formats.label_paths(files_round(key), group))
+    entries = list(entries_of(opened))
+    summary["series"] = next((n for n, e in enumerate(entries) if e.series == chosen), None)
+    summary["series_names"] = [entry.name for entry in entries]
     if as_json:
         print(
             json.dumps(
@@ -43,5 +46,7 @@ def info(
             )
         )
         return
+    if summary["orientation"] is None:
+        del summary["orientation"]
     line = "{shape}, downsample {downsample:.4g}, {encoding} tiles of {tile_shape}; {route}"
     print_fields(summary | {f"level {n}": line.format(**level) for n, level in enumerate(levels)})

@@ -40,7 +40,7 @@ def slides_in(folder: Path, outputs: Path | None, above: tuple[Path, ...] = ()) 
     except OSError:
         yield folder  # Opening it will say what is wrong.
         return
-    files = set(_once_each(filter(_is_slide, paths)))
+    files = set(once_each(filter(_is_slide, paths)))
     for path in paths:
         if not path.is_dir():
             if path in files:
@@ -54,8 +54,8 @@ def slides_in(folder: Path, outputs: Path | None, above: tuple[Path, ...] = ()) 
             yield from slides_in(path, outputs, (*above, real))
 
 
-def _once_each(paths: Iterable[Path]) -> Iterator[Path]:
-    """Of the files that open as the same image, the first."""
+def once_each(paths: Iterable[Path]) -> Iterator[Path]:
+    """Of the files that open as the same images, the first."""
     parts: set[str] = set()
     images: set[frozenset[str]] = set()
     for path in paths:
@@ -68,10 +68,14 @@ def _once_each(paths: Iterable[Path]) -> Iterator[Path]:
 
 
 def _files_of(path: Path) -> frozenset[str]:
+    """Of all its series, since they are converted together."""
+    found: set[str] = set()
     with suppress(GPUArraysError):  # Its conversion will say what is wrong.
         if formats.may_be_a_part(files_round(key := key_of(path))):
-            return frozenset(file.path for file in reader.layout_of(key, 0).files)
-    return frozenset()
+            for series in range(len(reader.layout_of(key, None).series_names)):
+                with suppress(GPUArraysError):
+                    found |= {file.path for file in reader.layout_of(key, series).files}
+    return frozenset(found)
 
 
 def _is_dicom_slide(folder: Path) -> bool:

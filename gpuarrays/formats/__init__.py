@@ -12,9 +12,17 @@ from dataclasses import replace
 from gpuarrays.errors import FormatError, GPUArraysError
 from gpuarrays.formats import limits, signatures
 from gpuarrays.formats.base import Files, UnreadableError
-from gpuarrays.model import Layout, RawArray, Series
+from gpuarrays.model import Entry, Layout, RawArray, Series
 
-__all__ = ["dicom_series", "is_slide", "label_paths", "may_be_a_part", "read_layout"]
+__all__ = [
+    "dicom_series",
+    "is_slide",
+    "label_paths",
+    "list_series",
+    "may_be_a_part",
+    "read_layout",
+    "unread_in_store",
+]
 
 
 def read_layout(files: Files, series: Series) -> Layout:
@@ -30,6 +38,24 @@ def read_layout(files: Files, series: Series) -> Layout:
     if others or kind is signatures.DICOM:  # A series may gain files.
         return replace(layout, edition=zlib.crc32(ascii(others).encode()))
     return layout
+
+
+def list_series(files: Files, layout: Layout) -> Iterator[Entry]:
+    """The images of the file that `layout` is of. A store's are looked for one by one."""
+    if not files.main.member:
+        return (Entry(name, number) for number, name in enumerate(layout.series_names))
+    from gpuarrays.formats import zarr
+
+    return zarr.list_series(files)
+
+
+def unread_in_store(files: Files, group: str) -> list[str]:
+    """As `Layout.unread`, for all that lies under a group. It has to list the store's folders."""
+    if not files.main.member:
+        return []
+    from gpuarrays.formats import zarr
+
+    return zarr.unread(files, group)
 
 
 def label_paths(files: Files, group: str) -> dict[str, str]:

@@ -9,7 +9,8 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.tokenize import normalize_token
+from dask.array.core import normalize_chunks
+from dask.tokenize import normalize_token, tokenize
 
 from gpuarrays import reader
 from gpuarrays.model import Block, Device, FileKey, Layout, Level, Region, Series, Url
@@ -69,7 +70,11 @@ class Source(ABC):
 
     def to_dask(self, chunks: Any) -> da.Array:
         meta = meta_for(self.device, self.ndim, self.dtype)
-        array: da.Array = da.from_array(self, chunks, inline_array=True, asarray=False, meta=meta)
+        chunks = normalize_chunks(chunks, self.shape, dtype=self.dtype)
+        name = f"array-{tokenize(self, chunks, [each.file.revision for each in self.origins])}"
+        array: da.Array = da.from_array(
+            self, chunks, name, inline_array=True, asarray=False, meta=meta
+        )
         return array
 
 
@@ -102,6 +107,10 @@ class LevelSource(Source):
     @property
     def level(self) -> Level:
         return self.layout.level(self.index)
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.layout.description.is_discrete(self.dtype)
 
     @property
     def grain(self) -> tuple[int, ...]:

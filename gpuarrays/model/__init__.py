@@ -13,9 +13,10 @@ from gpuarrays.model.level import (
     TileTable,
     TransposedLevel,
 )
-from gpuarrays.model.raw import Choice, RawArray, Series
+from gpuarrays.model.raw import RawArray
 from gpuarrays.model.region import Region, along, even_step, grid_shape
 from gpuarrays.model.runs import Reads, Runs
+from gpuarrays.model.series import Choice, Entry, Series, ZarrImage
 from gpuarrays.model.tiles import Tiles
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "Description",
     "Device",
     "Encoding",
+    "Entry",
     "FileKey",
     "Jpeg",
     "Jpeg2000",
@@ -50,6 +52,7 @@ __all__ = [
     "TransposedLevel",
     "Url",
     "Wrapped",
+    "ZarrImage",
     "along",
     "even_step",
     "grid_shape",

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote, unquote
 
@@ -129,6 +130,8 @@ class FileKey:
     """The path by which the user named the file, if that is a symbolic link."""
     trusted: bool = False
     """Whether its header may name files outside its folder."""
+    revision: str = field(default="", compare=False)
+    """Changes with a store's chunks, and so gives the dask arrays of an edited store new names."""
 
     def __dask_tokenize__(self) -> object:
         return self.version
@@ -141,6 +144,11 @@ class FileKey:
     @property
     def changed(self) -> str:
         return f"{self.path} has changed since it was opened; open it again"
+
+    def inside(self, path: str) -> Path | Url:
+        """Where a part of a store is."""
+        place = self.url or Path(self.path)
+        return place / path if path else place
 
     def outside(self, name: str) -> str:
         return (

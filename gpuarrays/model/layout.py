@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from gpuarrays.model.address import FileKey
 from gpuarrays.model.level import DelegatedLevel, Level, TiledLevel, TileTable
+from gpuarrays.model.series import ZarrImage
 
 RGB_NAMES = ("red", "green", "blue")
 CHANNEL_COLOURS = ("FF0000", "00FF00", "0000FF", "FF00FF", "00FFFF", "FFFF00")
@@ -23,6 +26,9 @@ class Channel:
     window: tuple[float, float] | None = None
     """The values that are shown as black and as the full colour."""
     active: bool = True
+    limits: tuple[float, float] | None = None
+    """The ends of a viewer's slider for the window."""
+    inverted: bool = False
 
 
 def as_colour(text: Any) -> str | None:
@@ -56,6 +62,15 @@ class Description:
     icc_profile: bytes | None = None
     label: Mapping[str, Any] | None = None
     """If the values number objects, the ``image-label`` metadata of OME-NGFF."""
+    discrete: bool = False
+    """Whether the file says in another way that its values are not to be averaged."""
+    first_view: Mapping[str, Any] = field(default_factory=dict)
+    """The plane and the colour model that a viewer starts with: ``rdefs`` in OME-NGFF."""
+
+    def is_discrete(self, dtype: np.dtype[Any]) -> bool:
+        """Whether a mean of values could be nonsense. Integers of 32 bits mostly number objects."""
+        numbers = dtype.kind == "b" or (dtype.kind in "iu" and dtype.itemsize >= 4)
+        return numbers or self.discrete or self.label is not None
 
     @property
     def spacing(self) -> dict[str, float]:
@@ -91,10 +106,10 @@ class Layout:
     """The paths of files beside it that cannot be read far enough to tell whose they are."""
     companions: tuple[FileKey, ...] = ()
     """Files that it was read from, and that no level's tile table lists."""
-    series: int = 0
-    """Its number in the file."""
+    series: int | ZarrImage = 0
+    """Which image of the file it is."""
     series_names: tuple[str, ...] = ("0",)
-    """Of all the file's images, by number. Photographs have the numbers after these."""
+    """Of all the file's images, by number, unless it is Zarr. Photographs follow these."""
     plate: Plate | None = None
     """If the file's images are the fields of one."""
     unread: tuple[str, ...] = ()

@@ -1,7 +1,7 @@
 """What a user says about a file that has no header."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +14,3 @@ class RawArray:
     dtype: np.dtype[Any]
     """In the file's byte order."""
     offset: int
-
-
-Choice: TypeAlias = int | str | None
-"""An image of a file, by its number or its name. None is the one that the named file holds."""
-Series: TypeAlias = Choice | RawArray

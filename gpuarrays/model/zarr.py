@@ -5,10 +5,24 @@ ROOT_FILES = ("zarr.json", ".zarray", ".zattrs", ".zgroup")
 
 ATTRIBUTE = "gpuarrays"
 """Holds what OME-NGFF has no place for."""
+VERSION = 1
+"""Of that attribute."""
 JPEG_CODEC = "gpuarrays.jpeg"
 LABELS = "labels"
 
+LAYOUT, INDEX, OME_XML = "bioformats2raw.layout", "OME", "METADATA.ome.xml"
+"""The attribute of a store of several images, the group that lists them, and its file."""
+
+METHODS = {
+    "mean": {
+        "description": "Each level is the 2 x 2 mean of the one before, rounded half to even."
+    },
+    "mode": {"description": "Each level has the commonest value of each 2 x 2 of the one before."},
+}
+"""The ``type`` and ``metadata`` of our pyramids. The reader knows stored ones by these words."""
+
 ABSENT = 2**64 - 1
 """In a shard's table, the offset and the length of a chunk that is not stored."""
+LOST = "is missing, though gpuarrays wrote it"
 ENTRY_BYTES = 16
 CHECKSUM_BYTES = 4

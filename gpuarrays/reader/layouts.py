@@ -18,14 +18,17 @@ class _Slot:
     """One for each image, so that a slow server holds up no other."""
 
 
-def current(file: FileKey, series: Series) -> FileKey:
-    """The key of an image as it is now. Its other files can change while `file` does not."""
+def current(file: FileKey, series: Series) -> tuple[FileKey, Series]:
+    """The key of an image as it is now, and the one way to say which image it is.
+
+    Its other files can change while `file` does not.
+    """
     layout = _slot(file, series).layout
     if layout is None or layout.edition:
         layout = _read(file, series)
     file = replace(file, edition=layout.edition)
-    _slot(file, series).layout = layout
-    return file
+    _slot(file, series).layout = _slot(file, layout.series).layout = layout
+    return file, layout.series
 
 
 def layout_of(file: FileKey, series: Series) -> Layout:

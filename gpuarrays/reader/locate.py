@@ -10,10 +10,10 @@ import numpy as np
 
 from gpuarrays.codecs import Refusal, checksums
 from gpuarrays.codecs.batch import DamagedError
-from gpuarrays.errors import OpenError
+from gpuarrays.errors import MissingFileError, OpenError
 from gpuarrays.model import FileKey, Shards, TiledLevel, Tiles, TileTable
 from gpuarrays.model.tiles import Column, Tile
-from gpuarrays.model.zarr import CHECKSUM_BYTES, ENTRY_BYTES
+from gpuarrays.model.zarr import CHECKSUM_BYTES, ENTRY_BYTES, LOST
 from gpuarrays.runtime.process import per_process
 from gpuarrays.storage import host
 
@@ -64,6 +64,10 @@ def _in_shards(store: FileKey, level: TiledLevel, shards: Shards, tiles: Tiles) 
     for rows in np.split(order, np.flatnonzero(np.diff(shard_of[order])) + 1):
         key = shards.key((*places[rows[0]].tolist(), *(0,) * (len(level.shape) - axes)))
         if (file := _shard(Path(store.path, key))) is None:
+            if shards.document and not Path(store.path, shards.document).exists():
+                raise MissingFileError(f"{store.path} has gone, or has lost {shards.document}")
+            numbers = tiles.number[rows].tolist() if shards.dense else []
+            lost += [Refusal(n, f"shard {key} {LOST}", damaged=True) for n in numbers]
             continue
         try:
             table = _table(file, math.prod(per_shard), shards.table_at_end, shards.table_checksum)
@@ -81,7 +85,7 @@ def _in_shards(store: FileKey, level: TiledLevel, shards: Shards, tiles: Tiles) 
 
 
 def _shard(path: Path) -> FileKey | None:
-    """Zarr leaves out a shard that holds nothing but the fill value."""
+    """Other writers leave out a shard that holds nothing but the fill value."""
     try:
         status = path.stat()
     except FileNotFoundError:

@@ -18,7 +18,7 @@ from gpuarrays.runtime.arrays import finish, module_for, module_of
 from gpuarrays.runtime.memory import is_out_of_memory, reserve
 from gpuarrays.runtime.target import block_size
 from gpuarrays.runtime.tasks import task
-from gpuarrays.slide.resample import resize
+from gpuarrays.slide.resample import pick_nearest, resize
 
 _COARSER = 1.05
 """A level this much coarser than the target still serves: scanners' 20x is 0.46 to 0.53 µm."""
@@ -41,6 +41,8 @@ class Cutter:
     extent: tuple[int, int]
     """Of what a patch covers, in the level's pixels."""
     size: tuple[int, int]
+    discrete: bool
+    """Whether to take the nearest value, and make no new one."""
 
     def __post_init__(self) -> None:
         covered = self.source.dtype.itemsize * math.prod(self._shape_of(self.extent))
@@ -94,11 +96,12 @@ class Cutter:
         if self.extent == self.size:
             return self._read(corners, out)
         shape, plane = self._shape_of(self.extent), [axis + 1 for axis in self.plane]
+        scale = pick_nearest if self.discrete else resize
         step = max(1, self._batch_bytes // (math.prod(shape) * out.itemsize))
         for start in range(0, len(out), step):
             part = out[start : start + step]
             unscaled = module_of(out).empty((len(part), *shape), out.dtype)
-            resize(self._read(corners[start : start + step], unscaled), part, *plane)
+            scale(self._read(corners[start : start + step], unscaled), part, *plane)
         return finish(out)
 
     @property

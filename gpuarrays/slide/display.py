@@ -8,6 +8,7 @@ import base64
 import html
 import itertools
 import math
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -23,8 +24,8 @@ from gpuarrays.model import Level, TiledLevel
 from gpuarrays.model.axes import channel_count
 from gpuarrays.slide import colours
 from gpuarrays.slide.cells import EDGE, NoPictureError
-from gpuarrays.slide.glance import glance
-from gpuarrays.slide.metadata import Metadata, summary_of
+from gpuarrays.slide.glance import SECONDS, glance
+from gpuarrays.slide.metadata import Metadata, entries_of, summary_of
 from gpuarrays.slide.text import printable
 
 _LONGEST_TEXT, _MOST_NAMES = 300, 64
@@ -39,7 +40,7 @@ _TRANSPORTS = {
 
 def as_html(slide: Metadata, source: LevelSource, *, clustered: bool) -> str:
     summary = summary_of(slide, partial(_route, source, clustered))
-    tables = _facts(summary, source, clustered) + _levels(summary["levels"])
+    tables = _facts(summary, _series(slide, source), source, clustered) + _levels(summary["levels"])
     return (
         f"<div {_NO_MATHEMATICS}><p><b>{_quoted(slide.path)}</b></p>"
         '<div style="display:flex;flex-wrap:wrap;gap:0 1.5em;align-items:flex-start">'
@@ -83,7 +84,23 @@ def _picture(source: LevelSource) -> str:
     )
 
 
-def _facts(summary: Mapping[str, Any], source: LevelSource, clustered: bool) -> str:
+def _series(slide: Metadata, source: LevelSource) -> str:
+    """Nothing for a lone image. A large plate at a URL would take minutes to list."""
+    listed: list[str] = []
+    own, deadline = None, time.monotonic() + SECONDS
+    try:
+        for entry in entries_of(slide):
+            if time.monotonic() > deadline:
+                return f"{_names(listed[:_MOST_NAMES])} and more"
+            listed.append(entry.name)
+            own = entry.name if entry.series == source.series else own
+    except (GPUArraysError, OSError) as error:
+        return _quoted(error)
+    this = f"; this is {_quoted(own)}" if own else ""
+    return f"{_names(listed)}{this}" if len(listed) > 1 else ""
+
+
+def _facts(summary: Mapping[str, Any], series: str, source: LevelSource, clustered: bool) -> str:
     base, mpp = source.level, summary["mpp"]
     size = f"{base.width:,} &times; {base.height:,} pixels"
     pixel = "unknown"
@@ -95,10 +112,12 @@ def _facts(summary: Mapping[str, Any], source: LevelSource, clustered: bool) -> 
     stored = format_bytes(math.prod(base.shape) * base.dtype.itemsize)
     facts = {
         "Format": _quoted(summary["format"]),
+        "Series": series,
         "Size": size,
         "Array": f"{_quoted(summary['axes'])} of {summary['dtype']}, {stored} decoded",
         "Pixel size": pixel,
         "Channels": _names(summary["channel_names"] or ()) or channel_count(base.axes, base.shape),
+        "Orientation": summary["orientation"],
         "Associated": _names(summary["associated"]),
         "Device": source.device + ", on the cluster's workers" * clustered,
     }

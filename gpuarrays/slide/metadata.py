@@ -1,18 +1,31 @@
 """What is known of a slide without reading its pixels. This does not import `dask.array`."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from gpuarrays import reader
+from gpuarrays import formats, reader
 from gpuarrays.errors import FormatError, TruncatedFileWarning
-from gpuarrays.model import FileKey, Layout, Level
+from gpuarrays.model import Entry, FileKey, Layout, Level, Series
+from gpuarrays.storage.location import files_round
+
+_ORIENTATIONS = {
+    str(number): f"{number}: row 0 is the {row} and column 0 the {column}; pixels are as stored"
+    for number, (row, column) in enumerate(
+        [
+            *(("top", "right"), ("bottom", "right"), ("bottom", "left"), ("left", "top")),
+            *(("right", "top"), ("right", "bottom"), ("left", "bottom")),
+        ],
+        2,
+    )
+}
+"""What TIFF's Orientation tag says, unless it is the usual 1."""
 
 
-def checked(file: FileKey, series: int, on_error: str) -> FileKey:
-    """The key of an image as it is now. What it has lost is refused, or announced."""
-    file = reader.current(file, series)
+def checked(file: FileKey, series: Series, on_error: str) -> tuple[FileKey, Series]:
+    """As `reader.current`. What the image has lost is refused, or announced."""
+    file, series = reader.current(file, series)
     layout = reader.layout_of(file, series)
     if layout.passed_over:
         message = f"{file.path} may lack a level: {layout.passed_over[0]} is unreadable or cut off"
@@ -23,13 +36,13 @@ def checked(file: FileKey, series: int, on_error: str) -> FileKey:
         if on_error == "raise":
             raise FormatError(f"{message}. Open with on_error='fill' to read what is left.")
         warnings.warn(message, TruncatedFileWarning, stacklevel=3)
-    return file
+    return file, series
 
 
 class Metadata:
     """The part of a slide that its file's directories give."""
 
-    def __init__(self, file: FileKey, series: int) -> None:
+    def __init__(self, file: FileKey, series: Series) -> None:
         self._file, self._series = file, series
 
     @cached_property
@@ -43,6 +56,15 @@ class Metadata:
     def path(self) -> str:
         """The absolute path of the file or store, or its URL without any credentials."""
         return self._file.path
+
+    @property
+    def series_names(self) -> tuple[str, ...]:
+        """A name for each image of the file, in the order of their numbers.
+
+        `gpuarrays.open` takes either as `series`. The fields of a plate have names such as "B/2/0",
+        and an image with no name has its number as text. Photographs are in `associated` instead.
+        """
+        return tuple(entry.name for entry in entries_of(self))
 
     @property
     def axes(self) -> str:
@@ -91,6 +113,11 @@ class Metadata:
         return self._layout.description.icc_profile
 
 
+def entries_of(slide: Metadata) -> Iterator[Entry]:
+    """The images of a slide's file."""
+    return formats.list_series(files_round(slide._file), slide._layout)
+
+
 def summary_of(slide: Metadata, route: Callable[[Level], str]) -> dict[str, Any]:
     """What ``gpuarrays info`` and a notebook show, as values that JSON can hold."""
     layout = slide._layout
@@ -102,6 +129,7 @@ def summary_of(slide: Metadata, route: Callable[[Level], str]) -> dict[str, Any]
         "mpp": slide.mpp,
         "spacing": {axis: step for axis, step in slide.spacing.items() if step},
         "channel_names": slide.channel_names,
+        "orientation": _ORIENTATIONS.get(layout.description.properties.get("tiff.Orientation", "")),
         "associated": list(layout.associated),
         "levels": [
             {

@@ -20,7 +20,7 @@ def open(
     device: Literal["auto", "cuda", "cpu"] = "auto",
     transport: Transport = "auto",
     chunks: Any = "auto",
-    series: int = 0,
+    series: int | str | None = None,
     on_error: Literal["raise", "fill"] = "raise",
     trusted: bool = False,
     storage_options: Mapping[str, Any] | None = None,
@@ -44,7 +44,8 @@ def open(
         "auto" gives large blocks on the tile grid, and a size such as "64 MiB" does so with that
         limit. An integer or a pair sets y and x. A tuple for all axes is read as dask reads it.
     series
-        Which image to open, in a file that holds several.
+        Which image to open, in a file that holds several: its number, or one of `series_names`.
+        By default it is the one that the named file holds, and else the first.
     on_error
         What a corrupt tile does: raise `CorruptTileError`, or become background and issue a
         `CorruptTileWarning`. With "fill", a file that has lost its later levels opens too.
@@ -67,5 +68,5 @@ def open(
     )
     file = key_of(path, storage_options, trusted=options.trusted)
     settled, clustered = settle_for(file, device, transport)
-    file = checked(file, series := operator.index(series), on_error)
-    return Slide(file, series, settled, options, chunks, clustered)
+    choice_of_series = series if isinstance(series, str | None) else operator.index(series)
+    return Slide(*checked(file, choice_of_series, on_error), settled, options, chunks, clustered)

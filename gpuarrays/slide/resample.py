@@ -1,4 +1,4 @@
-"""Changes the size of images by averaging over areas."""
+"""Changes the size of images by averaging over areas, or by taking the nearest value."""
 
 import math
 from pathlib import Path
@@ -62,3 +62,16 @@ def resize(images: Block, out: Block, y: int, x: int) -> None:
         out[n] = cast(across.apply(down.apply(images[n], y - 1), x - 1), out.dtype)
 
     list((map_on_all_cores if xp is np else map)(one, range(len(out))))
+
+
+def nearest(old: int, new: int, results: range) -> NDArray[np.int64]:
+    """Along an axis that goes from `old` to `new` pixels, the one under each result's centre."""
+    return (2 * np.arange(results.start, results.stop) + 1) * old // (2 * new)
+
+
+def pick_nearest(images: Block, out: Block, y: int, x: int) -> None:
+    """As `resize`, with no value that the images lack."""
+    for axis in (y, x):
+        picks = nearest(images.shape[axis], out.shape[axis], range(out.shape[axis]))
+        images = images.take(module_of(images).asarray(picks), axis)
+    out[...] = images

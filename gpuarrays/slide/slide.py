@@ -4,7 +4,6 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, overload
 
 import dask.array as da
@@ -13,16 +12,17 @@ from gpuarrays import formats, reader
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import LevelSource, choose_chunks
 from gpuarrays.graph.arguments import as_number
-from gpuarrays.model import Block, Device, FileKey, Level, Region
+from gpuarrays.model import Block, Device, FileKey, Level, Region, Series
 from gpuarrays.runtime.arrays import finish, module_of
 from gpuarrays.runtime.gpus import why_no_gpu
 from gpuarrays.slide.arguments import as_locations, pair, width_and_height
 from gpuarrays.slide.cutter import Cutter, level_for
 from gpuarrays.slide.habits import LEVELS, Habits
 from gpuarrays.slide.loader import Patches
-from gpuarrays.slide.metadata import Metadata
+from gpuarrays.slide.metadata import Metadata, checked
 from gpuarrays.slide.thumbnail import shrink
 from gpuarrays.storage.location import files_round, identify
+from gpuarrays.storage.versions import revision
 
 
 class Slide(Metadata, Habits, Sequence[da.Array]):
@@ -36,12 +36,16 @@ class Slide(Metadata, Habits, Sequence[da.Array]):
     def __init__(
         self,
         file: FileKey,
-        series: int,
+        series: Series,
         device: Device,
         options: reader.Options,
         chunks: Any,
         clustered: bool,
     ) -> None:
+        if file.member:
+            file = replace(
+                file, revision=revision(file.inside(reader.layout_of(file, series).group))
+            )
         super().__init__(file, series)
         self._device, self._options, self._clustered = device, options, clustered
         self._chunks = [choose_chunks(level, device, chunks) for level in self._layout.levels]
@@ -88,10 +92,8 @@ class Slide(Metadata, Habits, Sequence[da.Array]):
         """The label images of an OME-Zarr image, by name."""
         file, found = self._file, {}
         for name, path in formats.label_paths(files_round(file), self._layout.group).items():
-            key = identify(file.url / path if file.url else Path(file.path, path))
-            found[name] = Slide(
-                reader.current(key, 0), 0, self.device, self._options, "auto", self._clustered
-            )
+            key = reader.current(identify(file.inside(path)), 0)
+            found[name] = Slide(*key, self.device, self._options, "auto", self._clustered)
         return found
 
     def read_region(self, location: Sequence[int], size: Sequence[int], level: int = 0) -> Block:
@@ -146,7 +148,8 @@ class Slide(Metadata, Habits, Sequence[da.Array]):
             Which level to read.
         mpp
             In place of `level`, the micrometres per pixel of the results. They are resized from the
-            coarsest level that is fine enough: averaged if it is finer, else interpolated.
+            coarsest level that is fine enough: averaged if it is finer, else interpolated. Labels,
+            booleans and integers of 32 bits or more take the nearest value instead.
 
         Examples
         --------
@@ -174,7 +177,8 @@ class Slide(Metadata, Habits, Sequence[da.Array]):
         """The whole slide, averaged down to fit a square of `size` pixels, or a (width, height).
 
         It keeps the slide's proportions and dtype, and is never enlarged. It is made from the
-        coarsest level that is large enough, block by block.
+        coarsest level that is large enough, block by block. Labels, booleans and integers of 32
+        bits or more take the nearest value in place of the mean.
         """
         box = width_and_height("size", size)
         levels = self._layout.levels
@@ -210,6 +214,12 @@ def source_in(slide: Slide, index: int | str) -> LevelSource:
     return slide._source(index) if isinstance(index, int) else slide._eager(index)
 
 
+def series_in(slide: Slide, series: Series) -> Slide:
+    """Another image of the same file, opened in the same way."""
+    key = checked(replace(slide._file, edition=0), series, slide._options.on_error)
+    return Slide(*key, slide.device, slide._options, "auto", slide._clustered)
+
+
 def cutter_of(slide: Slide, size: Any, level: int, mpp: float | None) -> Cutter:
     extent = size = width_and_height("size", size)[::-1]
     if mpp is not None:
@@ -221,7 +231,8 @@ def cutter_of(slide: Slide, size: Any, level: int, mpp: float | None) -> Cutter:
         across, down = (mpp / (own * slide.downsamples[level]) for own in finest)
         extent = max(1, round(size[0] * down)), max(1, round(size[1] * across))
     level = slide._number(level)
-    return Cutter(slide._eager(level), slide.downsamples[level], extent, size)
+    source = slide._eager(level)
+    return Cutter(source, slide.downsamples[level], extent, size, source.is_discrete)
 
 
 class _ReadOnLookup(Mapping[str, Block]):

@@ -10,9 +10,9 @@ from dask.system import CPU_COUNT
 
 from gpuarrays.graph import Derived, LevelSource, choose_chunks
 from gpuarrays.model import Block, Region
-from gpuarrays.runtime.arrays import cast, current_gpu, finish
+from gpuarrays.runtime.arrays import cast, current_gpu, finish, module_of
 from gpuarrays.runtime.progress import Advance, progress
-from gpuarrays.slide.resample import Taps
+from gpuarrays.slide.resample import Taps, nearest
 
 
 def shrink(source: LevelSource, height: int, width: int) -> Block:
@@ -25,7 +25,7 @@ def shrink(source: LevelSource, height: int, width: int) -> Block:
         # Each block of the result is made from about one block of the source.
         shape[axis], chunks[axis] = length, math.ceil(blocks[axis][0] * length / source.shape[axis])
     plane = level.y_axis, level.x_axis
-    shrunk = _Shrunk(tuple(shape), source.dtype, source.device, source, plane)
+    shrunk = _Shrunk(tuple(shape), source.dtype, source.device, source, plane, source.is_discrete)
     with (
         progress("making a thumbnail") as advance,
         ThreadPoolExecutor(CPU_COUNT, initializer=initializer) as pool,
@@ -50,12 +50,17 @@ def _counting(advance: Advance) -> tuple[Any, ...]:
 class _Shrunk(Derived):
     plane: tuple[int, int]
     """The axes y and x."""
+    discrete: bool
 
     def read(self, region: Region) -> Block:
         under = self._under(region)
         block = self.source.read(under)
         for axis in self.plane:
             span, start = region.spans[axis], under.spans[axis].start
+            if self.discrete:
+                picks = nearest(self.source.shape[axis], self.shape[axis], span) - start
+                block = block.take(module_of(block).asarray(picks), axis)
+                continue
             edges = (
                 np.arange(span.start, span.stop + 1) * self.source.shape[axis] / self.shape[axis]
             )

@@ -65,6 +65,11 @@ class LocalFiles:
 
         return LocalStore(self.main.path, read_only=True)
 
+    def members(self, path: str) -> list[str]:
+        with suppress(OSError):
+            return sorted(entry.name for entry in Path(self.main.path, path).iterdir())
+        return []
+
     @property
     def _folders(self) -> list[Path]:
         """Where the user named the file and, if that is a link, where it really is."""

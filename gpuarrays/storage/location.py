@@ -2,16 +2,13 @@
 
 import os
 import re
-import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.model import FileKey, Url
-from gpuarrays.model.zarr import LABELS
 from gpuarrays.storage import host
 from gpuarrays.storage.folder import LocalFiles
 from gpuarrays.storage.remote import keys
@@ -26,11 +23,9 @@ __all__ = [
     "identify",
     "key_of",
     "locate",
-    "stamp",
 ]
 
 _FILE_URL = re.compile(r"^file:(//(localhost(?=/))?|(?=/))")
-_VERSION_FIELDS = ("size", "mtime", "ETag", "etag")
 
 
 def locate(
@@ -85,34 +80,3 @@ def canonical(place: Path | Url) -> PurePosixPath:
     return (
         canonical(locate(rest)) if kind.endswith(".LocalFileSystem") else PurePosixPath(kind, rest)
     )
-
-
-def stamp(place: Path | Url) -> int:
-    """A number that changes with any file of an image. Its label images do not count."""
-    with explained(place, "read"):
-        versions = _local_versions(place) if isinstance(place, Path) else _remote_versions(place)
-        return zlib.crc32(ascii(sorted(versions)).encode())
-
-
-def _local_versions(top: Path) -> Iterator[tuple[Any, ...]]:
-    paths = [] if top.is_dir() else [str(top)]
-    for folder, folders, names in os.walk(top, followlinks=True):
-        folders[:] = [name for name in folders if (folder, name) != (str(top), LABELS)]
-        paths += [f"{folder}/{name}" for name in names]
-    for path in paths:
-        with suppress(FileNotFoundError):  # A link that leads nowhere.
-            status = os.stat(path)  # noqa: PTH116
-            yield path, status.st_size, status.st_mtime_ns
-
-
-def _remote_versions(url: Url) -> Iterator[tuple[Any, ...]]:
-    """A folder's files are in the edition of its key, and a store over HTTP cannot be listed."""
-    key = keys.identify(url)
-    if not key.member or url.is_http:
-        yield key.size, key.mtime_ns
-    else:
-        system, root = file_system(url)
-        system.invalidate_cache()
-        for path, about in system.find(root, detail=True).items():
-            if not path.startswith(f"{root}/{LABELS}/"):
-                yield path, *map(about.get, _VERSION_FIELDS)

@@ -87,7 +87,8 @@ def own_label(name: Any, value: Any) -> Image:
     if label.array.dtype.kind not in "biu":
         raise ArgumentError(f"label image {name!r} must hold integers, not {label.array.dtype}")
     metadata = {**(label.description.label or {}), "source": {"image": "../../"}}
-    description = Description(name, label.description.calibrations, label=metadata)
+    given = label.description
+    description = Description(name, given.calibrations, properties=given.properties, label=metadata)
     return replace(
         label, axes=label.axes and _with_known_letters(label.axes), description=description
     )
@@ -134,7 +135,7 @@ def _renamed(description: Description, old: str, new: str) -> Description:
     kept = {a: b for a, b in zip(old, new, strict=True) if AXIS_TYPES.get(a) == AXIS_TYPES[b]}
     calibrations = {kept[a]: at for a, at in description.calibrations.items() if a in kept}
     channels = description.channels if old.find("c") == new.find("c") else ()
-    return replace(description, calibrations=calibrations, channels=channels)
+    return replace(description, calibrations=calibrations, channels=channels, first_view={})
 
 
 def _calibrated(description: Description, mpp: Any) -> dict[str, Calibration]:

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import shutil
+import stat
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -108,9 +109,30 @@ class Folder(Store):
                         lock.close()  # Until then, NFS keeps the file under another name.
                         self.place.rmdir()
 
+    def copy_access(self, other: Self) -> None:
+        if not other.place.is_dir():
+            return
+        # Some file systems have no modes, and only its owner may change a folder's.
+        with suppress(OSError):
+            status = other.place.stat()
+            mode = stat.S_IMODE(status.st_mode) | stat.S_IRWXU
+            for name in other.root():  # The folder may be open, and its files not.
+                readers = (other.place / name).stat().st_mode
+                mode &= ~(stat.S_IRWXG * (not readers & stat.S_IRGRP))
+                mode &= ~(stat.S_IRWXO * (not readers & stat.S_IROTH))
+            try:
+                os.chown(self.place, -1, status.st_gid)
+            except OSError:
+                mode &= ~stat.S_IRWXG
+            with suppress(OSError):
+                shutil.copystat(other.place, self.place)  # For its access control lists.
+            self.place.chmod(mode)
+            os.utime(self.place)
+
     def take(self, image: Self, keys: Collection[str], aside: Self) -> None:
         with explained(self.place, "write to"):
             if self.place.exists():
+                image.copy_access(self)
                 aside.remove()
                 self.place.rename(aside.place)
             image.place.rename(self.place)

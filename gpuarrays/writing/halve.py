@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuarrays.model import Block, Description
+from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import as_computable, module_of, planes_fields
 from gpuarrays.runtime.kernel import Kernel
 from gpuarrays.runtime.process import map_on_all_cores
@@ -18,10 +18,6 @@ Method = Literal["mean", "mode"]
 _SOURCE = Path(__file__).with_suffix(".cu")
 _BAND = 1 << 19
 """The host makes about this many values at a time, so that its temporaries stay in the cache."""
-
-
-def method_for(description: Description) -> Method:
-    return "mean" if description.label is None else "mode"
 
 
 def halved(length: int) -> int:

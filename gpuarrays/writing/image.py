@@ -1,24 +1,26 @@
 """What is to be written: pixels, with their axes and description."""
 
-import re
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from importlib import metadata
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
 
-from gpuarrays.graph import LevelSource, Source, files_behind
+from gpuarrays.graph import LevelSource, Source
+from gpuarrays.graph.provenance import Provenance, provenance_of
 from gpuarrays.graph.recover import source_of
 from gpuarrays.model import Description, Device, Url
 from gpuarrays.model.axes import MOST_SAMPLES
 from gpuarrays.runtime.arrays import device_of
-from gpuarrays.storage.location import locate, stamp
+from gpuarrays.storage.versions import Stamp
 from gpuarrays.writing.attempt import digest
 
-_DICOM_ATTRIBUTE = re.compile(r"dicom\.|(nrrd|metaimage)\.(DICOM|\w{4}\|\w{4}$)")
-"""Also as 3D Slicer and ITK name those that they copy into NRRD and MetaImage headers."""
+Stamps = Mapping[str | Url, Stamp]
+"""Of the files that can be looked at."""
 
 
 @dataclass(frozen=True)
@@ -31,29 +33,31 @@ class Image:
     """The slide's level, if it is one."""
 
     @property
-    def has_dicom_attributes(self) -> bool:
-        return any(map(_DICOM_ATTRIBUTE.match, self.description.properties))
-
-    def without_dicom_attributes(self) -> "Image":
-        """Hundreds of them can identify a patient, so none is taken to be safe."""
-        properties = self.description.properties.items()
-        kept = {name: value for name, value in properties if not _DICOM_ATTRIBUTE.match(name)}
-        return replace(self, description=replace(self.description, properties=kept))
+    def is_under_its_image(self) -> bool:
+        return "source" in (self.description.label or {})
 
     @cached_property
     def _recovered(self) -> Source | None:
         return source_of(self.array) if isinstance(self.array, da.Array) else None
 
-    @property
-    def token(self) -> str:
-        """Stands for the pixels, however they are cut into blocks; a slide's, on any device."""
-        stamps = sorted(stamp(locate(file)) for file in self.files if not _is_foreign_url(file))
+    def token(self, stamps: Stamps) -> str:
+        """Names the pixels, however they are cut into blocks; a slide's, on any device."""
+        numbers = sorted(stamps[file].number for file in self.files if file in stamps)
         if source := self.source:
-            file = source.file
-            return digest(*file.version, source.series, source.index, stamps)
+            return digest(*source.file.version, source.series, source.index, numbers)
         if not isinstance(self.array, da.Array):
             return tokenize(self.array)
-        return tokenize(self._recovered or self.array.name, stamps)
+        name = self.array.name if self._provenance.lasting_name else self.array.shape
+        return tokenize(self._recovered or name, numbers)
+
+    def proof(self, stamps: Stamps) -> str | None:
+        """With the same token and the same proof, the pixels are the same. None proves nothing."""
+        proofs = [stamps[file].proof if file in stamps else None for file in self.files]
+        if isinstance(self.array, da.Array) and not self.source:
+            known = self._provenance
+            proofs += [known.data if known.lasting_name or self._recovered else None]
+            proofs += [_releases()]
+        return None if None in proofs else digest(sorted(map(str, proofs)))
 
     @property
     def device(self) -> Device:
@@ -80,11 +84,19 @@ class Image:
 
     @cached_property
     def files(self) -> set[str | Url]:
+        if self.source:
+            return self.source.places
         if isinstance(self.array, da.Array):
-            return files_behind(self.array)
+            return self._provenance.files
         return {str(path)} if (path := getattr(self.array, "filename", None)) else set()
 
+    @cached_property
+    def _provenance(self) -> Provenance:
+        return provenance_of(self.array)
 
-def _is_foreign_url(file: str | Url) -> bool:
-    """Another library reads it, with options that we do not have."""
-    return isinstance(file, str) and isinstance(locate(file), Url)
+
+@cache
+def _releases() -> str:
+    """Of the libraries that compute pixels. An upgrade may change their values."""
+    names = ("gpuarrays", "dask", "numpy", "scipy")
+    return digest([found.version for name in names for found in metadata.distributions(name=name)])

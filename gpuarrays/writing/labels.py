@@ -23,8 +23,8 @@ def labelled_image(destination: Store) -> tuple[Layout, Format] | None:
         if image.name.lower().endswith(".zarr"):
             raise ArgumentError(f"there is no image at {image} to add labels to; write it first")
         return None
-    file = reader.current(identify(image.place), 0)
-    layout = reader.layout_of(file, 0)
+    file, series = reader.current(identify(image.place), None)
+    layout = reader.layout_of(file, series)
     if layout.format == "zarr":
         raise ArgumentError(f"{image} is a plain array, which has no place for labels")
     if layout.group:

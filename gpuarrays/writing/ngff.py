@@ -8,30 +8,27 @@ import numpy as np
 from gpuarrays.model import Calibration, Channel, Description
 from gpuarrays.model.axes import AXIS_TYPES, channel_count
 from gpuarrays.model.layout import CHANNEL_COLOURS, RGB_NAMES
+from gpuarrays.model.zarr import METHODS
 from gpuarrays.runtime.arrays import integer_range
 from gpuarrays.writing.arrays import ZarrArray
-from gpuarrays.writing.halve import method_for
+from gpuarrays.writing.halve import Method
 
 Extremes = Mapping[int, tuple[float, float]]
 """The least and the greatest finite value of each channel, where they were measured."""
 
-_METHODS = {
-    "mean": "Each level is the 2 x 2 mean of the one before, rounded half to even.",
-    "mode": "Each level has the commonest value of each 2 x 2 of the one before.",
-}
+UNNAMED = "image"
 
 
 def image_attributes(
-    levels: Sequence[ZarrArray], description: Description, extremes: Extremes
+    levels: Sequence[ZarrArray], description: Description, method: Method, extremes: Extremes
 ) -> dict[str, Any]:
     base, calibrations = levels[0], description.calibrations
     axes = {axis: calibrations.get(axis, Calibration()) for axis in base.axes or ""}
-    method = method_for(description)
     version = {"version": "0.4"} if base.zarr_format == 2 else {}
     multiscale = version | {
-        "name": description.name or "image",
+        "name": description.name or UNNAMED,
         "type": method,
-        "metadata": {"description": _METHODS[method]},
+        "metadata": METHODS[method],
         "axes": [
             {"name": axis, "type": AXIS_TYPES[axis]} | ({"unit": at.unit} if at.unit else {})
             for axis, at in axes.items()
@@ -40,7 +37,7 @@ def image_attributes(
     }
     attributes: dict[str, Any] = {"multiscales": [multiscale]}
     if description.label is None:
-        attributes["omero"] = _rendering(base, description.channels, extremes)
+        attributes["omero"] = _rendering(base, description, extremes)
     else:
         label = {key: value for key, value in description.label.items() if key != "version"}
         attributes["image-label"] = label | version
@@ -69,8 +66,8 @@ def _dataset(axes: Mapping[str, Calibration], level: int) -> dict[str, Any]:
     }
 
 
-def _rendering(base: ZarrArray, channels: Sequence[Channel], extremes: Extremes) -> dict[str, Any]:
-    count = channel_count(base.axes, base.shape)
+def _rendering(base: ZarrArray, description: Description, extremes: Extremes) -> dict[str, Any]:
+    count, channels = channel_count(base.axes, base.shape), description.channels
     colours = CHANNEL_COLOURS if count > 1 else ("FFFFFF",)
     is_rgba = tuple(channel.name for channel in channels) == (*RGB_NAMES, "alpha")
     entries = [
@@ -80,9 +77,11 @@ def _rendering(base: ZarrArray, channels: Sequence[Channel], extremes: Extremes)
             "active": channel.active and not (is_rgba and n == len(RGB_NAMES)),
             "window": _window(base.dtype, channel, extremes.get(n)),
         }
+        | ({"inverted": True} if channel.inverted else {})
         for n, channel in enumerate(channels or [Channel()] * count)
     ]
-    return {"channels": entries, "rdefs": {"model": "color" if count > 1 else "greyscale"}}
+    model = {"model": "color" if count > 1 else "greyscale"}
+    return {"channels": entries, "rdefs": model | dict(description.first_view)}
 
 
 def _window(
@@ -94,4 +93,5 @@ def _window(
         low, high = (low, low + max(1, abs(low) / 2**20)) if low == high else (0, 1)
     start, end = channel.window or (low, high)
     low, high = integer_range(dtype) if dtype.kind != "f" else (low, high)
+    low, high = channel.limits or (low, high)
     return {"min": min(low, start), "max": max(high, end), "start": start, "end": end}

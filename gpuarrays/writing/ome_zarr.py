@@ -1,5 +1,6 @@
 """`to_zarr`."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,8 +8,12 @@ from typing import Any
 from gpuarrays.errors import ArgumentError
 from gpuarrays.runtime.progress import progress
 from gpuarrays.slide import Slide
+from gpuarrays.slide.text import printable
+from gpuarrays.writing.halve import Method
 from gpuarrays.writing.options import CodecName, Format
 from gpuarrays.writing.request import Request, store_at
+
+_logger = logging.getLogger("gpuarrays")
 
 
 def to_zarr(
@@ -20,23 +25,28 @@ def to_zarr(
     channels: Sequence[str | Mapping[str, Any]] | None = None,
     labels: Mapping[str, Any] | None = None,
     associated: bool | Sequence[str] = False,
+    properties: bool = False,
     format: Format | None = None,
     codec: CodecName | None = None,
     chunks: int | None = None,
     shards: str | None = None,
     levels: int | None = None,
+    downsample: Method | None = None,
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> None:
     """Compute an image and write it, with coarser levels, as OME-Zarr.
 
     Each block of the input is computed once, and is halved and compressed on its device. The
-    destination appears only when it is whole. After a kill or a failure, the same call resumes.
+    destination appears only when it is whole. After a kill or a failure, the same call resumes
+    if the pixels are provably the same, and else starts again. At the end, a warning on the
+    ``gpuarrays`` logger names whatever of a slide was left out.
 
     Parameters
     ----------
     image
-        A slide, whose level 0 and metadata are written, or a dask, CuPy or NumPy array.
+        A slide, whose level 0 and metadata are written, or a dask, CuPy or NumPy array. A slide is
+        one series; ``gpuarrays convert`` writes all those of a file.
     destination
         A folder, which workers have to see at the same path, or an fsspec URL. In
         ``IMAGE/labels/NAME``, the array is added to an OME-Zarr image as a label image.
@@ -54,6 +64,9 @@ def to_zarr(
     associated
         True, or their names, to keep a slide's label, macro and thumbnail photographs. They can
         show patient details, as DICOM attributes can, which only True keeps.
+    properties
+        True keeps all of a slide's properties, and its name. They can name a patient, so by default
+        only those that are known to be technical are kept.
     format
         "0.5" (the default) for sharded OME-Zarr, "0.4" for viewers that need Zarr v2, or "array"
         for one Zarr v3 array of any rank, with its axes left in their order.
@@ -67,6 +80,10 @@ def to_zarr(
         "48 MiB" on the CPU.
     levels
         How many to write. By default, until the coarsest is 512 pixels or less.
+    downsample
+        How each level is made from the 2 x 2 pixels of the one before: their "mean", or their
+        commonest value, "mode". The default is "mode" for labels, booleans and integers of 32 bits
+        or more, and else "mean".
     overwrite
         Replace a destination that holds Zarr, once the new image is whole, and discard an
         unfinished conversion that this one cannot resume.
@@ -82,7 +99,26 @@ def to_zarr(
     if isinstance(image, str | os.PathLike):
         raise ArgumentError("the image comes first, as in ga.to_zarr(ga.open(path), destination)")
     request = Request(
-        axes, mpp, channels, labels, associated, format, codec, chunks, shards, levels, overwrite
+        axes=axes,
+        mpp=mpp,
+        channels=channels,
+        labels=labels,
+        associated=associated,
+        properties=properties,
+        format=format,
+        codec=codec,
+        chunks=chunks,
+        shards=shards,
+        levels=levels,
+        downsample=downsample,
+        overwrite=overwrite,
     )
+    conversion = request.conversion(image, store_at(destination, storage_options))
+
+    def say(text: str) -> None:
+        _logger.warning("%s", printable(f"{conversion.destination}: {text}"))
+
     with progress("writing Zarr") as advance:
-        request.conversion(image, store_at(destination, storage_options)).run(advance)
+        conversion.run(say, advance)
+    if left_out := str(conversion.collection.left_out):
+        say(f"left out: {left_out}")

@@ -7,6 +7,7 @@ from gpuarrays.codecs.encode import Compression
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_integer
 from gpuarrays.runtime.settings import byte_size, choice
+from gpuarrays.writing.halve import Method
 
 Format = Literal["0.5", "0.4", "array"]
 CodecName = Compression | Literal["copy"]
@@ -29,9 +30,20 @@ class Options:
     levels: int | None = None
     shard_size: int = 0
     """Zero until the default is settled."""
+    downsample: Method | None = None
+    properties: bool = False
 
     @classmethod
-    def of(cls, format: Any, codec: Any, chunks: Any, levels: Any, shards: Any) -> Self:
+    def of(
+        cls,
+        format: Any,
+        codec: Any,
+        chunks: Any,
+        levels: Any,
+        shards: Any,
+        downsample: Any,
+        properties: bool,
+    ) -> Self:
         codecs = _CODECS[choice("format", format, tuple(_CODECS))]
         codec = choice(
             f"for format {format!r}, codec", codecs[0] if codec is None else codec, codecs
@@ -40,6 +52,12 @@ class Options:
             raise ArgumentError("with codec='copy', chunks are the source's tiles")
         if levels is not None and as_integer("levels", levels, 1) > 1 and format == "array":
             raise ArgumentError("a plain array has no coarser levels")
+        if choice("downsample", downsample, (None, "mean", "mode")) and format == "array":
+            raise ArgumentError("a plain array has no coarser levels")
+        if downsample == "mode" and codec == "copy":
+            raise ArgumentError(
+                "with codec='copy', coarser levels are JPEG, which makes new values"
+            )
         if levels is not None and levels > _MOST_LEVELS:
             raise ArgumentError(f"levels must be at most {_MOST_LEVELS}, not {levels}")
         return cls(
@@ -48,6 +66,8 @@ class Options:
             None if chunks is None else as_integer("chunks", chunks, 1),
             None if levels is None else int(levels),
             0 if shards is None else _shard_size(shards),
+            downsample,
+            properties,
         )
 
     @property

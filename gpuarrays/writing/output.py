@@ -1,20 +1,21 @@
-"""Everything that goes into one Zarr store, and the metadata that ties it together."""
+"""One image with all that belongs to it, and the metadata that ties it together."""
 
+import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from gpuarrays.model.zarr import ATTRIBUTE, LABELS
+from gpuarrays.model import Description
+from gpuarrays.model.zarr import ATTRIBUTE, LABELS, VERSION
 from gpuarrays.writing import ngff
-from gpuarrays.writing.arrays import group_documents
+from gpuarrays.writing.arrays import ZarrArray, group_documents
 from gpuarrays.writing.image import Image
 from gpuarrays.writing.options import Options
 from gpuarrays.writing.pyramid import Pyramid
 
 _ASSOCIATED, _PROFILE = "associated", "icc_profile"
-_FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -29,63 +30,80 @@ class Contents:
     def images(self) -> list[Image]:
         return [self.image, *self.labels.values(), *self.associated.values()]
 
+    def described(self, description: Description) -> Self:
+        return replace(self, image=replace(self.image, description=description))
+
 
 class Output:
-    def __init__(self, contents: Contents, options: Options) -> None:
-        self._contents, self._options, image = contents, options, contents.image
+    def __init__(self, contents: Contents, options: Options, path: str) -> None:
+        self._contents, self._options, self._path, image = contents, options, path, contents.image
         if options.format == "array":
-            self._main = Pyramid.plain(image, "", options)
+            self.main = Pyramid.plain(image, path, options)
         else:
-            self._main = Pyramid.multiscale(image, "", options, like=contents.axes)
-        beside = replace(options.lossless, levels=len(self._main.levels))
+            self.main = Pyramid.multiscale(image, path, options, like=contents.axes)
+        beside = replace(options.lossless, levels=len(self.main.levels), downsample=None)
         self._labels = {
-            name: Pyramid.multiscale(label, f"{LABELS}/{name}", beside, like=image.axes or "")
+            name: Pyramid.multiscale(label, self._at(LABELS, name), beside, like=image.axes or "")
             for name, label in contents.labels.items()
         }
         self._others = [
-            Pyramid.plain(other, f"{_ASSOCIATED}/{name}", beside)
+            Pyramid.plain(other, self._at(_ASSOCIATED, name), beside)
             for name, other in contents.associated.items()
         ]
         # Profiles run to megabytes, which viewers should not have to fetch with the attributes.
         if profile := image.description.icc_profile:
-            whole = replace(beside, chunks=len(profile))
-            self._others.append(Pyramid.plain(Image(np.frombuffer(profile, "u1")), _PROFILE, whole))
+            whole, values = replace(beside, chunks=len(profile)), np.frombuffer(profile, "u1")
+            self._others.append(Pyramid.plain(Image(values), self._at(_PROFILE), whole))
 
     @property
     def pyramids(self) -> list[Pyramid]:
-        return [self._main, *self._labels.values(), *self._others]
+        return [self.main, *self._labels.values(), *self._others]
 
-    def documents(self, extremes: ngff.Extremes, job: str | None) -> dict[str, Any]:
-        """The metadata files by their paths, the root's last."""
-        zarr_format, main = self._options.zarr_format, self._main
+    @property
+    def arrays(self) -> list[ZarrArray]:
+        return [level for pyramid in self.pyramids for level in pyramid.levels]
+
+    def documents(self, extremes: ngff.Extremes, marks: Mapping[str, Any]) -> dict[str, Any]:
+        """The metadata files by their paths, the image's own last. That gets the `marks`."""
+        zarr_format = self._options.zarr_format
         documents: dict[str, Any] = {}
-        for pyramid in self.pyramids:
-            for level in pyramid.levels:
-                documents |= level.documents() if level.path else {}
+        for array in self.arrays:  # The attribute tells a reader that no chunk was left out.
+            documents |= array.documents({ATTRIBUTE: {"version": VERSION}}) if array.path else {}
         for name, label in self._labels.items():
-            attributes = ngff.image_attributes(label.levels, label.image.description, {})
-            documents |= group_documents(f"{LABELS}/{name}", zarr_format, attributes)
+            extras = {ATTRIBUTE: _extras(label.image.description, {})}
+            documents |= self._group(self._at(LABELS, name), label, {}, extras)
         if self._labels:
             listing = ngff.nested(zarr_format, {LABELS: list(self._labels)})
-            documents |= group_documents(LABELS, zarr_format, listing)
+            documents |= group_documents(self._at(LABELS), zarr_format, listing)
         if self._contents.associated:
-            documents |= group_documents(_ASSOCIATED, zarr_format, {})
-        extras = {ATTRIBUTE: self._extras(job)}
-        if self._options.format == "array":
-            return documents | main.levels[0].documents(extras)
-        attributes = ngff.image_attributes(main.levels, main.image.description, extremes)
-        return documents | group_documents("", zarr_format, attributes | extras)
-
-    def _extras(self, job: str | None) -> dict[str, Any]:
-        description = self._main.image.description
-        extras: dict[str, Any] = {
-            "version": _FORMAT_VERSION,
-            "job": job,
-            "properties": dict(description.properties),
-            "icc_profile": description.icc_profile and _PROFILE,
-            "associated": {name: f"{_ASSOCIATED}/{name}" for name in self._contents.associated},
-        }
+            documents |= group_documents(self._at(_ASSOCIATED), zarr_format, {})
+        description = self.main.image.description
+        paths = {name: f"{_ASSOCIATED}/{name}" for name in self._contents.associated}
+        more = {**marks, "associated": paths}
         if self._options.format == "array":
             names = [channel.name or "" for channel in description.channels]
-            extras |= {"spacing": description.spacing, "channel_names": names}
-        return {key: value for key, value in extras.items() if value}
+            more |= {"spacing": description.spacing, "channel_names": names}
+            extras = {ATTRIBUTE: _extras(description, more)}
+            return documents | self.main.levels[0].documents(extras)
+        extras = {ATTRIBUTE: _extras(description, more)}
+        return documents | self._group(self._path, self.main, extremes, extras)
+
+    def _at(self, *names: str) -> str:
+        return posixpath.join(self._path, *names)
+
+    def _group(
+        self, path: str, pyramid: Pyramid, extremes: ngff.Extremes, extras: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        description = pyramid.image.description
+        attributes = ngff.image_attributes(pyramid.levels, description, pyramid.method, extremes)
+        return group_documents(path, self._options.zarr_format, {**attributes, **extras})
+
+
+def _extras(description: Description, more: Mapping[str, Any]) -> dict[str, Any]:
+    extras = {
+        "version": VERSION,
+        "properties": dict(description.properties),
+        "icc_profile": description.icc_profile and _PROFILE,
+        **more,
+    }
+    return {key: value for key, value in extras.items() if value}

@@ -4,10 +4,11 @@ import posixpath
 from dataclasses import dataclass, replace
 from typing import Self
 
+from gpuarrays.errors import ArgumentError
 from gpuarrays.model.axes import AXIS_TYPES, guess_axes
 from gpuarrays.writing import geometry, ngff
 from gpuarrays.writing.arrays import Codec, Compressed, ZarrArray
-from gpuarrays.writing.halve import Method, halved, method_for
+from gpuarrays.writing.halve import Method, halved
 from gpuarrays.writing.image import Image
 from gpuarrays.writing.jpeg import CopiedJpeg
 from gpuarrays.writing.options import Options
@@ -24,10 +25,7 @@ class Pyramid:
     levels: tuple[ZarrArray, ...]
     measured: bool = False
     """Whether each channel's extremes are wanted."""
-
-    @property
-    def method(self) -> Method:
-        return method_for(self.image.description)
+    method: Method = "mean"
 
     @classmethod
     def plain(cls, image: Image, path: str, options: Options) -> Self:
@@ -64,7 +62,13 @@ class Pyramid:
                 replace(base, path=place, shape=shape, chunk=chunk, shard=shard, codec=codec)
             )
         measured = image.description.label is None and ngff.needs_extremes(base.dtype)
-        return cls(image, order, tuple(levels), measured)
+        return cls(image, order, tuple(levels), measured, _method(image, options))
+
+
+def _method(image: Image, options: Options) -> Method:
+    if options.downsample == "mean" and image.description.label is not None:
+        raise ArgumentError("the mean of labels is no label, so downsample cannot be 'mean'")
+    return options.downsample or ("mode" if image.description.is_discrete(image.dtype) else "mean")
 
 
 def _count_levels(plane: tuple[int, ...]) -> int:

@@ -100,6 +100,9 @@ class Remote(Store):
                 if not self.names():
                     self.remove()
 
+    def copy_access(self, other: Self) -> None:
+        """The bucket's policy goes by the name."""
+
     def take(self, image: Self, keys: Collection[str], aside: Self) -> None:
         self.remove()
         self.make_folders(sorted({dirname(key) for key in keys}))

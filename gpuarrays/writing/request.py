@@ -7,20 +7,30 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gpuarrays.errors import ArgumentError
-from gpuarrays.model import Layout, Url
+from gpuarrays import formats
+from gpuarrays.errors import ArgumentError, GPUArraysError
+from gpuarrays.model import Entry, Layout, Url
 from gpuarrays.model.zarr import LABELS
 from gpuarrays.runtime.settings import choice
 from gpuarrays.slide import Slide
-from gpuarrays.storage.location import locate
+from gpuarrays.slide.metadata import entries_of
+from gpuarrays.slide.slide import series_in, source_in
+from gpuarrays.storage.location import files_round, locate
+from gpuarrays.writing import omissions
 from gpuarrays.writing.arguments import Frame, as_image, as_label, associated_images, own_label
+from gpuarrays.writing.collection import Collection, are_fields
 from gpuarrays.writing.conversion import Conversion
 from gpuarrays.writing.folder import Folder
+from gpuarrays.writing.image import Image
 from gpuarrays.writing.labels import labelled_image
+from gpuarrays.writing.omissions import Omissions
 from gpuarrays.writing.options import Options
 from gpuarrays.writing.output import Contents
+from gpuarrays.writing.properties import without_text
 from gpuarrays.writing.remote import Remote
 from gpuarrays.writing.store import Store
+
+_LONG_PROPERTY = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -32,35 +42,95 @@ class Request:
     channels: Any = None
     labels: Mapping[str, Any] | None = None
     associated: bool | Sequence[str] = False
+    properties: bool = False
     format: str | None = None
     codec: str | None = None
     chunks: int | None = None
     shards: str | None = None
     levels: int | None = None
+    downsample: str | None = None
     overwrite: bool = False
 
     def options(self, format: str = "0.5") -> Options:
-        return Options.of(self.format or format, self.codec, self.chunks, self.levels, self.shards)
+        sizes = self.chunks, self.levels, self.shards
+        properties = bool(choice("properties", self.properties, (False, True)))
+        return Options.of(self.format or format, self.codec, *sizes, self.downsample, properties)
 
-    def conversion(self, value: Any, destination: Store) -> Conversion:
+    def conversion(self, value: Any, to: Store, *, every_series: bool = False) -> Conversion:
         overwrite = bool(choice("overwrite", self.overwrite, (False, True)))
-        if found := labelled_image(destination):
-            contents, options = self._label(value, destination.name, *found)
-            return Conversion(contents, options, destination, overwrite, adds_label=True)
+        if found := labelled_image(to):
+            contents, options = self._label(value, to.name, *found)
+            collection = _alone(value, contents, options)
+            return Conversion(collection, options, to, overwrite, adds_label=True)
         options = self.options()
-        return Conversion(self._contents(value, options), options, destination, overwrite)
+        several = self._every_series(value, options) if every_series else None
+        collection = several or _alone(value, self._contents(value, options), options)
+        return Conversion(collection, options, to, overwrite)
+
+    def _every_series(self, slide: Slide, options: Options) -> Collection | None:
+        """None if that is the slide alone."""
+        source, entries = source_in(slide, 0), list(entries_of(slide))
+        kinds = ("image", "photograph") if self.associated else ("image",)
+        wanted = [entry for entry in entries if entry.kind in kinds]
+        names, plate = [entry.name for entry in wanted], source.layout.plate
+        if len(wanted) < 2 and (not plate or options.format == "array"):
+            return None
+        if options.format == "array":
+            raise ArgumentError(
+                f"{slide.path} holds {len(wanted)} images, and a plain array has room for one: "
+                "use another --format, or pick one with --series"
+            )
+        is_plate = plate is not None and are_fields(names)
+        paths = names if is_plate else [str(number) for number in range(len(wanted))]
+        members, first = {}, None
+        for path, entry in zip(paths, wanted, strict=True):
+            members[path] = contents = self._member(slide, entry, path, options)
+            if entry.series == source.series and len(members) > 1:
+                first = path if is_plate else contents.image.description.name
+        rest = Omissions(
+            text=("the names of the series",) * (names != paths and not self.properties),
+            photographs=tuple(e.name for e in entries if e.kind == "photograph" not in kinds),
+            others=(
+                *["the layout of the plate"] * bool(plate and not is_plate),
+                *formats.unread_in_store(files_round(source.file), ""),
+            ),
+        )
+        lost = (omissions.of_contents(each, is_plain=False) for each in members.values())
+        taken = zip(paths, (entry.acquisition for entry in wanted), strict=True)
+        return Collection(
+            _without_repeats(members),
+            Omissions.merged([rest, *lost]),
+            plate if is_plate else None,
+            {path: number for path, number in taken if number is not None},
+            first,
+        )
+
+    def _member(self, slide: Slide, entry: Entry, path: str, options: Options) -> Contents:
+        try:
+            contents = self._contents(series_in(slide, entry.series), options)
+        except GPUArraysError as error:
+            error.add_note(f"That is series {entry.name!r}. To convert one alone, pass --series.")
+            raise
+        described = contents.image.description
+        if "/" in path:
+            name = described.name or path
+        else:  # This is all that names the series, and that shows a photograph to be one.
+            name = entry.name if self.properties or entry.kind == "photograph" else path
+        return contents.described(replace(described, name=name))
 
     def _contents(self, value: Any, options: Options) -> Contents:
-        image = as_image(value, self.axes, self.mpp, self.channels, ome=options.format != "array")
-        if self.associated is not True:
-            image = image.without_dicom_attributes()
+        is_plain = options.format == "array"
+        image = as_image(value, self.axes, self.mpp, self.channels, ome=not is_plain)
         others = associated_images(value, self.associated)
         if not isinstance(self.labels, Mapping | None):
             raise ArgumentError("labels must map names to arrays, as in {'nuclei': array}")
-        if options.format == "array":
-            if self.labels or others:
-                raise ArgumentError("a plain array has no place for labels or associated images")
-            return Contents(image)
+        if is_plain and (self.labels or others):
+            raise ArgumentError("a plain array has no place for labels or associated images")
+        labels = {} if is_plain else self._labels(value, image)
+        labels = {name: self._cleaned(label) for name, label in labels.items()}
+        return Contents(self._cleaned(image), labels, others)
+
+    def _labels(self, value: Any, image: Image) -> dict[str, Image]:
         given = self.labels or {}
         if self.labels is None and isinstance(value, Slide):
             given = {name.replace("/", "-"): label for name, label in value.labels.items()}
@@ -68,12 +138,11 @@ class Request:
         as_stored = self.labels is None and self.mpp is None and self.axes is None
         check = own_label if as_stored else partial(as_label, frame=frame)
         try:
-            labels = {name: check(name, label) for name, label in given.items()}
+            return {name: check(name, label) for name, label in given.items()}
         except ArgumentError as error:
             if self.labels is None:
                 error.add_note("To leave the slide's labels out, pass labels={}.")
             raise
-        return Contents(image, labels, others)
 
     def _label(self, value: Any, name: str, image: Layout, format: str) -> tuple[Contents, Options]:
         options, base = self.options(format), image.levels[0]
@@ -84,8 +153,30 @@ class Request:
                 "levels, and no channels, labels or associated images"
             )
         frame = Frame(base.axes, base.shape, image.description.calibrations)
-        contents = Contents(as_label(name, value, frame, self.axes), axes=base.axes)
+        contents = Contents(self._cleaned(as_label(name, value, frame, self.axes)), axes=base.axes)
         return contents, replace(options.lossless, levels=len(image.levels))
+
+    def _cleaned(self, image: Image) -> Image:
+        return image if self.properties else without_text(image, keep_dicom=self.associated is True)
+
+
+def _without_repeats(members: Mapping[str, Contents]) -> dict[str, Contents]:
+    """A long property, such as the XML of a whole plate, is written with the first image alone."""
+    seen: set[tuple[str, str]] = set()
+    found = {}
+    for path, contents in members.items():
+        described = contents.image.description
+        kept = dict(item for item in described.properties.items() if item not in seen)
+        seen |= {item for item in kept.items() if len(item[1]) > _LONG_PROPERTY}
+        found[path] = contents.described(replace(described, properties=kept))
+    return found
+
+
+def _alone(value: Any, contents: Contents, options: Options) -> Collection:
+    """One image, of a file that may hold more."""
+    lost = [omissions.beside(value)] if isinstance(value, Slide) else []
+    lost.append(omissions.of_contents(contents, is_plain=options.format == "array"))
+    return Collection({"": contents}, Omissions.merged(lost))
 
 
 def store_at(

@@ -20,7 +20,9 @@ SUFFIX = ".partial"
 
 _JOB = "job.json"
 _WORK = re.compile(r"(draft-|trash-)?[0-9a-f]{32}(-0)?")
-_VERSION = 1
+_VERSION = 2
+_UNPROVEN_VERSION = 1
+"""Its jobs have no proof."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Job:
     source: str
     options: Mapping[str, Any]
     """By the names that users know, and as JSON gives them back."""
+    proof: str | None = None
+    """What shows that a source of the same name has the same pixels, if anything can."""
 
     @property
     def digest(self) -> str:
@@ -51,12 +55,17 @@ class _Record:
     attempt: str
     published: str | None = None
     """The digest of the destination's root, once only the clearing up is left."""
+    replaces: str | None = None
+    """The digest of the root of what an earlier run of this job put at the destination."""
 
 
 class Staging:
     def __init__(self, destination: Store, job: Job, *, overwrite: bool) -> None:
         self._destination, self._job, self._overwrite = destination, job, overwrite
         self._folder = destination.parent / f"{destination.name}{SUFFIX}"
+        self._replaces: str | None = None
+        self.discarded = False
+        """Whether an earlier run of the same job could not be built on."""
 
     def is_under_way(self) -> bool:
         return _JOB in self._folder.names()
@@ -70,10 +79,11 @@ class Staging:
                 raise DestinationExistsError(f"{self._folder} is in the way, and is no conversion")
             self._check_destination()
         with self._folder.locked():
+            self._folder.copy_access(self._destination)
             if not self._resume():
                 self._clear()
                 self._check_destination()
-                self._save(_Record(self._job, shard_size, uuid.uuid4().hex))
+                self._save(_Record(self._job, shard_size, uuid.uuid4().hex, None, self._replaces))
             try:
                 yield
             except BaseException as error:
@@ -103,19 +113,27 @@ class Staging:
         fields = parsed(self._folder.read([_JOB])[0])
         if not fields:
             return False
-        if fields.pop("version", None) != _VERSION:
+        if (version := fields.pop("version", None)) not in (_UNPROVEN_VERSION, _VERSION):
             return self._give_way("by another version of gpuarrays")
-        self._record = _Record(Job(**fields.pop("job")), **fields)
-        difference = self._job.difference(self._record.job)
-        if self.is_published:
-            return not difference and self._record.published == root_digest(self._destination)
-        if difference:
+        self._record = record = _Record(Job(**fields.pop("job")), **fields)
+        self._replaces, difference = record.replaces, self._job.difference(record.job)
+        manifest = None if self.is_published else self.attempt.manifest()
+        # No call may be able to repeat an older version's job, and yet its image is not to be lost.
+        if difference and not (self.is_published or (manifest and version != _VERSION)):
             self._give_way(difference)
-        if manifest := self.attempt.manifest():
-            # Even another job's: it may have removed the old image already.
-            return self._move(manifest) and not difference
-        self._check_destination()
-        return not difference
+        # Even another job's: it may have removed the old image already.
+        if manifest and not self._move(manifest):
+            return False
+        if not self.is_published:
+            self._check_destination()
+        elif self._record.published != root_digest(self._destination):
+            return False
+        if difference:
+            self._replaces = None
+            return False
+        self._replaces = self._record.published or self._replaces
+        self.discarded = self._job.proof is None or self._job.proof != record.job.proof
+        return not self.discarded
 
     def _give_way(self, difference: str) -> bool:
         if not self._overwrite:
@@ -128,7 +146,9 @@ class Staging:
     def _move(self, manifest: Manifest) -> bool:
         """Put the whole image in place. Returns False if it has since lost files."""
         destination, attempt = self._destination, self.attempt
-        if manifest.describes(attempt.image):
+        if manifest.sizes.items() <= attempt.image.sizes().items():
+            if manifest.root != root_digest(attempt.image):  # A copy of the folder has new times.
+                manifest = attempt.complete({})
             if not self._holds_remains(manifest):
                 self._check_destination()
                 if not destination.renames:
@@ -160,7 +180,7 @@ class Staging:
             raise DestinationExistsError(
                 f"{destination} exists and is not Zarr, so it is left alone"
             )
-        if not self._overwrite:
+        if not (self._overwrite or self._replaces == root_digest(destination)):
             raise DestinationExistsError(f"{destination} exists; pass overwrite=True to replace it")
 
     def _keep_or_clear(self, error: BaseException) -> None:

@@ -72,6 +72,10 @@ class Store(ABC):
         """Make the folder, lock it if the storage can, and remove it afterwards if it is empty."""
 
     @abstractmethod
+    def copy_access(self, other: Self) -> None:
+        """Let in those whom another lets in, if that exists, and no one else."""
+
+    @abstractmethod
     def take(self, image: Self, keys: Collection[str], aside: Self) -> None:
         """Replace what is here with the files of an image. If cut short, it can be repeated."""
 
@@ -91,9 +95,9 @@ class Store(ABC):
         return found if isinstance(found, dict) else {}
 
     def write_json(self, documents: Mapping[str, Any], *, durable: bool = True) -> None:
-        """One after the other."""
-        for key, document in documents.items():
-            text = json.dumps(document, indent=2).encode()
+        """One after the other. Bytes are written as they are."""
+        for key, value in documents.items():
+            text = value if isinstance(value, bytes) else json.dumps(value, indent=2).encode()
             self.write({key: File(len(text), [text])}, durable=durable)
 
 

@@ -1,7 +1,8 @@
-"""Zarr stores: the images in them, and their metadata. zarr-python parses the structure."""
+"""Zarr stores: one image in them, with its metadata. zarr-python parses the structure."""
 
 import itertools
 import json
+import re
 import warnings
 import zlib
 from collections.abc import Iterator, Mapping
@@ -10,54 +11,98 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
+import numpy as np
 import zarr
 from zarr.storage import StorePath
 
 from gpuarrays.errors import FormatError, GPUArraysError
-from gpuarrays.formats.base import Files, check_series
+from gpuarrays.formats.base import Files, choose
 from gpuarrays.formats.zarr import ngff
+from gpuarrays.formats.zarr.hierarchy import Hierarchy, key_of, labels_of, ome_of, plate_of
 from gpuarrays.formats.zarr.level import read_level
 from gpuarrays.formats.zarr.store import store_of
-from gpuarrays.model import Calibration, Channel, Description, FileKey, Layout, Level
-from gpuarrays.model.axes import channel_count, guess_axes
-from gpuarrays.model.zarr import ATTRIBUTE, LABELS
+from gpuarrays.model import (
+    Calibration,
+    Channel,
+    Choice,
+    Description,
+    Entry,
+    FileKey,
+    Layout,
+    Level,
+    ZarrImage,
+)
+from gpuarrays.model.axes import UNKNOWN, channel_count, guess_axes
+from gpuarrays.model.zarr import ATTRIBUTE, LABELS, METHODS
 
-_UNDERSTOOD = (ATTRIBUTE, "ome", "multiscales", "omero", "image-label", "_ARRAY_DIMENSIONS")
-"""Other attributes become properties."""
+_FIELD = re.compile(r"\w+/\w+/\w+")
 
 
-def read_layout(files: Files, series: int) -> Layout:
+def read_layout(files: Files, series: Choice | ZarrImage) -> Layout:
     file = files.main
     with _opened(files) as root:
-        images: Any = iter([(root, {})]) if isinstance(root, zarr.Array) else _images(root)
-        found = list(itertools.islice(images, max(0, series) + 1))
-        if not found:
-            raise FormatError(f"{file.path} is a Zarr group with no image; open one of its arrays")
-        if not 0 <= series < len(found):
-            check_series(files, series, len(found) + len(list(images)))
-        node, multiscale = found[series]
-        layout = _pyramid(file, node, multiscale) if multiscale else _plain(file, node)
-        return _with_extras(file, node, layout)
+        if isinstance(root, zarr.Array):
+            choose(files, -1 if isinstance(series, ZarrImage) else series)
+            return _with_extras(file, root, _plain(file, root), ngff.other_attributes(ome_of(root)))
+        key = series if isinstance(series, ZarrImage) else _find(files, root, series)
+        path, number = (key.group, key.multiscale) if isinstance(key, ZarrImage) else ("", key)
+        group = root[path] if path else root
+        layout = replace(
+            _pyramid(file, group, ome_of(group)["multiscales"][number]),
+            series=key_of(path, number),
+            plate=plate_of(root),
+        )
+        above = (str(folder) for folder in PurePosixPath(path).parents[:-1])
+        holders = [root, *(node for node in map(root.get, above) if node is not None), group]
+        others = {k: v for each in holders for k, v in ngff.other_attributes(ome_of(each)).items()}
+        return _with_extras(file, group, layout, others)
+
+
+def list_series(files: Files) -> Iterator[Entry]:
+    """The label images of a lone image come last, and are left out as a TIFF's photographs are."""
+    with _opened(files) as root:
+        if isinstance(root, zarr.Array):
+            entries: Iterator[Entry] = iter([Entry("0", 0)])
+        else:
+            count = len(ome_of(root).get("multiscales") or ()) or None
+            entries = itertools.islice(Hierarchy(files, root).entries(), count)
+    while True:
+        with _explained(files):
+            entry = next(entries, None)
+        if entry is None:
+            return
+        yield entry
 
 
 def label_paths(files: Files, group: str) -> dict[str, str]:
     with _opened(files) as root:
-        if isinstance(root, zarr.Array):
-            return {}
-        return {name: label.path for name, label in _labels(root[group] if group else root)}
+        labels = {} if isinstance(root, zarr.Array) else labels_of(root[group] if group else root)
+        return {name: label.path for name, label in labels.items() if label is not None}
+
+
+def unread(files: Files, group: str) -> list[str]:
+    with _opened(files) as root:
+        return [] if isinstance(root, zarr.Array) else Hierarchy(files, root).unread(group)
 
 
 def unlisted_level(files: Files, path: str, metadata: Any, axes: str) -> Level:
     """An array whose chunks are in a store, though its metadata is not yet."""
     array: Any = zarr.Array(zarr.AsyncArray(metadata, StorePath(store_of(files), path)))
-    return read_level(files.main, array, f"array {path}", axes)
+    return read_level(files.main, array, f"array {path}", axes, ours=True, listed=False)
 
 
 @contextmanager
 def _opened(files: Files) -> Iterator[Any]:
+    version: Any = 3 if files.main.member == "zarr.json" else 2
+    with _explained(files):
+        yield zarr.open(store_of(files), mode="r", zarr_format=version, use_consolidated=False)
+
+
+@contextmanager
+def _explained(files: Files) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore", category=zarr.errors.ZarrUserWarning):
-            yield zarr.open(store_of(files), mode="r", use_consolidated=False)
+            yield
     except (GPUArraysError, MemoryError):
         raise
     except Exception as error:  # Damaged metadata makes zarr-python, or us, fail in many ways.
@@ -65,53 +110,50 @@ def _opened(files: Files) -> Iterator[Any]:
         raise FormatError(f"{path} is a Zarr store that cannot be read: {error!r}") from error
 
 
-def _ome(group: zarr.Group) -> Mapping[str, Any]:
-    """OME-NGFF 0.5 nests its attributes, though not every writer does."""
-    attributes: dict[str, Any] = dict(group.attrs)
-    return attributes | dict(attributes.get("ome", {}))
-
-
-def _images(group: zarr.Group) -> Iterator[tuple[Any, Mapping[str, Any]]]:
-    """Each image under a group, with its ``multiscales`` entry. Labels follow their image."""
-    ome = _ome(group)
-    if multiscales := ome.get("multiscales"):
-        yield from ((group, multiscale) for multiscale in multiscales)
-        children: Any = (label for _, label in _labels(group))
-    elif listed := ome.get("plate", {}).get("wells") or ome.get("well", {}).get("images"):
-        children = (group.get(entry["path"]) for entry in listed)
-    elif "bioformats2raw.layout" in ome:
-        numbered = (group.get(str(number)) for number in itertools.count())
-        paths = (
-            _ome(index).get("series") if isinstance(index := group.get("OME"), zarr.Group) else []
+def _find(files: Files, root: zarr.Group, series: Choice) -> int | ZarrImage:
+    if series is None:
+        series = ome_of(root).get(ATTRIBUTE, {}).get("series")
+    if isinstance(series, str) and "plate" in ome_of(root) and _FIELD.fullmatch(series):
+        field = root.get(series)
+        if field is not None and ome_of(field).get("multiscales"):
+            return ZarrImage(series)
+    seen = []
+    for number, entry in enumerate(Hierarchy(files, root).entries()):
+        if entry.kind == "image" if series is None else series in (number, entry.name):
+            return entry.series
+        seen.append(entry)
+    if not seen:
+        raise FormatError(
+            f"{files.main.path} is a Zarr group with no image; open one of its arrays"
         )
-        children = map(group.get, paths) if paths else iter(lambda: next(numbered), None)
-    else:
-        children = ()
-    for child in children:
-        if isinstance(child, zarr.Group) and child.path != group.path:
-            yield from _images(child)
-
-
-def _labels(image: zarr.Group) -> Iterator[tuple[str, zarr.Group]]:
-    if isinstance(group := image.get(LABELS), zarr.Group):
-        for name in _ome(group).get("labels", ()):
-            if isinstance(label := group.get(name), zarr.Group):
-                yield name, label
+    return seen[choose(files, series, [entry.name for entry in seen])].series
 
 
 def _plain(file: FileKey, array: Any) -> Layout:
-    return Layout("zarr", (_unnamed(file, array, "level 0"),), edition=_edition(array))
+    level = _unnamed(file, array, "level 0", ours=False)
+    unread = _unknown_axes(level.axes) if _dimension_names(array) else ()
+    return Layout("zarr", (level,), edition=_edition(array), unread=unread)
 
 
-def _unnamed(file: FileKey, array: Any, name: str) -> Level:
+def _unnamed(file: FileKey, array: Any, name: str, *, ours: bool) -> Level:
     if array.ndim < 2:
         raise FormatError(f"{file.path} is an array of shape {array.shape}, which is no image")
-    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
-    return read_level(file, array, name, guess_axes(array.shape, names or ()))
+    return read_level(
+        file, array, name, guess_axes(array.shape, _dimension_names(array)), ours=ours
+    )
+
+
+def _dimension_names(array: Any) -> Any:
+    names = getattr(array.metadata, "dimension_names", None)
+    return names or array.attrs.get("_ARRAY_DIMENSIONS") or ()
+
+
+def _unknown_axes(axes: str) -> tuple[str, ...]:
+    return ("the names of the axes that are not t, c, z, y or x",) * (UNKNOWN in axes)
 
 
 def _pyramid(file: FileKey, group: zarr.Group, multiscale: Mapping[str, Any]) -> Layout:
-    ome = _ome(group)
+    ome = ome_of(group)
     version = str(ome.get("version", multiscale.get("version", "0.4")))
     if "coordinateSystems" in multiscale:
         raise FormatError(f"{file.path} is OME-Zarr {version}; the newest that is read is 0.5")
@@ -120,7 +162,11 @@ def _pyramid(file: FileKey, group: zarr.Group, multiscale: Mapping[str, Any]) ->
     for dataset, array in zip(datasets, arrays, strict=True):
         if not isinstance(array, zarr.Array) or not 1 < array.ndim == len(axes):
             raise FormatError(f"{file.path} has no array {dataset['path']!r} with axes {axes!r}")
-    levels = tuple(read_level(file, array, f"level {n}", axes) for n, array in enumerate(arrays))
+    # A label image of ours may have nothing else to show it.
+    ours = ATTRIBUTE in ome or any(multiscale.get("metadata") == m for m in METHODS.values())
+    levels = tuple(
+        read_level(file, array, f"level {n}", axes, ours=ours) for n, array in enumerate(arrays)
+    )
     # Some writers mark a label image only by where they put it.
     among_labels = PurePosixPath(file.path, group.path).parent.name == LABELS
     is_label = "image-label" in ome or (among_labels and "omero" not in ome)
@@ -129,16 +175,17 @@ def _pyramid(file: FileKey, group: zarr.Group, multiscale: Mapping[str, Any]) ->
         calibrations=ngff.calibrations(multiscale, axes),
         channels=ngff.channels(ome, channel_count(axes, levels[0].shape)),
         label=dict(ome.get("image-label", {})) if is_label else None,
+        discrete=multiscale.get("type") == "mode",
+        first_view=ngff.first_view(ome),
     )
-    downsamples = ngff.downsamples(multiscale, levels)
     return Layout(
         f"ome-zarr {version}",
         levels,
         description,
-        {},
-        downsamples,
-        group.path,
-        _edition(group, *arrays),
+        downsamples=ngff.downsamples(multiscale, levels),
+        group=group.path,
+        edition=_edition(group, *arrays),
+        unread=_unknown_axes(axes),
     )
 
 
@@ -147,26 +194,32 @@ def _edition(*nodes: Any) -> int:
     return zlib.crc32(json.dumps(documents, sort_keys=True, default=str).encode())
 
 
-def _with_extras(file: FileKey, node: Any, layout: Layout) -> Layout:
-    """Add what `to_zarr` stores beyond OME-NGFF."""
-    extras = node.attrs.get(ATTRIBUTE, {})
+def _with_extras(file: FileKey, node: Any, layout: Layout, others: Mapping[str, Any]) -> Layout:
+    """Add what `to_zarr` stores beyond OME-NGFF, and other writers' attributes as properties."""
+    extras, version = node.attrs.get(ATTRIBUTE, {}), node.metadata.zarr_format
 
     def array(path: str) -> Any:
-        return zarr.open_array(node.store_path / path, mode="r")
+        return zarr.open_array(node.store_path / path, mode="r", zarr_format=version)
 
-    profile = extras.get("icc_profile")
-    own = {f"zarr.{key}": value for key, value in node.attrs.items() if key not in _UNDERSTOOD}
+    own = {f"zarr.{key}": value for key, value in others.items()}
     properties = (own | extras.get("properties", {})).items()
     description = replace(
         layout.description,
         properties={key: v if isinstance(v, str) else json.dumps(v) for key, v in properties},
-        icc_profile=array(profile)[...].tobytes() if profile else None,
     )
+    if path := extras.get("icc_profile"):
+        absent: set[str] = set()
+        store = node.store.watched(lambda data: 0, absent)
+        listed = array(path)
+        profile = zarr.Array(zarr.AsyncArray(listed.metadata, StorePath(store, listed.path)))
+        data = np.asarray(profile[...]).tobytes()
+        description = replace(description, icc_profile=None if absent else data)
+        layout = replace(layout, cut_off=f"{file.path}/{profile.path}" * bool(absent))
     if spacing := extras.get("spacing"):
         steps = {axis: Calibration.micrometres(float(step)) for axis, step in spacing.items()}
         description = replace(description, calibrations=steps)
     if any(names := extras.get("channel_names", ())):
         description = replace(description, channels=tuple(Channel(str(name)) for name in names))
-    paths = extras.get("associated", {})
-    associated = {name: _unnamed(file, array(path), name) for name, path in paths.items()}
+    paths = extras.get("associated", {}).items()
+    associated = {name: _unnamed(file, array(path), name, ours=True) for name, path in paths}
     return replace(layout, description=description, associated=associated)

@@ -5,15 +5,17 @@ import math
 import posixpath
 import sys
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import zarr
 from numpy.typing import NDArray
+from zarr.core.sync import sync
 from zarr.storage import StorePath
 
-from gpuarrays.errors import CorruptTileError, FormatError, GPUArraysError
+from gpuarrays.errors import CorruptTileError, FormatError, GPUArraysError, MissingFileError
 from gpuarrays.formats.limits import LARGEST_TILE, LONGEST_AXIS, MOST_VALUES
 from gpuarrays.model import (
     DelegatedLevel,
@@ -27,10 +29,15 @@ from gpuarrays.model import (
     TransposedLevel,
     Wrapped,
 )
-from gpuarrays.model.zarr import ENTRY_BYTES, JPEG_CODEC
+from gpuarrays.model.zarr import ATTRIBUTE, ENTRY_BYTES, JPEG_CODEC, LOST
+
+_NAMES = "_ARRAY_DIMENSIONS"
 
 
-def read_level(file: FileKey, array: Any, name: str, axes: str) -> Level:
+def read_level(
+    file: FileKey, array: Any, name: str, axes: str, *, ours: bool, listed: bool = True
+) -> Level:
+    """`ours` is whether its group says that `to_zarr` wrote it. If `listed`, it has metadata."""
     if array.dtype.kind not in "biufc" or not array.size:
         raise FormatError(f"{file.path} holds {array.shape} of {array.dtype}, which is no image")
     dtype, metadata = array.dtype.newbyteorder("="), array.metadata.to_dict()
@@ -43,13 +50,22 @@ def read_level(file: FileKey, array: Any, name: str, axes: str) -> Level:
     # A table at the end is lost when its shard is cut short, but one at the start is not.
     at_start = _text(sharding.get("index_location")) == "start"
     entries = math.prod(array.shards) // math.prod(array.chunks) if at_start else 0
-    place = StorePath(array.store.needing(partial(_needs, entries)), array.path)
-    read = partial(_read, zarr.Array(zarr.AsyncArray(array.metadata, place)))
+    document = posixpath.join(array.path, "zarr.json" if "codecs" in metadata else ".zarray")
+    dense = (ours or ATTRIBUTE in array.attrs) and _is_encoded_as_ours(array, metadata, sharding)
+    chunks = _Chunks(file, array, entries, document if listed else "", dense)
     codec = _codec_name(metadata)
     level = DelegatedLevel(
-        name, axes, array.shape, dtype, background, array.chunks, codec, "zarr-python", read
+        name, axes, array.shape, dtype, background, array.chunks, codec, "zarr-python", chunks.read
     )
-    return (sharding and not file.url and _sharded(level, array, sharding)) or level
+    return (sharding and not file.url and _sharded(level, chunks, sharding)) or level
+
+
+def _is_encoded_as_ours(array: Any, metadata: Mapping[str, Any], sharding: Any) -> bool:
+    """Programs copy attributes to arrays of their own, in which chunks may well be absent."""
+    if "codecs" in metadata:
+        return bool(sharding) and sharding["codecs"][-1]["name"] == "crc32c"
+    level = (metadata["compressor"] or {"level": 1}).get("level")
+    return (metadata["dimension_separator"], level) == ("/", 1) and _NAMES in array.attrs
 
 
 def _check_sizes(file: FileKey, array: Any) -> None:
@@ -71,6 +87,28 @@ def _needs(entries: int, data: NDArray[np.uint8]) -> int:
     if len(data) < size:
         return size
     return int(data[:size].view("<i8").reshape(-1, 2).sum(axis=1).max(initial=1))
+
+
+@dataclass(frozen=True)
+class _Chunks:
+    """Reads through zarr-python, which would take any chunk that it does not find for empty."""
+
+    file: FileKey
+    array: Any
+    entries: int
+    document: str
+    dense: bool
+
+    def read(self, region: Region) -> NDArray[Any]:
+        absent: set[str] = set()
+        store = self.array.store.watched(partial(_needs, self.entries), absent)
+        array = zarr.AsyncArray(self.array.metadata, StorePath(store, self.array.path))
+        pixels = _read(zarr.Array(array), region)
+        if absent and self.document and sync(StorePath(store, self.document).get()) is None:
+            raise MissingFileError(f"{self.file.path} has gone, or has lost {self.document}")
+        if absent and self.dense:
+            raise CorruptTileError(f"{min(absent)} {LOST}")
+        return pixels
 
 
 def _read(array: Any, region: Region) -> NDArray[Any]:
@@ -95,8 +133,9 @@ def _codec_name(metadata: Mapping[str, Any]) -> str:
     return " + ".join(names) or Raw.name
 
 
-def _sharded(level: DelegatedLevel, array: Any, sharding: Mapping[str, Any]) -> Level | None:
+def _sharded(level: DelegatedLevel, chunks: _Chunks, sharding: Mapping[str, Any]) -> Level | None:
     """The level as tiles, if its chunks are laid out and encoded in a way that the reader knows."""
+    array = chunks.array
     (first, *wrappers), (table, *table_wrappers) = sharding["codecs"], sharding["index_codecs"]
     names = [codec["name"] for codec in wrappers]
     checksummed = [codec["name"] for codec in table_wrappers] == ["crc32c"]
@@ -121,7 +160,8 @@ def _sharded(level: DelegatedLevel, array: Any, sharding: Mapping[str, Any]) -> 
         return None
     if isinstance(inner, Jpeg) and ({*chunk[:y]} - {1} or shape[y + 2 :] not in ((), (1,), (3,))):
         return None
-    shards = Shards(shard, key, _text(sharding.get("index_location")) != "start", checksummed)
+    at_end = _text(sharding.get("index_location")) != "start"
+    shards = Shards(shard, key, at_end, checksummed, chunks.document, chunks.dense)
     compression: Any = next((name for name in names if name != "crc32c"), None)
     encoding = Wrapped(inner, chunk[:y], compression, "crc32c" in names)
     tiled = TiledLevel(

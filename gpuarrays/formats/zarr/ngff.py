@@ -8,8 +8,18 @@ from gpuarrays.formats import units
 from gpuarrays.model import Calibration, Channel, Level
 from gpuarrays.model.axes import AXIS_TYPES, UNKNOWN, guess_axes, letter_of
 from gpuarrays.model.layout import as_colour
+from gpuarrays.model.zarr import ATTRIBUTE, LAYOUT
 
 Multiscale = Mapping[str, Any]
+
+_UNDERSTOOD = (ATTRIBUTE, LAYOUT, "version", "multiscales", "image-label", "_ARRAY_DIMENSIONS")
+_PARTLY_UNDERSTOOD = {
+    "omero": ("id", "version", "channels", "rdefs"),
+    "plate": ("version", "rows", "columns", "wells", "field_count"),
+    "well": ("version", "images"),
+}
+_OF_A_CHANNEL = ("label", "color", "window", "active", "inverted")
+_PLAIN_CURVE = (("family", "linear"), ("coefficient", 1))
 
 
 def axes_of(multiscale: Multiscale) -> str:
@@ -60,13 +70,49 @@ def channels(ome: Mapping[str, Any], count: int) -> tuple[Channel, ...]:
     return ()
 
 
+def first_view(ome: Mapping[str, Any]) -> dict[str, Any]:
+    match ome.get("omero"):
+        case {"rdefs": dict(given)}:
+            found = {k: v for k in ("defaultT", "defaultZ") if type(v := given.get(k)) is int}
+            is_known = given.get("model") in ("color", "greyscale")
+            return found | ({"model": given["model"]} if is_known else {})
+    return {}
+
+
+def other_attributes(ome: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a group or an array that nothing here makes sense of, by dotted names."""
+    found = {key: value for key, value in ome.items() if key not in _UNDERSTOOD}
+    for key, known in _PARTLY_UNDERSTOOD.items():
+        if isinstance(fields := found.pop(key, None), dict):
+            found |= {f"{key}.{name}": v for name, v in fields.items() if name not in known}
+    match ome.get("omero"):
+        case {"channels": [*entries]}:
+            for n, entry in enumerate(entries):
+                fields = entry.items() if isinstance(entry, dict) else ()
+                rest = (f for f in fields if f[0] not in _OF_A_CHANNEL and f not in _PLAIN_CURVE)
+                found |= {f"omero.channels.{n}.{name}": value for name, value in rest}
+    if all({*each} <= {"id"} for each in found.get("plate.acquisitions") or ()):
+        found.pop("plate.acquisitions", None)
+    return found
+
+
 def _channel(entry: Mapping[str, Any]) -> Channel:
-    name, window = entry.get("label"), None
-    match entry.get("window"):
-        case {"start": int(start) | float(start), "end": int(end) | float(end)}:
-            window = (start, end) if math.isfinite(end - start) else None
-    colour, active = as_colour(entry.get("color")), entry.get("active") is not False
-    return Channel(None if name is None else str(name), colour, window, active)
+    name, window = entry.get("label"), entry.get("window")
+    return Channel(
+        name=None if name is None else str(name),
+        colour=as_colour(entry.get("color")),
+        window=_span(window, "start", "end"),
+        active=entry.get("active") is not False,
+        limits=_span(window, "min", "max"),
+        inverted=entry.get("inverted") is True,
+    )
+
+
+def _span(window: Any, first: str, last: str) -> tuple[float, float] | None:
+    match (window.get(first), window.get(last)) if isinstance(window, dict) else None:
+        case (int(start) | float(start), int(end) | float(end)) if math.isfinite(end - start):
+            return start, end
+    return None
 
 
 def _axes(multiscale: Multiscale) -> list[Mapping[str, Any]]:

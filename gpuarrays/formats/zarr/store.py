@@ -10,9 +10,12 @@ from gpuarrays.errors import CorruptTileError, GPUArraysError, StorageError
 from gpuarrays.formats.base import Files
 from gpuarrays.model import FileKey
 
+_REPEATS = 2
+"""To Zarr, a file that is absent means the fill value. So a server has to say it more than once."""
+
 
 def store_of(files: Files) -> Any:
-    return _Checked(files.store(), files.main, lambda data: 0)
+    return _Checked(files.store(), files.main, lambda data: 0, set())
 
 
 class _Checked(WrapperStore[Any]):
@@ -21,25 +24,32 @@ class _Checked(WrapperStore[Any]):
     It also finds files that are cut short, which zarr-python 3.1 takes for absent chunks.
     """
 
-    def __init__(self, store: Any, file: FileKey, needs: Callable[[Any], int]) -> None:
+    def __init__(
+        self, store: Any, file: FileKey, needs: Callable[[Any], int], absent: set[str]
+    ) -> None:
         super().__init__(store)
-        self._file, self._needs = file, needs
+        self._file, self._needs, self._absent = file, needs, absent
 
-    def needing(self, needs: Callable[[Any], int]) -> "_Checked":
-        """`needs` tells from the bytes of a whole file how many it should have at least."""
-        return _Checked(self._store, self._file, needs)
+    def watched(self, needs: Callable[[Any], int], absent: set[str]) -> "_Checked":
+        """`needs` tells from the bytes of a whole file how many it should have at least.
+
+        The keys that are asked for in vain are added to `absent`.
+        """
+        return _Checked(self._store, self._file, needs, absent)
 
     def _with_store(self, store: Any) -> "_Checked":
-        return _Checked(store, self._file, self._needs)
+        return _Checked(store, self._file, self._needs, self._absent)
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        try:
-            data = await self._store.get(key, prototype, byte_range)
-        except GPUArraysError:
-            raise
-        except OSError as error:
-            raise StorageError(f"cannot read {key} of {self._file.path}: {error}") from None
+        data = await self._fetch(key, prototype, byte_range)
+        for _ in range(_REPEATS if data is None and self._file.url else 0):
+            if await self._fetch(key, prototype, byte_range) is not None:
+                raise StorageError(
+                    f"the server of {self._file.path} said that {key} does not exist, and then "
+                    "sent it; a chunk that it withholds cannot be told from an empty one"
+                )
         if data is None:
+            self._absent.add(key)
             return None
         if byte_range is None:
             needed = self._needs(data.as_numpy_array())
@@ -51,6 +61,14 @@ class _Checked(WrapperStore[Any]):
         if len(data) < needed:
             raise CorruptTileError(f"{key} is cut short")
         return data
+
+    async def _fetch(self, key: str, prototype: Any, byte_range: Any) -> Any:
+        try:
+            return await self._store.get(key, prototype, byte_range)
+        except GPUArraysError:
+            raise
+        except OSError as error:
+            raise StorageError(f"cannot read {key} of {self._file.path}: {error}") from None
 
     def get_ranges(self, *arguments: Any, **options: Any) -> Any:
         """In newer versions of zarr-python, the wrapper has one that would go round `get`."""

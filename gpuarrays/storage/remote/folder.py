@@ -59,6 +59,11 @@ class RemoteFiles:
 
         return store_at(self._url)
 
+    def members(self, path: str) -> list[str]:
+        return [
+            name.rstrip("/") for name in self._names_in(self._url / path if path else self._url)
+        ]
+
     @property
     def _url(self) -> Url:
         assert self.main.url

@@ -1,0 +1,112 @@
+"""Says what a conversion does not keep of its source, by comparing the two."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from gpuarrays import formats
+from gpuarrays.model import Description
+from gpuarrays.slide import Slide
+from gpuarrays.slide.metadata import entries_of
+from gpuarrays.slide.slide import source_in
+from gpuarrays.storage.location import files_round
+from gpuarrays.writing.image import Image
+from gpuarrays.writing.ngff import UNNAMED
+from gpuarrays.writing.output import Contents
+
+_MOST_NAMES = 200
+_IN_A_SEQUENCE = re.compile(r"(?<=Sequence)\[.*")
+"""DICOM nests attributes, and the outermost stands for the rest."""
+
+
+@dataclass(frozen=True)
+class Omissions:
+    text: tuple[str, ...] = ()
+    photographs: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    others: tuple[str, ...] = ()
+    """Each a phrase."""
+
+    @classmethod
+    def merged(cls, parts: Iterable[Self]) -> Self:
+        columns = zip(*(vars(part).values() for part in [cls(), *parts]), strict=True)
+        return cls(*(tuple(name for names in column for name in names) for column in columns))
+
+    def __str__(self) -> str:
+        """Empty if all is kept."""
+        text = _listed(_IN_A_SEQUENCE.sub("", name) for name in self.text)
+        photographs, labels = _listed(self.photographs), _listed(self.labels)
+        phrases = [
+            _listed(self.others, "; "),
+            labels and f"label images: {labels}",
+            photographs and f"photographs, which associated=True keeps: {photographs}",
+            text and f"fields that may name a patient, which properties=True keeps: {text}",
+        ]
+        return "; ".join(filter(None, phrases))
+
+
+def of_contents(contents: Contents, *, is_plain: bool) -> Omissions:
+    """What is lost of the images that are slides. A plain array holds less than OME-Zarr."""
+    images = [contents.image, *contents.labels.values()]
+    found = [_of_image(image, is_plain=is_plain) for image in images]
+    if source := contents.image.source:
+        held = formats.label_paths(files_round(source.file), source.layout.group)
+        kept = {name for name, label in contents.labels.items() if label.source}
+        labels = tuple(name for name in held if name.replace("/", "-") not in kept)
+        photographs = tuple(n for n in source.layout.associated if n not in contents.associated)
+        found.append(Omissions(photographs=photographs, labels=labels))
+    return Omissions.merged(found)
+
+
+def beside(slide: Slide) -> Omissions:
+    """What a slide's file holds beyond that one image."""
+    source, photographs = source_in(slide, 0), []
+    files, others, group = files_round(source.file), list[str](), ""
+    for entry in entries_of(slide):
+        if entry.kind == "photograph" and entry.series != source.series:
+            photographs.append(entry.name)
+        elif entry.kind == "image" and entry.series != source.series:
+            others, group = ["the file's other series"], source.layout.group
+            break
+    place = ("its place in the plate",) * bool(source.layout.plate and not others)
+    unread = formats.unread_in_store(files, group)
+    return Omissions(photographs=tuple(photographs), others=(*others, *place, *unread))
+
+
+def _of_image(image: Image, *, is_plain: bool) -> Omissions:
+    if not image.source:
+        return Omissions()
+    layout, kept = image.source.layout, image.description
+    given, own = layout.description, layout.levels[0].axes
+    text = [name for name in given.properties if name not in kept.properties]
+    is_telling = given.name not in (None, UNNAMED, layout.group, kept.name) and kept.label is None
+    renamed = [(a, b) for a, b in zip(own, image.axes or own, strict=True) if a not in f"tczyx{b}"]
+    others = (
+        *layout.unread,
+        *["the levels, pages or metadata that the file has lost"] * bool(layout.cut_off),
+        *(f"the meaning of axis {old}, which is written as {new}" for old, new in renamed),
+        *(_beyond_an_array(kept) if is_plain else ()),
+        *["the ICC profile"] * bool(given.icc_profile and not kept.icc_profile),
+    )
+    return Omissions((*["the image's name"] * (is_telling and not is_plain), *text), others=others)
+
+
+def _beyond_an_array(description: Description) -> Iterator[str]:
+    calibrations = description.calibrations.values()
+    if description.name not in (None, UNNAMED):
+        yield "the image's name"
+    if any(at.origin for at in calibrations):
+        yield "the origin"
+    if any(at.unit != "micrometer" and (at.unit or at.step != 1) for at in calibrations):
+        yield "the steps that are no lengths, such as that in time"
+    if description.first_view or any(each.colour or each.window for each in description.channels):
+        yield "the channels' colours and windows"
+    if description.label is not None:
+        yield "the colours and properties of the labels"
+
+
+def _listed(names: Iterable[str], between: str = ", ") -> str:
+    distinct = list(dict.fromkeys(names))
+    more = len(distinct) - _MOST_NAMES
+    return between.join(distinct[:_MOST_NAMES]) + f" and {more:,} more" * (more > 0)

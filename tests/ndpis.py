@@ -133,7 +133,7 @@ def _entry(file, tag, value):
     else:
         kind, dtype = _KINDS.get(tag, (4, "<u4"))
         data, count = np.array(value, dtype).tobytes(), np.size(value) // (1 + (kind == 5))
-    if len(data) > 4:
+    if len(data) > 4 or kind == 2:  # Text is never in its entry, however short.
         at = file.seek(file.tell() % 2, 1)
         file.write(data)
         data = struct.pack("<Q", at)

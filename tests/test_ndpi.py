@@ -40,6 +40,15 @@ def by_openslide(path, location, size):
         return np.asarray(slide.read_region(location, 0, size))[..., :3]
 
 
+@pytest.mark.parametrize("gap", [0, 1 << 32])
+def test_short_text_lies_outside_its_entry(tmp_path, gap):
+    names, pixels = ("Cy5", "A", "DAPI"), files.picture(16, 64, 1)
+    pages = [ndpis.scan(pixels, tags={ndpis.FILTER_SET: name, 272: "C9"}) for name in names]
+    slide = ga.open(ndpis.write(tmp_path / "a.ndpi", pages, gap=gap))
+    assert (slide.channel_names, slide.properties["tiff.Model"]) == (names, "C9")
+    assert slide.properties["hamamatsu.FilterSet"] == "Cy5"
+
+
 def test_a_scanners_file(reader, public_data, path):
     ((source, entry),) = files.public_files(public_data, "ndpi")
     slide = reader.open(shutil.copyfile(source, path))

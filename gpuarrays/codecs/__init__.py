@@ -89,7 +89,5 @@ def register_with_zarr() -> None:
 def _delegate(encoding: Delegated, data: memoryview, number: int) -> NDArray[Any]:
     try:
         return encoding.decode(bytes(data), number)
-    except MemoryError:
-        raise
     except Exception as error:  # Each codec library has exception classes of its own.
         raise DamagedError(str(error)) from error

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.model import Block, TiledLevel, Tiles
+from gpuarrays.model.faults import outside_cause
 from gpuarrays.runtime.arrays import module_of
 
 _MOST_PIXELS, _FEWEST_PIXELS = 1 << 16, 1 << 12
@@ -53,6 +54,8 @@ def one_by_one(
                     f"where the image needs {tile.columns} x {tile.rows} x {out.shape[-1]}"
                 )
         except DamagedError as error:
+            if cause := outside_cause(error):
+                raise cause from None
             refusals.append(Refusal(tile.number, str(error), damaged=True))
         else:
             target, part = tile.overlap(out.shape)

@@ -11,6 +11,7 @@ from gpuarrays.codecs import checksums, nvcomp, zstd
 from gpuarrays.codecs.batch import DamagedError
 from gpuarrays.codecs.encode import repack
 from gpuarrays.model import Block
+from gpuarrays.model.faults import outside_cause
 from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.arrays import finish, module_of, to_host
 from gpuarrays.runtime.kernel import Kernel
@@ -66,6 +67,8 @@ def one(codec: str, stream: memoryview, out: memoryview, size: int) -> int:
     try:
         count = len(decode(stream, out=out[: size + SLACK]))
     except (RuntimeError, ValueError) as error:
+        if cause := outside_cause(error):
+            raise cause from None
         if not any(sign in str(error).upper() for sign in ("SMALL", "INSUFFICIENT")):
             raise DamagedError(f"{codec} cannot decompress it ({error})") from None
         count = size + SLACK

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.errors import CorruptTileError, StorageError
+from gpuarrays.model.faults import outside_cause
 
 T = TypeVar("T")
 
@@ -33,6 +34,8 @@ class Once(Generic[T]):
                 try:
                     self._values[process] = make()
                 except CorruptTileError as error:
+                    if cause := outside_cause(error):  # It may pass, so it is not remembered.
+                        raise cause from None
                     self._damage = str(error)
             if self._damage is not None:
                 raise CorruptTileError(self._damage)

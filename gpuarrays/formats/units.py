@@ -20,14 +20,18 @@ MICROMETRES = {
         for unit in _METRE
     },
     **dict.fromkeys(("micron", "microns"), 1.0),
-    **dict.fromkeys(("angstrom", _ANGSTROM, _ANGSTROM.lower()), 1e-4),
-    **dict.fromkeys(("in", "inch"), 25_400.0),
+    **dict.fromkeys(("angstrom", "angstroms", _ANGSTROM, _ANGSTROM.lower()), 1e-4),
+    **dict.fromkeys(("in", "inch", "inches"), 25_400.0),
 }
 SECONDS = {
     **{f"{prefix}s": 10.0**power for prefix, power in _PREFIXES.items()},
-    "sec": 1.0,
-    "min": 60.0,
-    "h": 3_600.0,
+    **{
+        f"{prefix}{unit}": 10.0**power
+        for prefix, power in (_PREFIXES | _WORDS).items()
+        for unit in ("sec", "second", "seconds")
+    },
+    **dict.fromkeys(("min", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hour", "hours"), 3_600.0),
     "d": 86_400.0,
 }
 

@@ -85,6 +85,19 @@ class Shards:
 
 
 @dataclass(frozen=True, eq=False)
+class Holes:
+    """The tiles that a level of a pyramid has lost, which are drawn from the level before it."""
+
+    tiles: NDArray[np.bool_]
+    """Of (planes, tile rows, tile columns). The level's index has none of them."""
+    finer: "TiledLevel"
+    steps: tuple[float, float]
+    """How many of its pixels make one, down and across."""
+    averaged: bool
+    """Otherwise the middle one is taken."""
+
+
+@dataclass(frozen=True, eq=False)
 class TiledLevel(Level):
     """A level whose tiles the reader fetches itself. A strip is a tile as wide as the image.
 
@@ -95,6 +108,7 @@ class TiledLevel(Level):
     tile_shape: tuple[int, int]
     index: TileTable | Shards
     encoding: Encoding
+    holes: Holes | None = None
 
     @property
     def grain(self) -> tuple[int, ...]:

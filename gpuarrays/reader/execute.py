@@ -28,7 +28,7 @@ from gpuarrays.model.tiles import Column
 from gpuarrays.reader import plan, route
 from gpuarrays.reader.locate import locate
 from gpuarrays.reader.options import Options
-from gpuarrays.runtime.arrays import compact, module_for, module_of
+from gpuarrays.runtime.arrays import module_for, module_of
 from gpuarrays.runtime.process import map_on_all_cores
 from gpuarrays.runtime.settings import fall_back
 from gpuarrays.runtime.streams import side_stream
@@ -48,7 +48,7 @@ _SCRATCH, _INFLATE_SCRATCH = 1.5, {"lzw": 2.5, "deflate": 3, "zstd": 5}
 def read(
     file: FileKey, level: TiledLevel, region: Region, device: Device, options: Options
 ) -> Block:
-    """The pixels of a region that lies in the level and is not empty."""
+    """A region that lies in the level and is not empty, as (planes, height, width, all samples)."""
     xp = module_for(device)
     *leading, height, width = region.shape[: level.y_axis + 2]
     on_gpu = device == "cuda"
@@ -71,9 +71,7 @@ def read(
             host.read_runs(straight, out.reshape(-1).view(np.uint8))
         else:
             job.decode_on_host(found.tiles, out)
-    if samples := region.spans[level.y_axis + 2 :]:
-        out = compact(out[..., samples[0].start : samples[0].stop])
-    return out.reshape(region.shape)
+    return out
 
 
 def working_bytes(level: TiledLevel, region: Region) -> int:

@@ -30,7 +30,6 @@ from gpuarrays.runtime.arrays import module_of
 from gpuarrays.runtime.process import map_on_all_cores
 from gpuarrays.runtime.streams import side_stream
 from gpuarrays.runtime.turns import in_turn
-from gpuarrays.storage import host
 
 _HOST_BATCH = 30 << 20
 """For one core. The allocator reuses a stack of this size, where it would map a larger one anew."""
@@ -59,7 +58,7 @@ def read_patches(
             moved[...] = pixels
             return
     if isinstance(level, TiledLevel):
-        with host.unchanged(file):
+        with regions.reading(file, level):
             _from_tiles(file, level, corners, out, device, options)
         return
     if device == "cuda":
@@ -97,6 +96,7 @@ def _from_tiles(
         else:
             share = min(_HOST_BATCH, len(found.tiles) * level.tile_bytes // CPU_COUNT + 1)
             _on_host(job, pieces, found.tiles, share)
+    regions.fill_holes(file, level, pieces, out, device, options)
 
 
 def _on_host(job: execute.Read, pieces: Tiles, tiles: Tiles, share: int) -> None:

@@ -1,12 +1,15 @@
 """Reads a region of any kind of level."""
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuarrays.errors import CorruptTileError
+from gpuarrays.errors import CorruptTileError, GPUArraysError, MissingLibraryError
 from gpuarrays.model import (
     Block,
     DelegatedLevel,
@@ -15,11 +18,13 @@ from gpuarrays.model import (
     Level,
     Region,
     TiledLevel,
+    Tiles,
     TransposedLevel,
 )
-from gpuarrays.reader import execute, route
+from gpuarrays.model.faults import outside_cause
+from gpuarrays.reader import execute, plan, redraw, route
 from gpuarrays.reader.options import Options
-from gpuarrays.runtime.arrays import module_for
+from gpuarrays.runtime.arrays import compact, module_for
 from gpuarrays.storage import host
 
 
@@ -32,9 +37,9 @@ def read(file: FileKey, level: Level, region: Region, device: Device, options: O
         pixels = read(file, level.stored, level.stored_region(region), device, options)
         # CuPy reduces an array that is not contiguous tens of times more slowly.
         return xp.ascontiguousarray(pixels.transpose(np.argsort(level.order).tolist()))
-    with host.unchanged(file):
+    with reading(file, level):
         if isinstance(level, TiledLevel):
-            return execute.read(file, level, region, device, options)
+            return _from_tiles(file, level, region, device, options)
         assert isinstance(level, DelegatedLevel)
         if device == "cuda":
             route.decode_on_host(file, level, f"{level.reader} reads it", options.transport)
@@ -46,8 +51,43 @@ def working_bytes(level: Level, region: Region) -> int:
     if isinstance(level, TransposedLevel):
         return working_bytes(level.stored, level.stored_region(region))
     if isinstance(level, TiledLevel) and region.size:
-        return execute.working_bytes(level, region)
+        return execute.working_bytes(level, region) + redraw.working_bytes(level)
     return region.size * level.dtype.itemsize
+
+
+@contextmanager
+def reading(file: FileKey, level: Level) -> Iterator[None]:
+    """Round any read. It raises if the file has changed, and explains a missing decoder."""
+    try:
+        with host.unchanged(file):
+            yield
+    except ImportError as error:
+        if isinstance(error, GPUArraysError):
+            raise
+        raise MissingLibraryError(
+            f"{file.path}, {level.name}: decoding {level.codec} needs a library that is missing "
+            f"({error}). Install it, or a build of imagecodecs that has it."
+        ) from error
+
+
+def fill_holes(
+    file: FileKey, level: TiledLevel, pieces: Tiles, out: Block, device: Device, options: Options
+) -> None:
+    """`out` is (planes, height, width, samples), and `pieces` are the tiles under it."""
+    if level.holes:
+        finer = partial(read, file, level.holes.finer, device=device, options=options)
+        redraw.fill(level, level.holes, pieces, out, finer)
+
+
+def _from_tiles(
+    file: FileKey, level: TiledLevel, region: Region, device: Device, options: Options
+) -> Block:
+    out = execute.read(file, level, region, device, options)
+    if level.holes:
+        fill_holes(file, level, plan.tiles_of(level, region), out, device, options)
+    if samples := region.spans[level.y_axis + 2 :]:
+        out = compact(out[..., samples[0].start : samples[0].stop])
+    return out.reshape(region.shape)
 
 
 def _delegate(
@@ -55,7 +95,8 @@ def _delegate(
 ) -> NDArray[Any]:
     try:
         return level.read(region)
-    except CorruptTileError:
+    except CorruptTileError as error:
+        _raise_unless_damage(error)
         pixels = np.full(region.shape, level.background, level.dtype)
     # Chunk by chunk, to find which are damaged.
     for spans in itertools.product(*map(_cut, region, level.grain)):
@@ -63,9 +104,16 @@ def _delegate(
         try:
             pixels[part.within(region)] = level.read(part)
         except CorruptTileError as error:
+            _raise_unless_damage(error)
             place = tuple(np.floor_divide(part.start, level.grain).tolist())
             options.report(file, level, f"chunk {place}", str(error))
     return pixels
+
+
+def _raise_unless_damage(error: CorruptTileError) -> None:
+    """Formats call any failure of another library's decoder corruption."""
+    if cause := outside_cause(error):
+        raise cause from None
 
 
 def _cut(span: range, step: int) -> list[range]:

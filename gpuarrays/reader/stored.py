@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from gpuarrays.errors import ArgumentError
 from gpuarrays.model import FileKey, Reads, Region, TiledLevel
 from gpuarrays.model.tiles import Column
 from gpuarrays.reader import plan
@@ -17,6 +18,10 @@ def tile_lengths(file: FileKey, level: TiledLevel) -> tuple[Column, Column]:
 
 def stored_tiles(file: FileKey, level: TiledLevel, region: Region) -> dict[int, memoryview]:
     """The bytes of the tiles under a region, by number. Those that have none are left out."""
+    if level.holes:
+        raise ArgumentError(
+            f"{level.name} of {file.path} has lost tiles, and cannot be copied; use another codec"
+        )
     with host.unchanged(file):
         found = locate(file, level, plan.tiles_of(level, region))
         reads = Reads.covering(found.files, found.tiles, gap=host.GAP)

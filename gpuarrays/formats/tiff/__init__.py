@@ -7,12 +7,15 @@ from gpuarrays.formats.tiff import (
     akoya,
     aperio,
     generic,
+    holes,
     imagej,
     leica,
     ndpi,
     ome,
     philips,
+    previews,
     stitched,
+    unread,
 )
 from gpuarrays.formats.tiff.file import opened
 from gpuarrays.model import Choice, Layout
@@ -31,6 +34,13 @@ _DIALECTS = (
 
 def read_layout(files: Files, series: Choice) -> Layout:
     with opened(files, files.main) as tiff:
+        previews.refuse(tiff)
         dialect = next((each for each in _DIALECTS if each.recognises(tiff)), generic)
         layout: Layout = dialect.read_layout(tiff, series)
+        if dialect in (ome, philips, leica, akoya):
+            phrases = dict.fromkeys((*unread.of(tiff.pages.first), *layout.unread))
+            layout = replace(layout, unread=tuple(phrases))
+        # Philips and GDAL leave tiles out on purpose, at every level.
+        if dialect is not philips and not tiff.pages.first.is_geotiff:
+            layout = holes.mended(layout)
         return replace(layout, cut_off=layout.cut_off or files.main.path * tiff.is_cut_off)

@@ -9,7 +9,7 @@ from tifffile import TiffPage
 
 from gpuarrays.formats import text, xml
 from gpuarrays.formats.base import choose
-from gpuarrays.formats.tiff import dialect, tags
+from gpuarrays.formats.tiff import dialect, tags, unread
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.level import read_level
 from gpuarrays.model import Channel, Choice, Description, Layout, Level
@@ -34,7 +34,10 @@ def read_layout(tiff: Tiff, series: Choice) -> Layout:
             pyramid.append(run)
     levels = tuple(read_level(f"level {n}", run, axes, shape) for n, run in enumerate(pyramid))
     readers = ((name, partial(read_level, name, [page])) for name, page in named if name)
-    return Layout("qptiff", levels, _describe(base, levels[0]), dialect.photographs(readers))
+    left = unread.those({unread.PAGES: len(pyramid) <= len(runs)})
+    return Layout(
+        "qptiff", levels, _describe(base, levels[0]), dialect.photographs(readers), unread=left
+    )
 
 
 def _fields(page: TiffPage) -> Element:

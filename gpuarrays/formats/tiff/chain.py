@@ -57,6 +57,18 @@ def follow(stream: BinaryIO, size: int, *, is_ndpi: bool) -> tuple[list[int], in
     return list(seen), at
 
 
+def short_ndpi_text(stream: BinaryIO, directory: int, entry: int) -> bytes:
+    """NDPI gives an offset even for text that would fit in its entry. Empty if it leads to none."""
+    entries = int.from_bytes(_read(stream, directory, 2), "little")
+    high_words = directory + 2 + entries * _ENTRY_BYTES + 8
+    high = _read(stream, high_words + 4 * ((entry - directory) // _ENTRY_BYTES), 4)
+    count, low = int.from_bytes(_read(stream, entry + 4, 4), "little"), stream.read(4)
+    if not 8 <= (at := int.from_bytes(low + high, "little")) < stream.seek(0, 2):
+        return b""
+    text = _read(stream, at, count)
+    return text if text.find(0) == count - 1 else b""
+
+
 def _read(stream: BinaryIO, at: int, count: int) -> bytes:
     stream.seek(at)
     return stream.read(count)

@@ -37,6 +37,11 @@ class Tiff(tifffile.TiffFile):  # type: ignore[misc]
         # tifffile would go by the name's extension, and open any file that the XML names.
         super().__init__(stream, name="slide.tif", _multifile=False, **flags)
         vars(self).pop("is_scanimage", None)
+        # Its index would be looked for in the working directory.
+        vars(self)["is_ndtiff"] = False
+        if self.pages and isinstance(raw := self.pages.first.tags.valueof(270), bytes):
+            # tifffile drops a description that it cannot decode, such as one in Shift-JIS.
+            self.pages.first.description = raw.decode(errors="replace").strip("\0")
 
     @property
     def is_aperio(self) -> bool:

@@ -1,37 +1,33 @@
-"""Any TIFF file, with its pages grouped into pyramids as tifffile groups them."""
+"""Any TIFF file: each of its images, with what a microscope has noted about it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import cast
-
-from tifffile import TiffPageSeries
+from typing import TypeAlias
 
 from gpuarrays.formats.base import UnreadableError, choose, series_names
-from gpuarrays.formats.tiff import dialect, tags
+from gpuarrays.formats.memo import Memo
+from gpuarrays.formats.tiff import dialect, microscopes, pyramids, tags, unread
 from gpuarrays.formats.tiff.file import Tiff
-from gpuarrays.formats.tiff.level import read_level
-from gpuarrays.model import Choice, Layout, Level
+from gpuarrays.formats.tiff.microscopes.notes import Notes
+from gpuarrays.formats.tiff.pyramids import Pyramid
+from gpuarrays.model import Choice, Layout
 
-_ASSOCIATED = ("label", "macro", "thumbnail")
+_Grouping: TypeAlias = Callable[[Tiff], list[Pyramid]]
+_every_series: Memo[list[Layout | str]] = Memo(1)
+"""Each one's layout, or why it has none. Finding one image takes as long as finding them all."""
 
 
-def read_layout(tiff: Tiff, series: Choice) -> Layout:
-    if not (pyramids := _pyramids(tiff)):
-        raise UnreadableError("it holds no image")
-    images = [pyramids[0], *(p for p in pyramids[1:] if p[0].name.lower() not in _ASSOCIATED)]
-    photographs = [p for p in pyramids[1:] if p[0].name.lower() in _ASSOCIATED]
-    names = series_names([p[0].name if p[0].kind == "shaped" else None for p in images])
-    number = choose(tiff.files, series, names, photographs=len(photographs))
-    pyramids = images + photographs
-    levels = tuple(_level(f"level {n}", level) for n, level in enumerate(pyramids[number]))
-    return Layout(
-        format="tiff",
-        levels=levels,
-        description=tags.describe(pyramids[number][0].keyframe, levels[0]),
-        associated=_associated(pyramid[0] for pyramid in pyramids[1:]),
-        series=number,
-        series_names=names,
-    )
+def read_layout(tiff: Tiff, series: Choice, grouping: _Grouping = pyramids.of) -> Layout:
+    if series in (None, 0):
+        return _Contents(tiff, grouping).layout(0)
+    common, *layouts = _every_series.get(tiff.key, lambda: _Contents(tiff, grouping).layouts())
+    assert isinstance(common, Layout)
+    names = common.series_names
+    found = layouts[choose(tiff.files, series, names, photographs=len(layouts) - len(names))]
+    if isinstance(found, str):
+        raise UnreadableError(found)
+    return found
 
 
 def read_without_xml(tiff: Tiff, series: Choice) -> Layout:
@@ -40,42 +36,58 @@ def read_without_xml(tiff: Tiff, series: Choice) -> Layout:
     return read_layout(tiff, series)
 
 
-def _pyramids(tiff: Tiff) -> list[list[TiffPageSeries]]:
-    """tifffile's pyramids, with the levels that it sets apart because of a large step."""
-    pyramids: list[list[TiffPageSeries]] = []
-    for series in tiff.series:
-        if pyramids and _is_level_of(pyramids[-1][0], series):
-            pyramids[-1] = sorted([*pyramids[-1], *series.levels], key=lambda level: -level.size)
-        else:
-            pyramids.append(list(series.levels))
-    return pyramids
-
-
-def _is_level_of(base: TiffPageSeries, series: TiffPageSeries) -> bool:
-    fine, page = base.keyframe, series.keyframe
-    marked = page.is_reduced or cast(Tiff, fine.parent).is_aperio
-    if not (page.is_tiled and marked) or series.name.lower() in ("label", "macro"):
-        return False
-    same_stack = (series.axes, len(series)) == (base.axes, len(base))
-    return same_stack and dialect.is_reduction(page, fine)
-
-
-def _level(name: str, series: TiffPageSeries) -> Level:
-    page, pages = series.keyframe, list(series)
-    count = series.size // max(1, page.size) if series.is_truncated else len(pages)
-    fits = series.size == count * page.size
-    if not fits and series.kind != "scanimage":  # It states what was planned, and may be stopped.
-        raise UnreadableError(
-            f"its metadata gives the shape {series.shape}, "
-            f"but it has {count} pages of shape {page.shape}"
+class _Contents:
+    def __init__(self, tiff: Tiff, grouping: _Grouping) -> None:
+        if not (found := grouping(tiff)):
+            raise UnreadableError("it holds no image")
+        images = [each for pyramid in found if not pyramid.role for each in _images(pyramid)]
+        others = [pyramid for pyramid in found if pyramid.role]
+        photographs = [pyramid for pyramid in others if pyramid.role != pyramids.MASK]
+        associated = dialect.photographs(
+            (each.role, partial(each.base.read, each.role)) for each in photographs
         )
-    leading = len(series.shape) - page.ndim
-    axes, shape = series.axes[:leading], series.shape[:leading]
-    if not fits or series.shape[leading:] != page.shape or set(axes) & set("YXS"):
-        axes, shape = ("Q", (count,)) if count > 1 else ("", ())
-    return read_level(name, pages, axes.lower(), shape)
+        stacks = (stack for pyramid in found for stack in pyramid.levels)
+        pages = sum(stack.count for stack in stacks if not stack.first.is_subifd)
+        left = {
+            "the transparency mask": len(photographs) < len(others),
+            unread.PAGES: len(associated) < len(photographs) or pages < len(tiff.directories),
+        }
+        self._series = [*images, *((pyramid, Notes()) for pyramid in others)]
+        self._common = Layout(
+            format="tiff",
+            levels=(),
+            associated=associated,
+            series_names=series_names([pyramid.name for pyramid, _ in images]),
+            unread=unread.those(left),
+        )
+
+    def layout(self, number: int) -> Layout:
+        pyramid, notes = self._series[number]
+        levels = tuple(stack.read(f"level {n}") for n, stack in enumerate(pyramid.levels))
+        page = pyramid.base.first
+        return replace(
+            self._common,
+            levels=levels,
+            description=notes.added_to(tags.describe(page, levels[0]), levels[0]),
+            series=number,
+            unread=(*unread.of(page), *notes.unread, *self._common.unread),
+        )
+
+    def layouts(self) -> list[Layout | str]:
+        """What they have in common, and then each."""
+        found: list[Layout | str] = [self._common]
+        for number in range(len(self._series)):
+            try:
+                found.append(self.layout(number))
+            except UnreadableError as error:
+                found.append(str(error))
+        return found
 
 
-def _associated(others: Iterable[TiffPageSeries]) -> dict[str, Level]:
-    named = ((series.name.lower(), series) for series in others)
-    return dialect.photographs((n, partial(_level, n, s)) for n, s in named if n in _ASSOCIATED)
+def _images(pyramid: Pyramid) -> Iterator[tuple[Pyramid, Notes]]:
+    notes = microscopes.notes_on(pyramid.base)
+    if len(pyramid.levels) > 1:
+        yield pyramid, notes
+        return
+    for stack in (notes.stack or pyramid.base).by_position():
+        yield replace(pyramid, levels=[stack]), notes

@@ -1,16 +1,11 @@
-"""ImageJ: a plain stack, whose description gives the unit of its resolution tags."""
+"""ImageJ: a plain stack, which may be cut off. `microscopes.imagej` reads its description."""
 
-from dataclasses import replace
-
-from gpuarrays.formats import units
 from gpuarrays.formats.base import UnreadableError
-from gpuarrays.formats.tiff import generic, tags
+from gpuarrays.formats.tiff import generic
 from gpuarrays.formats.tiff.file import Tiff
-from gpuarrays.model import Calibration, Choice, Layout
+from gpuarrays.model import Choice, Layout
 
 _SPARE_BYTES = 1024
-_PRINTERS_UNITS = ("cm", "inch")
-"""ImageJ takes them from a resolution such as 72 dpi, so they are left to the tags."""
 
 
 def recognises(tiff: Tiff) -> bool:
@@ -20,11 +15,7 @@ def recognises(tiff: Tiff) -> bool:
 def read_layout(tiff: Tiff, series: Choice) -> Layout:
     layout = generic.read_layout(tiff, series)
     _check_stack(tiff)
-    if layout.series:
-        return layout
-    found = {axis: at for axis, at in _calibrations(tiff).items() if axis in layout.levels[0].axes}
-    calibrations = {**layout.description.calibrations, **found}
-    return replace(layout, description=replace(layout.description, calibrations=calibrations))
+    return layout
 
 
 def _check_stack(tiff: Tiff) -> None:
@@ -37,16 +28,3 @@ def _check_stack(tiff: Tiff) -> None:
         after = tiff.key.size - page.dataoffsets[0] - page.nbytes
         if page.offset < page.dataoffsets[0] and _SPARE_BYTES < after < (count - 1) * page.nbytes:
             raise UnreadableError(f"it is cut off, and cannot hold its {count} pages")
-
-
-def _calibrations(tiff: Tiff) -> dict[str, Calibration]:
-    fields, page, found = tiff.imagej_metadata or {}, tiff.pages.first, {}
-    steps = {"z": fields.get("spacing"), **{axis: tags.pixel_size(page, axis) for axis in "yx"}}
-    for axis, step in steps.items():
-        unit = str(fields.get(f"{axis}unit", fields.get("unit"))).replace(r"\u00B5", "u")
-        if unit not in _PRINTERS_UNITS and (size := units.quantity(step, unit, units.MICROMETRES)):
-            found[axis] = Calibration.micrometres(size)
-    unit = str(fields.get("tunit", "sec"))
-    if interval := units.quantity(fields.get("finterval"), unit, units.SECONDS):
-        found["t"] = Calibration(interval, "second")
-    return found

@@ -13,7 +13,13 @@ from tifffile import COMPRESSION, TIFF, TiffPage
 from gpuarrays.formats import limits
 from gpuarrays.formats.base import UnreadableError
 from gpuarrays.formats.tiff import tags
-from gpuarrays.formats.tiff.encoding import Pages, decodes_to_rgb, distinct_keyframes, encoding_of
+from gpuarrays.formats.tiff.encoding import (
+    CODECS,
+    Pages,
+    decodes_to_rgb,
+    distinct_keyframes,
+    encoding_of,
+)
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.strips import band_rows, in_bands
 from gpuarrays.model import (
@@ -147,6 +153,8 @@ def _check(name: str, page: TiffPage) -> None:
         raise UnreadableError(f"{name} has no pixels")
     if page.compression != COMPRESSION.NONE and page.compression not in TIFF.DECOMPRESSORS:
         raise UnreadableError(f"{name} has compression {page.compression!r}, which has no decoder")
+    if page.compression in CODECS and page.predictor not in TIFF.UNPREDICTORS:
+        raise UnreadableError(f"{name} has predictor {page.predictor!r}, which is not supported")
     if page.is_subsampled and page.compression not in TIFF.IMAGE_COMPRESSIONS:
         raise UnreadableError(f"{name} has subsampled chroma outside JPEG, which is not supported")
     if page.tiledepth > 1:

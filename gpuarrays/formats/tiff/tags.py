@@ -2,26 +2,41 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any, BinaryIO, cast
 
-from tifffile import PHOTOMETRIC, TiffPage
+import numpy as np
+from numpy.typing import NDArray
+from tifffile import DATATYPE, PHOTOMETRIC, TiffPage
 
+from gpuarrays.formats import units
+from gpuarrays.formats.tiff import chain
 from gpuarrays.formats.tiff.encoding import decodes_to_rgb
 from gpuarrays.model import Calibration, Channel, Description, Level
 from gpuarrays.model.layout import RGB_NAMES
 
-_TEXT_TAGS = ("ImageDescription", "Make", "Model", "Software", "DateTime", "Artist", "Copyright")
-_MICROMETRES_PER_UNIT = {2: 25_400.0, 3: 10_000.0, 4: 1_000.0, 5: 1.0}
-_COARSEST_MPP = 20.0
-"""Writers default to a screen's or a printer's resolution: 72 dpi is 353, 1,200 dpi is 21."""
+_TEXT_TAGS = (
+    *("ImageDescription", "Make", "Model", "Software", "DateTime", "Artist", "Copyright"),
+    *("DocumentName", "PageName", "HostComputer"),
+)
+_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
+_FINEST_PRINT, _COARSEST_SCAN = 20.0, 250.0
+"""In micrometres: 1,200 dpi is 21, and 100 dpi is 254."""
+_PRINT_RESOLUTIONS = np.array([72, 96, 100, 120, 144, 150, 180, 200, 240, 300, 350, 400, 600, 1200])
+_INLINE_BYTES = 4
 
 
 def describe(page: TiffPage, level: Level) -> Description:
     """From the first page of level 0."""
     properties = {f"tiff.{name}": text for name in _TEXT_TAGS if (text := text_of(page, name))}
     properties["tiff.PhotometricInterpretation"] = getattr(page.photometric, "name", "unknown")
+    if isinstance(turn := page.tags.valueof("Orientation"), int) and turn != 1:
+        properties["tiff.Orientation"] = str(int(turn))
+    channels = tuple(map(Channel, _channel_names(page, level)))
+    if "c" not in level.axes and (colour := palette_colour(page)):
+        channels = (Channel(colour=colour),)
     profile = page.tags.valueof("InterColorProfile")
     description = Description(
-        channels=tuple(map(Channel, _channel_names(page, level))),
+        channels=channels,
         icc_profile=profile if isinstance(profile, bytes) else None,
     )
     return amended(description, properties, _spacing(page))
@@ -41,7 +56,11 @@ def amended(
 
 def text_of(page: TiffPage, tag: int | str) -> str:
     """tifffile gives bytes for text that has a stray byte."""
-    value = page.tags.valueof(tag)
+    value, found = page.tags.valueof(tag), page.tags.get(tag)
+    in_ndpi = page.parent.tiff.is_ndpi
+    if in_ndpi and found and found.dtype == DATATYPE.ASCII and found.count <= _INLINE_BYTES:
+        file = cast(BinaryIO, page.parent.filehandle)
+        value = chain.short_ndpi_text(file, page.offset, found.offset) or value
     if isinstance(value, bytes):
         return value.decode(errors="replace").strip("\0")
     return value if isinstance(value, str) else ""
@@ -55,14 +74,48 @@ def pixel_size(page: TiffPage, axis: str) -> float:
     return 0.0
 
 
+def is_for_print(step: float, unit: str) -> bool:
+    """Whether a step in micrometres is a writer's default: a screen's or a printer's resolution."""
+    if not _FINEST_PRINT <= step < _COARSEST_SCAN:
+        return step >= _COARSEST_SCAN
+    dots = units.MICROMETRES["inch"] / step
+    if unit == "inch":
+        return abs(dots - round(dots)) < 0.01
+    # Some convert it to their unit, roughly, and some only change the unit's name.
+    given = np.array([[dots], [units.MICROMETRES[unit] / step]])
+    return bool(np.isclose(given, _PRINT_RESOLUTIONS, rtol=0.005).any())
+
+
+def ramp_colour(table: NDArray[Any]) -> str | None:
+    """The colour to which a table of (3, entries) rises evenly from black, if it does."""
+    if abs(table - table[:, -1:] * np.linspace(0, 1, table.shape[1])).max() > 1.5:
+        return None
+    return table[:, -1].astype(np.uint8).tobytes().hex().upper()
+
+
+def palette_colour(page: TiffPage) -> str | None:
+    """Microscopes save a channel's colour as a palette."""
+    table = page.colormap
+    if not isinstance(table, np.ndarray) or table.ndim != 2 or len(table) != 3 or not table.size:
+        return None
+    # Writers fill the high byte of each entry, or the low one, or both.
+    return (
+        ramp_colour(table >> 8 if table.max() > 255 else table)
+        if table.dtype.kind in "iu"
+        else None
+    )
+
+
 def _spacing(page: TiffPage) -> dict[str, float]:
-    unit = _MICROMETRES_PER_UNIT.get(page.resolutionunit, 0)
-    spacing = {axis: unit * pixel_size(page, axis) for axis in "yx"}
-    return spacing if all(0 < step < _COARSEST_MPP for step in spacing.values()) else {}
+    if (unit := _UNITS.get(page.resolutionunit)) is None:
+        return {}
+    spacing = {axis: units.MICROMETRES[unit] * pixel_size(page, axis) for axis in "yx"}
+    is_real = all(step > 0 and not is_for_print(step, unit) for step in spacing.values())
+    return spacing if is_real else {}
 
 
 def _channel_names(page: TiffPage, level: Level) -> tuple[str, ...]:
-    if "s" in level.axes or page.samplesperpixel not in (3, 4):
+    if "s" in level.axes or "c" not in level.axes or page.samplesperpixel not in (3, 4):
         return ()
     if decodes_to_rgb(page):
         return (*RGB_NAMES, "alpha")[: page.samplesperpixel]

@@ -46,7 +46,7 @@ class WholeStrip:
                 encoding = jpeg2000.on_host(self.level, encoding)
             assert isinstance(encoding, Delegated)
             return self._spooled(encoding.decode(data, self.number))
-        except (GPUArraysError, MemoryError):
+        except GPUArraysError:
             raise
         except Exception as error:  # Each codec library has exception classes of its own.
             raise CorruptTileError(str(error)) from error

@@ -10,7 +10,7 @@ from tifffile import TiffPage
 
 from gpuarrays.formats import text
 from gpuarrays.formats.base import UnreadableError, choose
-from gpuarrays.formats.tiff import dialect, tags
+from gpuarrays.formats.tiff import dialect, tags, unread
 from gpuarrays.formats.tiff.chain import NDPI_TAG
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.ndpi.level import read_level
@@ -26,6 +26,8 @@ _OFFSETS = {
     _Z_OFFSET: "ZOffsetFromSlideCentre",
 }
 _TEXTS = {65427: "Reference", _FILTER_SET: "FilterSet", 65442: "SerialNumber"}
+_READ = (NDPI_TAG, _LENS, _CAPTURE_MODE, _SETTINGS, *_OFFSETS, *_TEXTS, 65426, 65432)
+"""The last two index the restart intervals."""
 _BYTE_ORDER_MARK = re.compile("^(\ufeff|\xef\xbb\xbf)")
 """tifffile takes text with a stray byte for Windows-1252."""
 
@@ -51,6 +53,7 @@ def read_layout(tiff: Tiff, series: Choice) -> Layout:
         levels=levels,
         description=_describe(stacks[0], levels[0]),
         associated=_associated(pages),
+        unread=unread.of(stacks[0][0], _READ),
     )
 
 

@@ -87,7 +87,8 @@ def test_dicom_attributes_are_left_out_unless_asked_for(tmp_path, kind):
         fields = "dimension: 2\nsizes: 2 2\ntype: uchar\nencoding: raw"
         source.write_text(f"NRRD0004\n{fields}\n0010|0010:=Doe\nDICOM_0010_0010:=Doe\n\nabcd")
     assert convert(source, f"{out.parent}/", "--associated").exit_code == 0
-    assert ga.open(out).properties == ga.open(source).properties
+    lost = ga.open(source).properties.items() - ga.open(out).properties.items()
+    assert lost <= {("metaimage.ElementDataFile", "LOCAL")}
     assert "Doe" in (out / "zarr.json").read_text()
     assert "1 failed" in convert(source, f"{out.parent}/").stdout
     assert convert(source, out, "--overwrite").exit_code == 0

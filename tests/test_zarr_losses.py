@@ -145,3 +145,10 @@ def test_an_edited_store_gives_new_values_beside_persisted_ones(out, web, monkey
         source[:] = 7
         assert all((array == 7).all().compute() for array in lazy())
         assert_array_equal(kept[0], PIXELS)
+
+
+def test_an_edited_store_in_a_bucket_gets_a_new_name(bucket, options):
+    source = zarr.create_array(url := f"{bucket}/a.zarr", data=PIXELS, storage_options=options)
+    before = ga.open(url, device="cpu", storage_options=options)[0].name
+    source[:] = 7
+    assert ga.open(url, device="cpu", storage_options=options)[0].name != before

@@ -15,6 +15,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+import tifffile
 import zarr
 from numpy.testing import assert_array_equal
 
@@ -116,8 +117,8 @@ def failing(values, at):
 @pytest.mark.parametrize("format", ["0.5", "0.4"])
 def test_a_resume_computes_only_what_is_missing(device, tmp_path, out, format, reads, caplog):
     values = np.random.default_rng(0).normal(size=(256, 250)).astype("f4")
-    np.save(tmp_path / "a.npy", values)
-    options, array = {"format": format, "levels": 4, **SMALL}, device.open(tmp_path / "a.npy")[0]
+    tifffile.imwrite(tmp_path / "a.tif", values, tile=(64, 64))
+    options, array = {"format": format, "levels": 4, **SMALL}, device.open(tmp_path / "a.tif")[0]
     interrupt(array, out, **options)
     (staged,) = out.parent.glob("*.partial/*/image")
     assert not any(map(zarrs.opens, [out, staged, *staged.iterdir()]))

@@ -36,7 +36,12 @@ def is_batch(sources: Sequence[str], destination: str, store: Store) -> bool:
 
 def items_of(sources: Sequence[str], folder: Store, suffix: str) -> list[Item]:
     """Outputs are named after their slides, and mirror the folders that those were found in."""
-    if folder.name.lower().endswith((".zarr", *OTHER_FORMATS)) or folder.root():
+    name = folder.name.lower()
+    if (
+        name.endswith(".zarr")
+        or folder.root()
+        or (name.endswith(OTHER_FORMATS) and not folder.names())
+    ):
         raise ArgumentError(f"{folder} names one image, and a batch needs a folder")
     found: dict[tuple[str, str], str] = {}
     empty = []

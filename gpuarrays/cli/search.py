@@ -15,7 +15,7 @@ from gpuarrays.writing.folder import Folder
 
 SLIDE_SUFFIX = re.compile(
     r"(\.ome)?\.(svs|tiff?|btf|tf8|tf2|qptiff|ndpi|scn|bif|mrxs|vm[su]|vsi|czi|zarr"
-    r"|svslide|dcm|mh[ad]|nrrd|nhdr)$",
+    r"|lsm|stk|svslide|dcm|mh[ad]|nrrd|nhdr)$",
     re.IGNORECASE,
 )
 """In a folder, a file with such a name is always tried, so that a bad one is reported."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from gpuarrays.errors import FormatError, GPUArraysError
+from gpuarrays.errors import FormatError, GPUArraysError, MissingLibraryError
 from gpuarrays.formats import limits, signatures
 from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.model import Entry, Layout, RawArray, Series
@@ -106,8 +106,10 @@ def may_be_a_part(files: Files) -> bool:
 def _explained(files: Files, kind: signatures.Format) -> Iterator[None]:
     try:
         yield
-    except GPUArraysError:
+    except (GPUArraysError, MemoryError):
         raise
+    except ImportError as error:
+        raise MissingLibraryError(f"{files.main.path} needs a missing library: {error}") from error
     except UnreadableError as error:
         raise FormatError(f"{files.main.path} cannot be read: {error}") from None
     except Exception as error:  # Damage makes the parsing libraries fail in many ways.

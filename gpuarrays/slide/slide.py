@@ -12,7 +12,7 @@ from gpuarrays import formats, reader
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import LevelSource, choose_chunks
 from gpuarrays.graph.arguments import as_number
-from gpuarrays.model import Block, Device, FileKey, Level, Region, Series
+from gpuarrays.model import Block, Device, FileKey, Level, Region, Series, grid_shape
 from gpuarrays.runtime.arrays import finish, module_of
 from gpuarrays.runtime.gpus import why_no_gpu
 from gpuarrays.slide.arguments import as_locations, pair, width_and_height
@@ -43,9 +43,9 @@ class Slide(Metadata, Habits, Sequence[da.Array]):
         clustered: bool,
     ) -> None:
         if file.member:
-            file = replace(
-                file, revision=revision(file.inside(reader.layout_of(file, series).group))
-            )
+            layout = reader.layout_of(file, series)
+            chunks = sum(math.prod(grid_shape(each.shape, each.grain)) for each in layout.levels)
+            file = replace(file, revision=revision(file.inside(layout.group), chunks))
         super().__init__(file, series)
         self._device, self._options, self._clustered = device, options, clustered
         self._chunks = [choose_chunks(level, device, chunks) for level in self._layout.levels]

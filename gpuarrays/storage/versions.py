@@ -21,6 +21,8 @@ ONCE = "once-"
 """Starts a revision that no other opening of the store shares."""
 
 _MOST_FILES = 10_000
+_MOST_KEYS = 1000
+"""What a bucket lists in one answer."""
 _VERSION_FIELDS = ("size", "mtime", "ETag", "etag")
 
 
@@ -41,13 +43,15 @@ def stamp(place: Path | Url) -> Stamp:
         return Stamp(_number([version[:-1] for version in versions]), _digest(versions))
 
 
-def revision(store: Path | Url) -> str:
+def revision(store: Path | Url, chunks: int) -> str:
     """Quick at any size: a store that would take long to look through counts as changed."""
-    if isinstance(store, Path):
-        with suppress(OSError):
+    with suppress(OSError):
+        if isinstance(store, Path):
             versions = sorted(itertools.islice(_local_versions(store), _MOST_FILES + 1))
             if len(versions) <= _MOST_FILES:
                 return _digest(versions)
+        elif chunks <= _MOST_KEYS and not store.is_http and (proof := stamp(store).proof):
+            return proof
     return ONCE + uuid.uuid4().hex
 
 

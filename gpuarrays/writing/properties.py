@@ -13,8 +13,8 @@ _NUMBERS = {
     "aperio": """AppMag MPP Left Top StripeWidth OriginalWidth OriginalHeight Filtered Gamma
         LineCameraSkew LineArea[XY]Offset Focus.Offset Exposure.(Time|Scale) DisplayColor""",
     "hamamatsu": r"""SourceLens [XYZ]OffsetFromSlideCentre Physical(Width|Height) NoLayers
-        LayerSpacing BitsPerPixel NoJpeg(Rows|Columns)
-        Objective.Lens.Magnificant (YRNP|PSHV|zCoarse|zFine).*
+        LayerSpacing BitsPerPixel NoJpeg(Rows|Columns) Objective.Lens.Magnificant
+        (YRNP|PSHV|zCoarse|zFine).*
         (calibration|system).version ccd.(width|height).* (coarse|fine).focus.pitch colorfilterID
         cube.kind exposure.(barcode|slide).* (focalplane|slant).(left|right)(top|bottom)
         lane.shift.amount roi.(barcode|slide).macro slide.tickness stage.center

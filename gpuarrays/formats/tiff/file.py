@@ -4,11 +4,13 @@ import re
 import struct
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any, BinaryIO
 
 import tifffile
 
 from gpuarrays.formats.base import Files, UnreadableError
+from gpuarrays.formats.memo import Memo
 from gpuarrays.formats.tiff import chain
 from gpuarrays.model import FileKey
 
@@ -19,6 +21,7 @@ _VALUE_BYTES = {
 }
 _SCANIMAGE_LINKS_FAIL = 1 << 31
 """Up to 2015, ScanImage wrote on past the reach of its offsets."""
+_chains = Memo[tuple[list[int], int]](8)
 
 
 class Tiff(tifffile.TiffFile):  # type: ignore[misc]
@@ -27,7 +30,8 @@ class Tiff(tifffile.TiffFile):  # type: ignore[misc]
     def __init__(self, stream: BinaryIO, files: Files, key: FileKey) -> None:
         self.files, self.key = files, key
         is_ndpi = chain.has_ndpi_offsets(stream, key.size)
-        self.directories, self._lost_link = chain.follow(stream, key.size, is_ndpi=is_ndpi)
+        follow = partial(chain.follow, stream, key.size, is_ndpi=is_ndpi)
+        self.directories, self._lost_link = _chains.get(key, follow)
         stream.seek(0)
         # False would also keep tifffile from correcting the pages of a 16-bit NDPI file.
         flags: dict[str, Any] = {"is_ndpi": True} if is_ndpi else {}

@@ -86,7 +86,7 @@ class Metadata:
     def downsamples(self) -> tuple[float, ...]:
         """How much coarser than level 0 each level is: the mean over x and y, as in OpenSlide.
 
-        For OME-Zarr and DICOM it follows from the declared scales, where they agree with the shapes.
+        For OME-Zarr and DICOM it follows from the declared scales, if the shapes agree.
         """
         base = self._layout.levels[0]
         return self._layout.downsamples or tuple(

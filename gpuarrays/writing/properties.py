@@ -14,9 +14,9 @@ _NUMBERS = {
         LineCameraSkew LineArea[XY]Offset Focus.Offset Exposure.(Time|Scale) DisplayColor""",
     "hamamatsu": r"""SourceLens [XYZ]OffsetFromSlideCentre Physical(Width|Height) NoLayers
         LayerSpacing BitsPerPixel NoJpeg(Rows|Columns) Objective.Lens.Magnificant
-        (YRNP|PSHV|zCoarse|zFine).*
-        (calibration|system).version ccd.(width|height).* (coarse|fine).focus.pitch colorfilterID
-        cube.kind exposure.(barcode|slide).* (focalplane|slant).(left|right)(top|bottom)
+        (YRNP|PSHV|zCoarse|zFine).* (calibration|system).version ccd.(width|height).*
+        (coarse|fine).focus.pitch colorfilterID cube.kind exposure.(barcode|slide).*
+        (focalplane|slant).(left|right)(top|bottom)
         lane.shift.amount roi.(barcode|slide).macro slide.tickness stage.center
         target.white.intensity valid.D[A-Z]{3} variable.exposuretime""",
     "leica": "aperture objective (bounds|offset)-[xy]",

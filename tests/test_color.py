@@ -117,8 +117,81 @@ def test_reinhard(reader, convert):
     lab, wanted = (skimage.color.rgb2lab(image).astype(float) for image in (pale, goal))
     lab = (lab - lab[:100].mean((0, 1))) / lab[:100].std((0, 1))
     expected = convert(skimage.color.lab2rgb(lab * wanted.std((0, 1)) + wanted.mean((0, 1))))
+    expected[100:] = pale[100:]  # Glass stays clear.
     array = da.from_array(reader.xp.asarray(pale), (30, 50, 3))
     check(reader, fit.normalize(array, target), expected, array, atol=1e-4)
+
+
+@pytest.mark.parametrize("method", [ga.color.Macenko, ga.color.Reinhard])
+def test_tinted_glass_is_measured_and_comes_out_clear(reader, method):
+    clear, tint = stained(STAINS, glass=100)[0], np.array([227, 222, 228])
+    tinted = np.rint((clear + 1.0) * (tint + 1) / 240 - 1).astype("u1")
+    tinted[180:] = 255
+    fit = method.fit(tinted)
+    assert_allclose(np.multiply(fit.background, 255), tint, atol=1.01)
+    normal = reader.host(fit.normalize(reader.xp.asarray(tinted), method.fit(clear)))
+    assert (normal[100:] == 239).all()
+    assert abs(normal[:100] - clear[:100].astype(int)).mean() < 1
+    assert not np.ptp(fit.normalize(tinted, fit)[100:], axis=2).any()
+
+
+@pytest.mark.parametrize("method", [ga.color.Macenko, ga.color.Reinhard])
+def test_the_glass_of_a_real_tinted_slide(public_data, method):
+    slide = ga.open(public_data / "slides/dicom/camelyon-jpeg.dcm", device="cpu")
+    target = method.fit(ga.open(public_data / "slides/svs/CMU-1-Small-Region.svs", device="cpu"))
+    glass = method.fit(slide).normalize(slide[0], target)[600:680].mean((0, 1)).compute()
+    assert np.ptp(glass) < 2
+    assert 238 < glass.mean() < 245  # There is some dust.
+
+
+@pytest.mark.parametrize("method", [ga.color.Macenko, ga.color.Reinhard])
+def test_ink_alpha_and_focal_planes_do_not_change_a_fit(method):
+    pixels = stained(STAINS, glass=300)[0]
+    marked = pixels.copy()
+    marked[200:380, 50:60] = (20, 130, 90)
+    planes = np.stack([np.dstack([marked, np.full(marked.shape[:2], 255, "u1")])] * 3)
+    assert method.fit(planes) == method.fit(pixels)
+
+
+def test_macenko_finds_the_stains_of_a_faded_slide():
+    fit = ga.color.Macenko.fit(stained(STAINS, strength=0.15, glass=100)[0])
+    assert_allclose(fit.stains, STAINS, atol=0.15)
+
+
+ON_A_SCALE = {
+    "rgb2gray": ga.color.rgb2gray,
+    "rgb2hsv": ga.color.rgb2hsv,
+    "rgb2lab": ga.color.rgb2lab,
+    "rgb2hed": ga.color.rgb2hed,
+    "macenko": ga.color.Macenko(STAINS, (1, 1)).normalize,
+    "reinhard": lambda x: (fit := ga.color.Reinhard((50, 9, 9), (9, 9, 9))).normalize(x, fit),
+    "icc": lambda x: ga.color.apply_icc(x, imagecodecs.cms_profile("adobergb")),
+}
+
+
+@pytest.mark.parametrize("name", ON_A_SCALE)
+def test_floats_on_another_scale_are_refused(reader, name):
+    def run(values):
+        return reader.host(ON_A_SCALE[name](da.from_array(reader.xp.asarray(values), (9, 9, 3))))
+
+    unit = (files.picture(20, 20) / 255).astype("f4")
+    unit[0, :4, 0] = 1.3, -0.2, np.nan, np.inf
+    assert np.isfinite(run(unit)[1:]).all()
+    unit[19, 19, 2] = 255
+    with pytest.raises(ArgumentError, match=r"from 0 to 1, but these reach 255"):
+        run(unit)
+
+
+@pytest.mark.parametrize("name", ON_A_SCALE)
+@pytest.mark.parametrize("dtype", ["i4", "i8", "u4"])
+def test_wide_integers_are_refused(name, dtype):
+    with pytest.raises(ArgumentError, match=np.dtype(dtype).name):
+        ON_A_SCALE[name](da.zeros((4, 4, 3), dtype=dtype))
+
+
+def test_amounts_of_stain_may_pass_any_scale():
+    amounts = np.full((2, 2, 3), 2.5)
+    assert_allclose(ga.color.hed2rgb(amounts), skimage.color.hed2rgb(amounts))
 
 
 @pytest.mark.parametrize("method", [ga.color.Macenko, ga.color.Reinhard])
@@ -201,6 +274,10 @@ def test_a_slides_own_profile(device, public_data):
         (lambda x: ga.color.Macenko.fit(x + np.uint8([200, 90, 150])), "one hue"),
         (lambda x: ga.color.Reinhard.fit(x + np.uint8([200, 90, 150])), "vary"),
         (lambda x: ga.color.Reinhard.fit(x + np.float32([200, 90, 150])), "from 0 to 1"),
+        (lambda x: ga.color.Macenko.fit(x + np.uint16([3200, 1400, 2400])), "end at 4095"),
+        (lambda x: ga.color.Macenko.fit(x + np.uint8([0, 9, 60])), "dark background"),
+        (lambda x: ga.color.Macenko.fit(x, background=(1, 1)), "background"),
+        (lambda x: ga.color.tissue_mask(x[..., :2]), "RGB or RGBA"),
         (lambda x: ga.color.Macenko(STAINS, (1, 1)).normalize(x, target=x), "target"),
     ],
 )

@@ -15,7 +15,7 @@ import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuarrays.color.pipeline import as_colour_image
+from gpuarrays.color.pipeline import as_colour_image, check_scale
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import Stencil, apply_stencil
 from gpuarrays.model import Block, Region
@@ -82,6 +82,8 @@ class _Transform:
 
     def on_host(self, pixels: NDArray[Any]) -> NDArray[Any]:
         rows = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("=")).reshape(-1, 1, 3)
+        if rows.dtype.kind == "f":
+            check_scale(rows)
         target = self.target or imagecodecs.cms_profile("srgb")
         # Little CMS would interpolate 16 bits in a coarse table, and be off by several percent.
         flags = imagecodecs.CMS.FLAGS.NOOPTIMIZE if pixels.itemsize > 1 else None

@@ -1,13 +1,14 @@
 """Stain normalisation after Macenko and others (2009)."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from gpuarrays.color.pipeline import recolour
-from gpuarrays.color.sample import require_enough, tissue_pixels
+from gpuarrays.color.pipeline import restain
+from gpuarrays.color.sample import as_glass, require_enough, sample_tissue
 from gpuarrays.color.stages import Stage, affine, clip
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_number
@@ -15,6 +16,9 @@ from gpuarrays.graph.arguments import as_number
 _ONE_LEVEL = 1 / 255
 """Added to every value, so that black has a finite density."""
 _NEARLY_ALL = 99
+_BETA = 0.15
+_FADED, _FRESH = 0.75, 2
+"""The density of a section's darkest parts."""
 _LEAST_ANGLE = math.radians(1)
 
 
@@ -31,7 +35,8 @@ class Macenko:
     maxima
         The 99th percentile of each stain's amount in the tissue.
     background
-        The value of bare glass, from 0 to 1.
+        Bare glass, from 0 to 1: its red, green and blue, or one number for all. As in the method's
+        common form, it is 1 / 255 more than the pixels' value.
 
     Examples
     --------
@@ -41,13 +46,13 @@ class Macenko:
 
     stains: tuple[tuple[float, ...], ...]
     maxima: tuple[float, ...]
-    background: float = 240 / 255
+    background: float | tuple[float, ...] = 240 / 255
 
     def __post_init__(self) -> None:
         shaped = np.shape(self.stains) == (2, 3) and np.shape(self.maxima) == (2,)
         if not (shaped and np.isfinite(self.stains).all() and np.all(np.greater(self.maxima, 0))):
             raise ArgumentError("expected 2 x 3 stains and 2 positive maxima")
-        as_number("background", self.background, _ONE_LEVEL, 1)
+        as_glass(self.background)
 
     @classmethod
     def fit(
@@ -55,8 +60,8 @@ class Macenko:
         image: Any,
         *,
         alpha: float = 1,
-        beta: float = 0.15,
-        background: float = 240 / 255,
+        beta: float | None = None,
+        background: float | Sequence[float] | None = None,
         channel_axis: int = -1,
     ) -> Self:
         """Find the stains of a slide or an RGB array, now, from up to 2 million of its pixels.
@@ -64,20 +69,28 @@ class Macenko:
         Parameters
         ----------
         image
-            A large slide is sampled in patches of its tissue, and anything else on a regular grid.
+            A large slide is sampled in patches, and anything else on a regular grid. Only what
+            `tissue_mask` finds is used.
         alpha
             The stains are this percentile of the pixels' hues, from either end.
         beta
-            Pixels whose density is below this in any channel are left out.
+            Pixels whose density is below this in any channel are left out. By default it is 0.15,
+            and less for a faded slide.
         background
-            The value of bare glass, from 0 to 1.
+            Bare glass, as in the attribute. By default it is measured, and is 240 / 255 if the
+            image shows none.
         channel_axis
             For an array.
         """
-        alpha, beta = as_number("alpha", alpha, 0, 50), as_number("beta", beta)
-        background = as_number("background", background, _ONE_LEVEL, 1)
-        pixels = tissue_pixels(image, channel_axis).clip(0)
-        density = -np.log((pixels + _ONE_LEVEL) / background)
+        alpha = as_number("alpha", alpha, 0, 50)
+        beta = None if beta is None else as_number("beta", beta)
+        given = None if background is None else as_glass(background)
+        sample = sample_tissue(image, channel_axis)
+        glass = ((255 * sample.glass + 1) / 255).clip(max=1) if given is None else given
+        density = -np.log((sample.pixels.clip(0) + _ONE_LEVEL) / glass)
+        if beta is None:
+            strength = float(np.percentile(density.max(axis=1), _NEARLY_ALL))
+            beta = _BETA if strength > _FADED else _BETA * strength / _FRESH
         density = density[density.min(axis=1) >= beta]
         require_enough(density)
 
@@ -91,27 +104,31 @@ class Macenko:
         stains = np.column_stack([np.cos(angles), np.sin(angles)]) @ plane
         stains = stains[np.argsort(-stains[:, 0])]  # Haematoxylin absorbs more of the red.
         maxima = np.percentile(density @ np.linalg.pinv(stains), _NEARLY_ALL, axis=0)
-        return cls(tuple(map(tuple, stains.tolist())), tuple(maxima.tolist()), background)
+        return cls(
+            tuple(map(tuple, stains.tolist())), tuple(maxima.tolist()), tuple(glass.tolist())
+        )
 
     def normalize(self, image: Any, target: Self | None = None, *, channel_axis: int = -1) -> Any:
         """Restain an RGB array as `target` is stained. It keeps its dtype, and stays lazy.
 
-        Floats are from 0 to 1. Whatever is brighter than the background becomes the target's.
-        The default target is the reference that implementations of the method commonly use.
+        Floats are from 0 to 1. Glass, and whatever is brighter, becomes colourless, and as bright
+        as the target's. The default target is the reference that implementations commonly use.
         """
         goal = _REFERENCE if target is None else target
         if not isinstance(goal, Macenko):
             raise ArgumentError(f"target must be a Macenko.fit(), not {type(target).__name__}")
         amounts = np.linalg.pinv(self.stains) * np.divide(goal.maxima, self.maxima)
+        glass, new = as_glass(self.background), float(np.mean(goal.background))
         stages = [
-            clip(0, self.background - _ONE_LEVEL),  # Or brighter glass would come out coloured.
-            affine(1 / self.background, _ONE_LEVEL / self.background),
+            clip(0),
+            affine(1 / glass, _ONE_LEVEL / glass),
+            clip(0, 1),  # Or brighter glass would come out coloured.
             Stage("log"),
             affine((amounts @ goal.stains).T),
             Stage("exp"),
-            affine(goal.background, -_ONE_LEVEL),
+            affine(new, -_ONE_LEVEL),
         ]
-        return recolour(image, stages, channel_axis)
+        return restain(image, stages, channel_axis, glass - _ONE_LEVEL, new - _ONE_LEVEL)
 
 
 _REFERENCE = Macenko(((0.5626, 0.7201, 0.4062), (0.2159, 0.8012, 0.5581)), (1.9705, 1.0308))

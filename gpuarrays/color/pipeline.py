@@ -9,19 +9,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuarrays.color.stages import KINDS, PARAMETERS, Stage, affine, clip
+from gpuarrays.color.section import LEAST_DARKNESS
+from gpuarrays.color.stages import KINDS, PARAMETERS, Stage, affine, clip, spare_glass
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import Stencil, apply_stencil
 from gpuarrays.graph.arguments import as_axis, as_dtype, as_real_array
 from gpuarrays.model import Block, Region
 from gpuarrays.ndimage.arguments import real_dtype
-from gpuarrays.runtime.arrays import as_computable, cast, module_of
+from gpuarrays.runtime.arrays import as_computable, cast, module_of, to_host
 from gpuarrays.runtime.kernel import THREADS, Kernel
 
 _SOURCE = Path(__file__).with_name("stages.cu")
 _BATCH = 4
 _HOST_SLAB = 1 << 15
 """Pixels that stay in a core's cache through all the stages."""
+_BRIGHTEST = 2
+"""Filtering makes floats overshoot 1 a little. Beyond this, their scale is another."""
 
 
 def as_colour_image(image: Any, channel_axis: int) -> tuple[Any, int]:
@@ -36,7 +39,24 @@ def as_colour_image(image: Any, channel_axis: int) -> tuple[Any, int]:
 
 def full_scale(dtype: np.dtype[Any]) -> int:
     """The value that stands for 1."""
+    if dtype.kind in "iu" and dtype.itemsize > 2:
+        raise ArgumentError(
+            f"the scale of {dtype} colours is unknown, and its whole range would make them black; "
+            "use astype('uint8') for 0 to 255, or divide to get floats from 0 to 1"
+        )
     return np.iinfo(dtype).max if dtype.kind in "iu" else 1
+
+
+def check_scale(block: Block) -> None:
+    """Refuse floats that do not run from 0 to 1. NaN and infinity say nothing of that."""
+    xp = module_of(block)
+    if not block.size or (block.min() >= -_BRIGHTEST and block.max() <= _BRIGHTEST):
+        return
+    if (reach := float(xp.where(xp.isfinite(block), abs(block), 0).max())) > _BRIGHTEST:
+        raise ArgumentError(
+            f"floats have to be on a scale from 0 to 1, but these reach {reach:.4g}; if they run "
+            "from 0 to 255, divide them by 255"
+        )
 
 
 def convert(
@@ -45,6 +65,8 @@ def convert(
     channel_axis: int,
     dtype: DTypeLike | None,
     channels: int = 3,
+    *,
+    is_rgb: bool = True,
 ) -> Any:
     """Run the stages on an image scaled as scikit-image scales it, and give floats."""
     array, axis = as_colour_image(image, channel_axis)
@@ -52,15 +74,24 @@ def convert(
     real = as_dtype("dtype", dtype or ("f4" if single else "f8"))
     if real.char not in "fd":
         raise ArgumentError(f"dtype must be float32 or float64, not {real}")
-    return _Pipeline((*_to_unit(array.dtype), *stages), axis, real, real).apply(array, channels)
+    stages, checked = (*_to_unit(array.dtype), *stages), is_rgb and array.dtype.kind == "f"
+    return _Pipeline(stages, axis, real, real, checked).apply(array, channels)
 
 
-def recolour(image: Any, stages: Sequence[Stage], channel_axis: int) -> Any:
-    """Run stages that lead from RGB to RGB, and keep the image's dtype and scale."""
+def restain(image: Any, stages: Sequence[Stage], channel_axis: int, glass: Any, grey: float) -> Any:
+    """Run stages that lead from RGB to RGB, and keep the image's dtype and scale.
+
+    Pixels that are about as bright as `glass` become `grey`, since the stages would colour their
+    noise.
+    """
     array, axis = as_colour_image(image, channel_axis)
     dtype = array.dtype.newbyteorder("=")
-    stages = (*_to_unit(dtype), *stages, clip(0, 1), affine(full_scale(dtype)))
-    return _Pipeline(stages, axis, real_dtype(dtype, dtype), dtype).apply(array, 3)
+    scale = full_scale(dtype)
+    clear = spare_glass(glass * scale, [grey] * 3, LEAST_DARKNESS, 2 * LEAST_DARKNESS)
+    stages = (*_to_unit(dtype), *stages, clip(0, 1), clear, affine(scale))
+    return _Pipeline(stages, axis, real_dtype(dtype, dtype), dtype, dtype.kind == "f").apply(
+        array, 3
+    )
 
 
 def _to_unit(dtype: np.dtype[Any]) -> list[Stage]:
@@ -74,6 +105,7 @@ class _Pipeline:
     axis: int
     real: np.dtype[Any]
     dtype: np.dtype[Any]
+    checks_scale: bool
 
     def apply(self, array: Any, channels: int) -> Any:
         size = array.itemsize + self.real.itemsize
@@ -91,13 +123,17 @@ class _Pipeline:
         for row, stage in zip(table, self.stages, strict=True):
             row[: 1 + len(stage.parameters)] = [*KINDS].index(stage.kind), *stage.parameters
         out = xp.empty(place.shape, self.dtype if Kernel.stores(self.dtype) else self.real)
+        beyond = xp.zeros(1, np.int32) if self.checks_scale else None
         Kernel(_SOURCE, "convert_colours", (block.dtype, self.real, out.dtype))(
             (math.ceil(block.size // 3 / _BATCH / THREADS),),
             *(xp.ascontiguousarray(block), out),
             *(block.size // 3, math.prod(block.shape[self.axis + 1 :])),
             *(channels.start, len(channels)),
             *(xp.asarray(table), len(table)),
+            0 if beyond is None else beyond,
         )
+        if beyond is not None and to_host(beyond)[0]:
+            check_scale(block)
         return cast(out, self.dtype)
 
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
@@ -106,8 +142,10 @@ class _Pipeline:
         flat, channels = pixels.reshape(-1, 3), place.key[self.axis]
         out = np.empty((len(flat), place.shape[self.axis]), self.dtype)
         for start in range(0, len(flat), _HOST_SLAB):
-            slab = flat[start : start + _HOST_SLAB].T.astype(self.real, order="C")
+            slab = given = flat[start : start + _HOST_SLAB].T.astype(self.real, order="C")
+            if self.checks_scale:
+                check_scale(given)
             for stage in self.stages:
-                slab = stage(slab)
+                slab = stage(slab, given)
             out[start : start + _HOST_SLAB] = cast(slab[channels], self.dtype).T
         return np.moveaxis(out.reshape(*pixels.shape[:-1], -1), -1, self.axis)

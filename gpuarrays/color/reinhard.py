@@ -5,8 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuarrays.color.pipeline import recolour
-from gpuarrays.color.sample import tissue_pixels
+from gpuarrays.color.glass import USUAL_GLASS
+from gpuarrays.color.pipeline import restain
+from gpuarrays.color.sample import as_glass, sample_tissue
 from gpuarrays.color.spaces import from_lab, rgb2lab, to_lab
 from gpuarrays.color.stages import affine
 from gpuarrays.errors import ArgumentError
@@ -24,6 +25,8 @@ class Reinhard:
     ----------
     mean, std
         Those of L, a and b.
+    background
+        The red, green and blue of bare glass, from 0 to 1.
 
     Examples
     --------
@@ -33,6 +36,7 @@ class Reinhard:
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    background: tuple[float, ...] = (USUAL_GLASS,) * 3
 
     def __post_init__(self) -> None:
         shaped = np.shape(self.mean) == np.shape(self.std) == (3,)
@@ -40,21 +44,24 @@ class Reinhard:
             raise ArgumentError("expected a finite mean and std for each of L, a and b")
         if min(self.std) < _LEAST_STD:
             raise ArgumentError(f"the colours have to vary, but their std is {self.std}")
+        as_glass(self.background)
 
     @classmethod
     def fit(cls, image: Any, *, channel_axis: int = -1) -> Self:
         """Measure the tissue of a slide or an RGB array, now, sampled as `Macenko.fit` does."""
-        lab = rgb2lab(tissue_pixels(image, channel_axis))
-        return cls(tuple(lab.mean(axis=0).tolist()), tuple(lab.std(axis=0).tolist()))
+        sample = sample_tissue(image, channel_axis)
+        lab = rgb2lab(sample.pixels)
+        return cls(*(tuple(row.tolist()) for row in (lab.mean(0), lab.std(0), sample.glass)))
 
     def normalize(self, image: Any, target: Self, *, channel_axis: int = -1) -> Any:
         """Give an RGB array the colours of `target`. It keeps its dtype, and stays lazy.
 
-        Floats are from 0 to 1. Glass moves along with the tissue, and can come out strongly
-        tinted, so take `tissue_mask` from the original.
+        Floats are from 0 to 1. Glass, and whatever is brighter, becomes colourless, and as bright
+        as the target's. The published method would tint it along with the tissue.
         """
         if not isinstance(target, Reinhard):
             raise ArgumentError(f"target must be a Reinhard.fit(), not {type(target).__name__}")
         gain = np.divide(target.std, self.std)
         match = affine(gain, target.mean - gain * self.mean)
-        return recolour(image, [*to_lab(), match, *from_lab()], channel_axis)
+        stages, new = [*to_lab(), match, *from_lab()], float(np.mean(target.background))
+        return restain(image, stages, channel_axis, as_glass(self.background), new)

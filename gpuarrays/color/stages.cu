@@ -2,8 +2,9 @@
 #include "../runtime/numbers.cuh"
 
 constexpr int BATCH = 4;  // As _BATCH in pipeline.py.
+constexpr int BRIGHTEST = 2;  // As _BRIGHTEST there.
 
-enum Kind { AFFINE, CLIP, LOG, EXP, FROM_SRGB, TO_SRGB, TO_LAB, FROM_LAB, HSV };
+enum Kind { AFFINE, CLIP, LOG, EXP, FROM_SRGB, TO_SRGB, TO_LAB, FROM_LAB, HSV, SPARE_GLASS };
 
 struct Stage {
   Real kind, parameters[12];
@@ -16,6 +17,7 @@ struct Job {
   i64 first, count;  // The channels to store.
   const Stage* stages;
   i64 stage_count;
+  int* beyond;  // Set if a value lies beyond BRIGHTEST. May be null.
 };
 
 struct Pixel {
@@ -50,7 +52,16 @@ __device__ inline Pixel hsv(Pixel p) {
   return {sixths / 6 + (sixths < 0), chroma / value, value};
 }
 
-__device__ inline void apply(const Stage& stage, Batch& batch) {
+__device__ inline Pixel spare_glass(Pixel p, Pixel given, const Real* k) {
+  const Real passed = min(given.a / k[0], min(given.b / k[1], given.c / k[2]));
+  const Real kept = min(max((1 - passed - k[6]) / (k[7] - k[6]), Real(0)), Real(1));
+  const Real rest = 1 - kept;
+  return {kept * p.a + rest * k[3], kept * p.b + rest * k[4], kept * p.c + rest * k[5]};
+}
+
+// given(j) reads the batch's j-th pixel anew, which spares all other stages its registers.
+template <class Given>
+__device__ inline void apply(const Stage& stage, Batch& batch, Given given) {
   using R = Real;
   const R* k = stage.parameters;
   switch (static_cast<Kind>(static_cast<int>(stage.kind))) {
@@ -78,6 +89,9 @@ __device__ inline void apply(const Stage& stage, Batch& batch) {
           [](R v) { return v > R(0.2068966) ? v * v * v : (v - R(16. / 116)) / R(7.787); });
     case HSV:
       return batch.each_pixel([](Pixel p) { return hsv(p); });
+    case SPARE_GLASS:
+#pragma unroll
+      for (int j = 0; j < BATCH; ++j) batch.pixels[j] = spare_glass(batch.pixels[j], given(j), k);
   }
 }
 
@@ -89,13 +103,20 @@ __device__ inline i64 offset_of(const Job& job, i64 pixel, i64 channels) {
 
 extern "C" __global__ void __launch_bounds__(THREADS) convert_colours(const Job job) {
   const i64 first = i64{blockIdx.x} * BATCH * THREADS + threadIdx.x;
+  const auto given = [&](int j) {
+    const In* in = job.in + offset_of(job, min(first + j * THREADS, job.pixels - 1), 3);
+    return Pixel{Real(in[0]), Real(in[job.inner]), Real(in[2 * job.inner])};
+  };
   Batch batch;
 #pragma unroll
-  for (int j = 0; j < BATCH; ++j) {
-    const In* in = job.in + offset_of(job, min(first + j * THREADS, job.pixels - 1), 3);
-    batch.pixels[j] = {Real(in[0]), Real(in[job.inner]), Real(in[2 * job.inner])};
+  for (int j = 0; j < BATCH; ++j) batch.pixels[j] = given(j);
+  if (IS_FLOAT<In> && job.beyond) {
+    batch.each_value([&](Real v) {
+      if (v > BRIGHTEST || v < -BRIGHTEST) *job.beyond = 1;
+      return v;
+    });
   }
-  for (int n = 0; n < job.stage_count; ++n) apply(job.stages[n], batch);
+  for (int n = 0; n < job.stage_count; ++n) apply(job.stages[n], batch, given);
 #pragma unroll
   for (int j = 0; j < BATCH; ++j) {
     if (first + j * THREADS >= job.pixels) return;

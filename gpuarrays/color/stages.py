@@ -18,8 +18,10 @@ class Stage:
     kind: str
     parameters: tuple[float, ...] = ()
 
-    def __call__(self, pixels: Pixels) -> Pixels:
-        return KINDS[self.kind](pixels, *self.parameters)
+    def __call__(self, pixels: Pixels, given: Pixels) -> Pixels:
+        """`given` is what the pixels were before the first stage."""
+        inputs = (pixels, given) if self.kind == "spare_glass" else (pixels,)
+        return KINDS[self.kind](*inputs, *self.parameters)
 
 
 def affine(matrix: ArrayLike, offset: ArrayLike = 0) -> Stage:
@@ -31,6 +33,22 @@ def affine(matrix: ArrayLike, offset: ArrayLike = 0) -> Stage:
 
 def clip(low: float, high: float = np.inf) -> Stage:
     return Stage("clip", (low, high))
+
+
+def spare_glass(glass: ArrayLike, new: ArrayLike, clear: float, stained: float) -> Stage:
+    """Give the colour `new` to pixels that were `glass`, on the input's own scale.
+
+    Those that were darker by up to the share `clear` get all of it, and from `stained` on none.
+    """
+    return Stage("spare_glass", (*np.ravel([glass, new]).tolist(), clear, stained))
+
+
+def _spare_glass(pixels: Pixels, given: Pixels, *parameters: float) -> Pixels:
+    glass, new = np.array(parameters[:6], pixels.dtype).reshape(2, 3, 1)
+    clear, stained = parameters[6:]
+    kept = ((1 - (given / glass).min(axis=0) - clear) / (stained - clear)).clip(0, 1)
+    mixed: Pixels = kept * pixels + (1 - kept) * new
+    return mixed
 
 
 def _affine(pixels: Pixels, *parameters: float) -> Pixels:
@@ -76,5 +94,6 @@ KINDS: dict[str, Callable[..., Pixels]] = {
     "to_lab": _to_lab,
     "from_lab": _from_lab,
     "hsv": _hsv,
+    "spare_glass": _spare_glass,
 }
 """In the order of ``Kind`` in ``stages.cu``."""

@@ -36,7 +36,7 @@ def combine_stains(
 ) -> Any:
     """RGB from 0 to 1, as `skimage.color.combine_stains`, given a matrix like `rgb_from_hed`."""
     mix = affine(_as_matrix(conv_matrix).T * math.log(_DARKEST))
-    return convert(stains, [mix, Stage("exp"), clip(0, 1)], channel_axis, dtype)
+    return convert(stains, [mix, Stage("exp"), clip(0, 1)], channel_axis, dtype, is_rgb=False)
 
 
 def rgb2hed(rgb: Any, *, channel_axis: int = -1, dtype: DTypeLike | None = None) -> Any:

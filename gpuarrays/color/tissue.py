@@ -1,127 +1,129 @@
-"""Where a brightfield slide has tissue."""
+"""Where a brightfield slide has tissue, as a mask on any of its grids."""
 
-import math
+import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any
 
+import dask.array as da
 import numpy as np
 
-from gpuarrays import ndimage
-from gpuarrays.color.pipeline import as_colour_image, convert
-from gpuarrays.color.stages import Stage
-from gpuarrays.errors import ArgumentError
-from gpuarrays.graph import Derived, Stencil, apply_stencil, settled
+from gpuarrays.color.overview import Overview, Picture, overview_of
+from gpuarrays.color.planes import enlarge
+from gpuarrays.color.section import find_section
+from gpuarrays.errors import ArgumentError, GPUArraysWarning
+from gpuarrays.graph import LevelSource, Source
 from gpuarrays.graph.arguments import as_integer, as_number
-from gpuarrays.graph.recover import source_of
-from gpuarrays.model import Block, Region, along
-from gpuarrays.runtime.arrays import module_of
+from gpuarrays.model import Block, Region
+from gpuarrays.runtime.arrays import module_for, to_device
+from gpuarrays.runtime.progress import progress
+from gpuarrays.runtime.settings import warn
 
-SATURATION = 0.06
-"""Glass stays below this, and pale stroma above."""
-
-_DARKEST = 0.1
-"""Below this value, saturation is noise: a black border, or the edge of the coverslip."""
 _COARSE_EDGE = 1024
-_SIGMA = 1.5
+_GRAIN = 256
 
 
 def tissue_mask(
-    image: Any, level: int | None = None, *, threshold: float = SATURATION, channel_axis: int = -1
+    image: Any, level: int | None = None, *, threshold: float | None = None, channel_axis: int = -1
 ) -> Any:
-    """Where there is stained tissue: the pixels that, once smoothed, are coloured and not black.
+    """Where a brightfield image has tissue: whatever is darker than its own glass.
 
-    Coloured pen marks count as tissue.
+    Pen strokes, padding, shadows and dust are left out. The image is judged now, on an overview of
+    up to 4 million pixels, so the mask has no finer detail than that.
 
     Parameters
     ----------
     image
-        A slide, of which the coarsest level at least 1,024 pixels long is used. Or an RGB array,
-        which is used as it is.
+        A slide, of which the coarsest level at least 1,024 pixels long is used. Or an array, whose
+        last two axes beside the channels are y and x. Either is RGB or RGBA, on any scale. Other
+        axes, such as focal planes, are averaged.
     level
         For a slide: give the mask on this level's grid, with its chunks. Each pixel is the coarse
         one under its centre, so this level is not read.
     threshold
-        The HSV saturation above which a pixel is tissue.
+        The share of the glass's light that tissue absorbs at least, in some channel. By default it
+        is 0.03, less on a faded slide, and more on a noisy one.
     channel_axis
         For an array.
 
     Returns
     -------
-    Booleans with axes y and x; lazy, unless `image` is an eager array.
+    Booleans with axes y and x, as a dask array unless `image` is an eager one.
 
     Examples
     --------
     >>> fraction = ga.color.tissue_mask(slide).mean().compute()
     >>> nuclei = (haematoxylin > 0.05) & ga.color.tissue_mask(slide, level=0)
     """
-    threshold = as_number("threshold", threshold, 0, 1)
-    if not is_slide(image):
-        if level is not None:
-            raise ArgumentError("level is for a slide; an array is used as it is")
-        return _mask(*as_plane(image, channel_axis), threshold)
-    levels, axis = list(image), channel_axis_of(image)
-    large = [n for n, array in enumerate(levels) if max(array.shape) >= _COARSE_EDGE]
-    coarse = max(large, default=0)
-    if level is not None and not -len(levels) <= as_integer("level", level) < len(levels):
-        raise ArgumentError(f"the slide has levels 0 to {len(levels) - 1}, and no level {level}")
-    wanted = coarse if level is None else level % len(levels)
-    mask = _mask(*as_plane(levels[max(coarse, wanted)], axis), threshold)
-    if wanted >= coarse:
-        return mask
-    source, grid = source_of(mask), levels[wanted][along(axis, 0)]
-    assert source
-    return _Enlarged(grid.shape, mask.dtype, source.device, source).to_dask(grid.chunks)
+    threshold = None if threshold is None else as_number("threshold", threshold, 0, 1)
+    if level is not None and not is_slide(image):
+        raise ArgumentError("level is for a slide; an array is used as it is")
+    if level is not None and not -len(image) <= as_integer("level", level) < len(image):
+        raise ArgumentError(f"the slide has levels 0 to {len(image) - 1}, and no level {level}")
+    judged = coarse_picture(image, channel_axis)
+    grid = judged if level is None else Picture.with_axes(image[int(level)], image.axes)
+    with progress("finding tissue"):
+        overview = overview_of(judged)
+        section = find_section(overview.colours, threshold)
+    if not section.brightfield and section.tissue.any():
+        message = "this image has a dark background, and no glass to judge tissue against"
+        warn(GPUArraysWarning(f"{message}; its mask is whatever is not black"))
+    if not isinstance(grid.array, da.Array):
+        return to_device(enlarge(section.tissue, overview.factor, grid.shape), overview.device)
+    mask = _Enlarged.of(section.tissue, overview, judged.shape, grid.shape)
+    return mask.to_dask(tuple(grid.array.chunks[axis] for axis in grid.plane))
 
 
 def is_slide(image: Any) -> bool:
     return isinstance(image, Sequence) and hasattr(image, "axes")
 
 
-def channel_axis_of(slide: Any) -> int:
-    if sorted(slide.axes) != [*"cxy"]:
-        raise ArgumentError(f"expected an RGB slide, not one with axes {slide.axes!r}")
-    return int(slide.axes.index("c"))
-
-
-def as_plane(image: Any, channel_axis: int) -> tuple[Any, int]:
-    array, axis = as_colour_image(image, channel_axis)
-    if array.ndim != 3:
-        raise ArgumentError(f"expected one RGB image, not an array of shape {array.shape}")
-    return array, axis
-
-
-def is_tissue(hsv: Block, axis: int, threshold: float) -> Block:
-    saturation, value = (hsv[along(axis, n)] for n in (1, 2))
-    return (saturation > threshold) & (value > _DARKEST)
-
-
-def _mask(rgb: Any, axis: int, threshold: float) -> Any:
-    unit = convert(rgb, [], axis, np.float32)
-    smooth = ndimage.gaussian_filter(unit, _SIGMA, axes=[n for n in range(3) if n != axis])
-    hsv = convert(smooth, [Stage("hsv")], axis, None)
-    stencil = Stencil(partial(_judge, axis, threshold), np.dtype(bool), (0, 0, 0), 1, whole=(axis,))
-    verdict = apply_stencil(stencil, hsv, Region.whole(hsv.shape).replace(axis, range(1)))
-    return settled(verdict[along(axis, 0)])
-
-
-def _judge(axis: int, threshold: float, hsv: Block, place: Region) -> Block:
-    return is_tissue(hsv, axis, threshold).reshape(place.shape)
+def coarse_picture(image: Any, channel_axis: int) -> Picture:
+    """An array as it is, or the level of a slide on which tissue is judged."""
+    if not is_slide(image):
+        return Picture.of(image, channel_axis)
+    levels = [Picture.with_axes(level, image.axes) for level in image]
+    return next((at for at in reversed(levels) if max(at.shape) >= _COARSE_EDGE), levels[0])
 
 
 @dataclass(frozen=True)
-class _Enlarged(Derived):
+class _Enlarged(Source):
+    """An overview's mask on another grid. As a source, it joins the tasks of a chain."""
+
+    bits: bytes = field(repr=False)
+    """Row by row, and compressed, since they travel with every task."""
+    rows: int
+    factor: int
+    judged: tuple[int, ...]
+    """The shape of the picture that the overview was made from."""
+
+    @classmethod
+    def of(
+        cls, mask: Any, overview: Overview, judged: tuple[int, ...], shape: tuple[int, ...]
+    ) -> "_Enlarged":
+        bits = zlib.compress(np.packbits(mask, axis=1).tobytes())
+        return cls(shape, mask.dtype, overview.device, bits, len(mask), overview.factor, judged)
+
+    @property
+    def origins(self) -> tuple[LevelSource, ...]:
+        return ()
+
+    @property
+    def grain(self) -> tuple[int, ...]:
+        return tuple(min(length, _GRAIN) for length in self.shape)
+
     def read(self, region: Region) -> Block:
-        axes = zip(region, self.source.shape, self.shape, strict=True)
-        key = [(2 * np.array(span, int) + 1) * coarse // (2 * fine) for span, coarse, fine in axes]
-        under, indices = Region.around(tuple(key), self.source.shape)
-        block = self.source.read(under)
-        for axis, picked in enumerate(indices):
-            block = block.take(module_of(block).asarray(picked), axis)
-        return block
+        xp = module_for(self.device)
+        if not region.size:
+            return xp.empty(region.shape, bool)
+        rows, columns = (
+            (2 * np.arange(span.start, span.stop) + 1) * coarse // (2 * fine * self.factor)
+            for span, coarse, fine in zip(region, self.judged, self.shape, strict=True)
+        )
+        packed = np.frombuffer(zlib.decompress(self.bits), np.uint8).reshape(self.rows, -1)
+        band = np.unpackbits(packed[rows[0] : rows[-1] + 1], axis=1).view(bool)
+        under = xp.asarray(np.ascontiguousarray(band[:, columns[0] : columns[-1] + 1]))
+        return under.take(xp.asarray(columns - columns[0]), 1).take(xp.asarray(rows - rows[0]), 0)
 
     def working_bytes(self, region: Region) -> int:
-        scale = math.sqrt(math.prod(self.source.shape) / math.prod(self.shape))
-        under = Region.whole([math.ceil(length * scale) + 1 for length in region.shape])
-        return self.source.working_bytes(under.clip(self.source.shape)) + 2 * region.size
+        return 3 * region.size

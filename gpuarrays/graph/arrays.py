@@ -33,10 +33,10 @@ def to_numpy(array: Any) -> Any:
     if source := source_of(array):
         return _OnHost(source.shape, source.dtype, "cpu", source).to_dask(array.chunks)
     # A NumPy meta does not rule out CuPy blocks: a client with no GPU can make no other.
-    return array.map_blocks(_to_host, meta=np.empty((0,) * array.ndim, array.dtype))
+    return array.map_blocks(to_host_unmasked, meta=np.empty((0,) * array.ndim, array.dtype))
 
 
-def _to_host(block: Block) -> NDArray[Any]:
+def to_host_unmasked(block: Block) -> NDArray[Any]:
     return to_host(unmasked(block))
 
 

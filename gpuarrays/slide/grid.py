@@ -28,6 +28,9 @@ class Grid:
             starts = np.rint(np.arange(count) * pixels)
             self._starts.append(starts[starts < length])
 
+    def __len__(self) -> int:
+        return math.prod(map(len, self._starts))
+
     def locations(self, kept: NDArray[np.bool_] | None = None) -> Column:
         """Row by row, as (x, y) in level 0."""
         y, x = (np.rint(at * self._cutter.downsample).astype(np.int64) for at in self._starts)

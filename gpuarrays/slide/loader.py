@@ -45,9 +45,15 @@ class Patches:
     """
 
     def __init__(
-        self, cutters: Sequence[Cutter], locations: Sequence[Column], order: Order, prefetch: int
+        self,
+        cutters: Sequence[Cutter],
+        locations: Sequence[Column],
+        order: Order,
+        prefetch: int,
+        left_out: int,
     ) -> None:
         self._cutters, self._order, self._prefetch, self._epoch = cutters, order, prefetch, 0
+        self._left_out = left_out
         self.locations = np.concatenate(locations)
         self.slides = np.repeat(np.arange(len(cutters)), order.counts)
         self.locations.flags.writeable = self.slides.flags.writeable = False
@@ -60,9 +66,10 @@ class Patches:
 
     def __repr__(self) -> str:
         count, shape = len(self._cutters), self._cutters[0].shape
+        glass = f"; {self._left_out:,} left out for lack of tissue" if self._left_out else ""
         return (
             f"<Patches: {len(self.locations):,} of {shape} from {count} slide{'s' * (count > 1)}, "
-            f"{len(self):,} batch{'es' * (len(self) != 1)} on {self.device}>"
+            f"{len(self):,} batch{'es' * (len(self) != 1)} on {self.device}{glass}>"
         )
 
     @property

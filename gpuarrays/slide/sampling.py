@@ -1,29 +1,30 @@
 """`patches`: from slides and a description of their patches to a loader."""
 
+import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from gpuarrays.color import rgb2hsv
-from gpuarrays.color.tissue import SATURATION, is_tissue
+from gpuarrays.color.overview import Picture, overview_of
+from gpuarrays.color.planes import Plane
+from gpuarrays.color.section import find_section
 from gpuarrays.errors import ArgumentError, GPUArraysWarning
 from gpuarrays.graph.arguments import as_integer, as_number
-from gpuarrays.model.layout import RGB_NAMES
 from gpuarrays.model.tiles import Column
-from gpuarrays.runtime.arrays import to_host
 from gpuarrays.runtime.progress import progress
 from gpuarrays.runtime.settings import warn
 from gpuarrays.slide.arguments import as_locations, check_alike, width_and_height
-from gpuarrays.slide.cutter import Cutter
 from gpuarrays.slide.grid import Grid
 from gpuarrays.slide.loader import Patches
 from gpuarrays.slide.order import Order
 from gpuarrays.slide.slide import Slide, cutter_of
 
 _TISSUE = 0.25
+_MOST_LOST = 0.25
+"""The share of a slide's tissue that the default leaves out with no warning, along its edges."""
+_THUMBNAIL_BYTES = 1 << 28
+_PLAIN_NAME = re.compile(r"red|green|blue|[rgb]|(c|ch|channel)?[\W\d_]*", re.IGNORECASE)
 
 
 def patches(
@@ -64,8 +65,9 @@ def patches(
         The grid's step in pixels of a patch, or its (x, y). By default it is `size`.
     tissue
         The least share of a grid's patch that has to be tissue, by `color.tissue_mask`'s rule.
-        By default it is 0.25 for 8-bit RGB slides, and for others 0, which keeps all.
-        A slide that is left with no patch causes a warning.
+        By default it is 0.25 for brightfield RGB slides, and for others 0, which keeps all.
+        A slide causes a warning if it is left with no patch, or if the default leaves out over a
+        quarter of its tissue.
     shuffle, seed
         Visit the patches in a random order, which the seed and `Patches.set_epoch` determine.
     slides_per_batch
@@ -94,6 +96,7 @@ def patches(
     prefetch = as_integer("prefetch", prefetch, 0)
     cutters = [cutter_of(slide, size, level, mpp) for slide in opened]
     check_alike((c.source, f"{c.axes} {c.shape}") for c in cutters)
+    left_out = 0
     if locations is None:
         step = width_and_height("stride", size if stride is None else stride)
         if tissue is True:  # As a number it would keep only the patches that have no glass at all.
@@ -104,12 +107,14 @@ def patches(
             for slide, cutter in zip(opened, cutters, strict=True):
                 if advance and len(opened) > 1:  # For one slide, its thumbnail's share shows.
                     advance(len(places) / len(opened))
-                places.append(_on_grid(slide, cutter, step, least))
+                grid = Grid(cutter, step[::-1])
+                places.append(_on_grid(slide, grid, least))
+                left_out += len(grid) - len(places[-1])
     elif stride is not None or tissue is not None:
         raise ArgumentError("stride and tissue are for a grid; given locations are all used")
     else:
         places = _given([locations] if single else locations, len(opened))
-    return Patches(cutters, places, replace(order, counts=[*map(len, places)]), prefetch)
+    return Patches(cutters, places, replace(order, counts=[*map(len, places)]), prefetch, left_out)
 
 
 def _given(locations: Any, slides: int) -> list[Column]:
@@ -118,32 +123,47 @@ def _given(locations: Any, slides: int) -> list[Column]:
     return [as_locations(each) for each in lists]
 
 
-def _on_grid(slide: Slide, cutter: Cutter, step: tuple[int, int], least: float | None) -> Column:
-    grid, lengths = Grid(cutter, step[::-1]), dict(zip(slide.axes, cutter.shape, strict=True))
-    # Converters such as bioformats2raw give every slide axes t and z, of length 1.
-    flat = all(length == 1 for axis, length in lengths.items() if axis not in "cyx")
-    rgb = flat and lengths.get("c") in (3, 4)
-    if least is None:
-        # Three channels of fluorescence have the shape of RGB too, but not its names.
-        named = (slide.channel_names or ())[:3] == RGB_NAMES
-        least = _TISSUE if rgb and named and cutter.source.dtype == np.uint8 else 0
-    if not least:
+def _on_grid(slide: Slide, grid: Grid, least: float | None) -> Column:
+    if least == 0:
         return grid.locations()
-    if not rgb:
-        raise ArgumentError(f"tissue is found in RGB slides, and {slide.path} is not one")
-    locations = grid.locations(grid.shares(_mask_of(slide, grid.mask_edge)) >= least)
-    if not len(locations):
-        message = f"no patch of {slide.path} is {least:.0%} tissue, so the loader has none from it"
-        warn(GPUArraysWarning(f"{message}. With tissue=0 it keeps all."))
-    return locations
+    mask = _tissue_of(slide, grid.mask_edge) if least or _may_be_brightfield(slide) else None
+    if mask is None:
+        if least:
+            raise ArgumentError(
+                f"tissue is found in brightfield RGB slides, and {slide.path} is not one"
+            )
+        return grid.locations()
+    shares = grid.shares(mask)
+    kept = shares >= (least or _TISSUE)
+    if not kept.any():
+        message = f"no patch of {slide.path} is {least or _TISSUE:.0%} tissue, so the loader has"
+        warn(GPUArraysWarning(f"{message} none from it. With tissue=0 it keeps all."))
+    elif least is None and (lost := shares[~kept].sum() / shares.sum()) > _MOST_LOST:
+        message = f"{lost:.0%} of the tissue of {slide.path} lies in patches that are left out"
+        warn(
+            GPUArraysWarning(
+                f"{message}, being under {_TISSUE:.0%} tissue. A lower tissue= keeps them."
+            )
+        )
+    return grid.locations(kept)
 
 
-def _mask_of(slide: Slide, edge: int) -> NDArray[np.bool_]:
-    """Its axes are y and x."""
-    keys = {"c": slice(3), "y": slice(None), "x": slice(None)}
-    colours = slide.thumbnail(edge)[tuple(keys.get(axis, 0) for axis in slide.axes)]
-    axes = [axis for axis in slide.axes if axis in keys]
-    # A thumbnail is averaged already. Smoothing it, as `tissue_mask` does, would widen the tissue.
-    hsv = rgb2hsv(colours, channel_axis=(axis := axes.index("c")), dtype="float32")
-    mask = to_host(is_tissue(hsv, axis, SATURATION))
-    return mask.T if axes.index("x") < axes.index("y") else mask
+def _may_be_brightfield(slide: Slide) -> bool:
+    """Channels that are named after dyes are not, whatever they look like."""
+    names = (slide.channel_names or ())[:3]
+    return all(_PLAIN_NAME.fullmatch(name or "") for name in names)
+
+
+def _tissue_of(slide: Slide, edge: int) -> Plane | None:
+    """A mask whose axes are y and x, or None if the slide is not brightfield."""
+    level = slide[0]
+    lengths = dict(zip(slide.axes, level.shape, strict=True))
+    if lengths.get("c") not in (3, 4) or level.dtype.kind not in "iuf":
+        return None
+    bytes_per_pixel = level.nbytes // (lengths["y"] * lengths["x"])  # It keeps every focal plane.
+    edge = max(1, min(edge, math.isqrt(_THUMBNAIL_BYTES // bytes_per_pixel)))
+    thumbnail = Picture.with_axes(slide.thumbnail(edge), slide.axes)
+    section = find_section(overview_of(thumbnail, edge * edge).colours)
+    if not section.brightfield:
+        return None
+    return section.tissue.T if slide.axes.index("x") < slide.axes.index("y") else section.tissue

@@ -25,8 +25,8 @@ _NUMBERS = {
     "akoya": r"DescriptionVersion (channel\[\d+\].)?(Color|ExposureTime)",
     "ome": "NominalMagnification LensNA PhysicalSize[XYZ] TimeIncrement SignificantBits",
     "metaimage": """NDims DimSize Element(Spacing|Size|NumberOfChannels|Min|Max) HeaderSize Offset
-        (Image)?Position Origin TransformMatrix Rotation Orientation CenterOfRotation CompressedDataSize
-        ElementToIntensityFunction(Slope|Offset)""",
+        (Image)?Position Origin TransformMatrix Rotation Orientation CenterOfRotation
+        CompressedDataSize ElementToIntensityFunction(Slope|Offset)""",
     "nrrd": """dimension sizes spacings thicknesses space.(directions|origin|dimension)
         measurement.frame axis.?(mins|maxs) (old.?)?(min|max) (byte|line).?skip""",
     "openslide": r"""mpp-[xy] objective-power bounds-(x|y|width|height) level-count icc-size

@@ -122,6 +122,23 @@ def test_a_worker_restarts_when_its_context_is_lost(gpu, store, tmp_path):
         assert_array_equal(ga.to_numpy(level).compute(), store.values)
 
 
+def test_a_restarted_worker_of_ours_has_its_key_and_its_socket_again(gpu, store, tmp_path):
+    script = """
+        import os, sys, pytest, gpuarrays as ga
+        from tests import clusters, test_cluster_failures
+
+        with ga.cluster(n_workers=1, dashboard_address=None) as client:
+            level, before = ga.open(sys.argv[1])[0], client.run(os.getpid)
+            client.run(test_cluster_failures.lose_context)
+            with pytest.warns(ga.errors.ClusterWarning, match="restarts"):
+                total = ga.to_numpy(level).compute().sum()
+            listeners = client.run(lambda dask_worker: len(dask_worker.listeners))
+            print(total, client.run(os.getpid) != before, *listeners.values())
+    """
+    result = clusters.attempt_script(script, clusters.environment(gpu, tmp_path), store.path)
+    assert result.stdout == f"{store.values.sum()} True 2\n", result.stderr
+
+
 def test_a_worker_with_no_nanny_leaves_instead(gpu, store, tmp_path):
     env = clusters.environment(gpu, tmp_path)
     with (

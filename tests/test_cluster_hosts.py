@@ -153,7 +153,7 @@ def test_two_hosts_one_of_which_lacks_a_file_and_is_then_cut_off(gpu, tmp_path):
     assert result.returncode == 0, result.stderr
     device, far, right, sent, left, (missing, message, note) = json.loads(result.stdout)
     assert (device, right, left, missing) == ("cuda", [True, True], True, True)
-    assert far.startswith("tcp://192.0.2.2:")
+    assert far.startswith("tls://192.0.2.2:")
     assert sent > 0
     assert f"({far}) on far: No such file or directory: '{tmp_path}/private/a.zarr" in message
     assert "same path" in note

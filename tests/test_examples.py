@@ -226,6 +226,13 @@ def test_the_benchmark_of_clusters(sample, tmp_path):
     assert re.search(r"^\| 2( \| \d+ \(\d+\)){2} \|$", report, re.MULTILINE)
 
 
+def test_the_benchmark_of_security(sample, kept, mosaics):
+    command = [sys.executable, "-m", "benchmarks.security", sample, "--size", "600", "--keep", kept]
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    report = subprocess.check_output([*command, "--rounds", "1"], cwd=ROOT, env=env, text=True)
+    assert len(re.findall(r"^\| (Default|`security=False`)( \| [\d.]+){3} \|$", report, re.M)) == 2
+
+
 def test_the_example_of_many_slides(device, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     small = {"n_workers": 1, "dashboard_address": None}

@@ -27,9 +27,10 @@ def connected(scheduler: str) -> Iterator[Any]:
     """Yields a client, on which dask computes."""
     from distributed import Client, Security
 
-    address = find_scheduler(scheduler, Security(), "client", _CONNECT_SECONDS)
+    address, security = find_scheduler(scheduler, Security(), "client", _CONNECT_SECONDS)
     # Were it the default client, a thread that outlived it would go on by itself, here.
-    with Client(address, set_as_default=False) as client, dask.config.set(scheduler=client):
+    client = Client(address, security=security, set_as_default=False)
+    with client, dask.config.set(scheduler=client):
         yield client
 
 

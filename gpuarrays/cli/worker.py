@@ -44,7 +44,9 @@ def worker(
         dask.config.set({"gpuarrays.device-budget": byte_size("--device-budget", device_budget)})
     files = {"tls_ca_file": tls_ca_file, "tls_worker_cert": tls_cert, "tls_worker_key": tls_key}
     security = Security(**{name: str(path) for name, path in files.items() if path})
-    address = find_scheduler(address, security, "worker", timeout)
+    address, security = find_scheduler(address, security, "worker", timeout)
+    if address.startswith("tcp://"):
+        print_line(f"{address} has no TLS, so whoever can connect can run code as you", sys.stderr)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     options = {"host": host, "interface": interface, "local_directory": local_directory}
     with running_workers(plans, address, memory_limit, security=security, **options) as workers:

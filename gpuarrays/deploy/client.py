@@ -19,10 +19,16 @@ class OwningClient(Client):
     """With the process that started each, and what it owns."""
 
     _loops: tuple[Any, ...] = ()
+    _link = ""
 
-    def own(self, resources: ExitStack, scheduler_loop: Any) -> None:
+    @property
+    def dashboard_link(self) -> str:
+        """Whoever has it can see the dashboard, until the cluster closes."""
+        return self._link
+
+    def own(self, resources: ExitStack, scheduler_loop: Any, dashboard_link: str) -> None:
         self.running[self] = os.getpid(), resources
-        self._loops = self.loop, scheduler_loop
+        self._loops, self._link = (self.loop, scheduler_loop), dashboard_link
         atexit.register(self.close)  # Before distributed closes the scheduler under it.
 
     def get(self, *args: Any, **kwargs: Any) -> Any:

@@ -1,5 +1,6 @@
 """A cluster on this machine."""
 
+import logging
 import os
 import warnings
 from contextlib import ExitStack
@@ -7,11 +8,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import dask.config
 
+from gpuarrays.deploy.keys import leave_key
 from gpuarrays.deploy.plan import plan_workers
+from gpuarrays.deploy.private import scratch_folder
 from gpuarrays.deploy.processes import LOOPBACK, running_workers
 from gpuarrays.errors import ArgumentError, ClusterError, ClusterWarning
 from gpuarrays.runtime.gpus import visible_gpus
 from gpuarrays.runtime.progress import progress
+from gpuarrays.runtime.settings import offer_cluster_keys
 from gpuarrays.runtime.workers import equip
 
 if TYPE_CHECKING:
@@ -33,7 +37,8 @@ def cluster(
     """Start a dask cluster on this machine: one worker for each visible GPU, or else CPU workers.
 
     dask computes on it until the client is closed, or its ``with`` block ends, which stops the
-    workers too. They start with the current dask settings, and start again if they die.
+    workers too. They start with the current dask settings, and start again if they die. Other users
+    can reach neither the cluster nor its dashboard.
 
     Parameters
     ----------
@@ -49,61 +54,87 @@ def cluster(
     local_directory
         Where workers spill what does not fit that.
     host, scheduler_port
-        Where the scheduler listens. Whoever can connect to it can run code, so on any address but
-        the loopback use `security`, or a network that you trust.
+        Where the scheduler listens. Its address begins with ``tls://``.
     dashboard_address
-        By default a free port on the loopback; see ``client.dashboard_link``. None turns it off.
+        By default a free port on the loopback. It answers only under the secret path of
+        ``client.dashboard_link``. None turns it off.
     security
-        TLS for every connection: a `distributed.Security`, or True for temporary keys. By default
-        it follows dask's ``distributed.comm.require-encryption`` and ``tls`` settings.
+        Every connection uses TLS, with a temporary key that your other programs find by
+        themselves. A `distributed.Security` gives keys of your own, as do dask's ``tls`` settings
+        if ``distributed.comm.require-encryption`` is set and this is not True. False makes no key
+        and no secret path, so that whoever can connect can run code as you.
 
     Examples
     --------
     >>> with ga.cluster() as client:
     ...     total = ga.open("scan.svs")[0].sum().compute()
     """
+    from distributed import Security
+
     from gpuarrays.deploy.client import OwningClient
+    from gpuarrays.deploy.sockets import connect_through
 
     plans = plan_workers(device, n_workers, threads_per_worker)
     if not (isinstance(scheduler_port, int) and 0 <= scheduler_port < 1 << 16):
         raise ArgumentError(f"scheduler_port must be from 0 to 65535, not {scheduler_port!r}")
+    if not isinstance(security, Security | bool | None):
+        raise ArgumentError(f"security must be a Security, True or False, not {security!r}")
+    keys = security if isinstance(security, Security) else Security()
+    temporary = security is True or (security is None and not keys.require_encryption)
+    if temporary and host and "://" in host.removeprefix("tls://"):
+        raise ArgumentError(
+            f"host={host!r} is not TLS; leave out the scheme, or pass security=False"
+        )
     if plans[0].gpu and OwningClient.running:
         message = "an earlier ga.cluster() is still running, and keeps its share of the GPUs"
         warnings.warn(f"{message}; close its client first", ClusterWarning, stacklevel=2)
     equip()
     with progress("starting workers"), ExitStack() as stack:
+        keys = Security.temporary() if temporary else keys
         scheduler = stack.enter_context(
-            _scheduler(host, scheduler_port, dashboard_address, security or None)
+            _scheduler(host, scheduler_port, dashboard_address, keys, security is not False)
         )
+        if temporary:
+            leave_key(keys, scheduler.scheduler_address, stack)
+            offer_cluster_keys()  # `dask.config.refresh` undoes what importing did.
         workers = running_workers(
             plans,
             scheduler.scheduler_address,
             memory_limit,
-            security=scheduler.security,
-            local_directory=local_directory and os.fspath(local_directory),
+            security=keys,
+            local_directory=os.fspath(local_directory) if local_directory else None,
         )
-        stack.enter_context(workers)
-        # Given the LocalCluster itself, it would offer to scale that, with workers not pinned.
-        client = OwningClient(scheduler.scheduler_address, security=scheduler.security)  # type: ignore[no-untyped-call]
-        client.own(stack.pop_all(), scheduler.loop)
+        if sockets := stack.enter_context(workers)[0].sockets:
+            connect_through(sockets, scheduler.scheduler)
+        # Given the SpecCluster itself, it would offer to scale that, with workers not pinned.
+        client = OwningClient(scheduler.scheduler_address, security=keys)  # type: ignore[no-untyped-call]
+        client.own(stack.pop_all(), scheduler.loop, scheduler.scheduler.dashboard_link)
         return client
 
 
-def _scheduler(host: str, port: int, dashboard: str | None, security: object) -> Any:
-    from distributed import LocalCluster
+def _scheduler(host: str, port: int, dashboard: str | None, keys: Any, secret_path: bool) -> Any:
+    from distributed import SpecCluster
 
+    from gpuarrays.deploy.scheduler import Scheduler
+
+    options = {
+        "host": host or LOOPBACK,
+        "port": port,
+        "security": keys,
+        "dashboard": dashboard is not None,
+        # With no dashboard there is still an HTTP server, which needs an address.
+        "dashboard_address": dashboard or f"{LOOPBACK}:0",
+        "secret_path": secret_path,
+    }
+    settings = {} if _can_monitor_gpu() else {"distributed.diagnostics.nvml": False}
     try:
-        with dask.config.set({} if _can_monitor_gpu() else {"distributed.diagnostics.nvml": False}):
-            return LocalCluster(
-                n_workers=0,
-                host=host,
-                scheduler_port=port,
-                security=security,
-                # With no dashboard there is still an HTTP server, which needs an address.
-                dashboard_address=dashboard or f"{LOOPBACK}:0",
-                scheduler_kwargs={"dashboard": dashboard is not None},
+        with dask.config.set(settings | {"temporary-directory": scratch_folder()}):
+            return SpecCluster(
+                scheduler={"cls": Scheduler, "options": options},
+                security=keys,
+                silence_logs=logging.WARNING,
             )
-    except RuntimeError as error:
+    except (RuntimeError, OSError) as error:
         raise ClusterError(f"the scheduler did not start: {_first_cause(error)}") from error
 
 

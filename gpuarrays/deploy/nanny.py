@@ -7,10 +7,12 @@ could not start. It closes when the parent does, however that ends.
 
 import asyncio
 import logging
+import shutil
 import signal
 import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 from distributed import Nanny, Worker, WorkerPlugin
 
@@ -21,12 +23,19 @@ _CLOSE_SECONDS = 3
 class _Equip(WorkerPlugin):
     name = "gpuarrays"
 
-    def setup(self, worker: Worker) -> None:
+    def __init__(self, sockets: Path | None) -> None:
+        self._sockets = sockets
+
+    async def setup(self, worker: Worker) -> None:
         from gpuarrays.deploy.closing import quieten
+        from gpuarrays.deploy.sockets import connect_through, listen_in
         from gpuarrays.runtime.workers import equip
 
         equip()
         quieten(worker)
+        if self._sockets:
+            connect_through(self._sockets, worker)
+            await listen_in(self._sockets, worker)
         # distributed logs this from the worker itself, when it closes with its scheduler.
         logging.getLogger("distributed.nanny").addFilter(
             lambda record: record.msg != "Worker process died unexpectedly"
@@ -42,7 +51,7 @@ async def _serve(parent: Connection) -> None:
     options, loop, stop = parent.recv(), asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(parent, stop.set)
     loop.add_signal_handler(signal.SIGTERM, stop.set)
-    nanny = Nanny(plugins=[_Equip()], **options)
+    nanny = Nanny(plugins=[_Equip(sockets := options.pop("sockets"))], **options)
 
     async def run() -> None:
         await nanny
@@ -52,6 +61,8 @@ async def _serve(parent: Connection) -> None:
     running, stopped = asyncio.create_task(run()), asyncio.create_task(stop.wait())
     await asyncio.wait([running, stopped], return_when=asyncio.FIRST_COMPLETED)
     loop.remove_reader(parent)
+    if sockets and parent.poll():  # It was killed, and cannot remove them.
+        shutil.rmtree(sockets, ignore_errors=True)
     if running.done():
         running.result()
     running.cancel()

@@ -6,9 +6,11 @@ before anything is imported, and a script needs no ``__main__`` guard.
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -21,6 +23,7 @@ import dask.config
 import numpy as np
 
 from gpuarrays.deploy.plan import WorkerPlan
+from gpuarrays.deploy.private import scratch_folder
 from gpuarrays.errors import ArgumentError, ClusterError
 
 LOOPBACK = "127.0.0.1"
@@ -37,6 +40,8 @@ class Worker:
     process: subprocess.Popen[bytes]
     """Its nanny, which leads a process group."""
     connection: Connection
+    sockets: Path | None
+    """Under TLS, the folder where it and the others also listen."""
 
     def wait(self) -> int:
         """Its exit status. It is not reaped, so that no other process can yet take its id."""
@@ -46,7 +51,11 @@ class Worker:
 
 @contextmanager
 def running_workers(
-    plans: Sequence[WorkerPlan], address: str, memory_limit: str | float | None, **options: Any
+    plans: Sequence[WorkerPlan],
+    address: str,
+    memory_limit: str | float | None,
+    local_directory: str | None,
+    **options: Any,
 ) -> Iterator[list[Worker]]:
     """Yields once all have joined the scheduler. `options` are those of `distributed.Nanny`."""
     if not (options.get("host") or options.get("interface")):
@@ -59,18 +68,24 @@ def running_workers(
         "death_timeout": _START_SECONDS,
     }
     workers: list[Worker] = []
-    parent = os.getpid()
+    parent, sockets = os.getpid(), None
+    if address.startswith("tls://"):
+        sockets = Path(tempfile.mkdtemp(prefix="gpuarrays-sockets-"))
     try:
         for number, plan in enumerate(plans):
             name = f"{'gpu' if plan.gpu else 'cpu'}{number}-{os.uname().nodename}-{os.getpid()}"
-            workers.append(worker := _start(name, plan))
+            try:
+                own = {"local_directory": scratch_folder(local_directory), "nthreads": plan.threads}
+                workers.append(worker := _start(name, plan, sockets))
+            except OSError as error:
+                raise ClusterError(f"worker {name} did not start: {error}") from None
             with suppress(OSError):  # It has gone already, which is reported below.
-                worker.connection.send(options | {"name": name, "nthreads": plan.threads})
+                worker.connection.send(options | own | {"name": name, "sockets": sockets})
         _wait_until_joined(workers)
         yield workers
     finally:
         if os.getpid() == parent:  # And not a forked child of it that is ending.
-            _stop(workers)
+            _stop(workers, sockets)
 
 
 def _own_side_of(address: str) -> str:
@@ -94,22 +109,24 @@ def _bytes_each(limit: str | float | None, workers: int) -> int:
     raise ArgumentError(f"the memory limit must be a size such as '16 GiB', not {limit!r}")
 
 
-def _start(name: str, plan: WorkerPlan) -> Worker:
+def _start(name: str, plan: WorkerPlan, sockets: Path | None) -> Worker:
     ours, theirs = Pipe()
     with theirs:
         # In a session of its own, a worker outlives the interrupt that stops one notebook cell.
         process = subprocess.Popen(
             [sys.executable, "-P", Path(__file__).with_name("nanny.py"), str(theirs.fileno())],
-            env=_environment(plan),
+            env=_environment(plan, secure=bool(sockets)),
             stdin=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
             start_new_session=True,
         )
-    return Worker(name, process, ours)
+    return Worker(name, process, ours, sockets)
 
 
-def _environment(plan: WorkerPlan) -> dict[str, str]:
+def _environment(plan: WorkerPlan, secure: bool) -> dict[str, str]:
     own: dict[str, Any] = {}
+    if secure:  # With no dashboard there is still an HTTP server, which TLS does not cover.
+        own["distributed.worker.http.routes"] = []
     if plan.sharers > 1:
         own["gpuarrays.workers-per-gpu"] = plan.sharers
     if plan.gpu is None:  # Or the dashboard would show the first GPU as this worker's.
@@ -156,9 +173,11 @@ def _wait_until_joined(workers: Sequence[Worker]) -> None:
             starting.remove(worker)
 
 
-def _stop(workers: Sequence[Worker]) -> None:
+def _stop(workers: Sequence[Worker], sockets: Path | None) -> None:
     """Another interrupt cuts the wait short, and still leaves no process behind."""
     with ExitStack() as stack, suppress(subprocess.TimeoutExpired):
+        if sockets:
+            stack.callback(shutil.rmtree, sockets, ignore_errors=True)
         for worker in workers:
             stack.callback(_kill, worker)
             worker.process.terminate()

@@ -33,6 +33,18 @@ dask.config.update_defaults(dask.config.set(_DEFAULTS, config={}).config)
 _logger = logging.getLogger("gpuarrays")
 
 
+def offer_cluster_keys() -> None:
+    """Let a plain `distributed.Client` find the keys of this user's `gpuarrays.cluster`.
+
+    It cannot be one of the defaults, which distributed would replace when it is imported.
+    """
+    if not dask.config.get(name := "distributed.client.security-loader", None):
+        dask.config.set({name: "gpuarrays.deploy.keys.load_security"})
+
+
+offer_cluster_keys()
+
+
 def choice(name: str, value: T, allowed: tuple[Any, ...]) -> T:
     """Return `value`, which has to be one of `allowed`."""
     if value not in allowed:

@@ -120,6 +120,12 @@ def test_a_field_of_tissue(staining):
     assert ga.color.tissue_mask(slide_of(STAININGS[staining], SECTION | True)).mean() > 0.99
 
 
+@pytest.mark.parametrize("colour", [(245, 235, 242), (120, 130, 190), (50, 30, 20), (180, 30, 40)])
+def test_even_tissue_with_straight_edges_on_pure_white(colour):
+    where = (abs(Y - 200) < 60) & (abs(X - 300) < 100)
+    check(ga.color.tissue_mask(as_bytes(np.where(where[..., None], colour, 255))), where)
+
+
 def test_a_small_biopsy_on_much_glass():
     where = np.pad(np.hypot(Y - 230, X - 300) < 14, [(0, 700), (0, 900)])
     mask = ga.color.tissue_mask(slide_of(STAININGS["pale counterstain"], where))
@@ -236,7 +242,7 @@ def test_the_default_warns_if_it_leaves_out_much_of_the_tissue(tmp_path):
 
 def test_the_real_counterstain_is_found(public_data):
     pixels = np.asarray(Image.open(public_data / "samples/ihc.png").convert("RGB"))
-    darker = pixels.mean(axis=2) < 0.97 * np.median(pixels[235:300, :15])
+    darker = pixels.mean(axis=2) < 0.95 * np.percentile(pixels.mean(axis=2), 97)
     assert ga.color.tissue_mask(pixels)[darker].mean() > 0.95
 
 

@@ -45,7 +45,7 @@ def find_glass(image: Colours) -> Glass:
     if white.mean() > _LEAST_SHARE and is_rectilinear(white):
         # Scanners fill what they skipped with white. Where they clip, white is the glass itself.
         glass = _from_flat_areas(image, white)
-        if glass and (_tint(glass.colour) < _CLEAR or _holds_something(image, glass)):
+        if glass and (_pinkness(glass.colour) < _CLEAR / 2 or _holds_something(image, glass)):
             return glass
     return _from_flat_areas(image, np.zeros_like(white)) or _from_gaps(image)
 

@@ -78,7 +78,7 @@ class _View:
 
 
 class _Areas:
-    """The connected parts of a mask. Each property has a value for each, after one for the rest."""
+    """The connected parts of a mask. A property has a value for each label, 0 included."""
 
     def __init__(self, mask: Plane, view: _View) -> None:
         self._view, self._mask = view, mask
@@ -165,15 +165,15 @@ def _grey_marks(view: _View) -> Plane:
     drawn = areas.is_stroke & (areas.size > _SPECK) & (black | areas.smoother_than(_GLASSY))
     # Any other such area within a section is pigment, or a stretch of even counterstain.
     apart = reaches_out | (areas.on_glass > 0.5)
-    return areas.where(drawn | apart & areas.smoother_than(_SMOOTH))
+    outline = (areas.radius <= 2) & (areas.on_glass < 0.75)  # Blurred, that of dark tissue is grey.
+    return areas.where(~outline & (drawn | apart & areas.smoother_than(_SMOOTH)))
 
 
 def _ink(view: _View) -> Plane:
     red, green, blue = view.density
     greenish = red - green > 0.1
     # Haematoxylin absorbs green more than red, and a good deal of blue.
-    unlike_haematoxylin = (red > green - 0.05) | (red > 0.75 * green) & (blue < 0.3 * green)
-    bluish = (red - blue > 0.3) & unlike_haematoxylin
+    bluish = (red - blue > 0.3) & (red > 0.75 * green) & (blue < 0.33 * green)
     # Eosin lets more blue through, and DAB less.
     reddish = (green - red > 0.8) & (red < 0.3 * green) & (abs(blue - 0.95 * green) < 0.3 * green)
     ink = _ink_among(greenish | bluish, view) | _ink_among(reddish, view)
@@ -196,15 +196,10 @@ def _ink_among(hue: Plane, view: _View) -> Plane:
     likely = distinct & (fine | is_green) & (foreign | (areas.length > 6 * _LONG))
     # A lens gives a dark nucleus a blue rim, which is as smooth as ink.
     sliver = (areas.radius <= _RIM) & (areas.size < _SPECK * _RIM) & (areas.on_glass < 0.9)
-    ink = (
-        (areas.size > _SPECK)
-        & ~sliver
-        & (
-            (shaped | is_green) & areas.smoother_than(_GLASSY)
-            | distinct & areas.smoother_than(_SMOOTH)
-            | likely & areas.smoother_than(_STREAKY)
-        )
-    )
+    ink = (shaped | is_green) & areas.smoother_than(_GLASSY)
+    ink |= distinct & areas.smoother_than(_SMOOTH)
+    ink |= likely & areas.smoother_than(_STREAKY)
+    ink &= (areas.size > _SPECK) & ~sliver
     found = areas.where(ink)
     # A drying pen leaves pale scraps of no shape. Blue ones could be a counterstained biopsy.
     ink &= is_red | is_green

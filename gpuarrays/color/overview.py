@@ -103,7 +103,7 @@ class _Part:
     device: Device
 
     def __sizeof__(self) -> int:
-        return self.sums.nbytes
+        return int(self.sums.nbytes)
 
 
 def _sums(axes: tuple[int, ...], factor: int, region: Region, block: Block) -> list[_Part]:

@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError
+from gpuarrays.graph.provenance import provenance_of
 from tests import files
 from tests.arrays import ALL_MODES, Case, cases, check, forms, from_file, tasks_in
 
@@ -90,7 +91,7 @@ def test_branches_of_different_files(device, tmp_path):
     found = smooth(ga.ndimage, ga.ndimage.sobel(x) - y)
     check(device, found, smooth(scipy.ndimage, scipy.ndimage.sobel(a) - b), x, atol=1e-9)
     assert len(found.dask) == found.npartitions
-    assert len(ga.graph.files_behind(found)) == 2
+    assert len(provenance_of(found).files) == 2
 
 
 @pytest.mark.parametrize(

@@ -291,3 +291,10 @@ def test_napari_takes_the_public_slides(public_data, folder):
         assert sum(np.prod(layer.data.shape) for layer in viewer.layers) == slide[0].size
         for labels in slide.labels.values():
             assert viewer.add_labels(**ga.to_napari(labels)).data.shape == labels[0].shape
+
+
+def test_a_mask_that_was_assigned_is_not_ignored():
+    values = da.ones((40, 40), chunks=20)
+    values[:5] = np.ma.masked
+    with pytest.raises(ArgumentError, match="mask"):
+        ga.plot(values)

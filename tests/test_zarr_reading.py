@@ -334,3 +334,9 @@ def test_operations_run_on_a_converted_slide(device, tmp_path):
         assert_allclose(device.host(smooth), expected, atol=1e-3)
         assert_allclose(device.host(ga.stats.mean(slide[0], axis=(1, 2))), pixels.mean(axis=(0, 1)))
         assert (device.host(slide.read_region((-9, -9), (5, 5))) == 255).all()
+
+
+def test_a_store_is_cut_into_the_blocks_that_are_asked_for(out):
+    zarr.create_array(out, data=np.ones((128, 192), "u1"), chunks=(32, 32))
+    assert ga.open(out, device="cpu", chunks=64)[0].numblocks == (2, 3)
+    assert ga.open(out, device="cpu")[0].numblocks == (1, 1)

@@ -112,7 +112,7 @@ def test_an_input_file_may_have_changed_and_kept_its_size_and_time(out, lazy):
     [
         lambda: ga.ndimage.gaussian_filter(level(), 1) * 2,
         lambda: ga.ndimage.median_filter(level().T.rechunk(50), 3).T - level().mean(),
-        lambda: ga.ndimage.label(level() > ga.stats.threshold_otsu(level()))[0].astype("f4"),
+        lambda: ga.ndimage.label(level() > ga.stats.percentile(level(), 60))[0].astype("f4"),
         lambda: abs(ga.fft.fft2(level())),
         lambda: ga.color.rgb2gray(da.stack([level()] * 3, axis=-1)),
         lambda: ga.map_overlap(ndimage.laplace, level(), depth=1),
@@ -183,3 +183,22 @@ def test_the_command_shows_the_count(out):
     with zarrs.stopping_after(6):
         assert zarrs.convert(*arguments).exit_code == 1
     assert RESUMED in zarrs.convert(*arguments).stderr
+
+
+def test_a_model_resumes_until_its_file_changes(out, caplog):
+    onnx = pytest.importorskip("onnx")
+    pytest.importorskip("onnxruntime")
+
+    def lazy(operator):
+        header = '<ir_version: 8, opset_import: ["" : 17]>'
+        graph = f"g (float[N, 1, H, W] x) => (float[N, 1, H, W] y) {{ y = {operator}(x) }}"
+        onnx.save(onnx.parser.parse_model(f"{header} {graph}"), "m.onnx")
+        model = ga.interop.onnx.Model("m.onnx")
+        return ga.interop.onnx.map_dense(model, level()[..., None], size=64, overlap=0)[..., 0]
+
+    interrupt(lazy("Neg"), out, **SMALL)
+    with pytest.raises(ResumeError, match="before it changed"):
+        ga.to_zarr(lazy("Abs"), out, **SMALL)
+    ga.to_zarr(lazy("Neg"), out, **SMALL)
+    assert RESUMED in caplog.text
+    assert_array_equal(read(out)[1][0], -VALUES)

@@ -4,7 +4,6 @@ from gpuarrays.graph.arrays import settled, small_array, to_numpy, with_chunks
 from gpuarrays.graph.chunks import choose_chunks
 from gpuarrays.graph.halo import Stencil, apply_stencil
 from gpuarrays.graph.overlap import map_overlap
-from gpuarrays.graph.recover import files_behind
 from gpuarrays.graph.source import Derived, LevelSource, Source
 
 __all__ = [
@@ -14,7 +13,6 @@ __all__ = [
     "Stencil",
     "apply_stencil",
     "choose_chunks",
-    "files_behind",
     "map_overlap",
     "settled",
     "small_array",

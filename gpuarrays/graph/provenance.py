@@ -24,7 +24,7 @@ _PURE = (
     *("dask.array", "dask._task_spec", "dask.base", "dask.blockwise", "dask.core"),
     *("dask.highlevelgraph", "dask.layers", "dask.optimization", "dask.utils"),
     *("_operator", "builtins", "collections", "functools", "math", "toolz", "cytoolz"),
-    *("cloudpickle", "copyreg", "dataclasses", "pathlib.PosixPath"),
+    *("cloudpickle", "copyreg", "dataclasses", "pathlib.PosixPath", "types", "typing"),
 )
 """Packages whose functions give the same for the same arguments."""
 _IMPURE = (

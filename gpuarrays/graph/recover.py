@@ -1,8 +1,7 @@
 """Finds the source behind a dask array, through indexing and elementwise arithmetic.
 
 This is the only module that looks inside dask's layers. `source_of` is an optimisation: where
-it finds nothing, callers work on the array's blocks and get the same values. `files_behind` is a
-safeguard, and sees only inputs that are still layers of the graph.
+it finds nothing, callers work on the array's blocks and get the same values.
 """
 
 import itertools
@@ -22,7 +21,7 @@ from dask.task_spec import TaskRef
 
 from gpuarrays.graph.source import LevelSource, Source
 from gpuarrays.graph.views import Arithmetic, Call, Indexed, Pick, Result, reads_apart
-from gpuarrays.model import Chunks, Device, Region, Url
+from gpuarrays.model import Chunks, Device, Region
 from gpuarrays.runtime.arrays import device_of
 
 _LONGEST_CHAIN = 32
@@ -62,17 +61,6 @@ def source_for(array: da.Array, chunks: Chunks) -> Source | None:
     return source
 
 
-def files_behind(array: da.Array) -> set[str | Url]:
-    """Where the slides, and zarr-python's arrays, are that computing the array would read."""
-    layers = _layers(array)
-    sources = map(_source_in, layers.values())
-    origins = (origin for source in sources if source for origin in source.origins)
-    places = {place for origin in origins for place in origin.places}
-    wrapped = [layer.get(name) for name, layer in layers.items() if name.startswith("original-")]
-    wrapped += map(_array_in, layers.values())
-    return places | {_place_of(other) for other in wrapped if hasattr(other, "store_path")}
-
-
 def share_work(arrays: Sequence[da.Array]) -> bool:
     """Whether any two are made from the same blocks, beyond those that a file holds."""
     uses = Counter(
@@ -82,14 +70,6 @@ def share_work(arrays: Sequence[da.Array]) -> bool:
         if not isinstance(_source_in(layer), LevelSource)
     )
     return max(uses.values(), default=0) > 1
-
-
-def _place_of(array: Any) -> str:
-    """The path or the URL of one of zarr-python's arrays."""
-    if (system := getattr(array.store, "fs", None)) is None:
-        return str(array.store_path)
-    root = getattr(system, "sync_fs", system).unstrip_protocol(array.store.path)
-    return f"{root}/{array.path}"
 
 
 def _layers(array: da.Array) -> Mapping[str, Any]:

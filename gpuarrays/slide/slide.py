@@ -44,8 +44,8 @@ class Slide(Metadata, Habits, Sequence[da.Array]):
     ) -> None:
         if file.member:
             layout = reader.layout_of(file, series)
-            chunks = sum(math.prod(grid_shape(each.shape, each.grain)) for each in layout.levels)
-            file = replace(file, revision=revision(file.inside(layout.group), chunks))
+            count = sum(math.prod(grid_shape(each.shape, each.grain)) for each in layout.levels)
+            file = replace(file, revision=revision(file.inside(layout.group), count))
         super().__init__(file, series)
         self._device, self._options, self._clustered = device, options, clustered
         self._chunks = [choose_chunks(level, device, chunks) for level in self._layout.levels]

@@ -12,6 +12,7 @@ from dask.array.core import normalize_chunks
 from numpy.typing import NDArray
 
 from gpuarrays.graph import Source
+from gpuarrays.graph.arguments import unmasked
 from gpuarrays.graph.views import Indexed, Pick
 from gpuarrays.model import Block, Region, along
 from gpuarrays.runtime.arrays import cast, module_of, to_host
@@ -115,7 +116,7 @@ class Cutout:
 
 @task
 def _shrink(plane: tuple[int, int], step: int, discrete: bool, block: Block) -> NDArray[Any]:
-    xp, dtype = module_of(block), block.dtype
+    xp, dtype = module_of(unmasked(block)), block.dtype
     for axis in sorted(plane) if step > 1 else ():
         length = block.shape[axis]
         if discrete:

@@ -10,10 +10,10 @@ import dask.config
 
 from gpuarrays.deploy.keys import leave_key
 from gpuarrays.deploy.plan import plan_workers
-from gpuarrays.deploy.private import scratch_folder
 from gpuarrays.deploy.processes import LOOPBACK, running_workers
 from gpuarrays.errors import ArgumentError, ClusterError, ClusterWarning
 from gpuarrays.runtime.gpus import visible_gpus
+from gpuarrays.runtime.private import scratch_folder
 from gpuarrays.runtime.progress import progress
 from gpuarrays.runtime.settings import offer_cluster_keys
 from gpuarrays.runtime.workers import equip

@@ -23,8 +23,8 @@ import dask.config
 import numpy as np
 
 from gpuarrays.deploy.plan import WorkerPlan
-from gpuarrays.deploy.private import scratch_folder
 from gpuarrays.errors import ArgumentError, ClusterError
+from gpuarrays.runtime.private import scratch_folder
 
 LOOPBACK = "127.0.0.1"
 

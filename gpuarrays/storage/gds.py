@@ -6,14 +6,15 @@ nothing. GDS counts as on only where cuFile's own counters show a direct read.
 
 import os
 import re
-import tempfile
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dask.system import CPU_COUNT
 
 from gpuarrays.runtime.gpus import why_no_gpu
+from gpuarrays.runtime.private import scratch_folder
 from gpuarrays.runtime.process import per_process
 
 ALIGNMENT = 16 << 10
@@ -29,8 +30,8 @@ _compat_mode_lock = threading.Lock()
 def _kvikio() -> Any:
     """The ``kvikio`` module, set up for many reads at once, or the reason why it does not load."""
     # Left alone, cuFile drops its log into the working directory.
-    log = Path(tempfile.gettempdir(), f"cufile-{os.getuid()}.log")
-    os.environ.setdefault("CUFILE_LOGFILE_PATH", str(log))
+    with suppress(OSError):
+        os.environ.setdefault("CUFILE_LOGFILE_PATH", f"{scratch_folder()}/cufile.log")
     try:
         import kvikio
         import kvikio.cufile_driver

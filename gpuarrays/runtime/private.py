@@ -29,7 +29,7 @@ def own_folder_in(parent: str) -> Path:
 
 
 def scratch_folder(parent: str | None = None) -> str:
-    """For a scheduler or a worker to spill in.
+    """For a scheduler or a worker to spill in, and for logs that name files.
 
     dask's own is shared by all users, and is put first on `sys.path`, so whoever made it could
     plant modules there. The name stays the same so that dask clears up after killed workers.

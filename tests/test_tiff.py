@@ -188,7 +188,7 @@ def test_a_stack_behind_one_directory(reader, tmp_path):
 
 @pytest.mark.parametrize(
     ("unit", "scale"),
-    [("micron", 1), ("um", 1), (r"\u00B5m", 1), ("nm", 1e-3), ("pixel", None), ("cm", None)],
+    [("micron", 1), ("um", 1), (r"\u00B5m", 1), ("nm", 1e-3), ("pixel", None), ("cm", 1e4)],
 )
 def test_the_calibration_of_imagej(tmp_path, unit, scale):
     path, pixels = tmp_path / "a.tif", numbers((2, 3, 20, 30), "u2")

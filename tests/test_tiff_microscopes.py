@@ -96,6 +96,10 @@ def test_steps_in_tifffiles_description(tmp_path, fields):
         (118.11, "centimeter", None),
         (72, "centimeter", None),
         (220, "inch", None),
+        (150.0124, "inch", None),
+        (220 / 2.54, "centimeter", None),
+        (800 / 2.54, "centimeter", None),
+        (500, "centimeter", 20),
     ],
 )
 def test_coarse_pixels_are_told_from_a_prints(tmp_path, resolution, unit, step):
@@ -280,3 +284,10 @@ def test_micromanager_places_each_page(tmp_path):
     for series in range(2):
         check(path, pixels[series].swapaxes(0, 1), "czyx", series, z=0.5, y=65.5, x=65.5)
     assert ga.open(path).channel_names == names
+
+
+@pytest.mark.parametrize(("resolution", "unit", "step"), [(72, "inch", None), (20, "cm", 500)])
+def test_imagej_takes_its_unit_from_a_print_too(tmp_path, resolution, unit, step):
+    options = {"resolution": (resolution,) * 2, "metadata": {"unit": unit}}
+    tifffile.imwrite(tmp_path / "a.tif", planes(), imagej=True, **options)
+    assert ga.open(tmp_path / "a.tif").mpp == (step and (step, step))

@@ -22,6 +22,8 @@ _UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 _FINEST_PRINT, _COARSEST_SCAN = 20.0, 250.0
 """In micrometres: 1,200 dpi is 21, and 100 dpi is 254."""
 _PRINT_RESOLUTIONS = np.array([72, 96, 100, 120, 144, 150, 180, 200, 240, 300, 350, 400, 600, 1200])
+_ROUNDING = 0.03
+"""In dpi. A PNG, and so a TIFF that is made from one, has whole dots to the metre."""
 _INLINE_BYTES = 4
 
 
@@ -76,11 +78,13 @@ def pixel_size(page: TiffPage, axis: str) -> float:
 
 def is_for_print(step: float, unit: str) -> bool:
     """Whether a step in micrometres is a writer's default: a screen's or a printer's resolution."""
-    if not _FINEST_PRINT <= step < _COARSEST_SCAN:
-        return step >= _COARSEST_SCAN
+    if step < _FINEST_PRINT:
+        return False
     dots = units.MICROMETRES["inch"] / step
-    if unit == "inch":
-        return abs(dots - round(dots)) < 0.01
+    # In a metric unit, a round step such as 50 µm is a whole number of dots too.
+    is_meant = unit == "inch" or (round(dots) % 10 == 0 and abs(step - round(step)) > 1e-3)
+    if is_meant and abs(dots - round(dots)) < _ROUNDING:
+        return True
     # Some convert it to their unit, roughly, and some only change the unit's name.
     given = np.array([[dots], [units.MICROMETRES[unit] / step]])
     return bool(np.isclose(given, _PRINT_RESOLUTIONS, rtol=0.005).any())
@@ -110,7 +114,7 @@ def _spacing(page: TiffPage) -> dict[str, float]:
     if (unit := _UNITS.get(page.resolutionunit)) is None:
         return {}
     spacing = {axis: units.MICROMETRES[unit] * pixel_size(page, axis) for axis in "yx"}
-    is_real = all(step > 0 and not is_for_print(step, unit) for step in spacing.values())
+    is_real = all(0 < s < _COARSEST_SCAN and not is_for_print(s, unit) for s in spacing.values())
     return spacing if is_real else {}
 
 

@@ -86,7 +86,8 @@ def _steps(fields: Mapping[str, Any], page: TiffPage) -> dict[str, float | None]
     if not page.is_imagej and sizes["y"] == sizes["x"] == 1:
         sizes |= {"y": None, "x": None}  # tifffile's default.
     steps = {axis: length(size, unit_of(axis)) for axis, size in sizes.items()}
-    if unit_of("x") in _PRINTERS_UNITS and tags.is_for_print(steps["x"] or 0, unit_of("x")):
+    is_bare = unit_of("x") in _PRINTERS_UNITS and sizes["z"] is None
+    if is_bare and tags.is_for_print(steps["x"] or 0, unit_of("x")):
         steps = dict.fromkeys(steps)
     return steps | {"t": duration(fields.get("finterval"), fields.get("tunit", "s"))}
 

@@ -57,7 +57,7 @@ def ours(
     mosaic: Mosaic, out: Path, device: Any = "auto", cluster: bool = False, **options: Any
 ) -> Figures:
     def run() -> None:
-        ga.to_zarr(ga.open(mosaic.path, device=device), out, **options)
+        ga.to_zarr(ga.open(mosaic.path, device=device), out, properties=True, **options)
 
     def read() -> None:
         if (total := int(ga.open(out, device=device)[0].sum().compute())) != mosaic.total():

@@ -226,3 +226,30 @@ def test_several_series_resume_and_reach_a_bucket_whole(several, bucket, options
     assert "2 of 3 shards reused" in convert(several, f"{bucket}/a.zarr").stderr
     for number, pixels in enumerate(IMAGES.values()):
         assert_array_equal(ga.open(f"{bucket}/a.zarr", series=number, device="cpu")[0], pixels)
+
+
+@pytest.mark.parametrize("names", [("Series 2", "Series 3"), ("Barcode", "SlidePreview")])
+def test_photographs_under_other_names_are_left_out(tmp_path, out, names):
+    shapes = (1024, 1100, 3), (90, 100, 3), (60, 170, 3)
+    with tifffile.TiffWriter(path := tmp_path / "a.ome.tif") as tiff:
+        tiff.write(np.ones(shapes[0], "u1"), metadata={"Name": "Series 1", "PhysicalSizeX": 0.5})
+        for name, shape in zip(names, shapes[1:], strict=True):
+            tiff.write(np.ones(shape, "u1"), metadata={"Name": name})
+    group(store := tmp_path / "a.zarr", **{"bioformats2raw.layout": 3})
+    for n in range(3):
+        ga.to_zarr(ga.open(path, series=n), store / str(n), properties=True)
+    for source in (path, store):
+        assert "photographs" in convert(source, out, "--overwrite").stderr
+        assert read(out)[1][0].shape == (3, 1024, 1100)
+    assert sorted(ga.open(path).associated) == ["label", "macro"]
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((4, 90, 90), "u2"), ((1, 90, 90), "u1")])
+def test_a_scan_that_is_called_overview_is_converted(tmp_path, out, shape, dtype):
+    with tifffile.TiffWriter(path := tmp_path / "a.ome.tif") as tiff:
+        for name, step in (("Overview", 1), ("Detail", 3)):
+            about = {"Name": name, "axes": "CYX", "PhysicalSizeX": 0.6 / step}
+            tiff.write(np.ones(shape, dtype)[:, ::step], photometric="minisblack", metadata=about)
+    convert(path, out, "--properties")
+    convert(out, tmp_path / "again.zarr")
+    assert len(ga.open(tmp_path / "again.zarr").series_names) == 2

@@ -16,6 +16,7 @@ from gpuarrays.errors import (
     FormatError,
     MissingFileError,
     StorageError,
+    TruncatedFileWarning,
 )
 from tests import files
 from tests.zarrs import SMALL, convert
@@ -111,7 +112,9 @@ def test_a_server_that_answers_404_now_and_then(out, web, shards):
         slide[0].compute()
 
 
-@pytest.mark.parametrize("lost", ["0/c/0/0/0", "0", "1/zarr.json", "0/c/0/0/0 cut short"])
+@pytest.mark.parametrize(
+    "lost", ["0/c/0/0/0", "0", "1/zarr.json", "0/c/0/0/0 cut", "0/zarr.json cut"]
+)
 def test_a_batch_does_not_skip_an_output_that_is_not_whole(tmp_path, lost):
     (scans := tmp_path / "in").mkdir()
     files.jpeg_tiff(scans / "a.tif")
@@ -152,3 +155,25 @@ def test_an_edited_store_in_a_bucket_gets_a_new_name(bucket, options):
     before = ga.open(url, device="cpu", storage_options=options)[0].name
     source[:] = 7
     assert ga.open(url, device="cpu", storage_options=options)[0].name != before
+
+
+def test_a_lost_label_image_is_announced(out):
+    ga.to_zarr(PIXELS, out, labels={"a": PIXELS > 9, "b": PIXELS > 99})
+    shutil.rmtree(out / "labels/a")
+    with pytest.warns(TruncatedFileWarning, match="label image 'a'"):
+        assert list(ga.open(out).labels) == ["b"]
+
+
+def test_a_server_that_denies_everything_for_a_while(out, web):
+    zarr.create_array(out, data=PIXELS)
+    slide = ga.open(f"{web.url}/a.zarr")
+    web.fail(404, 404, 404)
+    with pytest.raises(MissingFileError, match="has gone"):
+        slide[0].compute()
+
+
+def test_a_batch_does_not_vouch_for_a_source_that_may_have_changed(tmp_path, out, web):
+    zarr.create_array(out, data=PIXELS)
+    arguments = f"{web.url}/a.zarr", f"{tmp_path}/outputs/"
+    assert convert(*arguments).exit_code == 0
+    assert "does not tell whether that has changed" in convert(*arguments).stderr

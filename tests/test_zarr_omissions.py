@@ -140,3 +140,60 @@ def test_a_palette_and_an_unknown_axis_are_named(tmp_path, out):
     said = left_out(tmp_path / "a.tif", out)
     assert "palette" in said
     assert "axis q, which is written as z" in said
+
+
+def test_a_batch_lists_the_files_that_it_passes_over(tmp_path):
+    (folder := tmp_path / "in/more").mkdir(parents=True)
+    (folder / "a.mhd").write_text(
+        "NDims = 2\nDimSize = 2 2\nElementType = MET_UCHAR\nElementDataFile = a.raw\n"
+    )
+    for name in ("a.raw", "b.nd2", ".hidden", "../notes.txt"):
+        (folder / name).write_text("abcd")
+    for _ in range(2):
+        said = convert(folder.parent, folder.parent / "out").stderr.splitlines()[-1]
+        assert said.endswith(f"was read: {folder.parent}/notes.txt, {folder}/b.nd2")
+
+
+def test_odd_corners_of_a_store_are_named(tmp_path, out):
+    ga.to_zarr(PIXELS, path := tmp_path / "a.zarr", axes="yxc", labels={"a": PIXELS[..., 0] > 9})
+    zarr.open_array(path / "0").attrs["note"] = zarr.open_group(path / "labels").attrs["by"] = "me"
+    ome = (group := zarr.open_group(path)).attrs["ome"]
+    ome["omero"]["channels"].pop()
+    ome["multiscales"][0]["datasets"][0]["coordinateTransformations"] = [
+        {"type": "scale", "scale": [1, -0.5, 0.5]},
+        {"type": "translation", "translation": [0, 30, 40]},
+    ]
+    group.attrs["ome"] = ome
+    said = left_out(path, out)
+    for phrase in ("zarr.0.note", "zarr.labels.by", "list of channels", "flipped axes"):
+        assert phrase in said
+    scale, moved = zarrs.read(out)[0]["multiscales"][0]["datasets"][0]["coordinateTransformations"]
+    assert (scale["scale"], moved["translation"]) == ([1, 0.5, 0.5], [0, 0, 0])
+    zarr.create_array(plain := tmp_path / "b.zarr", data=PIXELS)
+    (plain / "notes.txt").touch()
+    assert left_out(plain, out, "--overwrite") == "notes.txt in the store"
+
+
+def test_odd_corners_of_a_tiff_are_named(tmp_path, out):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        for text in ("DAPI", "GFP"):
+            position = [(286, "2I", 1, (5, 1))]
+            tiff.write(PIXELS, description=text, metadata=None, extratags=position)
+    assert "position on the stage or the page; the text of each" in left_out(
+        tmp_path / "a.tif", out
+    )
+    with tifffile.TiffWriter(tmp_path / "b.ome.tif") as tiff:
+        tiff.write(PIXELS, subifds=1)
+        tiff.write(~PIXELS)
+    assert "SubIFDs" in left_out(tmp_path / "b.ome.tif", out, "--overwrite")
+
+
+def test_indices_and_labels_stay_discrete(tmp_path, out):
+    values = np.random.default_rng(0).choice([0, 8], (40, 40)).astype("u1")
+    palette = np.random.default_rng(0).integers(0, 2**16, (3, 256), "u2")
+    tifffile.imwrite(tmp_path / "a.tif", values, colormap=palette)
+    ga.to_zarr(ga.open(tmp_path / "a.tif"), out, levels=2, mpp=1)
+    assert np.unique(zarrs.read(out)[1][1]).tolist() == [0, 8]
+    ga.to_zarr(ga.open(out), tmp_path / "b.zarr", format="array")
+    patches = ga.open(tmp_path / "b.zarr", device="cpu").read_patches([(0, 0)], 9, mpp=3)
+    assert np.unique(patches).tolist() == [0, 8]

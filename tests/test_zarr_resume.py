@@ -3,6 +3,7 @@
 import importlib
 import os
 import shutil
+import subprocess
 import sys
 from unittest import mock
 
@@ -123,9 +124,11 @@ def test_an_input_file_may_have_changed_and_kept_its_size_and_time(out, lazy):
 )
 def test_known_operations_on_known_values_resume(out, caplog, lazy):
     zarr.create_array("a.zarr", data=VALUES)
-    interrupt(lazy(), out, **SMALL)
+    interrupt(array := lazy(), out, **SMALL)
+    with zarrs.stopping_after(0), pytest.raises(ZeroDivisionError):
+        ga.to_zarr(array, out, **SMALL)
     ga.to_zarr(lazy(), out, **SMALL)
-    assert RESUMED in caplog.text
+    assert caplog.text.count(RESUMED) == 2
     np.testing.assert_allclose(read(out)[1][0], lazy().compute(), rtol=1e-5)
 
 
@@ -202,3 +205,37 @@ def test_a_model_resumes_until_its_file_changes(out, caplog):
     ga.to_zarr(lazy("Neg"), out, **SMALL)
     assert RESUMED in caplog.text
     assert_array_equal(read(out)[1][0], -VALUES)
+
+
+@pytest.mark.parametrize(
+    "lazy",
+    [
+        lambda a, b: level().map_blocks(ndimage.gaussian_filter, sigma=(a, b), name="smooth"),
+        lambda a, b: level().map_blocks(np.sin if a < b else np.cos, name="wave"),
+        lambda a, b: da.full(VALUES.shape, a, dtype="f4", chunks=64, name="flat"),
+    ],
+    ids=["argument", "function", "constant"],
+)
+def test_a_name_that_was_given_proves_nothing(out, lazy):
+    interrupt(lazy(1, 3), out, overwrite=True, **SMALL)
+    ga.to_zarr(lazy(3, 1), out, overwrite=True, **SMALL)
+    assert_array_equal(read(out)[1][0], lazy(3, 1))
+
+
+IN_ANOTHER_PROCESS = """
+import gpuarrays as ga
+from gpuarrays.graph.provenance import provenance_of
+
+x = ga.open("a.npy", device="cpu", chunks=64)[0]
+mask = ga.ndimage.median_filter(x.T.rechunk(50), 3) > ga.stats.percentile(x, 9)
+labels, _ = ga.ndimage.label(mask)
+y = abs(ga.fft.fftshift(ga.fft.fft2(x))) + labels.T - x[3:9].mean()
+print(y.name, provenance_of(y).data)
+"""
+
+
+def test_another_process_has_the_same_proof(out):
+    command = [sys.executable, "-c", IN_ANOTHER_PROCESS]
+    found = {subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": n}) for n in "12"}
+    assert len(found) == 1
+    assert b"None" not in found.pop()

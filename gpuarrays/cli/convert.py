@@ -1,8 +1,10 @@
+import os
 import sys
 import time
 from collections import Counter
 from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -15,6 +17,8 @@ from gpuarrays.runtime.settings import choice
 if TYPE_CHECKING:
     from gpuarrays.cli.progress import Bars
     from gpuarrays.writing.conversion import Conversion
+
+_MOST_LISTED = 100
 
 
 def convert(
@@ -73,7 +77,7 @@ def convert(
         raise typer.BadParameter("give a slide and then a destination, as in: a.svs a.ome.zarr")
 
     from gpuarrays import slide
-    from gpuarrays.cli import batch, remote
+    from gpuarrays.cli import batch, remote, search
     from gpuarrays.cli.progress import Bars
     from gpuarrays.writing.request import Request, store_at
 
@@ -99,6 +103,8 @@ def convert(
     opening: dict[str, Any] = {"device": device, "on_error": on_error, "trusted": trusted}
     opening["series"] = as_series(series)
 
+    used = {os.path.realpath(item.source) for item in items}
+
     def convert_one(numbered: tuple[int, batch.Item]) -> str:
         number, item = numbered
         title = f"[{number}/{len(items)}] " * many + batch.shown(item.source)
@@ -107,6 +113,7 @@ def convert(
                 raise ArgumentError(item.problem)
             opened = slide.open(item.source, **opening)
             conversion = request.conversion(opened, item.destination, every_series=series is None)
+            used.update(map(str, conversion.files))
             return _convert(conversion, bars, title, skip=many and not overwrite)
         except (KeyboardInterrupt, ClusterError) as error:
             print_line(f"{title}: stopped: {_explain(error)}", sys.stderr)
@@ -122,6 +129,13 @@ def convert(
         except KeyboardInterrupt:
             print_line("stopped: what is done is kept, for a resume", sys.stderr)
             raise typer.Exit(130) from None
+    outputs = Path(str(target))
+    if others := [
+        str(path) for each in sources for path in search.passed_over(each, outputs, used)
+    ]:
+        more = len(others) - _MOST_LISTED
+        listed = ", ".join(others[:_MOST_LISTED]) + f" and {more:,} more" * (more > 0)
+        print_line(f"left out, as part of no slide that was read: {listed}", sys.stderr)
     if many:
         print(", ".join(f"{outcomes[key]} {key}" for key in ("converted", "skipped", "failed")))
     raise typer.Exit(int("failed" in outcomes))

@@ -35,7 +35,9 @@ def info(
     )
     levels = summary.pop("levels")
     group = reader.layout_of(key, chosen).group
-    summary["labels"] = list(formats.label_paths(files_round(key), group))
+    summary["labels"] = [
+        name for name, at in formats.label_paths(files_round(key), group).items() if at
+    ]
     entries = list(entries_of(opened))
     summary["series"] = next((n for n, e in enumerate(entries) if e.series == chosen), None)
     summary["series_names"] = [entry.name for entry in entries]

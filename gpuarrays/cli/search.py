@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -122,3 +122,19 @@ def _is_store(folder: Path) -> bool:
 
 def _is_converted(store: Path) -> bool:
     return "job" in Folder(store).attributes().get(ATTRIBUTE, ())
+
+
+def passed_over(source: str, outputs: Path, used: Container[str]) -> Iterator[Path]:
+    """The files under a source that are part of none of the slides whose real paths are `used`."""
+    top = locate(source)
+    if not isinstance(top, Path) or not top.is_dir() or _is_store(top):
+        return
+    for folder, folders, names in os.walk(top):
+        below = (Path(folder, name) for name in sorted(folders) if name[0] != ".")
+        folders[:] = [
+            path.name
+            for path in below
+            if not (_is_store(path) or path.name.endswith(_UNFINISHED) or path == outputs)
+        ]
+        paths = (Path(folder, name) for name in sorted(names) if name[0] != ".")
+        yield from (path for path in paths if os.path.realpath(path) not in used)

@@ -58,8 +58,8 @@ def unread_in_store(files: Files, group: str) -> list[str]:
     return zarr.unread(files, group)
 
 
-def label_paths(files: Files, group: str) -> dict[str, str]:
-    """Where the store has each label image of the image at `group`, as it is now."""
+def label_paths(files: Files, group: str) -> dict[str, str | None]:
+    """Where the store now has each label image of the image at `group`. None is one it has lost."""
     if not files.main.member:
         return {}
     from gpuarrays.formats import zarr

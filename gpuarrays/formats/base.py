@@ -1,6 +1,5 @@
 """What a format module is given, and how it refuses a file."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -11,10 +10,6 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.model import Choice, FileKey
 
 _MOST_LISTED = 20
-# Bio-Formats writes "label image", "macro image" or "overview", at times after the file's name.
-_PHOTOGRAPH = re.compile(
-    r"(?:.*\[|.* - )?(?:slide[ _]?)?(label|macro|overview|thumbnail)(?:[ _]?image)?\]?"
-)
 
 
 class UnreadableError(Exception):
@@ -71,9 +66,3 @@ def choose(
         listed = ", ".join(map(repr, names[:_MOST_LISTED])) + ", ..." * (len(names) > _MOST_LISTED)
         raise ArgumentError(f"{path} has no series {series!r}; it has {listed}")
     return names.index(series)
-
-
-def photograph_name(name: str) -> str | None:
-    """Whether an image of this name is the slide's "label", "macro" or "thumbnail"."""
-    found = _PHOTOGRAPH.fullmatch(name.strip().lower())
-    return found[1].replace("overview", "macro") if found else None

@@ -4,7 +4,7 @@ A dask name does not say. It holds the name of an imported function and not its 
 function reads, and `persist` keeps it. So this walks every object in the graph, as pickle does.
 """
 
-import io
+import hashlib
 import types
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +12,8 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 import dask.array as da
 import numpy as np
+from dask.highlevelgraph import Layer
+from dask.task_spec import Task
 from dask.tokenize import tokenize
 
 from gpuarrays.graph.source import LevelSource
@@ -31,6 +33,7 @@ _IMPURE = (
     *("dask.array.image", "numpy.random.mtrand", "cupy.random"),
     *(f"builtins.{name}" for name in ("__import__", "eval", "exec", "input")),
 )
+_CACHES = ("_cached", "_dims", "has_legacy_tasks")
 _READERS = ("load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap")
 
 
@@ -39,7 +42,7 @@ class Provenance:
     files: set[str | Url]
     """Where the slides, and zarr-python's arrays, are that computing the array would read."""
     data: str | None
-    """A digest of the values in the graph. It is None if more than files and these is behind it."""
+    """A digest of the graph's functions and values. None if it hangs on more, files aside."""
     lasting_name: bool
     """Whether another process would give the same array the same name."""
 
@@ -47,38 +50,63 @@ class Provenance:
 def provenance_of(array: da.Array) -> Provenance:
     walk = _Walk()
     graph = array.dask
-    for layer in getattr(graph, "layers", {"": graph}).values():
-        try:
-            walk.dump(layer)
-        except Exception:  # What cannot be pickled, such as an open file, cannot be vouched for.
-            walk.is_pure = False
+    digests = sorted(map(walk.digest, getattr(graph, "layers", {"": graph}).values()))
     files = walk.files | {place for level in walk.levels for place in level.places}
     lasting = not any(level.file.revision.startswith(ONCE) for level in walk.levels)
-    return Provenance(files, tokenize(walk.arrays) if walk.is_pure else None, lasting)
+    return Provenance(files, tokenize(digests) if walk.is_pure else None, lasting)
 
 
 class _Walk(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self) -> None:
-        super().__init__(io.BytesIO())
+        super().__init__(types.SimpleNamespace(write=len))
         self.is_pure = True
         self.levels: list[LevelSource] = []
         self.files: set[str | Url] = set()
-        self.arrays: list[str] = []
+
+    def digest(self, layer: Any) -> str:
+        """Of its functions and their arguments. A pickle would differ between processes."""
+        self._seen = hashlib.blake2b()
+        self.clear_memo()
+        try:
+            self.dump(layer)
+        except Exception:  # What cannot be pickled, such as an open file, cannot be vouched for.
+            self.is_pure = False
+        return self._seen.hexdigest()
+
+    def persistent_id(self, value: Any) -> str | None:
+        """Pickle shows this every object, and `reducer_override` none of a built-in type."""
+        if type(value) in (set, frozenset):  # Their order varies. In a graph they hold keys.
+            self._note(sorted(map(repr, value)))
+            return "set"
+        if type(value) in (bool, int, float, complex, str, bytes, types.NoneType):
+            self._note(value)
+        return None
 
     def reducer_override(self, value: Any) -> Any:
+        self._note(name := _name_of(value))
         if isinstance(value, LevelSource):
             self.levels.append(value)
+            self._note(tokenize(value))
         elif isinstance(value, np.ndarray):
-            self.arrays.append(tokenize(value))
+            self._note(tokenize(value))
         elif device_of(value) == "cuda":
             self.is_pure &= not value.size  # Comparing it would take longer than writing it.
-        elif _name_of(value).startswith("zarr.") and hasattr(value, "store_path"):
+        elif name.startswith("zarr.") and hasattr(value, "store_path"):
             self._note_zarr(value)
-        elif _is_pure(_name_of(value)):
-            return super().reducer_override(value)
-        else:
+        elif not _is_pure(name):
             self.is_pure = False
+        elif isinstance(value, Task):  # This and a layer gain caches once they are computed.
+            return tuple, ((value.func, value.args, value.kwargs),)
+        elif isinstance(value, Layer):
+            return tuple, (
+                [item for item in vars(value).items() if not item[0].startswith(_CACHES)],
+            )
+        else:
+            return super().reducer_override(value)
         return tuple, ()
+
+    def _note(self, value: object) -> None:
+        self._seen.update(f"{value!a},".encode())
 
     def _note_zarr(self, array: Any) -> None:
         if isinstance(array, type):
@@ -88,6 +116,7 @@ class _Walk(cloudpickle.Pickler):  # type: ignore[misc]
         else:
             root = getattr(system, "sync_fs", system).unstrip_protocol(array.store.path)
             self.files.add(f"{root}/{array.path}")
+        self._note(str(array.store_path))
         self.is_pure &= system is not None or hasattr(array.store, "root")
 
 

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, overload
@@ -9,7 +10,7 @@ from typing import Any, overload
 import dask.array as da
 
 from gpuarrays import formats, reader
-from gpuarrays.errors import ArgumentError
+from gpuarrays.errors import ArgumentError, TruncatedFileWarning
 from gpuarrays.graph import LevelSource, choose_chunks
 from gpuarrays.graph.arguments import as_number
 from gpuarrays.model import Block, Device, FileKey, Level, Region, Series, grid_shape
@@ -92,6 +93,10 @@ class Slide(Metadata, Habits, Sequence[da.Array]):
         """The label images of an OME-Zarr image, by name."""
         file, found = self._file, {}
         for name, path in formats.label_paths(files_round(file), self._layout.group).items():
+            if path is None:
+                message = f"{self.path} lists the label image {name!r}, and does not hold it"
+                warnings.warn(message, TruncatedFileWarning, stacklevel=2)
+                continue
             key = reader.current(identify(file.inside(path)), 0)
             found[name] = Slide(*key, self.device, self._options, "auto", self._clustered)
         return found

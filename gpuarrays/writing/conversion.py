@@ -15,7 +15,7 @@ from dask.highlevelgraph import HighLevelGraph
 from gpuarrays.errors import ArgumentError, DestinationExistsError, FileChangedError, StorageError
 from gpuarrays.graph.recover import share_work
 from gpuarrays.model import Url
-from gpuarrays.model.zarr import ATTRIBUTE
+from gpuarrays.model.zarr import ATTRIBUTE, OME_XML
 from gpuarrays.storage.location import canonical, locate
 from gpuarrays.storage.versions import stamp
 from gpuarrays.writing import geometry, labels, ngff, schedule
@@ -27,7 +27,7 @@ from gpuarrays.writing.options import Options
 from gpuarrays.writing.output import Output
 from gpuarrays.writing.properties import is_dicom_attribute
 from gpuarrays.writing.staging import Job, Staging
-from gpuarrays.writing.store import Store
+from gpuarrays.writing.store import Store, parsed
 from gpuarrays.writing.tasks import Tasks
 
 Progress = Callable[[float], None]
@@ -57,18 +57,25 @@ class Conversion:
     def is_done(self) -> bool:
         """Whether the destination is what this slide and these options give.
 
-        It raises if that has since lost files.
+        It raises if that has since lost files, or if there is no telling.
         """
         extras = self.destination.attributes().get(ATTRIBUTE)
         same = isinstance(extras, dict) and extras.get("job") == self._job.digest
         if not (extras and same) or self._staging().is_under_way():
             return False
         outputs, sizes = self._outputs(self._shard_size), self.destination.sizes()
-        described = self._documents(outputs, {}, {}).keys() <= sizes.keys()
-        if not described or extras.get("files") != _inventory(outputs, sizes):
+        keys = [key for key in self._documents(outputs, {}, {}) if not key.endswith(OME_XML)]
+        if not all(map(_is_json, self.destination.read(keys))) or extras.get("files") != _inventory(
+            outputs, sizes
+        ):
             raise DestinationExistsError(
                 f"{self.destination} is not whole: files of it have been lost or changed. "
                 "Delete it, or pass overwrite=True, to convert the slide again"
+            )
+        if self._job.proof is None:
+            raise DestinationExistsError(
+                f"{self.destination} exists, and the source's server does not tell whether that "
+                "has changed since; pass overwrite=True to convert it again"
             )
         return True
 
@@ -121,12 +128,13 @@ class Conversion:
         return documents | above
 
     @cached_property
-    def _files(self) -> set[str | Url]:
+    def files(self) -> set[str | Url]:
+        """Those that it reads."""
         return {file for image in self.collection.images for file in image.files}
 
     @cached_property
     def _stamps(self) -> Stamps:
-        return _stamps_of(self._files)
+        return _stamps_of(self.files)
 
     @cached_property
     def _job(self) -> Job:
@@ -163,7 +171,7 @@ class Conversion:
 
     def _spare_the_sources(self) -> None:
         store, destination = self.destination, canonical(self.destination.place)
-        for file in map(locate, self._files):
+        for file in map(locate, self.files):
             if canonical(file).is_relative_to(destination):
                 raise DestinationExistsError(f"{store} holds {file}, which is being read")
             if destination.is_relative_to(canonical(file)) and not self.adds_label:
@@ -171,7 +179,7 @@ class Conversion:
 
     def _check_the_sources(self) -> None:
         """A read notices a change to a slide's file, but not one to a store's chunk."""
-        for file, now in _stamps_of(self._files).items():
+        for file, now in _stamps_of(self.files).items():
             if now.number != self._stamps[file].number:
                 raise FileChangedError(f"{locate(file)} changed while it was being converted")
 
@@ -234,6 +242,10 @@ def _tasks(output: Output, attempt: Attempt, finished: Mapping[str, Any]) -> lis
 
 def _shard_names(arrays: Iterable[ZarrArray]) -> set[str]:
     return {shard_name(a, index) for a in arrays for index in np.ndindex(*map(len, a.shards))}
+
+
+def _is_json(text: bytes | None) -> bool:
+    return bool(parsed(text)) or text == b"{}"
 
 
 def _inventory(outputs: Sequence[Output], sizes: Mapping[str, int]) -> str:

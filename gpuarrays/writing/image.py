@@ -55,7 +55,10 @@ class Image:
         proofs = [stamps[file].proof if file in stamps else None for file in self.files]
         if isinstance(self.array, da.Array) and not self.source:
             known = self._provenance
-            proofs += [known.data if known.lasting_name or self._recovered else None]
+            if self._recovered:  # Its token has all its arguments, and not its blocks.
+                proofs += ["" if known.data else None]
+            else:
+                proofs += [known.data if known.lasting_name else None]
             proofs += [_releases()]
         return None if None in proofs else digest(sorted(map(str, proofs)))
 

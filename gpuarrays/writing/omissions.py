@@ -53,7 +53,7 @@ def of_contents(contents: Contents, *, is_plain: bool) -> Omissions:
     if source := contents.image.source:
         held = formats.label_paths(files_round(source.file), source.layout.group)
         kept = {name for name, label in contents.labels.items() if label.source}
-        labels = tuple(name for name in held if name.replace("/", "-") not in kept)
+        labels = tuple(name for name in held if held[name] and name.replace("/", "-") not in kept)
         photographs = tuple(n for n in source.layout.associated if n not in contents.associated)
         found.append(Omissions(photographs=photographs, labels=labels))
     return Omissions.merged(found)

@@ -83,6 +83,7 @@ class Output:
         if self._options.format == "array":
             names = [channel.name or "" for channel in description.channels]
             more |= {"spacing": description.spacing, "channel_names": names}
+            more["discrete"] = description.discrete or description.label is not None
             extras = {ATTRIBUTE: _extras(description, more)}
             return documents | self.main.levels[0].documents(extras)
         extras = {ATTRIBUTE: _extras(description, more)}

@@ -65,7 +65,7 @@ class Staging:
         self._folder = destination.parent / f"{destination.name}{SUFFIX}"
         self._replaces: str | None = None
         self.discarded = False
-        """Whether an earlier run of the same job could not be built on."""
+        """Whether an earlier run could not be built on."""
 
     def is_under_way(self) -> bool:
         return _JOB in self._folder.names()
@@ -114,6 +114,7 @@ class Staging:
         if not fields:
             return False
         if (version := fields.pop("version", None)) not in (_UNPROVEN_VERSION, _VERSION):
+            self.discarded = True
             return self._give_way("by another version of gpuarrays")
         self._record = record = _Record(Job(**fields.pop("job")), **fields)
         self._replaces, difference = record.replaces, self._job.difference(record.job)
@@ -121,6 +122,7 @@ class Staging:
         # No call may be able to repeat an older version's job, and yet its image is not to be lost.
         if difference and not (self.is_published or (manifest and version != _VERSION)):
             self._give_way(difference)
+        self.discarded = not (self.is_published and difference)
         # Even another job's: it may have removed the old image already.
         if manifest and not self._move(manifest):
             return False

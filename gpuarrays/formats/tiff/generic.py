@@ -65,12 +65,13 @@ class _Contents:
         pyramid, notes = self._series[number]
         levels = tuple(stack.read(f"level {n}") for n, stack in enumerate(pyramid.levels))
         page = pyramid.base.first
+        later = () if notes.unread else unread.in_later_pages(pyramid.base.pages)
         return replace(
             self._common,
             levels=levels,
             description=notes.added_to(tags.describe(page, levels[0]), levels[0]),
             series=number,
-            unread=(*unread.of(page), *notes.unread, *self._common.unread),
+            unread=(*unread.of(page), *later, *notes.unread, *self._common.unread),
         )
 
     def layouts(self) -> list[Layout | str]:

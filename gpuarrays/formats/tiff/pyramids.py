@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from tifffile import TiffPage, TiffPageSeries
 
+from gpuarrays.formats.photographs import role_by_shape
 from gpuarrays.formats.tiff import dialect, tags
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.stacks import Stack
@@ -24,8 +25,6 @@ _NAMED = re.compile(
 )
 _MACRO_TYPE = 9
 """The NewSubfileType that Aperio, and those who follow it, give the picture of the whole glass."""
-_SLIDE_SHAPE = 1.8
-"""A picture of the whole glass is at least this much longer than it is wide."""
 _DWARFED = 16
 _SIS_TAG = 33560
 
@@ -72,10 +71,7 @@ def stated_role(page: TiffPage, name: str = "") -> str:
 
 def likely_role(page: TiffPage, base: TiffPage) -> str:
     """For a photograph that has no name, by its shape."""
-    shape, image = (each.imagewidth / max(1, each.imagelength) for each in (page, base))
-    if abs(shape - image) <= 0.02 * image:
-        return "thumbnail"
-    return "label" if 1 / _SLIDE_SHAPE < shape < _SLIDE_SHAPE else "macro"
+    return role_by_shape(*(each.imagewidth / max(1, each.imagelength) for each in (page, base)))
 
 
 def _pyramids_in(series: TiffPageSeries) -> Iterator[Pyramid]:

@@ -40,6 +40,7 @@ def describe(page: TiffPage, level: Level) -> Description:
     description = Description(
         channels=channels,
         icc_profile=profile if isinstance(profile, bytes) else None,
+        discrete=page.photometric == PHOTOMETRIC.PALETTE and not palette_colour(page),
     )
     return amended(description, properties, _spacing(page))
 

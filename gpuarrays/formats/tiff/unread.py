@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from tifffile import PHOTOMETRIC, TiffPage
 
 from gpuarrays.formats.tiff import tags
-from gpuarrays.formats.tiff.encoding import decodes_to_rgb
+from gpuarrays.formats.tiff.encoding import Pages, decodes_to_rgb
 
 PAGES = "further pages of the file"
 
@@ -14,6 +14,7 @@ _STORAGE = (*range(32995, 32999), 33432, 34675, 50674, 50838, 50839)
 """Private tags that are read: depth, copyright, the ICC profile, LERC's and ImageJ's."""
 _BLOCKS = {
     "the geo-referencing": (33550, 33920, 33922, 34264, 34735, 34736, 34737, 50844),
+    "the position on the stage or the page": (286, 287),
     "the no-data value": (42113,),
     "GDAL's metadata": (42112,),
     "the EXIF metadata": (34665, 34853),
@@ -49,6 +50,18 @@ def of(page: TiffPage, read: Collection[int] = ()) -> tuple[str, ...]:
             "the vendor's own metadata": max(others) >= _FIRST_PRIVATE,
         }
     )
+
+
+def in_later_pages(stack: Pages) -> tuple[str, ...]:
+    """The second stands for them all."""
+    first, second = (*stack[:2], None)[:2]
+    if first is None or second is None:
+        return ()
+    pages = first.aspage(), second.aspage()
+    texts = (
+        [tags.text_of(page, tag) for page in pages] for tag in ("ImageDescription", "PageName")
+    )
+    return those({"the text of each later page": any(b and a != b for a, b in texts)})
 
 
 def those(phrases: Mapping[str, object]) -> tuple[str, ...]:

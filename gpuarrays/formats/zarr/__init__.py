@@ -35,6 +35,7 @@ from gpuarrays.model import (
 from gpuarrays.model.axes import UNKNOWN, channel_count, guess_axes
 from gpuarrays.model.zarr import ATTRIBUTE, LABELS, METHODS
 
+_OF_AN_ARRAY = re.compile(r"c|(c\.)?[\d.]+|zarr\.json|icc_profile|\..*")
 _FIELD = re.compile(r"\w+/\w+/\w+")
 
 
@@ -74,15 +75,19 @@ def list_series(files: Files) -> Iterator[Entry]:
         yield entry
 
 
-def label_paths(files: Files, group: str) -> dict[str, str]:
+def label_paths(files: Files, group: str) -> dict[str, str | None]:
     with _opened(files) as root:
         labels = {} if isinstance(root, zarr.Array) else labels_of(root[group] if group else root)
-        return {name: label.path for name, label in labels.items() if label is not None}
+        return {name: None if label is None else label.path for name, label in labels.items()}
 
 
 def unread(files: Files, group: str) -> list[str]:
     with _opened(files) as root:
-        return [] if isinstance(root, zarr.Array) else Hierarchy(files, root).unread(group)
+        if not isinstance(root, zarr.Array):
+            return Hierarchy(files, root).unread(group)
+    return [
+        f"{name} in the store" for name in files.members("") if not _OF_AN_ARRAY.fullmatch(name)
+    ]
 
 
 def unlisted_level(files: Files, path: str, metadata: Any, axes: str) -> Level:
@@ -175,9 +180,15 @@ def _pyramid(file: FileKey, group: zarr.Group, multiscale: Mapping[str, Any]) ->
         calibrations=ngff.calibrations(multiscale, axes),
         channels=ngff.channels(ome, channel_count(axes, levels[0].shape)),
         label=dict(ome.get("image-label", {})) if is_label else None,
+        properties=_beside_the_levels(group, multiscale, arrays, ours=ours),
         discrete=multiscale.get("type") == "mode",
         first_view=ngff.first_view(ome),
     )
+    listed = ome["omero"].get("channels") if isinstance(ome.get("omero"), dict) else None
+    unread = {
+        "its flipped axes, and so its position": ngff.is_flipped(multiscale),
+        "the list of channels, which does not match the image": listed and not description.channels,
+    }
     return Layout(
         f"ome-zarr {version}",
         levels,
@@ -185,8 +196,20 @@ def _pyramid(file: FileKey, group: zarr.Group, multiscale: Mapping[str, Any]) ->
         downsamples=ngff.downsamples(multiscale, levels),
         group=group.path,
         edition=_edition(group, *arrays),
-        unread=_unknown_axes(axes),
+        unread=(*_unknown_axes(axes), *(phrase for phrase, holds in unread.items() if holds)),
     )
+
+
+def _beside_the_levels(
+    group: zarr.Group, multiscale: Mapping[str, Any], arrays: list[Any], *, ours: bool
+) -> dict[str, Any]:
+    """What other writers note in a pyramid's entry, on its arrays and on its list of labels."""
+    found = {} if ours else {"zarr.multiscales.metadata": multiscale.get("metadata")}
+    nodes: list[Any] = [node for node in (*arrays, group.get(LABELS)) if node is not None]
+    for node in nodes:
+        others = ngff.other_attributes(ome_of(node)).items()
+        found |= {f"zarr.{node.basename}.{key}": v for key, v in others if key != node.basename}
+    return {key: value for key, value in found.items() if value}
 
 
 def _edition(*nodes: Any) -> int:
@@ -202,7 +225,7 @@ def _with_extras(file: FileKey, node: Any, layout: Layout, others: Mapping[str, 
         return zarr.open_array(node.store_path / path, mode="r", zarr_format=version)
 
     own = {f"zarr.{key}": value for key, value in others.items()}
-    properties = (own | extras.get("properties", {})).items()
+    properties = (own | dict(layout.description.properties) | extras.get("properties", {})).items()
     description = replace(
         layout.description,
         properties={key: v if isinstance(v, str) else json.dumps(v) for key, v in properties},
@@ -215,6 +238,8 @@ def _with_extras(file: FileKey, node: Any, layout: Layout, others: Mapping[str, 
         data = np.asarray(profile[...]).tobytes()
         description = replace(description, icc_profile=None if absent else data)
         layout = replace(layout, cut_off=f"{file.path}/{profile.path}" * bool(absent))
+    if extras.get("discrete"):
+        description = replace(description, discrete=True)
     if spacing := extras.get("spacing"):
         steps = {axis: Calibration.micrometres(float(step)) for axis, step in spacing.items()}
         description = replace(description, calibrations=steps)

@@ -1,6 +1,7 @@
 """The images in a Zarr store: one alone, a bioformats2raw layout, a plate or a well."""
 
 import itertools
+import math
 import posixpath
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -12,8 +13,9 @@ import zarr
 from zarr.core.sync import sync
 
 from gpuarrays.errors import FormatError
-from gpuarrays.formats import xml
-from gpuarrays.formats.base import Files, photograph_name, series_names
+from gpuarrays.formats import photographs, xml
+from gpuarrays.formats.base import Files, series_names
+from gpuarrays.formats.zarr import ngff
 from gpuarrays.model import Entry, Plate, ZarrImage
 from gpuarrays.model.zarr import ATTRIBUTE, INDEX, LABELS, LAYOUT, OME_XML, ROOT_FILES
 
@@ -122,9 +124,12 @@ class Hierarchy:
         ]
         if not all(titles) and len(described := _names_in_xml(group)) == len(titles):
             titles = [title or other for title, other in zip(titles, described, strict=True)]
-        for child, title, name in zip(children, titles, series_names(titles), strict=True):
+        roles: list[str | None] = [None] * len(titles)
+        if any(map(photographs.may_name_one, titles)):
+            roles = photographs.roles_of([*map(_sketch, children, titles)])
+        for child, role, name in zip(children, roles, series_names(titles), strict=True):
             for entry in self._below(child, name):
-                yield replace(entry, kind="photograph") if photograph_name(title) else entry
+                yield replace(entry, kind="photograph") if role else entry
 
     def _child(self, parent: zarr.Group, path: str) -> Iterator[zarr.Group]:
         """Parts of plates are passed round, but a conversion of ours wrote all that it lists."""
@@ -147,6 +152,20 @@ class Hierarchy:
 
 def _group(parent: Any, path: str) -> zarr.Group | None:
     return found if isinstance(found := parent.get(path), zarr.Group) else None
+
+
+def _sketch(image: zarr.Group, name: str) -> photographs.Sketch:
+    """Whatever is wrong with an image is reported when it is opened."""
+    with suppress(LookupError, TypeError, ValueError):
+        multiscale = ome_of(image)["multiscales"][0]
+        array: Any = image[multiscale["datasets"][0]["path"]]
+        axes = ngff.axes_of(multiscale)
+        lengths = dict(zip(axes, array.shape, strict=True))
+        y, x, c = lengths.pop("y"), lengths.pop("x"), lengths.pop("c", 1)
+        is_calibrated = ngff.calibrations(multiscale, axes)["x"].step != 1
+        planes = math.prod(lengths.values())
+        return photographs.Sketch(name, y, x, c, planes, array.dtype.name, is_calibrated)
+    return photographs.Sketch(name, 0, 0, 0, 0, "", is_calibrated=False)
 
 
 def _names_in_xml(group: zarr.Group) -> list[str]:

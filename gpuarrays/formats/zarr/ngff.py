@@ -34,13 +34,19 @@ def axes_of(multiscale: Multiscale) -> str:
     return guess_axes([0] * len(axes), letters)
 
 
+def is_flipped(multiscale: Multiscale) -> bool:
+    """It then gets no origin on any axis, since its pixels would be placed unflipped."""
+    return any(step < 0 for step in _transform(multiscale, 0)[0])
+
+
 def calibrations(multiscale: Multiscale, axes: str) -> dict[str, Calibration]:
     found = {}
     scales, origins = _transform(multiscale, 0)
     for letter, axis, step, origin in zip(axes, _axes(multiscale), scales, origins, strict=True):
         unit = axis.get("unit")
-        if not (0 < step < math.inf and math.isfinite(origin)):
+        if not (0 < abs(step) < math.inf and math.isfinite(origin)):
             continue
+        step, origin = abs(step), 0.0 if is_flipped(multiscale) else origin
         if factor := units.micrometres_in(unit):
             found[letter] = Calibration.micrometres(step * factor, origin * factor)
         else:

@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from zarr.abc.store import Store
+from zarr.abc.store import RangeByteRequest, Store
 from zarr.storage import WrapperStore
 
-from gpuarrays.errors import CorruptTileError, GPUArraysError, StorageError
+from gpuarrays.errors import CorruptTileError, GPUArraysError, MissingFileError, StorageError
 from gpuarrays.formats.base import Files
 from gpuarrays.model import FileKey
 
-_REPEATS = 2
-"""To Zarr, a file that is absent means the fill value. So a server has to say it more than once."""
+_FIRST_BYTE = RangeByteRequest(0, 1)
 
 
 def store_of(files: Files) -> Any:
@@ -42,12 +41,8 @@ class _Checked(WrapperStore[Any]):
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         data = await self._fetch(key, prototype, byte_range)
-        for _ in range(_REPEATS if data is None and self._file.url else 0):
-            if await self._fetch(key, prototype, byte_range) is not None:
-                raise StorageError(
-                    f"the server of {self._file.path} said that {key} does not exist, and then "
-                    "sent it; a chunk that it withholds cannot be told from an empty one"
-                )
+        if data is None and self._file.url:
+            await self._confirm_absent(key, prototype, byte_range)
         if data is None:
             self._absent.add(key)
             return None
@@ -61,6 +56,22 @@ class _Checked(WrapperStore[Any]):
         if len(data) < needed:
             raise CorruptTileError(f"{key} is cut short")
         return data
+
+    async def _confirm_absent(self, key: str, prototype: Any, byte_range: Any) -> None:
+        """To Zarr, an absent file means the fill value. So the server has to say so twice more.
+
+        In between it has to send the store's root, or it may be denying everything for a while.
+        """
+        file, again = self._file, await self._fetch(key, prototype, byte_range)
+        if again is None and file.member not in ("", key):
+            if await self._fetch(file.member, prototype, _FIRST_BYTE) is None:
+                raise MissingFileError(f"{file.path} has gone, or its server has lost sight of it")
+            again = await self._fetch(key, prototype, byte_range)
+        if again is not None:
+            raise StorageError(
+                f"the server of {file.path} said that {key} does not exist, and then sent it; "
+                "a chunk that it withholds cannot be told from an empty one"
+            )
 
     async def _fetch(self, key: str, prototype: Any, byte_range: Any) -> Any:
         try:

@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gpuarrays.formats import xml
-from gpuarrays.formats.base import UnreadableError, photograph_name
+from gpuarrays.formats.base import UnreadableError
+from gpuarrays.formats.photographs import role_named
 from gpuarrays.formats.tiff import dialect, generic
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.ome import image
@@ -35,7 +36,7 @@ def read_layout(tiff: Tiff, series: Choice) -> Layout:
         layout = generic.read_without_xml(tiff, series)
         # Or the label, which shows who the patient is, for one of the images.
         names = (name.decode("latin-1") for name in _IMAGE_NAME.findall(text))
-        if len(layout.series_names) > 1 and any(map(photograph_name, names)):
+        if len(layout.series_names) > 1 and any(map(role_named, names)):
             raise
     return replace(layout, unread=(*layout.unread, "the OME-XML, which does not fit the file"))
 

@@ -8,7 +8,8 @@ from typing import NamedTuple, Self
 from xml.etree.ElementTree import Element
 
 from gpuarrays.formats import limits, text
-from gpuarrays.formats.base import UnreadableError, photograph_name, series_names
+from gpuarrays.formats.base import UnreadableError, series_names
+from gpuarrays.formats.photographs import Sketch, role_named, roles_of
 from gpuarrays.formats.tiff.ome import plate, unread
 
 
@@ -36,17 +37,13 @@ class Document:
         self.is_placed = bool(placed)
         images = placed or (self.described if len(self.described) == 1 else [])
         fields = {each.get("ID") for each in root.iterfind("Plate/Well/WellSample/ImageRef")}
-        photographs = {
-            image: name
-            for image in images
-            if (name := photograph_name(image.get("Name", "")))
-            and image.get("ID") not in fields
-            and _may_be_a_photograph(image)
+        roles = zip(images, roles_of([*map(_sketch, images)]), strict=True)
+        self.photographs = {
+            each: role for each, role in roles if role and each.get("ID") not in fields
         }
-        self.photographs = photographs if len(photographs) < len(images) else {}
         self.images = sorted(
             images,
-            key=lambda each: (each in photographs, bool(photograph_name(each.get("Name", "")))),
+            key=lambda each: (each in self.photographs, bool(role_named(each.get("Name", "")))),
         )
         """By their numbers as series. Series 0 is the slide even if the label precedes it."""
         listed = self.images[: len(images) - len(self.photographs)]
@@ -58,7 +55,12 @@ class Document:
     def unread(self) -> tuple[str, ...]:
         phrases = dict.fromkeys(unread.in_document(self.root, is_plate=self.plate is not None))
         elsewhere = len(self.described) > len(self.images)
-        return (*phrases, *["images whose pixels are in no TIFF file"] * elsewhere)
+        are_alike = len({*self.photographs.values()}) < len(self.photographs)
+        return (
+            *phrases,
+            *["images whose pixels are in no TIFF file"] * elsewhere,
+            *["all but the first photograph of each kind"] * are_alike,
+        )
 
     @cached_property
     def most_planes(self) -> float:
@@ -119,8 +121,9 @@ def last_part(path: str) -> str:
     return PureWindowsPath(path).name.casefold()
 
 
-def _may_be_a_photograph(image: Element) -> bool:
-    """A stack that is called "overview", or a mask that is called "label", is an image."""
+def _sketch(image: Element) -> Sketch:
     pixels = image.findall("Pixels")[0]
-    is_flat = all((text.number(pixels.get(f"Size{axis}")) or 1) == 1 for axis in "ZT")
-    return is_flat and pixels.get("Type", "uint8").lower() in ("uint8", "uint16")
+    y, x, c, z, t = (text.number(pixels.get(f"Size{axis}")) or 1 for axis in "YXCZT")
+    is_calibrated = text.positive(pixels.get("PhysicalSizeX")) not in (None, 1)
+    dtype = pixels.get("Type", "uint8").lower()
+    return Sketch(image.get("Name", ""), y, x, c, z * t, dtype, is_calibrated)

@@ -86,6 +86,8 @@ def _unread_pages(dataset: Dataset, pyramid: _Pyramid, first: TiffPage) -> Itera
     if any(page is None for page in pyramid[0]):
         yield "which planes were never written: they are background"
     yield from tiff_unread.of(first)
+    if len(first.subifds or ()) >= len(pyramid):
+        yield "the SubIFDs that are no levels"
     if (tiff := dataset.tiff) is not None and dataset.is_one_file:
         if len(dataset.document.images) == 1:
             used = {page.offset for level in pyramid for page in level if page is not None}

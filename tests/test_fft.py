@@ -195,6 +195,17 @@ def test_nan_and_infinity_go_only_where_the_kernel_reaches(device, tmp_path, mod
             check(device, ga.fft.fftconvolve(array, kernel, mode, (0, 1)), expected, array, atol=1)
 
 
+@pytest.mark.parametrize(("dtype", "weights"), [("f4", "f4"), ("f4", "f8"), ("f8", "f8")])
+def test_no_data_values_go_only_where_the_kernel_reaches(device, dtype, weights):
+    values = np.random.default_rng(0).random((60, 70)).astype(dtype)
+    values[10, 12], values[30:45, 40:50], values[50, 5] = np.finfo(dtype).min, -1e30, -(2**31)
+    kernel = np.full((5, 7), 1 / 35, weights)
+    expected = scipy.signal.convolve(values.astype(float), kernel, "same", "direct")
+    for chunks in (70, 16):
+        array = da.from_array(device.xp.asarray(values), chunks)
+        assert_allclose(device.host(ga.fft.fftconvolve(array, kernel, "same")), expected, rtol=1e-4)
+
+
 @pytest.mark.parametrize(("mode", "cval"), [("wrap", 0), ("reflect", 0), ("constant", np.nan)])
 def test_a_nan_under_a_bandpass(device, tmp_path, mode, cval):
     values = Case((60, 50), (), "f8").values

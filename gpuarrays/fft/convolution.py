@@ -22,6 +22,10 @@ Sigma = float | Sequence[float]
 
 _WORKING_COPIES = 6
 _MOST_COLOURS = 4
+_HUGE = 1e9
+"""Beyond this lie the values that stand for no data, such as -3.4e38."""
+_BAND = 1e6
+"""Values that differ by a greater factor are transformed apart."""
 
 
 def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Axes = None) -> Any:
@@ -31,7 +35,8 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Axes = None) -> An
     ----------
     in1
         A dask, CuPy or NumPy array, which is 0 beyond its edges. A result is NaN where a
-        weight other than 0 meets NaN or infinity.
+        weight other than 0 meets NaN or infinity. A huge value, such as -3.4e38 for no data,
+        likewise changes only the results that it meets.
     in2
         The kernel, with as many axes. It is computed now, and travels with each task. The result
         is in single precision only if both are.
@@ -168,18 +173,33 @@ class _Convolution:
     def __call__(self, window: Block, place: Region) -> Block:
         window = window.astype(self.dtype(window.dtype), copy=False)
         padded = surround(window, place, self.depth, [self.mode] * window.ndim, self.cval)
-        xp = module_of(window)
-        with np.errstate(invalid="ignore"):
-            result = self._convolve(padded, place)
-        # A transform carries a NaN or an infinity to every result, so the first tells of any.
-        if xp.isfinite(result[tuple(slice(1 if n else None) for n in self.depth)]).all():
-            return result
-        finite = xp.isfinite(padded)
-        # Doubles count exactly, however many values lie under the kernel.
+        if not padded.size or abs(padded).max() <= _HUGE:
+            return self._convolve(padded, place)
+        return self._convolve_apart(padded, place)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _convolve_apart(self, padded: Block, place: Region) -> Block:
+        """Keep NaN, and the rounding errors of huge values, to where the kernel reaches.
+
+        A transform would carry them to every result.
+        """
+        xp, size, zero = module_of(padded), abs(padded), padded.dtype.type(0)
         counting = replace(self, terms=[[factor != 0 for factor in term] for term in self.terms])
-        reached = counting._convolve((~finite).astype(float), place) > 0.5
-        result = self._convolve(xp.where(finite, padded, xp.zeros((), padded.dtype)), place)
-        return xp.where(reached, np.nan, result).astype(padded.dtype, copy=False)
+
+        def reach_of(values: Block) -> Block:
+            # Doubles count exactly, however many values lie under the kernel.
+            return counting._convolve(values.astype(float), place) > 0.5
+
+        result = self._convolve(xp.where(size <= _HUGE, padded, zero), place)
+        if (unknown := ~xp.isfinite(size)).any():
+            result[reach_of(unknown)] = np.nan
+            size[unknown] = 0
+        while (peak := float(size.max())) > _HUGE:
+            band = size > max(_HUGE, peak / _BAND)
+            scaled = xp.where(band, padded, zero).astype(np.result_type(padded.dtype, float)) / peak
+            result += xp.where(reach_of(band), self._convolve(scaled, place), 0) * peak
+            size[band] = 0
+        return result
 
     def _convolve(self, padded: Block, place: Region) -> Block:
         from scipy.fft import next_fast_len

@@ -189,6 +189,25 @@ def test_wide_integers_are_refused(name, dtype):
         ON_A_SCALE[name](da.zeros((4, 4, 3), dtype=dtype))
 
 
+@pytest.mark.parametrize("method", [ga.color.Macenko, ga.color.Reinhard])
+def test_normalize_refuses_fewer_bits_but_not_dark_blocks(reader, sample, method):
+    pixels = ga.open(sample, device="cpu").thumbnail(400)
+    fit = method.fit(pixels)
+
+    def run(values, chunks):
+        array = reader.xp.asarray(values)
+        return reader.host(fit.normalize(da.from_array(array, chunks) if chunks else array, fit))
+
+    full = pixels.astype("u2") * 257
+    full[:100, :100] //= 16
+    for chunks in (None, (100, 100, 3)):
+        assert_array_equal(run(full, chunks), run(full, None))
+        assert run(0 * full, chunks).dtype == "u2"
+        for factor in (1, 16, 64):
+            with pytest.raises(ArgumentError, match="divide it by its own scale"):
+                run(pixels.astype("u2") * factor, chunks)
+
+
 def test_amounts_of_stain_may_pass_any_scale():
     amounts = np.full((2, 2, 3), 2.5)
     assert_allclose(ga.color.hed2rgb(amounts), skimage.color.hed2rgb(amounts))

@@ -111,8 +111,9 @@ class Macenko:
     def normalize(self, image: Any, target: Self | None = None, *, channel_axis: int = -1) -> Any:
         """Restain an RGB array as `target` is stained. It keeps its dtype, and stays lazy.
 
-        Floats are from 0 to 1. Glass, and whatever is brighter, becomes colourless, and as bright
-        as the target's. The default target is the reference that implementations commonly use.
+        Floats are from 0 to 1, and integers span their range, so 12 bits in `uint16` are refused.
+        Glass, and whatever is brighter, becomes colourless, and as bright as the target's. The
+        default target is the reference that implementations commonly use.
         """
         goal = _REFERENCE if target is None else target
         if not isinstance(goal, Macenko):

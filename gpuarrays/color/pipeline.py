@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpuarrays.color.bits import if_all_bits_are_used
 from gpuarrays.color.section import LEAST_DARKNESS
 from gpuarrays.color.stages import KINDS, PARAMETERS, Stage, affine, clip, spare_glass
 from gpuarrays.errors import ArgumentError
@@ -89,9 +90,11 @@ def restain(image: Any, stages: Sequence[Stage], channel_axis: int, glass: Any, 
     scale = full_scale(dtype)
     clear = spare_glass(glass * scale, [grey] * 3, LEAST_DARKNESS, 2 * LEAST_DARKNESS)
     stages = (*_to_unit(dtype), *stages, clip(0, 1), clear, affine(scale))
-    return _Pipeline(stages, axis, real_dtype(dtype, dtype), dtype, dtype.kind == "f").apply(
-        array, 3
-    )
+    pipeline = _Pipeline(stages, axis, real_dtype(dtype, dtype), dtype, dtype.kind == "f")
+    result = pipeline.apply(array, 3)
+    if dtype.kind == "f" or dtype.itemsize == 1:
+        return result
+    return if_all_bits_are_used(result, array, axis, float(np.max(glass)) * scale)
 
 
 def _to_unit(dtype: np.dtype[Any]) -> list[Stage]:

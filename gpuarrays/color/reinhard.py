@@ -56,8 +56,9 @@ class Reinhard:
     def normalize(self, image: Any, target: Self, *, channel_axis: int = -1) -> Any:
         """Give an RGB array the colours of `target`. It keeps its dtype, and stays lazy.
 
-        Floats are from 0 to 1. Glass, and whatever is brighter, becomes colourless, and as bright
-        as the target's. The published method would tint it along with the tissue.
+        Floats are from 0 to 1, and integers span their range, so 12 bits in `uint16` are refused.
+        Glass, and whatever is brighter, becomes colourless, and as bright as the target's. The
+        published method would tint it along with the tissue.
         """
         if not isinstance(target, Reinhard):
             raise ArgumentError(f"target must be a Reinhard.fit(), not {type(target).__name__}")

@@ -37,6 +37,10 @@ PENS = {
     "green": (30, 140, 100),
     "black": (25, 25, 25),
     "red": (200, 25, 40),
+    "navy": (20, 25, 90),
+    "purple": (100, 40, 150),
+    "orange": (240, 130, 30),
+    "brown": (110, 60, 30),
 }
 
 
@@ -96,7 +100,7 @@ def test_any_glass(glass, staining):
     assert not ga.color.tissue_mask(compressed(bare, 70)).any()
 
 
-@pytest.mark.parametrize("pen", PENS)
+@pytest.mark.parametrize("pen", ["blue", "light blue", "green", "black", "red"])
 @pytest.mark.parametrize("width", [6, 24])
 def test_pen_strokes_are_left_out(pen, width):
     drawing = ImageDraw.Draw(strokes := Image.new("1", SECTION.shape[::-1]))
@@ -105,6 +109,53 @@ def test_pen_strokes_are_left_out(pen, width):
     cover = 0.9 * ndimage.gaussian_filter(np.asarray(strokes, float), 1)[..., None]
     mask = ga.color.tissue_mask(as_bytes((1 - cover) * slide_of() + cover * PENS[pen]))
     check(mask, SECTION & ~ndimage.binary_dilation(strokes, iterations=3), margin=8)
+
+
+def drawn_on(pixels, where, pen):
+    """In ink that lets some light through, and then compressed."""
+    cover = 0.7 * ndimage.gaussian_filter(where.astype(float), 1)[..., None]
+    return compressed(as_bytes(pixels * (1 - cover + cover * PENS[pen] / 255)), 85)
+
+
+@pytest.mark.parametrize("pen", PENS)
+def test_translucent_strokes_go_and_a_needle_biopsy_stays(pen):
+    core = (abs(Y - 200 - X / 8) < 9) & (abs(X - 300) < 220)
+    stroke = (abs(Y - 400 - 25 * np.sin(X / 80)) < 9) & (abs(X - 300) < 260)
+    check(ga.color.tissue_mask(drawn_on(slide_of(where=core), stroke, pen)), core, margin=8)
+
+
+def test_a_stroke_takes_no_distant_tissue_of_its_hue():
+    crumbs = (np.hypot(Y % 40 - 20, X % 40 - 20) < 10) & (Y < 280)
+    pixels = slide_of(((0.16, 0.04, 0.09), (0.03, 0.03, 0.02)), crumbs)
+    stroke = (abs(Y - 400) < 15) & (abs(X - 320) < 280)
+    check(ga.color.tissue_mask(drawn_on(pixels, stroke, "green")), crumbs, margin=8)
+
+
+@pytest.mark.parametrize("cytoplasm", [0.02, 0.07])
+def test_smooth_blue_nuclei_in_grey_cytoplasm_are_not_marks(cytoplasm):
+    rng, field = np.random.default_rng(0), X < 520
+    y, x = Y + 9 * np.sin(X / 31), X + 9 * np.sin(Y / 23)
+    nuclei = (np.hypot(y % 48 - 24, (x % 64 - 32) / 1.6) < 13) & field
+    density = nuclei[..., None] * (0.46, 0.28, 0.02) + cytoplasm * field[..., None]
+    light = np.exp(-ndimage.gaussian_filter(density, (1.5, 1.5, 0)))
+    mask = ga.color.tissue_mask(as_bytes(light * (221, 219, 210) + rng.normal(0, 1, light.shape)))
+    assert mask[field if cytoplasm > 0.03 else nuclei].mean() > 0.98
+    assert not mask[X > 530].any()
+
+
+@pytest.mark.parametrize("step", [1, 4])
+@pytest.mark.parametrize("glass", [(245, 245, 245), (227, 222, 228), (238, 236, 225)])
+@pytest.mark.parametrize("staining", ["H&E", "faded H&E"])
+def test_white_padding_of_any_outline(staining, glass, step):
+    scanned = np.hypot(Y // step * step - 230, (X // step * step - 300) / 1.3) < 170
+    pixels = slide_of(STAININGS[staining], glass=glass)
+    check(ga.color.tissue_mask(as_bytes(np.where(scanned[..., None], pixels, 255))))
+
+
+def test_a_bright_strip_beyond_the_coverslip_is_not_the_glass():
+    pixels = slide_of(glass=np.where(Y[..., None] < 20, (232, 228, 241), (220, 218, 228)))
+    assert ga.color.Reinhard.fit(pixels).background == pytest.approx([0.863, 0.855, 0.894], 0.01)
+    check(ga.color.tissue_mask(pixels))
 
 
 @pytest.mark.parametrize("fill", [0, 128, 255])
@@ -229,6 +280,23 @@ def test_channels_named_after_dyes_are_not_filtered(tmp_path):
     planar, path = np.moveaxis(slide_of(), 2, 0), tmp_path / "a.ome.tif"
     tifffile.imwrite(path, planar, photometric="minisblack", metadata=metadata)
     assert len(locations(ga.open(path, device="cpu"))) == 80
+
+
+@pytest.mark.parametrize(
+    "names", [["BF"] * 3, ["TL Brightfield"] * 3, ["Rot", "Grün", "Blau"], ["Cyan 1", "M", "Y"]]
+)
+def test_other_channel_names_leave_it_to_the_pixels(tmp_path, names):
+    ga.to_zarr(slide_of(), tmp_path / "a.zarr", axes="yxc", channels=names)
+    tiff = ga.open(files.pyramid(tmp_path / "a.tif", [slide_of()], 0.5), device="cpu")
+    assert locations(ga.open(tmp_path / "a.zarr", device="cpu")) == locations(tiff)
+
+
+def test_the_default_warns_if_there_is_more_ink_than_tissue(tmp_path):
+    ring = abs(np.hypot(Y - 230, X - 300) - 180) < 12
+    pixels = drawn_on(slide_of(where=(Y // 128 == 1) & (X // 128 == 2)), ring, "blue")
+    slide = ga.open(files.pyramid(tmp_path / "a.tif", [pixels], 0.5), device="cpu")
+    with pytest.warns(GPUArraysWarning, match=r"6\d% of what darkens .*a\.tif is left out as ink"):
+        assert len(locations(slide)) == 4
 
 
 def test_the_default_warns_if_it_leaves_out_much_of_the_tissue(tmp_path):

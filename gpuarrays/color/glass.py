@@ -18,6 +18,10 @@ _CELLS, _SMALLEST_CELL = 128, 4
 """How many cells lie along the image, and the fewest pixels along one."""
 _FLAT = 0.006
 """How much the brightness of glass may vary within a cell."""
+_EVEN = 0.08
+"""Tissue varies by more than this share of its darkness, however far it has faded."""
+_DEEPEST = 0.2
+"""How much darker than its padding glass may be."""
 _SAME = 0.02
 """Cells that differ by less are at the same level."""
 _DIMMEST = 0.5
@@ -40,14 +44,70 @@ class Glass:
     """Pixels that are surely glass. There may be none."""
 
 
+@dataclass(frozen=True)
+class _Cells:
+    """The image in squares."""
+
+    edge: int
+    colours: Colours
+    level: Plane
+    spread: Plane
+    """How much the brightness varies within each, as a share of its level."""
+
+    @classmethod
+    def of(cls, image: Colours) -> "_Cells":
+        grey = blur(image.mean(axis=0), 1)  # It takes away noise, and leaves texture.
+        edge = min(max(_SMALLEST_CELL, max(grey.shape) // _CELLS), *grey.shape)
+        level = shrink(grey, edge)
+        spread = np.sqrt(shrink((grey - enlarge(level, edge, grey.shape)) ** 2, edge))
+        colours = shrink(image, edge)
+        return cls(edge, colours, colours.mean(axis=0), spread / level.clip(BLACK))
+
+
 def find_glass(image: Colours) -> Glass:
-    white = image.min(axis=0) >= _WHITE
+    cells, white = _Cells.of(image), image.min(axis=0) >= _WHITE
+    scanned = shrink(white, cells.edge) == 0
+    # Scanners fill what they skipped with white. Where they clip, white is the glass itself.
     if white.mean() > _LEAST_SHARE and is_rectilinear(white):
-        # Scanners fill what they skipped with white. Where they clip, white is the glass itself.
-        glass = _from_flat_areas(image, white)
+        glass = _from_flat_areas(image, cells, scanned)
         if glass and (_pinkness(glass.colour) < _CLEAR / 2 or _holds_something(image, glass)):
             return glass
-    return _from_flat_areas(image, np.zeros_like(white)) or _from_gaps(image)
+    brightest = _from_flat_areas(image, cells, np.ones_like(scanned))
+    if not brightest:
+        return _from_gaps(image)
+    return _under_the_tissue(image, cells, brightest) or brightest
+
+
+def _under_the_tissue(image: Colours, cells: _Cells, brightest: Glass) -> Glass | None:
+    """A darker level is the glass if the tissue lies on it, and it is too plain to be tissue.
+
+    The brighter one is then padding, whatever its outline, or lies beyond the coverslip.
+    """
+    passed = cells.colours / brightest.light[:, :: cells.edge, :: cells.edge]
+    darkness, flat = 1 - passed.mean(axis=0), cells.spread < _FLAT
+    white = brightest.colour is not None and brightest.colour.min() >= _WHITE
+    # Glass that is nearly white varies from tile to tile by much of its slight darkness.
+    even = cells.spread < (_EVEN * darkness).clip(_FLAT * 2 / 3 if white else 0, _FLAT)
+    plain = even & (darkness > _SAME / 2) & (darkness < _DEEPEST)
+    plain &= is_unstained(-np.log(passed.clip(BLACK)))
+    if plain.sum() <= 0.1 * np.count_nonzero(darkness > _SAME / 2):
+        return None
+    step = np.median(darkness[plain])
+    brighter, tissue = darkness < step / 2, passed.min(axis=0) < 1 - step - 3 * _SAME
+    beside = flat & widen(tissue, 2)
+    on_plain, on_brighter = (np.count_nonzero(beside & level) for level in (plain, brighter))
+    # Scattered dark spots may be nuclei, in cytoplasm that is as plain as glass.
+    whole = on_plain < tissue.sum() / 3
+    if on_plain > on_brighter and (white or whole or brighter.sum() < plain.sum() / 5):
+        return _from_flat_areas(image, cells, ~brighter)
+    return None
+
+
+def is_unstained(density: Colours) -> Plane:
+    """Grey, or the faint yellow of mounting medium: not pink, blue or brown."""
+    red, green, blue = density
+    slack = 0.008 + 0.2 * density.mean(axis=0)
+    return (green - (red + blue) / 2 < slack) & (abs(blue - red - 0.025) < slack + 0.025)
 
 
 def is_rectilinear(area: Plane) -> bool:
@@ -60,14 +120,9 @@ def is_rectilinear(area: Plane) -> bool:
     return bool(sum(map(np.count_nonzero, straight)) > 0.5 * sum(map(np.count_nonzero, edges)))
 
 
-def _from_flat_areas(image: Colours, padding: Plane) -> Glass | None:
-    edge = min(max(_SMALLEST_CELL, max(padding.shape) // _CELLS), *padding.shape)
-    colours = shrink(image, edge)
-    level, scanned = colours.mean(axis=0), shrink(padding, edge) == 0
-    grey = blur(image.mean(axis=0), 1)  # It takes away noise, and leaves texture.
-    variance = shrink((grey - enlarge(shrink(grey, edge), edge, grey.shape)) ** 2, edge)
-    flat = scanned & _could_be_glass(colours) & (variance < (_FLAT * level) ** 2)
-
+def _from_flat_areas(image: Colours, cells: _Cells, scanned: Plane) -> Glass | None:
+    edge, colours, level, shape = cells.edge, cells.colours, cells.level, image.shape[1:]
+    flat = scanned & _could_be_glass(colours) & (cells.spread < _FLAT)
     fewest = math.ceil(_LEAST_SHARE * np.count_nonzero(scanned & (colours.max(axis=0) > BLACK)))
     levels = np.sort(level[flat])
     sharing = np.searchsorted(levels, levels * (1 + _SAME)) - np.arange(len(levels))
@@ -80,11 +135,11 @@ def _from_flat_areas(image: Colours, padding: Plane) -> Glass | None:
         return None
     bare, light = _follow_the_light(np.log(colours.clip(BLACK)), flat, bare)
     colour = np.median(colours[:, bare], axis=1)
-    light, bare = (enlarge(cells, edge, grey.shape) for cells in (light, bare))
+    light, bare = (enlarge(each, edge, shape) for each in (light, bare))
     if _pinkness(colour) > _CLEAR / 2:
         # Faded tissue can be as flat as tinted glass, but more light comes through its gaps.
         gaps = blur(image[1], 1) > light[1] * (1 + 2 * _SAME)
-        if np.count_nonzero(gaps & ~widen(padding, edge)) > fewest * edge**2:
+        if np.count_nonzero(gaps & ~enlarge(widen(~scanned, 1), edge, shape)) > fewest * edge**2:
             return None
     return Glass(colour, light, bare)
 

@@ -1,237 +1,169 @@
-"""Finds what darkens a slide's overview and is not tissue: ink, shadows, edges and dust.
+"""Finds what darkens a slide's overview and is not tissue: ink, padding, shadows and dust.
 
-Colour alone cannot tell: blue ink has the pigment of Alcian blue, and red ink the colour of blood.
-But tissue has texture in every direction, and its stains shade into one another. Ink is smooth, at
-least along its stroke, and ends abruptly. In doubt, a thing counts as tissue.
+Colour alone cannot tell: blue ink has the hue of a counterstain, and red ink that of blood. But
+tissue has texture in every direction, and its stains shade into one another. Ink is smooth, at
+least along its stroke, and ends abruptly. So does a nucleus, but it is small and lies among others.
+In doubt, a thing counts as tissue.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
-from gpuarrays.color.planes import Colours, Plane, blur, widen
+from gpuarrays.color.areas import FAINT, RIM, SPECK, Areas, View, luma, norm
+from gpuarrays.color.glass import is_unstained
+from gpuarrays.color.planes import Colours, Plane, blur, narrow, widen
 
 _GLASSY, _SMOOTH, _STREAKY = 0.005, 0.009, 0.028
-"""Texture over darkness. The densest tissue has about 0.012, and most over 0.03."""
-_DOT, _STROKE = 0.025, 0.05
-"""Half the width of the largest, as a share of the image's length."""
-_LONG = 2.5
-"""A stroke is at least this many times as long as it is wide."""
-_RIM = 4
-"""How many pixels from an area its surroundings begin, beyond the blur of its edge."""
-_FRINGE = 0.01
-"""How far ink thins out round a mark, as a share of the image's length."""
-_SAME_HUE, _NEAR_HUE = np.cos(np.radians([10, 15]))
-_SPECK = 50
-"""Pixels."""
+"""Roughness. The densest tissue has about 0.012, and most over 0.03."""
+_EVEN = 0.012
+"""The darkness of the most uniform tissue varies by twice this share."""
+_WIDEST, _SHORTEST, _LONG, _FRINGE = 0.1, 0.08, 0.25, 0.01
+"""Of strokes, and how far ink thins out round them, as shares of the image's length."""
+_STUBBY, _SLENDER = 2.5, 25
+"""Length over width. A stroke has more than the first, and most biopsies less than the second."""
+_PENS = 3
+_SAME_HUE = np.cos(np.radians(10))
 
 
-def find_marks(passed: Colours, dark: Plane, bare: Plane) -> Plane:
-    """The marks, with a margin.
-
-    `passed` is the share of the light that each pixel lets through, `dark` what is darker than the
-    glass, and `bare` what is surely glass.
-    """
-    view = _View(blur(passed, 1), _texture(passed.mean(axis=0), bare), dark)
-    grey = _grey_marks(view)
-    ink = _ink(view)
-    marks = widen(grey | ink, 2)
-    return marks | _leftovers(view, marks)
+class Marks(NamedTuple):
+    ink: Plane
+    everything: Plane
+    """With a margin."""
 
 
-def _texture(grey: Plane, bare: Plane) -> Plane:
-    """The slope in the direction in which there is least, less the noise. An edge has none."""
-    down, across = blur(grey, 0.7, (1, 0)), blur(grey, 0.7, (0, 1))
-    yy, xx, xy = blur(np.stack([down * down, across * across, down * across]), 1.5)
-    least = np.sqrt(((yy + xx) / 2 - np.sqrt((yy - xx) ** 2 / 4 + xy * xy)).clip(0))
-    return least - (1.5 * np.median(least[bare]) if bare.any() else 0)
+def find_marks(passed: Colours, dark: Plane, bare: Plane) -> Marks:
+    """The arguments are those of a `View`."""
+    view, ink = View(passed, dark, bare), np.zeros_like(dark)
+    for hue in _hues_of_ink(view):
+        if hue.any():
+            ink |= Areas(hue, view).choose(_is_ink, 3 * _STREAKY)
+    for colour in _even_colours(view, ink):
+        ink |= Areas(colour, view).choose(_is_even_stroke, _STREAKY)
+    ink = _with_fringe(ink, view)
+    grey = _colourless(view)
+    shades = Areas(dark & grey & (view.roughness < _STREAKY), view).choose(_is_shade, _GLASSY)
+    marks = widen(ink | shades, 2)
+    return Marks(ink, marks | _leftovers(view, marks, grey))
 
 
-@dataclass(frozen=True)
-class _View:
-    passed: Colours
-    texture: Plane
-    dark: Plane
-
-    @cached_property
-    def density(self) -> Colours:
-        return -np.log(self.passed.clip(0.02))
-
-    @cached_property
-    def darkness(self) -> Plane:
-        return (1 - self.passed.mean(axis=0)).clip(0.01)
-
-    @cached_property
-    def roughness(self) -> Plane:
-        return self.texture / self.darkness
-
-    @cached_property
-    def colourless(self) -> Plane:
-        """Grey, or the faint yellow of mounting medium."""
-        red, green, blue = self.passed
-        grey = np.ptp(self.passed, axis=0) < (0.2 * self.darkness).clip(0.02, 0.1)
-        yellow = (self.darkness < 0.06) & (blue < red) & ((red + blue) / 2 - green < 0.005)
-        return grey | yellow
-
-
-class _Areas:
-    """The connected parts of a mask. A property has a value for each label, 0 included."""
-
-    def __init__(self, mask: Plane, view: _View) -> None:
-        self._view, self._mask = view, mask
-        self.labels, self._count = ndimage.label(mask, np.ones((3, 3)))
-        self._numbers = self.labels[mask]
-        self.size = np.bincount(self._numbers, minlength=self._count + 1)
-
-    def where(self, chosen: Plane) -> Plane:
-        return chosen[self.labels] & self._mask
-
-    def mean(self, values: Plane) -> Plane:
-        return self._mean(self._numbers, values[self._mask])
-
-    def smoother_than(self, limit: float) -> Plane:
-        """In a quarter of it, since the ends and bends of a stroke look like texture."""
-        return self.mean(self._view.roughness < limit) > 0.25
-
-    @cached_property
-    def density(self) -> Colours:
-        return np.stack([self.mean(channel) for channel in self._view.density])
-
-    @cached_property
-    def radius(self) -> Plane:
-        """Of the largest circle within it."""
-        depth = ndimage.distance_transform_edt(np.pad(self._mask, 1))[1:-1, 1:-1]
-        radius = np.zeros(self._count + 1)
-        np.maximum.at(radius, self._numbers, depth[self._mask])
-        return radius
-
-    @property
-    def is_dot(self) -> Plane:
-        return self.radius < max(_DOT * max(self._mask.shape), 2 * _RIM)
-
-    @property
-    def is_stroke(self) -> Plane:
-        thin = self.radius < _STROKE * max(self._mask.shape)
-        return thin & (self.length > _LONG)
-
-    @property
-    def length(self) -> Plane:
-        """As a multiple of its width."""
-        return self.size / (2 * self.radius.clip(1)) ** 2
-
-    @property
-    def on_glass(self) -> Plane:
-        """The share of its surroundings that is."""
-        rim, numbers = self._rim
-        return self._mean(numbers, ~self._view.dark[rim])
-
-    @property
-    def ends_abruptly(self) -> Plane:
-        rim, numbers = self._rim
-        own = self.density[:, numbers]
-        alike = _length(self._view.density[:, rim] - own) < 0.45 * _length(own)
-        return self._mean(numbers, alike) < 0.25
-
-    @property
-    def fades_out(self) -> Plane:
-        """Whether its hue goes on round it."""
-        rim, numbers = self._rim
-        own, theirs = _unit(self.density)[:, numbers], _unit(self._view.density[:, rim])
-        alike = ((own * theirs).sum(axis=0) > _NEAR_HUE) & (self._view.darkness[rim] > 0.1)
-        return self._mean(numbers, alike) > 0.3
-
-    @cached_property
-    def _rim(self) -> tuple[Plane, Plane]:
-        """Pixels round the areas, and whose each is."""
-        rim = widen(self._mask, _RIM) & ~widen(self._mask, _RIM - 2)
-        return rim, ndimage.maximum_filter(self.labels, 2 * _RIM + 1)[rim]
-
-    def _mean(self, numbers: Plane, values: Plane) -> Plane:
-        counts = np.bincount(numbers, minlength=self._count + 1)
-        return np.bincount(numbers, values, self._count + 1) / counts.clip(1)
-
-
-def _grey_marks(view: _View) -> Plane:
-    """Black ink, padding, shadows and the coverslip's edge have neither colour nor texture."""
-    plain = view.dark & view.colourless & (view.roughness < _STREAKY)
-    areas = _Areas(plain, view)
-    border = np.ones_like(plain)
-    border[1:-1, 1:-1] = False
-    reaches_out = (areas.mean(border) > 0) & (areas.size > plain.size / 200)
-    black = (areas.mean(view.darkness) > 0.5) & (areas.on_glass > 0.2)
-    drawn = areas.is_stroke & (areas.size > _SPECK) & (black | areas.smoother_than(_GLASSY))
-    # Any other such area within a section is pigment, or a stretch of even counterstain.
-    apart = reaches_out | (areas.on_glass > 0.5)
-    outline = (areas.radius <= 2) & (areas.on_glass < 0.75)  # Blurred, that of dark tissue is grey.
-    return areas.where(~outline & (drawn | apart & areas.smoother_than(_SMOOTH)))
-
-
-def _ink(view: _View) -> Plane:
+def _hues_of_ink(view: View) -> Iterator[Plane]:
+    """Green or blue, red or orange, and black."""
     red, green, blue = view.density
-    greenish = red - green > 0.1
-    # Haematoxylin absorbs green more than red, and a good deal of blue.
-    bluish = (red - blue > 0.3) & (red > 0.75 * green) & (blue < 0.33 * green)
-    # Eosin lets more blue through, and DAB less.
-    reddish = (green - red > 0.8) & (red < 0.3 * green) & (abs(blue - 0.95 * green) < 0.3 * green)
-    ink = _ink_among(greenish | bluish, view) | _ink_among(reddish, view)
-    return _with_fringe(ink, view) if ink.any() else ink
+    # Haematoxylin mostly absorbs green more than red, and a good deal of blue.
+    yield (red - green > 0.1) | (red - blue > 0.3) & (red > 0.75 * green) & (blue < 0.33 * green)
+    # Eosin lets more blue through, and DAB less red.
+    yield (green - red > 0.8) & (red < 0.3 * green) & (blue > 0.65 * green)
+    # Dark DAB is nearly black, but absorbs blue most.
+    yield (view.darkness > 2 * FAINT) & (view.chroma < 0.1) & (blue < np.maximum(1.07 * red, green))
 
 
-def _ink_among(hue: Plane, view: _View) -> Plane:
-    """The less an area's shape and place speak for ink, the smoother it has to be."""
-    if not hue.any():
-        return hue
-    areas = _Areas(hue, view)
+def _is_ink(areas: Areas) -> Plane:
+    """The less an area's colour speaks for ink, the more its shape and place have to."""
     red, green, blue = areas.density
-    is_red, is_green = red < green / 2, (red > green) & (blue > 0.9 * green)
-    # A round spot of red is more often blood.
-    shaped = areas.is_stroke | areas.is_dot & ~is_red
-    distinct = shaped & areas.ends_abruptly
-    # A section may have such a hue throughout, and then little of any other.
-    foreign = np.count_nonzero(view.dark & ~widen(hue, _RIM)) > np.count_nonzero(hue) / 2
-    fine = areas.is_dot & (is_red | ~areas.fades_out)
-    likely = distinct & (fine | is_green) & (foreign | (areas.length > 6 * _LONG))
-    # A lens gives a dark nucleus a blue rim, which is as smooth as ink.
-    sliver = (areas.radius <= _RIM) & (areas.size < _SPECK * _RIM) & (areas.on_glass < 0.9)
-    ink = (shaped | is_green) & areas.smoother_than(_GLASSY)
-    ink |= distinct & areas.smoother_than(_SMOOTH)
-    ink |= likely & areas.smoother_than(_STREAKY)
-    ink &= (areas.size > _SPECK) & ~sliver
-    found = areas.where(ink)
-    # A drying pen leaves pale scraps of no shape. Blue ones could be a counterstained biopsy.
-    ink &= is_red | is_green
+    is_green, is_blue = (red > green + 0.1) & (blue > 0.9 * green), red > blue + 0.3
+    streaky, slender = areas.smoother_than(_STREAKY), areas.length > _SLENDER * areas.width
+    is_black = (areas.density.min(axis=0) > 0.7) & (areas.on_glass > 0.1)
+    # A clot of blood is redder than any counterstain is blue.
+    vivid = is_green | (np.ptp(areas.density, axis=0) > np.where(is_blue | slender, 0.9, 1.3))
+    odd = (is_blue | is_black) & _has_eosin(areas.view)
+    # The darkness of dense tissue hides some of its texture.
+    vivid |= is_black & (odd | slender | areas.smoother_than(_SMOOTH))
+
+    thread = areas.length > 2 * _SLENDER * areas.width
+    on_glass = areas.on_glass > np.where(vivid, 0.4, 0.6)
+    on_glass &= np.where(vivid | odd, streaky | slender, streaky & thread)
+    anywhere = vivid & streaky & (is_green | (areas.length > _LONG * areas.view.length))
+    stroke = _is_stroke(areas) & (on_glass | anywhere)
+    # A smooth spot of red or black may be blood or pigment.
+    smooth = areas.smoother_than(_GLASSY, 0.5) | (is_green | is_blue) & areas.smoother_than(_SMOOTH)
+    blot = vivid & streaky & (areas.on_glass > 0.25) & (areas.width < _WIDEST * areas.view.length)
+    blot &= np.sum([areas.on_glass > 0.7, smooth, odd | stroke.any()], axis=0) >= 2
+    return stroke | blot | is_green & areas.smoother_than(_GLASSY)
+
+
+def _has_eosin(view: View) -> bool:
+    """Beside it, haematoxylin is purple, and neither blue nor black."""
+    red, green, blue = view.density[:, ::4, ::4][:, view.dark[::4, ::4]]
+    return bool(np.count_nonzero(green > 1.2 * np.maximum(red, blue)) > len(green) / 3)
+
+
+def _even_colours(view: View, ink: Plane) -> Iterator[Plane]:
+    """For each of the commonest colours along smooth ridges on glass, all that has it."""
+    smooth = view.by_open_glass & (view.darkness > FAINT) & (view.roughness < 2 * _SMOOTH) & ~ink
+    if not smooth.any():
+        return
+    seeds = view.passed[:, smooth & (view.darkness > 0.97 * widen(view.darkness, 3))]
+    # Tissue of the very same colour may touch a stroke.
+    rough = narrow(view.darkness > FAINT, RIM + 1) & (blur(view.roughness, 1.5) > 1.3 * _SMOOTH)
+    for _ in range(_PENS):
+        bins = np.ravel_multi_index(tuple((12 * seeds).astype(int)), (13,) * 3, "clip")
+        counts = np.bincount(bins, minlength=1)
+        if counts.max() < SPECK / 2:
+            return
+        colour = np.median(seeds[:, bins == counts.argmax()], axis=1)
+        seeds = seeds[:, ~_matches(seeds, colour)]
+        yield _matches(view.passed, colour) & ~rough
+
+
+def _matches(passed: Colours, colour: Colours) -> Plane:
+    same = abs(luma(passed) - luma(colour)) < 0.12 * (1 - luma(colour))
+    same[same] = norm(passed[:, same] - colour[:, None]) < 0.25 * norm(1 - colour)
+    return same
+
+
+def _is_even_stroke(areas: Areas) -> Plane:
+    """Ink may have the very colour of a stain, but no tissue is as even. It may be in pieces."""
+    placed = (areas.on_glass > 0.25) | (areas.length > _LONG * areas.view.length)
+    even = placed & areas.is_even(_EVEN) & areas.ends_abruptly
+    long = areas.length > _LONG / 2 * areas.view.length
+    return even & (even & long & _is_stroke(areas)).any()
+
+
+def _is_stroke(areas: Areas) -> Plane:
+    long = areas.length > np.maximum(_STUBBY * areas.width, _SHORTEST * areas.view.length)
+    return long & (areas.width < _WIDEST * areas.view.length) & areas.ends_abruptly
+
+
+def _with_fringe(ink: Plane, view: View) -> Plane:
     if not ink.any():
-        return found
-    largest = np.argmax(ink * areas.size)
-    alike = np.tensordot(_unit(areas.density[:, largest]), _unit(view.density), 1) > _SAME_HUE
-    scraps = _Areas(view.dark & ~found & (hue | alike & (view.darkness > 0.1)), view)
-    same = (_unit(areas.density[:, ink]).T @ _unit(scraps.density)).max(axis=0) > _SAME_HUE
-    small = scraps.is_dot & (scraps.size < areas.size[ink].sum())
-    return found | scraps.where(same & small & (scraps.on_glass > 0.4))
-
-
-def _with_fringe(ink: Plane, view: _View) -> Plane:
+        return ink
     distance, (y, x) = ndimage.distance_transform_edt(~ink, return_indices=True)
-    near = view.dark & (distance < _FRINGE * max(ink.shape))
-    hues, inks = _unit(view.density[:, near]), _unit(view.density[:, y[near], x[near]])
-    near[near] = (hues * inks).sum(axis=0) > _SAME_HUE
+    smooth = (distance < _FRINGE * view.length) & (view.roughness < _STREAKY)
+    near = view.dark & ~ink & (smooth | (distance < RIM))
+    own, inks = view.density[:, near], view.density[:, y[near], x[near]]
+    near[near] = (own * inks).sum(axis=0) > _SAME_HUE * norm(own) * norm(inks)
     return ink | near
 
 
-def _leftovers(view: _View, marks: Plane) -> Plane:
+def _colourless(view: View) -> Plane:
+    """Grey, or the faint yellow of mounting medium, as far as single pixels tell."""
+    red, green, blue = view.passed
+    yellow = (view.darkness < 0.06) & (blue < red) & ((red + blue) / 2 - green < 0.005)
+    return yellow | (view.chroma < (0.2 * view.darkness).clip(0.02, 0.1))
+
+
+def _is_shade(areas: Areas) -> Plane:
+    """Padding and shadows come in from outside. Grey among stained things is cytoplasm."""
+    view = areas.view
+    border = np.ones_like(view.dark)
+    border[2:-2, 2:-2] = False
+    large = (areas.mean(border) > 0) & (areas.size > border.size / 200)
+    if not large.any():
+        return large
+    padding = (areas.mean(view.darkness) > 2 * FAINT) & areas.smoother_than(_GLASSY, 0.75)
+    grey = is_unstained(np.stack([areas.mean(channel) for channel in view.density]))
+    apart = areas.around(view.chroma > (0.4 * view.darkness).clip(0.02)) < 0.2
+    along_the_edge = areas.mean(border) * np.sqrt(areas.size) > 2
+    return large & (padding | grey & apart & along_the_edge)
+
+
+def _leftovers(view: View, marks: Plane, grey: Plane) -> Plane:
     """Dust, and the scraps that lie along a mark."""
-    areas = _Areas(view.dark & ~marks, view)
-    dust = areas.size < _SPECK * min(1, marks.size / 250_000)
-    near, beside = (areas.mean(widen(marks, reach)) > 0.6 for reach in (3 * _RIM, _RIM))
-    return areas.where(beside | (dust | near) & (areas.mean(view.colourless) > 0.5))
-
-
-def _length(vectors: Any) -> Any:
-    return np.sqrt((vectors * vectors).sum(axis=0))
-
-
-def _unit(vectors: Any) -> Any:
-    return vectors / _length(vectors).clip(1e-6)
+    areas = Areas(view.dark & ~marks, view)
+    small = areas.size < SPECK * min(1, marks.size / 250_000)
+    dust = small & (areas.mean(view.by_open_glass) > 0.5)
+    near, beside = (areas.mean(widen(marks, reach)) > 0.6 for reach in (2 * RIM, RIM - 1))
+    return areas.where(beside | (dust | near) & (areas.mean(grey) > 0.5))

@@ -29,6 +29,8 @@ class Section:
     """Its colour, if the image shows any."""
     brightfield: bool
     """If not, `tissue` is merely what is not black."""
+    ink: float = 0
+    """The share of the tissue and ink together that was left out as ink."""
 
 
 def find_section(image: Colours, threshold: float | None = None) -> Section:
@@ -39,12 +41,13 @@ def find_section(image: Colours, threshold: float | None = None) -> Section:
     small = shrink(image, factor)
     glass = find_glass(small)
     dark = _darker(small, glass, 1, threshold)
-    marks = find_marks(small / glass.light, dark, glass.bare)
+    ink, marks = find_marks(small / glass.light, dark, glass.bare)
     if not _is_brightfield(small, glass, (dark & ~marks).any()):
         return Section(image.max(axis=0) > BLACK, None, brightfield=False)
+    inked = float(ink.sum() / max(1, (ink | dark & ~marks).sum()))
     if factor > 1:
         dark = _darker(image, glass, factor, threshold) & enlarge(widen(dark, 1), factor, shape)
-    return Section(dark & ~enlarge(marks, factor, shape), glass.colour, brightfield=True)
+    return Section(dark & ~enlarge(marks, factor, shape), glass.colour, True, inked)
 
 
 def _darker(image: Colours, glass: Glass, factor: int, threshold: float | None) -> Plane:

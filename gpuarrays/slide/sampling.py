@@ -7,8 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpuarrays.color.overview import Picture, overview_of
-from gpuarrays.color.planes import Plane
-from gpuarrays.color.section import find_section
+from gpuarrays.color.section import Section, find_section
 from gpuarrays.errors import ArgumentError, GPUArraysWarning
 from gpuarrays.graph.arguments import as_integer, as_number
 from gpuarrays.model.tiles import Column
@@ -23,8 +22,12 @@ from gpuarrays.slide.slide import Slide, cutter_of
 _TISSUE = 0.25
 _MOST_LOST = 0.25
 """The share of a slide's tissue that the default leaves out with no warning, along its edges."""
+_MOST_INK = 0.5
 _THUMBNAIL_BYTES = 1 << 28
-_PLAIN_NAME = re.compile(r"red|green|blue|[rgb]|(c|ch|channel)?[\W\d_]*", re.IGNORECASE)
+_DYE = re.compile(
+    r"dapi|hoechst|draq|fitc|tritc|[gyrc]fp|mcherry|rhodamine|texas|alexa|\b(cy|af|atto|opal) ?\d",
+    re.IGNORECASE,
+)
 
 
 def patches(
@@ -67,7 +70,7 @@ def patches(
         The least share of a grid's patch that has to be tissue, by `color.tissue_mask`'s rule.
         By default it is 0.25 for brightfield RGB slides, and for others 0, which keeps all.
         A slide causes a warning if it is left with no patch, or if the default leaves out over a
-        quarter of its tissue.
+        quarter of its tissue, or more ink than there is tissue.
     shuffle, seed
         Visit the patches in a random order, which the seed and `Patches.set_epoch` determine.
     slides_per_batch
@@ -126,18 +129,22 @@ def _given(locations: Any, slides: int) -> list[Column]:
 def _on_grid(slide: Slide, grid: Grid, least: float | None) -> Column:
     if least == 0:
         return grid.locations()
-    mask = _tissue_of(slide, grid.mask_edge) if least or _may_be_brightfield(slide) else None
-    if mask is None:
+    section = _section_of(slide, grid.mask_edge) if least or _may_be_brightfield(slide) else None
+    if section is None or not section.brightfield:
         if least:
             raise ArgumentError(
                 f"tissue is found in brightfield RGB slides, and {slide.path} is not one"
             )
         return grid.locations()
-    shares = grid.shares(mask)
+    transposed = slide.axes.index("x") < slide.axes.index("y")
+    shares = grid.shares(section.tissue.T if transposed else section.tissue)
     kept = shares >= (least or _TISSUE)
     if not kept.any():
         message = f"no patch of {slide.path} is {least or _TISSUE:.0%} tissue, so the loader has"
         warn(GPUArraysWarning(f"{message} none from it. With tissue=0 it keeps all."))
+    elif least is None and section.ink > _MOST_INK:
+        message = f"{section.ink:.0%} of what darkens {slide.path} is left out as ink"
+        warn(GPUArraysWarning(f"{message}. If that is tissue, tissue=0 keeps all."))
     elif least is None and (lost := shares[~kept].sum() / shares.sum()) > _MOST_LOST:
         message = f"{lost:.0%} of the tissue of {slide.path} lies in patches that are left out"
         warn(
@@ -150,12 +157,11 @@ def _on_grid(slide: Slide, grid: Grid, least: float | None) -> Column:
 
 def _may_be_brightfield(slide: Slide) -> bool:
     """Channels that are named after dyes are not, whatever they look like."""
-    names = (slide.channel_names or ())[:3]
-    return all(_PLAIN_NAME.fullmatch(name or "") for name in names)
+    return not any(_DYE.search(name or "") for name in slide.channel_names or ())
 
 
-def _tissue_of(slide: Slide, edge: int) -> Plane | None:
-    """A mask whose axes are y and x, or None if the slide is not brightfield."""
+def _section_of(slide: Slide, edge: int) -> Section | None:
+    """None if the slide is not RGB."""
     level = slide[0]
     lengths = dict(zip(slide.axes, level.shape, strict=True))
     if lengths.get("c") not in (3, 4) or level.dtype.kind not in "iuf":
@@ -163,7 +169,4 @@ def _tissue_of(slide: Slide, edge: int) -> Plane | None:
     bytes_per_pixel = level.nbytes // (lengths["y"] * lengths["x"])  # It keeps every focal plane.
     edge = max(1, min(edge, math.isqrt(_THUMBNAIL_BYTES // bytes_per_pixel)))
     thumbnail = Picture.with_axes(slide.thumbnail(edge), slide.axes)
-    section = find_section(overview_of(thumbnail, edge * edge).colours)
-    if not section.brightfield:
-        return None
-    return section.tissue.T if slide.axes.index("x") < slide.axes.index("y") else section.tissue
+    return find_section(overview_of(thumbnail, edge * edge).colours)

@@ -179,7 +179,7 @@ def lossless(source: Path, path: Path, size: int, codec: str, predictor: bool = 
 
 def ndpi(source: Path, path: Path, size: int) -> Mosaic:
     """The source's pixels at quality 80, in restart intervals of up to 2,048 x 8."""
-    from tests import ndpis
+    from tests.support import ndpis
 
     pixels, width = tifffile.imread(source), math.gcd(size, 2048)
     pixels = np.ascontiguousarray(pixels[: len(pixels) // 8 * 8, :2048])

@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 
 # These two register the hooks that must precede any fork, and the defaults in dask.config.
-from gpuarrays.runtime import process as _process  # noqa: F401
-from gpuarrays.runtime import settings as _settings  # noqa: F401
-from gpuarrays.runtime.lazy import on_first_use as _on_first_use
+from gpuarrays._util import process as _process  # noqa: F401
+from gpuarrays._util import settings as _settings  # noqa: F401
+from gpuarrays._util.lazy import on_first_use as _on_first_use
 
 __version__ = "0.1.0"
 
@@ -39,23 +39,23 @@ if TYPE_CHECKING:
     from gpuarrays import color, errors, fft, filesystem, interop, kernels, ndimage, stats
     from gpuarrays.deploy import cluster
     from gpuarrays.graph import map_overlap, to_numpy
+    from gpuarrays.sample import write_sample
     from gpuarrays.slide import Batch, Patches, Slide, from_raw, open, patches
     from gpuarrays.viewer.interactive import view
     from gpuarrays.viewer.napari import to_napari
     from gpuarrays.viewer.plot import plot
-    from gpuarrays.writing import to_zarr, write_sample
+    from gpuarrays.writing import to_zarr
 else:
     __getattr__, __dir__ = _on_first_use(
         __name__,
         {
-            **dict.fromkeys(("Batch", "Patches", "Slide", "from_raw", "open", "patches"), "slide"),
-            "cluster": "deploy",
-            "map_overlap": "graph",
-            "plot": "viewer.plot",
-            "to_napari": "viewer.napari",
-            "to_numpy": "graph",
-            "to_zarr": "writing",
-            "view": "viewer.interactive",
-            "write_sample": "writing",
+            "deploy": "cluster",
+            "graph": "map_overlap to_numpy",
+            "sample": "write_sample",
+            "slide": "Batch Patches Slide from_raw open patches",
+            "viewer.interactive": "view",
+            "viewer.napari": "to_napari",
+            "viewer.plot": "plot",
+            "writing": "to_zarr",
         },
     )

@@ -10,9 +10,9 @@ import pytest
 
 import gpuarrays as ga
 from gpuarrays.runtime.gpus import why_no_gpu
-from tests import shim
+from tests.support import shim
 
-pytest_plugins = ["tests.servers"]
+pytest_plugins = ["tests.support.servers"]
 
 hypothesis.settings.register_profile(
     "seeded",

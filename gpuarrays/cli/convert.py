@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from gpuarrays._util.settings import choice
 from gpuarrays.cli.arguments import Trusted, as_series, option, with_flags
 from gpuarrays.cli.output import print_line
 from gpuarrays.errors import ArgumentError, ClusterError, GPUArraysError
-from gpuarrays.runtime.settings import choice
 
 if TYPE_CHECKING:
     from gpuarrays.cli.progress import Bars

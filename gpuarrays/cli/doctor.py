@@ -19,9 +19,9 @@ def doctor(
     from gpuarrays.model import Device
     from gpuarrays.runtime.gpus import visible_gpus, why_no_gpu
     from gpuarrays.runtime.memory import device_budget
-    from gpuarrays.runtime.target import block_size
     from gpuarrays.storage import gds
     from gpuarrays.storage.location import key_of
+    from gpuarrays.workers.target import block_size
 
     device: Device = "cpu" if (no_gpu := why_no_gpu()) else "cuda"
     fields = {"versions": _versions(), "device": f"cpu, because {no_gpu}" if no_gpu else device}

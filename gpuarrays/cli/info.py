@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
+from gpuarrays._util.settings import choice
 from gpuarrays.cli.arguments import Trusted, as_series, option, with_flags
 from gpuarrays.cli.output import print_fields
-from gpuarrays.runtime.settings import choice
 
 
 def info(

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from gpuarrays._util.progress import Pace
+from gpuarrays._util.settings import flag_setting
 from gpuarrays.cli.output import print_line
-from gpuarrays.runtime.progress import Pace
-from gpuarrays.runtime.settings import flag_setting
 from gpuarrays.slide.text import printable
 
 _LOG_SECONDS = 10

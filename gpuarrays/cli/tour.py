@@ -12,15 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays import fft, ndimage, slide
+from gpuarrays._util.progress import progress
 from gpuarrays.deploy import cluster
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import to_numpy
 from gpuarrays.model import Channel
-from gpuarrays.runtime.progress import progress
-from gpuarrays.slide import colours
+from gpuarrays.sample import write_sample
+from gpuarrays.slide.preview import colours
 from gpuarrays.slide.slide import source_in
 from gpuarrays.slide.text import printable
-from gpuarrays.writing import to_zarr, write_sample
+from gpuarrays.writing import to_zarr
 
 _SIGMA = 4
 _FFT_EDGE = 8192

@@ -6,10 +6,10 @@ from typing import Annotated
 import dask.config
 import typer
 
+from gpuarrays._util.settings import byte_size
 from gpuarrays.cli.arguments import option
 from gpuarrays.cli.output import print_line
 from gpuarrays.errors import ClusterError
-from gpuarrays.runtime.settings import byte_size
 
 
 def worker(

@@ -8,6 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from gpuarrays.bitstreams.jpeg2000 import on_host as jpeg2000_on_host
 from gpuarrays.codecs import compressed, inflate, raw, wrapped
 from gpuarrays.codecs.batch import DamagedError, Decoder, Refusal, one_by_one
 from gpuarrays.codecs.jpeg import device as jpeg_device
@@ -22,7 +23,6 @@ from gpuarrays.model import (
     Raw,
     TiledLevel,
     Wrapped,
-    jpeg2000,
 )
 from gpuarrays.model.zarr import JPEG_CODEC
 
@@ -69,7 +69,7 @@ def host_decoder(level: TiledLevel, encoding: Encoding) -> Decoder:
         case Jpeg():
             return partial(jpeg_host.decode, level, encoding)
         case Jpeg2000():
-            return host_decoder(level, jpeg2000.on_host(level, encoding))
+            return host_decoder(level, jpeg2000_on_host(level, encoding))
         case Wrapped():
             inner = host_decoder(level, encoding.inner)
             return partial(wrapped.decode, level, encoding, inner, on_device=False)

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays._util.faults import outside_cause
 from gpuarrays.model import Block, TiledLevel, Tiles
-from gpuarrays.model.faults import outside_cause
 from gpuarrays.runtime.arrays import module_of
 
 _MOST_PIXELS, _FEWEST_PIXELS = 1 << 16, 1 << 12

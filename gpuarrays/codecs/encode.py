@@ -11,16 +11,16 @@ import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays._util.process import map_on_all_cores
+from gpuarrays._util.settings import fall_back
 from gpuarrays.codecs import checksums, nvcomp
 from gpuarrays.model import Block
 from gpuarrays.model.tiles import Column
 from gpuarrays.model.zarr import CHECKSUM_BYTES
 from gpuarrays.runtime.arrays import module_of, planes_fields, to_host
 from gpuarrays.runtime.kernel import Kernel
-from gpuarrays.runtime.process import map_on_all_cores
-from gpuarrays.runtime.settings import fall_back
+from gpuarrays.runtime.launch_lock import in_turn
 from gpuarrays.runtime.streams import side_stream
-from gpuarrays.runtime.turns import in_turn
 
 Compression = Literal["zstd", "gzip", "zlib", "none"]
 

@@ -7,11 +7,11 @@ from typing import Any
 import imagecodecs
 import numpy as np
 
+from gpuarrays._util.faults import outside_cause
 from gpuarrays.codecs import checksums, nvcomp, zstd
 from gpuarrays.codecs.batch import DamagedError
 from gpuarrays.codecs.encode import repack
 from gpuarrays.model import Block
-from gpuarrays.model.faults import outside_cause
 from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.arrays import finish, module_of, to_host
 from gpuarrays.runtime.kernel import Kernel

@@ -10,11 +10,11 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from gpuarrays._util.process import per_process
 from gpuarrays.errors import DeviceError
 from gpuarrays.model import Block
 from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.arrays import address_of, finish, module_of, to_host
-from gpuarrays.runtime.process import per_process
 
 Algorithm = Literal["Zstd", "Gzip", "Deflate"]
 Size = TypeVar("Size", int, Column)

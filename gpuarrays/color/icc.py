@@ -15,14 +15,14 @@ import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays._util.process import per_process
+from gpuarrays._util.settings import choice
 from gpuarrays.color.pipeline import as_colour_image, check_scale
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import Stencil, apply_stencil
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import device_of, finish, module_of, to_device, to_host
 from gpuarrays.runtime.kernel import THREADS, Kernel
-from gpuarrays.runtime.process import per_process
-from gpuarrays.runtime.settings import choice
 
 _INTENTS = ("perceptual", "relative", "saturation", "absolute")
 """In the order of their ICC codes."""

@@ -13,7 +13,7 @@ import numpy as np
 from gpuarrays.color.planes import Colours, Plane
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_axis, as_real_array
-from gpuarrays.graph.recover import source_of
+from gpuarrays.graph.find_source import source_of
 from gpuarrays.graph.summary import summarise
 from gpuarrays.model import Block, Device, Region
 from gpuarrays.runtime.arrays import as_computable, device_of, module_of, to_host

@@ -7,6 +7,7 @@ import dask
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays._util.progress import progress
 from gpuarrays.color.glass import USUAL_GLASS
 from gpuarrays.color.overview import Picture, overview_of
 from gpuarrays.color.pipeline import convert, full_scale
@@ -16,7 +17,6 @@ from gpuarrays.color.tissue import coarse_picture, is_slide
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import to_numpy
 from gpuarrays.graph.arguments import as_number, per_axis
-from gpuarrays.runtime.progress import progress
 
 _PIXELS = 1 << 21
 _PATCHES, _PATCH_EDGE = 128, 128

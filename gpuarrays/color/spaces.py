@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpuarrays._util.settings import choice
 from gpuarrays.color.pipeline import convert
 from gpuarrays.color.stages import Stage, affine
 from gpuarrays.graph import settled
 from gpuarrays.model import along
-from gpuarrays.runtime.settings import choice
 
 _LUMINANCE = (0.2125, 0.7154, 0.0721)
 _XYZ_FROM_RGB = np.array(

@@ -8,6 +8,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from gpuarrays._util.progress import progress
+from gpuarrays._util.settings import warn
 from gpuarrays.color.overview import Overview, Picture, overview_of
 from gpuarrays.color.planes import enlarge
 from gpuarrays.color.section import find_section
@@ -16,8 +18,6 @@ from gpuarrays.graph import LevelSource, Source
 from gpuarrays.graph.arguments import as_integer, as_number
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import module_for, to_device
-from gpuarrays.runtime.progress import progress
-from gpuarrays.runtime.settings import warn
 
 _COARSE_EDGE = 1024
 _GRAIN = 256

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import dask.config
 from distributed import Client
 
+from gpuarrays._util.progress import progress
 from gpuarrays.deploy.closing import closing_quietly
-from gpuarrays.runtime.progress import progress
 
 
 class OwningClient(Client):

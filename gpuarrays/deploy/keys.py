@@ -14,8 +14,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from gpuarrays._util.private import is_private, make_private, own_folder_in
 from gpuarrays.errors import ClusterError
-from gpuarrays.runtime.private import is_private, make_private, own_folder_in
 
 
 def leave_key(security: Any, address: str, cleanup: ExitStack) -> None:

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import dask.config
 
+from gpuarrays._util.private import scratch_folder
+from gpuarrays._util.progress import progress
+from gpuarrays._util.settings import offer_cluster_keys
 from gpuarrays.deploy.keys import leave_key
 from gpuarrays.deploy.plan import plan_workers
 from gpuarrays.deploy.processes import LOOPBACK, running_workers
 from gpuarrays.errors import ArgumentError, ClusterError, ClusterWarning
 from gpuarrays.runtime.gpus import visible_gpus
-from gpuarrays.runtime.private import scratch_folder
-from gpuarrays.runtime.progress import progress
-from gpuarrays.runtime.settings import offer_cluster_keys
-from gpuarrays.runtime.workers import equip
+from gpuarrays.workers.install import equip
 
 if TYPE_CHECKING:
     from distributed import Client, Security

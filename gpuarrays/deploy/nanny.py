@@ -29,7 +29,7 @@ class _Equip(WorkerPlugin):
     async def setup(self, worker: Worker) -> None:
         from gpuarrays.deploy.closing import quieten
         from gpuarrays.deploy.sockets import connect_through, listen_in
-        from gpuarrays.runtime.workers import equip
+        from gpuarrays.workers.install import equip
 
         equip()
         quieten(worker)

@@ -22,9 +22,9 @@ from typing import Any
 import dask.config
 import numpy as np
 
+from gpuarrays._util.private import scratch_folder
 from gpuarrays.deploy.plan import WorkerPlan
 from gpuarrays.errors import ArgumentError, ClusterError
-from gpuarrays.runtime.private import scratch_folder
 
 LOOPBACK = "127.0.0.1"
 

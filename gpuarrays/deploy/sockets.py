@@ -15,7 +15,7 @@ from distributed.comm.core import BaseListener
 from tornado import netutil
 from tornado.iostream import IOStream
 
-from gpuarrays.runtime.private import is_private
+from gpuarrays._util.private import is_private
 
 _BUFFER_BYTES = 4 << 20
 

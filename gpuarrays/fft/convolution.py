@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays._util.settings import choice
 from gpuarrays.errors import ArgumentError
 from gpuarrays.fft.passes import Pass, real_dtype, run_passes
 from gpuarrays.graph import Stencil, apply_stencil, small_array
@@ -16,7 +17,6 @@ from gpuarrays.graph.arguments import Axes, as_array, as_axes, as_number, per_ax
 from gpuarrays.graph.boundary import as_cval, as_mode, surround
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import module_of
-from gpuarrays.runtime.settings import choice
 
 Sigma = float | Sequence[float]
 

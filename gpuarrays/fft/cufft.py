@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from gpuarrays._util.process import per_process
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import finish, module_of
-from gpuarrays.runtime.process import per_process
-from gpuarrays.runtime.target import block_size
+from gpuarrays.workers.target import block_size
 
 _PLANS = 8
 _BATCHES_PER_BLOCK = 2

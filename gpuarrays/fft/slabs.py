@@ -10,10 +10,10 @@ from dask.array.core import normalize_chunks
 
 from gpuarrays.fft.passes import Pass, real_dtype, run_passes
 from gpuarrays.graph.exchange import Step, run_steps
-from gpuarrays.graph.recover import planned_device
+from gpuarrays.graph.find_source import planned_device
 from gpuarrays.model import Chunks, even_step
 from gpuarrays.runtime.arrays import meta_for
-from gpuarrays.runtime.target import block_size
+from gpuarrays.workers.target import block_size
 
 _SLABS = 32
 """An exchange takes a task for each pair of slabs, so slabs grow toward this count."""

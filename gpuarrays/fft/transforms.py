@@ -7,11 +7,11 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from gpuarrays._util.settings import choice
 from gpuarrays.errors import ArgumentError
 from gpuarrays.fft.passes import Norm, Pass, run_passes
 from gpuarrays.fft.slabs import transform_lazily
 from gpuarrays.graph.arguments import as_array, as_axes, as_axis
-from gpuarrays.runtime.settings import choice
 
 Integers = Sequence[int] | None
 

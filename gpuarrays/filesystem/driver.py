@@ -11,12 +11,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpuarrays._util.settings import fall_back
 from gpuarrays.errors import HandleError, InvalidBufferError, OpenError
 from gpuarrays.filesystem.buffers import byte_view
 from gpuarrays.filesystem.descriptor import Descriptor
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import device_of
-from gpuarrays.runtime.settings import fall_back
 from gpuarrays.storage import gds
 
 _STAGE = 16 << 20

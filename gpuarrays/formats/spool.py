@@ -12,8 +12,8 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays._util.faults import outside_cause
 from gpuarrays.errors import CorruptTileError, StorageError
-from gpuarrays.model.faults import outside_cause
 
 T = TypeVar("T")
 

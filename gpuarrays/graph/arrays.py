@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_array, unmasked
-from gpuarrays.graph.recover import source_for, source_of
+from gpuarrays.graph.find_source import source_for, source_of
 from gpuarrays.graph.source import Derived
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import to_host

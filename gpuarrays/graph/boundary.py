@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays._util.settings import choice
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_scalar
 from gpuarrays.model import Block, Region, along
 from gpuarrays.runtime.arrays import integer_range, module_of
-from gpuarrays.runtime.settings import choice
 
 MODES = ("reflect", "constant", "nearest", "mirror", "wrap")
 _SYNONYMS = {"grid-mirror": "reflect", "grid-constant": "constant", "grid-wrap": "wrap"}

@@ -5,10 +5,10 @@ from typing import Any
 
 from dask.array.core import normalize_chunks
 
+from gpuarrays._util.settings import byte_size
 from gpuarrays.errors import ArgumentError
 from gpuarrays.model import Chunks, Device, Level, even_step, grid_shape
-from gpuarrays.runtime.settings import byte_size
-from gpuarrays.runtime.target import block_size
+from gpuarrays.workers.target import block_size
 
 _ASPECT = {"cuda": 8, "cpu": 16}
 """Width over height, in pixels. Each row of tiles costs a pread, and on the CPU a copy, which

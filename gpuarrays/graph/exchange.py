@@ -17,13 +17,13 @@ import numpy as np
 from dask.base import tokenize
 
 from gpuarrays.graph.chunks import without_empty
+from gpuarrays.graph.find_source import source_for
 from gpuarrays.graph.gather import Inputs
-from gpuarrays.graph.recover import source_for
 from gpuarrays.graph.windows import Grid, join, window_of
 from gpuarrays.model import Block, Chunks, Device, Region
 from gpuarrays.runtime.arrays import device_of, finish, meta_for, to_device, to_host
 from gpuarrays.runtime.memory import device_budget, require_room, reserve
-from gpuarrays.runtime.tasks import task
+from gpuarrays.workers.tasks import task
 
 _MOST_PARCELS = 64
 """For each block, on average. Each is a task, so beyond this an exchange goes in two rounds."""

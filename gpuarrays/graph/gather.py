@@ -16,13 +16,13 @@ import dask.array as da
 from dask.highlevelgraph import HighLevelGraph
 
 from gpuarrays.graph.arguments import unmasked
-from gpuarrays.graph.recover import source_for
+from gpuarrays.graph.find_source import source_for
 from gpuarrays.graph.source import Source
 from gpuarrays.graph.windows import Grid, Window, box_of, join, read_window
 from gpuarrays.model import Block, Chunks, Device, Region
 from gpuarrays.runtime.arrays import device_of, finish, to_device
 from gpuarrays.runtime.memory import require_room, reserve
-from gpuarrays.runtime.tasks import task
+from gpuarrays.workers.tasks import task
 
 T = TypeVar("T")
 

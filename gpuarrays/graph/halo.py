@@ -19,8 +19,8 @@ import numpy as np
 from dask.base import tokenize
 
 from gpuarrays.errors import ArgumentError
+from gpuarrays.graph.find_source import source_of
 from gpuarrays.graph.gather import Inputs
-from gpuarrays.graph.recover import source_of
 from gpuarrays.graph.source import Derived
 from gpuarrays.graph.windows import Window, box_of, read_window
 from gpuarrays.model import Block, Chunks, Region

@@ -16,12 +16,11 @@ from gpuarrays import reader
 from gpuarrays.model import Block, Device, FileKey, Layout, Level, Region, Series, Url
 from gpuarrays.runtime.arrays import compact, finish, meta_for
 from gpuarrays.runtime.memory import require_room, reserve
-from gpuarrays.runtime.tasks import task
-from gpuarrays.runtime.workers import equip
+from gpuarrays.workers.tasks import Portable, task
 
 
 @dataclass(frozen=True)
-class Source(ABC):
+class Source(Portable, ABC):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     device: Device
@@ -60,10 +59,6 @@ class Source(ABC):
         require_room(self.device, region.size * self.dtype.itemsize)
         with reserve(self.device, self.working_bytes(region)):
             return finish(compact(self.read(region)[rest]))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        equip()  # A worker gets here before it runs the task, of which this may be a small part.
-        vars(self).update(state)
 
     def __dask_tokenize__(self) -> object:
         return type(self).__name__, normalize_token([getattr(self, f.name) for f in fields(self)])

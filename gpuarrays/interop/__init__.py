@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from gpuarrays.runtime.lazy import on_first_use
+from gpuarrays._util.lazy import on_first_use
 
 __all__ = ["dali", "onnx", "torch"]
 

@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
+from gpuarrays._util.settings import choice
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_integer
-from gpuarrays.interop.loans import free_returned, lend
+from gpuarrays.interop.deferred_free import free_returned, lend
 from gpuarrays.model import Block, Device
 from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.arrays import finish, module_of
-from gpuarrays.runtime.settings import choice
 from gpuarrays.slide import Batch, Patches, Slide
 from gpuarrays.slide.arguments import as_locations, check_alike, pair, width_and_height
-from gpuarrays.slide.order import Order
+from gpuarrays.slide.loader.order import Order
 from gpuarrays.slide.slide import source_in
 
 __all__ = ["PatchSource", "RegionSource"]

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from gpuarrays._util.optional import require
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_integer
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import module_for
-from gpuarrays.runtime.optional import require
-from gpuarrays.slide.loader import Batch, Patches, batches_of
+from gpuarrays.slide.loader.batches import Batch, Patches, batches_of
 
 __all__ = ["PatchDataset"]
 

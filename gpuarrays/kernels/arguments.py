@@ -10,12 +10,12 @@ from typing import Any
 import dask
 import numpy as np
 
+from gpuarrays._util.optional import loaded
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_scalar
 from gpuarrays.graph.boundary import holds
 from gpuarrays.kernels.parameters import Array, Length, Parameter, arrays_among
 from gpuarrays.runtime.arrays import address_of, device_of
-from gpuarrays.runtime.optional import loaded
 
 Values = dict[str, Any]
 """An array or a NumPy scalar for each parameter, in the kernel's order."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuarrays._util.process import per_process
 from gpuarrays.errors import ArgumentError
 from gpuarrays.kernels.arguments import Values, is_opencl
 from gpuarrays.kernels.grid import Extent, Grid, Pace
@@ -21,7 +22,6 @@ from gpuarrays.runtime.arrays import device_of, module_for
 from gpuarrays.runtime.gpus import why_no_gpu
 from gpuarrays.runtime.kernel import COMPILE_OPTIONS, WARP
 from gpuarrays.runtime.memory import reserve
-from gpuarrays.runtime.process import per_process
 
 _GROUPS = {1: (256,), 2: (32, 8), 3: (32, 4, 2)}
 _MOST_GROUPS = (2**31 - 1, 65535, 65535)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from gpuarrays._util.process import per_process
 from gpuarrays.kernels.grid import Extent
 from gpuarrays.kernels.opencl_devices import check_driver, opencl
 from gpuarrays.kernels.opencl_signature import disagreements
 from gpuarrays.kernels.program import Program, reported
 from gpuarrays.kernels.source import own_text
-from gpuarrays.runtime.process import per_process
 
 _BUILDS = 256
 """A build keeps its context alive, and a user's contexts may come and go."""

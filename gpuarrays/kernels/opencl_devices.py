@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from gpuarrays._util.optional import require
+from gpuarrays._util.process import per_process
 from gpuarrays.errors import ArgumentError, DeviceError
 from gpuarrays.kernels.reports import DeviceReport
-from gpuarrays.runtime.optional import require
-from gpuarrays.runtime.process import per_process
 
 Choice = int | str | None
 

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
+from gpuarrays._util.raising import raise_alone
 from gpuarrays.errors import ArgumentError, KernelError
 from gpuarrays.kernels.headers import with_places
 from gpuarrays.kernels.parameters import Parameter
-from gpuarrays.runtime.raising import raise_alone
 
 _NAME = re.compile(r"[A-Za-z_][\w:]*(<[\w:<>,* -]+>)?", re.ASCII)
 

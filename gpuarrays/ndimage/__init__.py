@@ -5,23 +5,9 @@ chunks. The values are SciPy's on the whole array, except that `output` is a dty
 result is rounded half to even and held to its range. `axes` are by default all, colour included.
 """
 
-from gpuarrays.ndimage.binary import (
-    binary_closing,
-    binary_dilation,
-    binary_erosion,
-    binary_opening,
-)
-from gpuarrays.ndimage.differences import laplace, prewitt, sobel
-from gpuarrays.ndimage.gaussian import (
-    gaussian_filter,
-    gaussian_gradient_magnitude,
-    gaussian_laplace,
-)
-from gpuarrays.ndimage.grey import grey_closing, grey_dilation, grey_erosion, grey_opening
-from gpuarrays.ndimage.labelling import label
-from gpuarrays.ndimage.linear import convolve, correlate, uniform_filter
-from gpuarrays.ndimage.rank import maximum_filter, median_filter, minimum_filter, percentile_filter
-from gpuarrays.ndimage.table import measure
+from typing import TYPE_CHECKING
+
+from gpuarrays._util.lazy import on_first_use
 
 __all__ = [
     "binary_closing",
@@ -48,3 +34,41 @@ __all__ = [
     "sobel",
     "uniform_filter",
 ]
+
+if TYPE_CHECKING:
+    from gpuarrays.ndimage.binary import (
+        binary_closing,
+        binary_dilation,
+        binary_erosion,
+        binary_opening,
+    )
+    from gpuarrays.ndimage.differences import laplace, prewitt, sobel
+    from gpuarrays.ndimage.gaussian import (
+        gaussian_filter,
+        gaussian_gradient_magnitude,
+        gaussian_laplace,
+    )
+    from gpuarrays.ndimage.grey import grey_closing, grey_dilation, grey_erosion, grey_opening
+    from gpuarrays.ndimage.labelling import label
+    from gpuarrays.ndimage.linear import convolve, correlate, uniform_filter
+    from gpuarrays.ndimage.rank import (
+        maximum_filter,
+        median_filter,
+        minimum_filter,
+        percentile_filter,
+    )
+    from gpuarrays.ndimage.table import measure
+else:
+    __getattr__, __dir__ = on_first_use(
+        __name__,
+        {
+            "binary": "binary_closing binary_dilation binary_erosion binary_opening",
+            "differences": "laplace prewitt sobel",
+            "gaussian": "gaussian_filter gaussian_gradient_magnitude gaussian_laplace",
+            "grey": "grey_closing grey_dilation grey_erosion grey_opening",
+            "labelling": "label",
+            "linear": "convolve correlate uniform_filter",
+            "rank": "maximum_filter median_filter minimum_filter percentile_filter",
+            "table": "measure",
+        },
+    )

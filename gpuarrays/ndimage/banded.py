@@ -18,11 +18,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays._util.process import per_process
 from gpuarrays.graph.boundary import surround
 from gpuarrays.model import Region, along, even_step
 from gpuarrays.ndimage.line import Line
 from gpuarrays.runtime.arrays import cast, integer_range
-from gpuarrays.runtime.process import per_process
 
 Array = NDArray[Any]
 

@@ -18,14 +18,14 @@ from gpuarrays.graph.arguments import (
     as_real_array,
     unmasked,
 )
-from gpuarrays.graph.recover import planned_device
+from gpuarrays.graph.find_source import planned_device
 from gpuarrays.graph.summary import as_lazy
 from gpuarrays.model import Block, Region
 from gpuarrays.ndimage.arguments import Integers, Output, in_rising_order
 from gpuarrays.ndimage.footprint import Footprint
 from gpuarrays.ndimage.sweeps import Sweep, depth_of, dilation, erosion, footprints_of, run
 from gpuarrays.runtime.arrays import device_of, meta_for, module_of, to_device
-from gpuarrays.runtime.target import block_size
+from gpuarrays.workers.target import block_size
 
 _SET, _MAY_CHANGE = 1, 2
 """The bits of an input that carries its mask."""

@@ -29,7 +29,7 @@ from gpuarrays.ndimage.arguments import Output
 from gpuarrays.ndimage.runs import runs_of
 from gpuarrays.runtime.arrays import device_of, finish, meta_for, module_for, module_of, to_host
 from gpuarrays.runtime.memory import reserve
-from gpuarrays.runtime.tasks import task
+from gpuarrays.workers.tasks import task
 
 _BYTES_PER_VALUE = 20
 

@@ -9,7 +9,7 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import to_numpy
 from gpuarrays.graph.arguments import as_array, as_real_array
 from gpuarrays.graph.exchange import waits_on_host
-from gpuarrays.graph.recover import source_of
+from gpuarrays.graph.find_source import source_of
 from gpuarrays.graph.summary import summarise, then
 from gpuarrays.ndimage.runs import BYTES_PER_VALUE, Totals
 

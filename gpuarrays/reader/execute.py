@@ -12,6 +12,8 @@ from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 
 from gpuarrays import codecs
+from gpuarrays._util.process import map_on_all_cores
+from gpuarrays._util.settings import fall_back
 from gpuarrays.codecs import raw
 from gpuarrays.model import (
     Block,
@@ -29,12 +31,10 @@ from gpuarrays.reader import plan, route
 from gpuarrays.reader.locate import locate
 from gpuarrays.reader.options import Options
 from gpuarrays.runtime.arrays import module_for, module_of
-from gpuarrays.runtime.process import map_on_all_cores
-from gpuarrays.runtime.settings import fall_back
+from gpuarrays.runtime.launch_lock import in_turn, waiting
 from gpuarrays.runtime.streams import side_stream
-from gpuarrays.runtime.target import block_size
-from gpuarrays.runtime.turns import in_turn, waiting
 from gpuarrays.storage import host
+from gpuarrays.workers.target import block_size
 
 _HOST_BATCH = 2 << 20
 """Small enough to spread a modest region over all cores."""

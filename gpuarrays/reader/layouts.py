@@ -4,9 +4,9 @@ import threading
 from dataclasses import dataclass, field, replace
 
 from gpuarrays import codecs, formats
+from gpuarrays._util.process import per_process
 from gpuarrays.errors import FileChangedError
 from gpuarrays.model import FileKey, Layout, Series
-from gpuarrays.runtime.process import per_process
 from gpuarrays.storage import host
 from gpuarrays.storage.location import files_round
 

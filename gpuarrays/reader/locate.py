@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
+from gpuarrays._util.process import per_process
 from gpuarrays.codecs import Refusal, checksums
 from gpuarrays.codecs.batch import DamagedError
 from gpuarrays.errors import MissingFileError, OpenError
 from gpuarrays.model import FileKey, Shards, TiledLevel, Tiles, TileTable
 from gpuarrays.model.tiles import Column, Tile
 from gpuarrays.model.zarr import CHECKSUM_BYTES, ENTRY_BYTES, LOST
-from gpuarrays.runtime.process import per_process
 from gpuarrays.storage import host
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 
+from gpuarrays._util.process import map_on_all_cores
 from gpuarrays.model import (
     Block,
     DelegatedLevel,
@@ -27,9 +28,8 @@ from gpuarrays.reader.locate import locate
 from gpuarrays.reader.options import Options
 from gpuarrays.reader.pieces import copy_pieces
 from gpuarrays.runtime.arrays import module_of
-from gpuarrays.runtime.process import map_on_all_cores
+from gpuarrays.runtime.launch_lock import in_turn
 from gpuarrays.runtime.streams import side_stream
-from gpuarrays.runtime.turns import in_turn
 
 _HOST_BATCH = 30 << 20
 """For one core. The allocator reuses a stack of this size, where it would map a larger one anew."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays._util.faults import outside_cause
 from gpuarrays.errors import CorruptTileError, GPUArraysError, MissingLibraryError
 from gpuarrays.model import (
     Block,
@@ -21,7 +22,6 @@ from gpuarrays.model import (
     Tiles,
     TransposedLevel,
 )
-from gpuarrays.model.faults import outside_cause
 from gpuarrays.reader import execute, plan, redraw, route
 from gpuarrays.reader.options import Options
 from gpuarrays.runtime.arrays import compact, module_for

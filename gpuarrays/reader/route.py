@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuarrays import codecs
+from gpuarrays._util.settings import fall_back
 from gpuarrays.errors import TransportError
 from gpuarrays.model import (
     Block,
@@ -18,7 +19,6 @@ from gpuarrays.model import (
     Transport,
 )
 from gpuarrays.model.tiles import Column
-from gpuarrays.runtime.settings import fall_back
 from gpuarrays.storage import device, gds, host
 
 _GAP = 32 << 10

@@ -1,4 +1,4 @@
-"""Per-process state: settings, GPUs, streams, the memory budget, kernels, threads and workers.
+"""CUDA in this process: GPUs, streams, the memory budget and kernels.
 
 Importing these modules loads no CUDA library.
 """

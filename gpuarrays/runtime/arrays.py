@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from gpuarrays._util.optional import loaded
 from gpuarrays.model import Block, Device
 from gpuarrays.runtime.gpus import require_gpu, why_no_gpu
+from gpuarrays.runtime.launch_lock import waiting
 from gpuarrays.runtime.load import load_cupy
-from gpuarrays.runtime.optional import loaded
-from gpuarrays.runtime.turns import waiting
 
 
 def device_of(array: Block) -> Device:

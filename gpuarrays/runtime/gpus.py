@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from gpuarrays._util.process import per_process
 from gpuarrays.errors import DeviceError
-from gpuarrays.runtime.process import per_process
 
 _BY_UUID = ("GPU-", "MIG-")
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from gpuarrays._util.process import per_process
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import address_of, device_of
-from gpuarrays.runtime.process import per_process
 
 COMPILE_OPTIONS = ("--std=c++17",)
 THREADS = 128

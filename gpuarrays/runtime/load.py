@@ -5,7 +5,7 @@ import threading
 from types import ModuleType
 from typing import Any
 
-from gpuarrays.runtime.process import per_process
+from gpuarrays._util.process import per_process
 
 
 @per_process()

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 from dask.utils import format_bytes
 
+from gpuarrays._util.optional import loaded
+from gpuarrays._util.process import local_workers, per_process
+from gpuarrays._util.settings import count_setting, size_setting
 from gpuarrays.errors import DeviceMemoryError
 from gpuarrays.model import Device
 from gpuarrays.runtime.gpus import visible_gpus, why_no_gpu
 from gpuarrays.runtime.load import load_cupy
-from gpuarrays.runtime.optional import loaded
-from gpuarrays.runtime.process import local_workers, per_process
-from gpuarrays.runtime.settings import count_setting, size_setting
 
 T = TypeVar("T")
 

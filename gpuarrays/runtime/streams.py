@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from gpuarrays.runtime.process import per_process
-from gpuarrays.runtime.turns import Work, waiting
+from gpuarrays._util.process import per_process
+from gpuarrays.runtime.launch_lock import Work, waiting
 
 
 @per_process()

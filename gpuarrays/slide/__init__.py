@@ -2,25 +2,24 @@
 
 from typing import TYPE_CHECKING
 
-from gpuarrays.runtime.lazy import on_first_use
+from gpuarrays._util.lazy import on_first_use
 
 __all__ = ["Batch", "Patches", "Slide", "from_raw", "open", "patches"]
 
 if TYPE_CHECKING:
-    from gpuarrays.slide.loader import Batch, Patches
+    from gpuarrays.slide.loader.batches import Batch, Patches
+    from gpuarrays.slide.loader.sampling import patches
     from gpuarrays.slide.opening import open
     from gpuarrays.slide.raw import from_raw
-    from gpuarrays.slide.sampling import patches
     from gpuarrays.slide.slide import Slide
 else:
     __getattr__, __dir__ = on_first_use(
         __name__,
         {
-            "Batch": "loader",
-            "Patches": "loader",
-            "Slide": "slide",
-            "from_raw": "raw",
-            "open": "opening",
-            "patches": "sampling",
+            "loader.batches": "Batch Patches",
+            "loader.sampling": "patches",
+            "opening": "open",
+            "raw": "from_raw",
+            "slide": "Slide",
         },
     )

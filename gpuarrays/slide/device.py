@@ -5,9 +5,9 @@ from typing import Literal
 from gpuarrays.errors import TransportError
 from gpuarrays.model import Device, FileKey, Transport
 from gpuarrays.runtime.gpus import why_no_gpu
-from gpuarrays.runtime.survey import current_client, survey
-from gpuarrays.runtime.target import settle
 from gpuarrays.storage import gds
+from gpuarrays.workers.survey import current_client, survey
+from gpuarrays.workers.target import settle
 
 
 def settle_for(

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from gpuarrays import reader
+from gpuarrays._util.settings import choice
 from gpuarrays.model import Transport
-from gpuarrays.runtime.settings import choice
 from gpuarrays.slide.device import settle_for
 from gpuarrays.slide.metadata import checked
 from gpuarrays.slide.slide import Slide

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuarrays import reader
+from gpuarrays._util.settings import choice
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import Derived, LevelSource, choose_chunks
 from gpuarrays.model import Block, RawArray, Region, Transport
-from gpuarrays.runtime.settings import choice
 from gpuarrays.slide.device import settle_for
 from gpuarrays.storage.location import key_of
 

@@ -17,10 +17,10 @@ from gpuarrays.model import Block, Device, FileKey, Level, Region, Series, grid_
 from gpuarrays.runtime.arrays import finish, module_of
 from gpuarrays.runtime.gpus import why_no_gpu
 from gpuarrays.slide.arguments import as_locations, pair, width_and_height
-from gpuarrays.slide.cutter import Cutter, level_for
-from gpuarrays.slide.habits import LEVELS, Habits
-from gpuarrays.slide.loader import Patches
+from gpuarrays.slide.loader.batches import Patches
+from gpuarrays.slide.loader.cutter import Cutter, level_for
 from gpuarrays.slide.metadata import Metadata, checked
+from gpuarrays.slide.migration_hints import LEVELS, Habits
 from gpuarrays.slide.thumbnail import shrink
 from gpuarrays.storage.location import files_round, identify
 from gpuarrays.storage.versions import revision
@@ -74,7 +74,7 @@ class Slide(Metadata, Habits, Sequence[da.Array]):
         )
 
     def _repr_html_(self) -> str:
-        from gpuarrays.slide.display import as_html
+        from gpuarrays.slide.preview.display import as_html
 
         return as_html(self, self._source(0), clustered=self._clustered)
 
@@ -174,7 +174,7 @@ class Slide(Metadata, Habits, Sequence[da.Array]):
         >>> for batch in slide.patches(256, batch_size=512, mpp=0.5):
         ...     features[batch.indices] = model(batch.pixels)
         """
-        from gpuarrays.slide.sampling import patches  # It imports this module.
+        from gpuarrays.slide.loader.sampling import patches  # It imports this module.
 
         return patches(self, size, batch_size, **options)
 

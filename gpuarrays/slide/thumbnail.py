@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from dask.system import CPU_COUNT
 
+from gpuarrays._util.progress import Advance, progress
 from gpuarrays.graph import Derived, LevelSource, choose_chunks
 from gpuarrays.model import Block, Region
+from gpuarrays.ndimage.resample import Taps, nearest
 from gpuarrays.runtime.arrays import cast, current_gpu, finish, module_of
-from gpuarrays.runtime.progress import Advance, progress
-from gpuarrays.slide.resample import Taps, nearest
 
 
 def shrink(source: LevelSource, height: int, width: int) -> Block:

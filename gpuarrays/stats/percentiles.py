@@ -9,13 +9,13 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays._util.settings import choice
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import small_array, with_chunks
 from gpuarrays.graph.arguments import Axes, as_real_array, unmasked
 from gpuarrays.graph.summary import then
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import device_of, meta_for, to_device, to_host
-from gpuarrays.runtime.settings import choice
 from gpuarrays.stats.channels import Channels, Rows, Table
 from gpuarrays.stats.counts import MOST_WIDE_ROWS, digit_bits, first_digits, is_narrow, later_digits
 from gpuarrays.stats.keys import values_of

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from gpuarrays._util.process import per_process
 from gpuarrays.model import Block, FileKey, Reads, Runs
 from gpuarrays.runtime.arrays import finish
-from gpuarrays.runtime.process import per_process
-from gpuarrays.runtime.turns import waiting
+from gpuarrays.runtime.launch_lock import waiting
 from gpuarrays.storage import gds, host
 
 _FILES_AT_ONCE = 16

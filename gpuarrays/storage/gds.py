@@ -13,9 +13,9 @@ from typing import Any
 
 from dask.system import CPU_COUNT
 
+from gpuarrays._util.private import scratch_folder
+from gpuarrays._util.process import per_process
 from gpuarrays.runtime.gpus import why_no_gpu
-from gpuarrays.runtime.private import scratch_folder
-from gpuarrays.runtime.process import per_process
 
 ALIGNMENT = 16 << 10
 """Runs start and end on multiples of this. GDS is fastest on 4 KiB pages, and KvikIO keeps reads

@@ -11,10 +11,10 @@ import numpy as np
 from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 
+from gpuarrays._util.process import map_on_all_cores
 from gpuarrays.errors import FileChangedError, OpenError
 from gpuarrays.model import FileKey, Reads, Runs
 from gpuarrays.model.zarr import ROOT_FILES
-from gpuarrays.runtime.process import map_on_all_cores
 from gpuarrays.storage import scattered
 from gpuarrays.storage.remote import ranges
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays._util.process import per_process
 from gpuarrays.model.tiles import Column
-from gpuarrays.runtime.process import per_process
 
 
 class _Calls(NamedTuple):

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from gpuarrays._util.raising import raise_alone
 from gpuarrays.errors import (
     ArgumentError,
     GPUArraysError,
@@ -13,7 +14,6 @@ from gpuarrays.errors import (
     StoragePermissionError,
 )
 from gpuarrays.model import Url
-from gpuarrays.runtime.raising import raise_alone
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "http": "http", "https": "http"}
 

@@ -16,8 +16,8 @@ from gpuarrays.graph.arguments import unmasked
 from gpuarrays.graph.views import Indexed, Pick
 from gpuarrays.model import Block, Region, along
 from gpuarrays.runtime.arrays import cast, module_of, to_host
-from gpuarrays.runtime.tasks import task
 from gpuarrays.viewer.cost import graph_cost
+from gpuarrays.workers.tasks import task
 
 _PIECE = 2048
 """The edge of what one task reads."""

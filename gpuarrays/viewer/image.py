@@ -14,11 +14,11 @@ import numpy as np
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import Source
 from gpuarrays.graph.arguments import as_real_array
-from gpuarrays.graph.recover import source_of
+from gpuarrays.graph.find_source import source_of
 from gpuarrays.graph.views import Pick
 from gpuarrays.model import Channel, Description
 from gpuarrays.model.axes import UNKNOWN, channel_count, guess_axes
-from gpuarrays.slide.colours import completed
+from gpuarrays.slide.preview.colours import completed
 from gpuarrays.slide.slide import Slide, source_in
 from gpuarrays.viewer.cutout import Cutout
 

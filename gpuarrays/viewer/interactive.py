@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from gpuarrays.runtime.optional import require
-from gpuarrays.runtime.settings import byte_size
+from gpuarrays._util.optional import require
+from gpuarrays._util.settings import byte_size
 from gpuarrays.viewer.image import Image
 
 if TYPE_CHECKING:

@@ -11,10 +11,10 @@ import numpy as np
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_number
 from gpuarrays.slide import Slide
-from gpuarrays.slide.colours import shown
+from gpuarrays.slide.preview.colours import shown
+from gpuarrays.viewer.cached_levels import Kept
 from gpuarrays.viewer.cutout import Cutout
 from gpuarrays.viewer.image import Image, spanned
-from gpuarrays.viewer.kept import Kept
 
 TILE = 512
 

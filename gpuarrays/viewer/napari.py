@@ -9,9 +9,9 @@ import numpy as np
 from dask.array.core import normalize_chunks
 
 from gpuarrays.graph import to_numpy, with_chunks
-from gpuarrays.graph.recover import source_of
+from gpuarrays.graph.find_source import source_of
 from gpuarrays.model import Channel
-from gpuarrays.slide import colours
+from gpuarrays.slide.preview import colours
 from gpuarrays.slide.slide import Slide
 from gpuarrays.viewer import still
 from gpuarrays.viewer.image import Image

@@ -8,10 +8,10 @@ import dask
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays._util.optional import require
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_number
-from gpuarrays.runtime.optional import require
-from gpuarrays.slide import colours
+from gpuarrays.slide.preview import colours
 from gpuarrays.viewer import still
 from gpuarrays.viewer.cutout import Cutout
 from gpuarrays.viewer.image import Image

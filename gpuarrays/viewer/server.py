@@ -14,8 +14,8 @@ import numpy as np
 from dask.utils import format_bytes
 from numpy.typing import NDArray
 
-from gpuarrays.viewer.lane import Lane, Request
 from gpuarrays.viewer.layer import Layer, Tile
+from gpuarrays.viewer.tile_queue import Lane, Request
 
 _READ_OUT_SHARE = 16
 """The pointer rests often, so a read-out may cost only this part of the limit."""

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from dask.utils import format_bytes
 
+from gpuarrays._util.settings import byte_size
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_integer, as_number, per_axis
-from gpuarrays.runtime.settings import byte_size
-from gpuarrays.slide import colours
+from gpuarrays.slide.preview import colours
 from gpuarrays.viewer.cutout import Cutout
 from gpuarrays.viewer.image import Image
 

@@ -13,7 +13,7 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
 from gpuarrays.errors import ArgumentError, DestinationExistsError, FileChangedError, StorageError
-from gpuarrays.graph.recover import share_work
+from gpuarrays.graph.find_source import share_work
 from gpuarrays.model import Url
 from gpuarrays.model.zarr import ATTRIBUTE, OME_XML
 from gpuarrays.storage.location import canonical, locate

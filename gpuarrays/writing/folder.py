@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from gpuarrays._util.process import map_on_all_cores
 from gpuarrays.errors import DestinationExistsError
-from gpuarrays.runtime.process import map_on_all_cores
 from gpuarrays.storage.location import explained
 from gpuarrays.writing.arrays import File
 from gpuarrays.writing.store import LOCK, Store

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Sequence
 
 from gpuarrays.model import Device, grid_shape
-from gpuarrays.runtime.target import block_size
+from gpuarrays.workers.target import block_size
 
 CHUNK_EDGE = 512
 """nvCOMP is as fast here as at 256, and a viewer needs a quarter of the requests."""

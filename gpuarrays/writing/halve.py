@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays._util.process import map_on_all_cores
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import as_computable, module_of, planes_fields
 from gpuarrays.runtime.kernel import Kernel
-from gpuarrays.runtime.process import map_on_all_cores
 
 Method = Literal["mean", "mode"]
 

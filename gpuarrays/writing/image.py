@@ -11,8 +11,8 @@ import numpy as np
 from dask.base import tokenize
 
 from gpuarrays.graph import LevelSource, Source
+from gpuarrays.graph.find_source import source_of
 from gpuarrays.graph.provenance import Provenance, provenance_of
-from gpuarrays.graph.recover import source_of
 from gpuarrays.model import Description, Device, Url
 from gpuarrays.model.axes import MOST_SAMPLES
 from gpuarrays.runtime.arrays import device_of

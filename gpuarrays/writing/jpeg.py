@@ -12,15 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays import reader
+from gpuarrays._util.process import map_on_all_cores
+from gpuarrays.bitstreams.jpeg import END_OF_IMAGE, START_OF_IMAGE, table_segments
 from gpuarrays.codecs.encode import Packed
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import LevelSource
 from gpuarrays.model import Block, Jpeg, Region, TiledLevel, TransposedLevel, Wrapped, grid_shape
-from gpuarrays.model.jpeg import END_OF_IMAGE, START_OF_IMAGE, table_segments
 from gpuarrays.model.zarr import CHECKSUM_BYTES, JPEG_CODEC
 from gpuarrays.runtime import pinned
 from gpuarrays.runtime.arrays import module_of
-from gpuarrays.runtime.process import map_on_all_cores
 from gpuarrays.writing.arrays import CHECKSUM, ZarrArray
 from gpuarrays.writing.halve import halve
 

@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gpuarrays._util.progress import progress
 from gpuarrays.errors import ArgumentError
-from gpuarrays.runtime.progress import progress
 from gpuarrays.slide import Slide
 from gpuarrays.slide.text import printable
 from gpuarrays.writing.halve import Method

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
+from gpuarrays._util.settings import byte_size, choice
 from gpuarrays.codecs.encode import Compression
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_integer
-from gpuarrays.runtime.settings import byte_size, choice
 from gpuarrays.writing.halve import Method
 
 Format = Literal["0.5", "0.4", "array"]

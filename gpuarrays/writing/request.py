@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from gpuarrays import formats
+from gpuarrays._util.settings import choice
 from gpuarrays.errors import ArgumentError, GPUArraysError
 from gpuarrays.model import Entry, Layout, Url
 from gpuarrays.model.zarr import LABELS
-from gpuarrays.runtime.settings import choice
 from gpuarrays.slide import Slide
 from gpuarrays.slide.metadata import entries_of
 from gpuarrays.slide.slide import series_in, source_in

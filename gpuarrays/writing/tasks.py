@@ -25,8 +25,8 @@ from gpuarrays.model import Block, Chunks, Device, Region
 from gpuarrays.runtime.arrays import device_of, finish, to_device
 from gpuarrays.runtime.kernel import Kernel
 from gpuarrays.runtime.memory import reserve
-from gpuarrays.runtime.tasks import task
 from gpuarrays.storage.location import files_round
+from gpuarrays.workers.tasks import task
 from gpuarrays.writing.arrays import Index, ZarrArray
 from gpuarrays.writing.attempt import Attempt, shard_name
 from gpuarrays.writing.extremes import extremes

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from ctypes import c_int, c_size_t, c_void_p
 from typing import Any
 
-from gpuarrays.runtime.process import per_process
+from gpuarrays._util.process import per_process
 
 _LINKS = 128
 _STACK_BYTES = 256 << 10

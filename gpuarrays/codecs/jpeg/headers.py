@@ -1,7 +1,7 @@
 """What both decoders take from a level about the headers of its tiles."""
 
+from gpuarrays.bitstreams.jpeg import BLOCK_EDGE, LARGEST_MCU, START_OF_IMAGE, table_segments
 from gpuarrays.model import Jpeg, TiledLevel
-from gpuarrays.model.jpeg import BLOCK_EDGE, LARGEST_MCU, START_OF_IMAGE, table_segments
 
 
 def largest_frame(level: TiledLevel, encoding: Jpeg) -> tuple[int, int]:

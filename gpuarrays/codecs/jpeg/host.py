@@ -10,17 +10,17 @@ import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuarrays.codecs.batch import DamagedError, Refusal, one_by_one
-from gpuarrays.codecs.jpeg import intervals, libtiff
-from gpuarrays.codecs.jpeg.headers import largest_frame
-from gpuarrays.model import Jpeg, TiledLevel, Tiles, TileTable
-from gpuarrays.model.jpeg import (
+from gpuarrays.bitstreams.jpeg import (
     END_OF_IMAGE,
     START_OF_IMAGE,
     Header,
     decode_strictly,
     table_segments,
 )
+from gpuarrays.codecs.batch import DamagedError, Refusal, one_by_one
+from gpuarrays.codecs.jpeg import intervals, libtiff
+from gpuarrays.codecs.jpeg.headers import largest_frame
+from gpuarrays.model import Jpeg, TiledLevel, Tiles, TileTable
 from gpuarrays.model.tiles import Tile
 
 _Flags = NDArray[np.bool_]

@@ -6,8 +6,7 @@ import struct
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuarrays.model import Tiles
-from gpuarrays.model.jpeg import (
+from gpuarrays.bitstreams.jpeg import (
     BLOCK_EDGE,
     DRI,
     END_OF_IMAGE,
@@ -16,6 +15,7 @@ from gpuarrays.model.jpeg import (
     RST0,
     Header,
 )
+from gpuarrays.model import Tiles
 
 _ENDING = re.compile(rb"\xff[\xd0-\xd7\xd9]")
 

@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays._util.process import per_process
+from gpuarrays.bitstreams.jpeg import APP0, DHT, DQT, DRI, SOS, START_OF_IMAGE, Header, segments
 from gpuarrays.codecs.jpeg.chain import Chain
-from gpuarrays.model.jpeg import APP0, DHT, DQT, DRI, SOS, START_OF_IMAGE, Header, segments
-from gpuarrays.runtime.process import per_process
 
 _SEQUENTIAL, _COMMENT = (0xC0, 0xC1), 0xFE
 _HARMLESS = frozenset((DRI, _COMMENT, *range(APP0, APP0 + 16)))

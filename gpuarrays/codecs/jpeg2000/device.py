@@ -18,7 +18,7 @@ from gpuarrays.codecs.batch import Refusal, batch_fields, shared_grid
 from gpuarrays.model import Block, Jpeg2000, TiledLevel, Tiles, even_step
 from gpuarrays.runtime.arrays import finish, module_of, to_host
 from gpuarrays.runtime.kernel import THREADS, WARP, Kernel
-from gpuarrays.runtime.turns import waiting
+from gpuarrays.runtime.launch_lock import waiting
 
 _HERE = Path(__file__).parent
 _HEADERS = Kernel(_HERE / "headers.cu", "read_headers")

@@ -120,7 +120,7 @@ __device__ inline Status read_parameters(Reader reader, Codestream& stream) {
   return DECODED;
 }
 
-// The host decoder makes the same choice; see `model/jpeg2000.py`.
+// The host decoder makes the same choice; see `bitstreams/jpeg2000.py`.
 __device__ inline Status choose_colours(const Job& job, bool says_sycc, Codestream& stream) {
   if (stream.components == 1) return stream.transformed ? UNEXPECTED_HEADER : DECODED;
   const Component& first = stream.component[0];

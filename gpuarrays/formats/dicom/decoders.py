@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom.pixels.processing import convert_color_space
 
+from gpuarrays.bitstreams import jpeg2000, pictures
+from gpuarrays.bitstreams.jpeg import END_OF_IMAGE, START_OF_IMAGE, Header, check_scan
 from gpuarrays.formats.dicom.pixels import Pixels
-from gpuarrays.model import jpeg2000, pictures
-from gpuarrays.model.jpeg import END_OF_IMAGE, START_OF_IMAGE, Header, check_scan
 
 
 def native(pixels: Pixels, data: bytes) -> NDArray[Any]:

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffFrame, TiffPage
 
+from gpuarrays.bitstreams import jpeg2000, pictures
+from gpuarrays.bitstreams.jpeg import check_scan
 from gpuarrays.formats.tiff.file import Tiff
-from gpuarrays.model import Compressed, Delegated, Encoding, Jpeg, Jpeg2000, Raw, jpeg2000, pictures
-from gpuarrays.model.jpeg import check_scan
+from gpuarrays.model import Compressed, Delegated, Encoding, Jpeg, Jpeg2000, Raw
 
 Pages: TypeAlias = Sequence[TiffPage | TiffFrame | None]
 """The pages of a level, in C order. None stands for one that was never written."""

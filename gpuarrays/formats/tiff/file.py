@@ -11,7 +11,7 @@ import tifffile
 
 from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.formats.memo import Memo
-from gpuarrays.formats.tiff import chain
+from gpuarrays.formats.tiff import ifds
 from gpuarrays.model import FileKey
 
 _VITAL_TAGS = (270, 273, 279, 324, 325, 330, 347, 34675)
@@ -29,8 +29,8 @@ class Tiff(tifffile.TiffFile):  # type: ignore[misc]
 
     def __init__(self, stream: BinaryIO, files: Files, key: FileKey) -> None:
         self.files, self.key = files, key
-        is_ndpi = chain.has_ndpi_offsets(stream, key.size)
-        follow = partial(chain.follow, stream, key.size, is_ndpi=is_ndpi)
+        is_ndpi = ifds.has_ndpi_offsets(stream, key.size)
+        follow = partial(ifds.follow, stream, key.size, is_ndpi=is_ndpi)
         self.directories, self._lost_link = _chains.get(key, follow)
         stream.seek(0)
         # False would also keep tifffile from correcting the pages of a 16-bit NDPI file.

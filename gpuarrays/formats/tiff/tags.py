@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tifffile import DATATYPE, PHOTOMETRIC, TiffPage
 
 from gpuarrays.formats import units
-from gpuarrays.formats.tiff import chain
+from gpuarrays.formats.tiff import ifds
 from gpuarrays.formats.tiff.encoding import decodes_to_rgb
 from gpuarrays.model import Calibration, Channel, Description, Level
 from gpuarrays.model.layout import RGB_NAMES
@@ -63,7 +63,7 @@ def text_of(page: TiffPage, tag: int | str) -> str:
     in_ndpi = page.parent.tiff.is_ndpi
     if in_ndpi and found and found.dtype == DATATYPE.ASCII and found.count <= _INLINE_BYTES:
         file = cast(BinaryIO, page.parent.filehandle)
-        value = chain.short_ndpi_text(file, page.offset, found.offset) or value
+        value = ifds.short_ndpi_text(file, page.offset, found.offset) or value
     if isinstance(value, bytes):
         return value.decode(errors="replace").strip("\0")
     return value if isinstance(value, str) else ""

@@ -9,9 +9,10 @@ import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays.bitstreams import jpeg, jpeg2000
 from gpuarrays.errors import CorruptTileError, GPUArraysError
 from gpuarrays.formats.spool import Extent, Once
-from gpuarrays.model import Delegated, Jpeg, Jpeg2000, TiledLevel, jpeg, jpeg2000
+from gpuarrays.model import Delegated, Jpeg, Jpeg2000, TiledLevel
 
 _BEST_JPEG_RATIO = 1 << 12
 

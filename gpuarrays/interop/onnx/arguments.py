@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuarrays._util.settings import choice
 from gpuarrays.errors import ArgumentError, ModelError
 from gpuarrays.graph import small_array
 from gpuarrays.graph.arguments import as_number
@@ -13,7 +14,6 @@ from gpuarrays.interop.onnx.files import Port, Signature
 from gpuarrays.interop.onnx.providers import Options
 from gpuarrays.interop.onnx.session import Constant, Wiring
 from gpuarrays.interop.onnx.stage import Normalisation
-from gpuarrays.runtime.settings import choice
 
 LAYOUTS = ("nchw", "nhwc")
 _MOST_COLOURS = 4

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Self
 import google_crc32c
 import numpy as np
 
+from gpuarrays._util.optional import require
+from gpuarrays._util.process import per_process
 from gpuarrays.errors import FileChangedError, ModelError, OpenError
-from gpuarrays.runtime.optional import require
-from gpuarrays.runtime.process import per_process
 
 _DTYPES = dict(enumerate("O f4 u1 i1 u2 i2 i4 i8 O ? f2 f8 u4 u8".split()))  # noqa: SIM905
 """By their numbers in ``TensorProto.DataType``."""

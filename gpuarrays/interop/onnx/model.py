@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 import dask.array as da
 from dask.base import normalize_token
 
+from gpuarrays._util.settings import choice, count
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_axis, as_real_array
 from gpuarrays.interop.onnx import arguments
@@ -16,7 +17,6 @@ from gpuarrays.interop.onnx.files import read_signature
 from gpuarrays.interop.onnx.session import Network
 from gpuarrays.interop.onnx.stage import Stage
 from gpuarrays.runtime.arrays import device_of, finish, module_of
-from gpuarrays.runtime.settings import choice, count
 
 
 class Model:

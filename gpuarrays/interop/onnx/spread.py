@@ -11,13 +11,13 @@ from dask.array.core import normalize_chunks
 from dask.base import tokenize
 
 from gpuarrays.graph import Derived, LevelSource
+from gpuarrays.graph.find_source import MOST_BRANCHES, planned_device, source_of
 from gpuarrays.graph.gather import Inputs
-from gpuarrays.graph.recover import MOST_BRANCHES, planned_device, source_of
 from gpuarrays.graph.windows import window_of
 from gpuarrays.interop.onnx.plans import Plan
 from gpuarrays.model import Block, Chunks, Region
 from gpuarrays.runtime.arrays import device_of, finish, meta_for
-from gpuarrays.runtime.target import block_size
+from gpuarrays.workers.target import block_size
 
 
 def spread(plan: Plan, array: Any) -> Any:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from gpuarrays._util.process import per_process
 from gpuarrays.errors import ArgumentError, ModelError
 from gpuarrays.interop.onnx.session import Network, Session, Wiring
 from gpuarrays.model import Block, Device
 from gpuarrays.runtime.arrays import module_of
-from gpuarrays.runtime.process import per_process
 
 Shape = tuple[int, ...]
 """That of one item of a batch."""

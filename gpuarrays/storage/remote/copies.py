@@ -12,8 +12,8 @@ from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Self
 
+from gpuarrays._util.process import per_process
 from gpuarrays.model import FileKey
-from gpuarrays.runtime.process import per_process
 from gpuarrays.storage.remote.link import Found, Link
 
 

@@ -16,8 +16,8 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 import aiohttp
 import yarl
 
+from gpuarrays._util.process import per_process
 from gpuarrays.model import FileKey, Url
-from gpuarrays.runtime.process import per_process
 from gpuarrays.storage.remote.link import BLOCK, PIECE, Found, TransientError, is_transient_status
 from gpuarrays.storage.remote.watched import Watch, WatchedLink, byte_range, private_copy
 

@@ -10,9 +10,9 @@ from http import HTTPStatus
 from posixpath import basename, join
 from typing import Any, BinaryIO, Self
 
+from gpuarrays._util.settings import seconds_setting
 from gpuarrays.errors import FileChangedError
 from gpuarrays.model import FileKey, Url
-from gpuarrays.runtime.settings import seconds_setting
 
 BLOCK = 64 << 10
 """The least that is worth a request."""

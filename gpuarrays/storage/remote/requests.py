@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, TypeVar
 
+from gpuarrays._util.process import per_process
+from gpuarrays._util.raising import raise_alone
+from gpuarrays._util.settings import count_setting
 from gpuarrays.errors import GPUArraysError, MissingFileError
 from gpuarrays.model import Url
-from gpuarrays.runtime.process import per_process
-from gpuarrays.runtime.raising import raise_alone
-from gpuarrays.runtime.settings import count_setting
 from gpuarrays.storage.remote.copies import CachedLink, scratch
 from gpuarrays.storage.remote.link import Link
 from gpuarrays.storage.systems import explained, file_system

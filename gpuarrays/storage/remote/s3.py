@@ -7,8 +7,8 @@ from typing import Any
 import aiohttp
 from botocore import exceptions, parsers
 
+from gpuarrays._util.process import per_process
 from gpuarrays.model import FileKey, Url
-from gpuarrays.runtime.process import per_process
 from gpuarrays.storage.remote.link import BLOCK, Found, TransientError, is_transient_status
 from gpuarrays.storage.remote.watched import (
     CONNECTIONS,

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
+from gpuarrays._util.process import per_process
 from gpuarrays.errors import GPUArraysError
 from gpuarrays.model import FileKey
-from gpuarrays.runtime.process import per_process
 from gpuarrays.storage.remote.link import BLOCK, PIECE
 from gpuarrays.storage.remote.ranges import GAP, Source, fetch, into
 

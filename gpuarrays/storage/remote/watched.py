@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from fsspec.asyn import sync
 
+from gpuarrays._util.process import per_process
 from gpuarrays.model import FileKey
-from gpuarrays.runtime.process import per_process
 from gpuarrays.storage.remote.link import BLOCK, PIECE, Link, TransientError
 
 T = TypeVar("T")

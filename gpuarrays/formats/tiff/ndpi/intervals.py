@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays.bitstreams.jpeg import RESTART_MARKERS, RST0
 from gpuarrays.formats.base import UnreadableError
 from gpuarrays.formats.tiff.ndpi.stream import Stream
-from gpuarrays.model.jpeg import RESTART_MARKERS, RST0
 from gpuarrays.model.tiles import Column
 
 _STARTS, _HIGH_WORDS = 65426, 65432

@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 from tifffile import PHOTOMETRIC, TiffPage
 
+from gpuarrays.bitstreams.jpeg import LONGEST_EDGE, Header
 from gpuarrays.formats import limits
 from gpuarrays.formats.base import UnreadableError
 from gpuarrays.formats.tiff import level as ordinary
@@ -14,7 +15,6 @@ from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.ndpi import intervals
 from gpuarrays.formats.tiff.ndpi.stream import Stream, interval_header, interval_shape
 from gpuarrays.model import Jpeg, Level, TiledLevel, TileTable, grid_shape
-from gpuarrays.model.jpeg import LONGEST_EDGE, Header
 from gpuarrays.model.tiles import Column
 
 _MOST_GROWTH = 16

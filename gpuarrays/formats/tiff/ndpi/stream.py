@@ -7,7 +7,7 @@ from typing import Self
 
 from tifffile import COMPRESSION, TiffPage
 
-from gpuarrays.model.jpeg import DRI, FRAMES, START_OF_IMAGE, Header, segments
+from gpuarrays.bitstreams.jpeg import DRI, FRAMES, START_OF_IMAGE, Header, segments
 
 _HEADER_READS = (1 << 12, 1 << 22)
 """A scanner's header fits the first. One with a colour profile may need the second."""

@@ -1,0 +1,1 @@
+"""What every layer may use: settings, progress, lazy imports and per-process state."""

@@ -1,0 +1,1 @@
+"""Parsers of the headers of compressed tiles, which formats and codecs share."""

@@ -1,0 +1,1 @@
+"""Batches of patches, for training and inference."""

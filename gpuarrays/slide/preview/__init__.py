@@ -1,0 +1,1 @@
+"""What a slide shows of itself in a notebook."""

@@ -1,0 +1,166 @@
+"""A slide as a notebook shows it.
+
+Notebooks get passed on, so the label, the macro image and the properties are left out: they may
+name a patient.
+"""
+
+import base64
+import html
+import itertools
+import math
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import imagecodecs
+from dask.utils import format_bytes
+
+from gpuarrays import codecs, reader
+from gpuarrays.codecs import nvcomp
+from gpuarrays.errors import GPUArraysError
+from gpuarrays.graph import LevelSource
+from gpuarrays.model import Level, TiledLevel
+from gpuarrays.model.axes import channel_count
+from gpuarrays.slide.metadata import Metadata, entries_of, summary_of
+from gpuarrays.slide.preview import colours
+from gpuarrays.slide.preview.picture import SECONDS, glance
+from gpuarrays.slide.preview.plan import EDGE, NoPictureError
+from gpuarrays.slide.text import printable
+
+_LONGEST_TEXT, _MOST_NAMES = 300, 64
+_LEFT = 'style="text-align:left;padding:0.2em 0.6em"'
+_NO_MATHEMATICS = 'class="mathjax_ignore tex2jax_ignore"'
+_TRANSPORTS = {
+    "auto": "GPUDirect Storage if it is on, else pinned staging",
+    "gds": "GPUDirect Storage",
+    "staged": "pinned staging",
+}
+
+
+def as_html(slide: Metadata, source: LevelSource, *, clustered: bool) -> str:
+    summary = summary_of(slide, partial(_route, source, clustered))
+    tables = _facts(summary, _series(slide, source), source, clustered) + _levels(summary["levels"])
+    return (
+        f"<div {_NO_MATHEMATICS}><p><b>{_quoted(slide.path)}</b></p>"
+        '<div style="display:flex;flex-wrap:wrap;gap:0 1.5em;align-items:flex-start">'
+        f'<div style="max-width:{EDGE}px">{_picture(source)}</div><div>{tables}</div></div></div>'
+    )
+
+
+def _route(source: LevelSource, clustered: bool, level: Level) -> str:
+    """Proving that GDS is on would start CUDA, and a client cannot answer for its workers."""
+    file, stored = source.file, level.as_stored
+    if source.device == "cuda" and isinstance(stored, TiledLevel):
+        reason = codecs.why_not_on_device(stored, trusted=file.trusted)
+        if not reason or (clustered and reason == nvcomp.why_missing()):
+            transport = _TRANSPORTS[source.options.transport]
+            fetched = "range requests and pinned staging" if file.url else transport
+            return f"{fetched}, decoded on the GPU" + " if the workers have nvCOMP" * bool(reason)
+    return reader.describe_route(file, level, source.device)
+
+
+def _picture(source: LevelSource) -> str:
+    layout = source.layout
+    try:
+        pixels, notes = glance(source.file, layout)
+    except (NoPictureError, GPUArraysError, OSError) as error:
+        advice = ". <code>thumbnail()</code> makes one, however long it takes"
+        return f"<p>No picture: {_quoted(error)}{advice * isinstance(error, NoPictureError)}</p>"
+    base = layout.levels[0]
+    count = channel_count(base.axes, base.shape)
+    channels, rgb = colours.completed(layout.description.channels, count, base.dtype, base.axes)
+    read = pixels.shape[-1]
+    picked = colours.shown(channels, rgb=rgb) if read == count else list(range(read))
+    pixels, chosen = pixels[..., picked], [channels[n] for n in picked]
+    picture = colours.blend(pixels, chosen, colours.windows_of(pixels, chosen, rgb=rgb))
+    data = base64.b64encode(imagecodecs.png_encode(picture, level=1)).decode()
+    # A tiny image is enlarged by a whole factor, so that its pixels stay square.
+    height, width = (n * max(1, EDGE // max(picture.shape[:2])) for n in picture.shape[:2])
+    return (
+        f'<img src="data:image/png;base64,{data}" width="{width}" height="{height}" '
+        'alt="The whole slide" style="image-rendering:pixelated">'
+        f"<p><small>From {_plain('; '.join(notes))}</small></p>"
+    )
+
+
+def _series(slide: Metadata, source: LevelSource) -> str:
+    """Nothing for a lone image. A large plate at a URL would take minutes to list."""
+    listed: list[str] = []
+    own, deadline = None, time.monotonic() + SECONDS
+    try:
+        for entry in entries_of(slide):
+            if time.monotonic() > deadline:
+                return f"{_names(listed[:_MOST_NAMES])} and more"
+            listed.append(entry.name)
+            own = entry.name if entry.series == source.series else own
+    except (GPUArraysError, OSError) as error:
+        return _quoted(error)
+    this = f"; this is {_quoted(own)}" if own else ""
+    return f"{_names(listed)}{this}" if len(listed) > 1 else ""
+
+
+def _facts(summary: Mapping[str, Any], series: str, source: LevelSource, clustered: bool) -> str:
+    base, mpp = source.level, summary["mpp"]
+    size = f"{base.width:,} &times; {base.height:,} pixels"
+    pixel = "unknown"
+    if mpp:
+        size += f", {_rounded(3, base.width * mpp[0] / 1e3, base.height * mpp[1] / 1e3)} mm"
+        pixel = f"{_rounded(4, *mpp)} &micro;m"
+    if depth := summary["spacing"].get("z"):
+        pixel += f"; {_rounded(4, depth)} &micro;m along z"
+    stored = format_bytes(math.prod(base.shape) * base.dtype.itemsize)
+    facts = {
+        "Format": _quoted(summary["format"]),
+        "Series": series,
+        "Size": size,
+        "Array": f"{_quoted(summary['axes'])} of {summary['dtype']}, {stored} decoded",
+        "Pixel size": pixel,
+        "Channels": _names(summary["channel_names"] or ()) or channel_count(base.axes, base.shape),
+        "Orientation": summary["orientation"],
+        "Associated": _names(summary["associated"]),
+        "Device": source.device + ", on the cluster's workers" * clustered,
+    }
+    return _table(
+        f"<th {_LEFT}>{name}</th>{_cells([value])}" for name, value in facts.items() if value
+    )
+
+
+def _levels(levels: Sequence[Mapping[str, Any]]) -> str:
+    """Neighbours that have the same route share its cell."""
+    titles = ("Level", "Shape", "Downsample", "Tiles", "Route")
+    rows = ["".join(f"<th {_LEFT}>{title}</th>" for title in titles)]
+    for route, group in itertools.groupby(enumerate(levels), lambda pair: pair[1]["route"]):
+        run = list(group)
+        shared = f'<td rowspan="{len(run)}" {_LEFT}>{_plain(route)}</td>'
+        for n, level in run:
+            tiles = "{} {} &times; {}".format(_quoted(level["encoding"]), *level["tile_shape"])
+            cells = _cells([n, level["shape"], f"{level['downsample']:.4g}", tiles])
+            rows.append(cells + shared * (n == run[0][0]))
+    return _table(rows)
+
+
+def _rounded(digits: int, *sizes: float) -> str:
+    return " &times; ".join(f"{float(f'{size:.{digits}g}'):,g}" for size in sizes)
+
+
+def _table(rows: Iterable[str]) -> str:
+    return '<table style="margin-left:0">' + "".join(f"<tr>{r}</tr>" for r in rows) + "</table>"
+
+
+def _cells(values: Iterable[object]) -> str:
+    return "".join(f"<td {_LEFT}>{value}</td>" for value in values)
+
+
+def _names(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(map(_quoted, names[:_MOST_NAMES])) + f" and {more:,} more" * (more > 0)
+
+
+def _quoted(value: object) -> str:
+    """As code, which MathJax leaves alone: it would typeset what lies between dollar signs."""
+    return f"<code>{_plain(str(value))}</code>"
+
+
+def _plain(text: str) -> str:
+    return html.escape(printable(text[:_LONGEST_TEXT])) + "..." * (len(text) > _LONGEST_TEXT)

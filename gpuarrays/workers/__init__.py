@@ -1,0 +1,1 @@
+"""All that touches the workers of a dask cluster, whoever started them."""

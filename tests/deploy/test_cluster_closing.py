@@ -1,0 +1,96 @@
+"""A cluster closes quietly, whatever its connections were doing."""
+
+import asyncio
+import logging
+import subprocess
+
+from distributed import Security
+from distributed.comm import CommClosedError
+from tornado.iostream import IOStream
+
+from tests.support import clusters
+
+PATIENT = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "600s"}
+
+
+async def begin_to_connect(node, periodic, until):
+    """Returns once a periodic call of a worker or client is in a TLS handshake, which waits."""
+    start_tls, begun = IOStream.start_tls, asyncio.Event()
+
+    async def slowly(*args, **kwargs):
+        IOStream.start_tls = start_tls
+        begun.set()
+        while not until():
+            await asyncio.sleep(0.01)
+        return await start_tls(*args, **kwargs)
+
+    while node.rpc.active or node.rpc._connecting:
+        await asyncio.sleep(0.01)
+    IOStream.start_tls = lambda *args, **kwargs: asyncio.create_task(slowly(*args, **kwargs))
+    node.rpc.remove(node.scheduler.address)
+    periodic.stop()
+    periodic.callback_time = 10
+    periodic.start()
+    await begun.wait()
+
+
+async def fail_a_heartbeat(dask_worker):
+    def fail():
+        del dask_worker.get_metrics
+        raise CommClosedError("a real failure")
+
+    dask_worker.get_metrics = fail
+    await dask_worker.heartbeat()
+
+
+STUCK = """
+    import socket, sys, gpuarrays as ga
+    from distributed.comm import get_address_host_port
+    from tests.support import clusters
+    from tests.deploy import test_cluster_closing as closing
+
+    async def stick(dask_worker):
+        heartbeat = dask_worker.periodic_callbacks["heartbeat"]
+        await closing.begin_to_connect(dask_worker, heartbeat, lambda: False)
+
+    options = {"device": "cpu", "n_workers": 1, "dashboard_address": None}
+    with ga.cluster(security=True, **options) as client:
+        socket.create_connection(get_address_host_port(client.scheduler.address)).close()
+        client.run(closing.fail_a_heartbeat)
+        clusters.until(lambda: "a real failure" in str(client.get_worker_logs()))
+        print("closing", file=sys.stderr, flush=True)
+        client.run(stick)
+        asking = client._periodic_callbacks["scheduler-info"]
+        client.sync(closing.begin_to_connect, client, asking, lambda: False)
+"""
+
+
+def test_only_a_running_cluster_logs_the_connections_that_it_loses(tmp_path):
+    result = clusters.attempt_script(STUCK, clusters.environment("none", tmp_path, **PATIENT))
+    running, _, closing = result.stderr.partition("closing\n")
+    assert (result.returncode, closing) == (0, ""), result.stderr
+    assert "TLS handshake failed" in running
+    assert "a real failure" in running
+
+
+def test_a_node_finishes_its_calls_before_it_leaves(tmp_path, caplog, monkeypatch):
+    async def stick(dask_worker):
+        heartbeat = dask_worker.periodic_callbacks["heartbeat"]
+        await begin_to_connect(dask_worker, heartbeat, lambda: not heartbeat.is_running())
+
+    monkeypatch.setattr(logging.getLogger("distributed"), "handlers", [caplog.handler])
+    caplog.handler.setLevel(logging.WARNING)
+    keys = Security.temporary()
+    (pem := tmp_path / "keys.pem").write_text(keys.tls_worker_key + keys.tls_worker_cert)
+    node = [*clusters.GPUARRAYS, "worker", "--nworkers=1", f"--tls-ca-file={pem}"]
+    env = clusters.environment("none", tmp_path, **PATIENT)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with clusters.scheduler(security=keys) as client:
+        node += [f"--tls-cert={pem}", client.scheduler.address]
+        with clusters.started(node, env=env, **pipes) as process:
+            assert process.stdout.readline()
+            client.run(stick)
+            process.terminate()
+            _, errors = process.communicate(timeout=60)
+        clusters.until(lambda: not client.nthreads())
+    assert (errors, caplog.messages) == ("", [])

@@ -1,0 +1,152 @@
+"""The manual's examples run, its links lead somewhere, and its reference is up to date."""
+
+import copy
+import doctest
+import inspect
+import re
+from functools import partial
+from pathlib import Path
+
+import dask
+import numpy as np
+import pytest
+import zarr
+from numpy.testing import assert_array_equal
+from PIL import ImageCms
+from scipy import ndimage
+
+import gpuarrays as ga
+from scripts import api_reference
+from tests.support import files
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
+
+
+def run(codes, **names):
+    for code in codes:
+        exec(code, names)
+    return names
+
+
+@pytest.fixture
+def scan(device, sample, tmp_path, monkeypatch):
+    """The pixels of "scan.svs", a small slide in the current folder."""
+    monkeypatch.chdir(tmp_path)
+    pixels = ga.open(sample, device="cpu").read_region((2400, 1600), (1344, 768))
+    files.pyramid(Path("scan.svs"), [pixels[::n, ::n] for n in (1, 2, 4)], 0.5)
+    small = {"n_workers": 1, "dashboard_address": None}
+    monkeypatch.setattr(ga, "cluster", partial(ga.cluster, device=device.device, **small))
+    monkeypatch.setattr(ga, "open", partial(ga.open, device=device.device))
+    return pixels
+
+
+def test_every_page_with_examples_is_named_by_a_test():
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/*/test_*.py"))
+    names = [str(page.relative_to(ROOT)) for page in PAGES]
+    assert [name for name in names if examples(name) and f'"{name}"' not in tests] == []
+
+
+def test_links_lead_to_files_and_headings():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+    broken = []
+    for page in [*PAGES, *ROOT.glob("notebooks/*.ipynb")]:
+        for link in re.findall(r"\]\((?!https:)([^\s)]+)\)", page.read_text()):
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, link))
+    assert broken == []
+
+
+def test_the_reference_is_complete_and_current():
+    pytest.importorskip("torch")
+    assert [name for name, value in api_reference.public() if not inspect.getdoc(value)] == []
+    current = api_reference.PAGE.read_text() == api_reference.page()
+    assert current, "run scripts/api_reference.py"
+
+
+def test_the_readme(scan):
+    names = run(examples("README.md"))
+    expected = ndimage.gaussian_filter(scan, 4, axes=(0, 1), output="f4")
+    written = zarr.open_array("smooth.ome.zarr/0", mode="r")[:]
+    np.testing.assert_allclose(np.moveaxis(written, 0, -1), expected, atol=1e-3)
+    power = abs(np.fft.rfft2(expected[..., 1])).mean()
+    assert float(names["power"]) == pytest.approx(power, 1e-3)
+
+
+def test_reading(scan):
+    with dask.config.set(gpuarrays=copy.deepcopy(dask.config.get("gpuarrays"))):
+        names = run(examples("docs/reading.md"))
+        assert dask.config.get("gpuarrays.fallback.codec") == "raise"
+    assert dask.config.get("gpuarrays.fallback.codec") == "allow"
+    assert (names["x"].shape, names["patch"].shape) == (scan.shape, (512, 512, 3))
+
+
+def test_migrating(scan):
+    openslide = pytest.importorskip("openslide")
+    theirs = openslide.OpenSlide("scan.svs").read_region((1000, 500), 0, (300, 200))
+    assert_array_equal(run(examples("docs/migrating.md"))["picture"], theirs.convert("RGB"))
+
+
+def test_a_cluster(scan):
+    assert run(examples("docs/clusters.md")[:1], ga=ga)["total"] == scan.sum()
+
+
+@pytest.mark.parametrize("example", examples("docs/zarr.md"), ids=["writing", "labels"])
+def test_zarr(scan, example):
+    slide = ga.open("scan.svs")
+    mask = slide[0][..., 0] < 150
+    smooth = ga.ndimage.gaussian_filter(slide[0], 1, axes=(0, 1))
+    run([example], ga=ga, slide=slide, smooth=smooth, mask=mask, nuclei=ga.ndimage.label(mask)[0])
+    written = zarr.open_array("scan.ome.zarr/labels/nuclei/0", mode="r")[:]
+    assert_array_equal(written.squeeze(), ndimage.label(scan[..., 0] < 150)[0])
+
+
+def test_volumes(scan):
+    with Path("volume.raw").open("wb") as file:
+        file.write(b"\7")
+        file.truncate(1200 * 2048 * 2048 * 2)
+    header = "NDims = 3\nDimSize = 2 2 2\nElementType = MET_USHORT\nElementDataFile = volume.raw\n"
+    Path("ct.mhd").write_text(header)
+    volume = run(examples("docs/formats.md")[:1], ga=ga)["volume"]
+    assert ga.to_numpy(volume[0, 0, :2]).compute().tolist() == [7, 0]
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_a_url(scan, s3, options, monkeypatch):
+    s3.mkdirs("scans", exist_ok=True)
+    s3.put("scan.svs", "scans/a.svs")
+    keys = f"aws_access_key_id = {options['key']}\naws_secret_access_key = {options['secret']}"
+    Path("keys").write_text(f"[lab]\n{keys}\n")
+    for name in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"):
+        monkeypatch.setenv(name, str(Path("keys").resolve()))
+    monkeypatch.setenv("AWS_ENDPOINT_URL", options["client_kwargs"]["endpoint_url"])
+    assert_array_equal(run(examples("docs/formats.md")[1:], ga=ga)["slide"][0], scan)
+
+
+@pytest.mark.gpu
+def test_a_file_read_into_the_gpu(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (values := np.arange(2000).astype("u1")).tofile("volume.raw")
+    assert_array_equal(run(examples("docs/gds.md"))["buffer"][24:].get(), values[7:1007])
+
+
+def test_the_docstrings_of_operations(scan, monkeypatch):
+    slide = ga.open("scan.svs")
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    monkeypatch.setattr(ga.Slide, "icc_profile", profile)
+    names = {"ga": ga, "slide": slide, "other": slide, "point_spread": np.ones((3, 3))}
+    names["haematoxylin"] = ga.color.rgb2hed(slide[0], dtype="float32")[..., 0]
+    runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
+    for name, value in api_reference.public(".ndimage", ".color", ".stats", ".fft"):
+        runner.run(parser.get_doctest(api_reference.docstring(value), names, name, None, 0))
+    assert runner.tries > 20
+    assert runner.failures == 0

@@ -85,7 +85,7 @@ def install(monkeypatch, flags=()):
         "reader.execute.module_for": lambda device: np,
         "reader.execute.side_stream": nullcontext,
         "reader.patches.side_stream": nullcontext,
-        "slide.cutter.module_for": lambda device: np,
+        "slide.loader.cutter.module_for": lambda device: np,
         "slide.thumbnail.current_gpu": lambda: SimpleNamespace(use=None),
         "storage.device.gather_runs": host.read_runs,
         "storage.device.pread_runs": lambda reads, out=None, *, direct: host.read_runs(reads, out),

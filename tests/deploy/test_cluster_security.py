@@ -31,7 +31,7 @@ import gpuarrays as ga
 from gpuarrays.deploy.join import find_scheduler
 from gpuarrays.deploy.keys import find_key
 from gpuarrays.errors import ArgumentError, ClusterError
-from tests.support import clusters, files
+from tests.support import ROOT, clusters, files
 
 ONE = {"device": "cpu", "n_workers": 1}
 QUIET = ONE | {"dashboard_address": None}
@@ -346,7 +346,7 @@ def test_the_slurm_job_is_closed_too(tmp_path):
     """Its lines run as written, with stand-ins for srun and the host's name."""
     if not shutil.which("openssl"):
         pytest.skip("there is no openssl on the PATH")
-    text = (Path(__file__).parents[2] / "docs/clusters.md").read_text()
+    text = (ROOT / "docs/clusters.md").read_text()
     (job,) = re.findall(r"```bash\n(.*?)```", text, re.S)
     first = f"""
         hostname() {{ echo 127.0.0.1; }}

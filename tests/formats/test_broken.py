@@ -4,18 +4,17 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
 
-from tests.support import broken, files
+from tests.support import ROOT, broken, files
 
 
 def outcomes_of(paths):
     command = [sys.executable, "-m", "tests.support.broken", *paths]
-    return json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
+    return json.loads(subprocess.check_output(command, cwd=ROOT))
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -21,12 +20,17 @@ from skimage import color, transform
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, CorruptTileError
 from gpuarrays.interop.dali import PatchSource, RegionSource
-from tests.support import files
+from tests.support import ROOT, files
+from tests.support.dali_pipelines import (
+    epoch,
+    fn,
+    mixed,
+    on_host,
+    pipeline,
+    place_of,
+    shuffled,
+)
 
-dali = pytest.importorskip("nvidia.dali")
-fn = dali.fn
-
-ROOT = Path(__file__).parents[2]
 ALL = ("pixels", "locations", "slides", "indices")
 EXECUTORS = {
     "dynamic": {},
@@ -96,48 +100,8 @@ def streams():
     return [cupy.cuda.Stream(non_blocking=True) for _ in range(3)]
 
 
-def mixed(slides, count, seed=0):
-    """Regions of odd sizes, so that samples start at any address."""
-    random = np.random.default_rng(seed)
-    corners, sizes = 2 * random.integers(0, 150, (count, 2)), random.integers(20, 200, (count, 2))
-    levels = random.integers(0, 2, count)
-    owners = [slides[n % len(slides)] for n in range(count)]
-    return list(zip(owners, corners.tolist(), sizes.tolist(), levels.tolist(), strict=True))
-
-
-def place_of(slide):
-    return "gpu" if slide.device == "cuda" else "cpu"
-
-
-def pipeline(source, place, then=None, settings=(), **options):
-    """`then` maps the first output, and `settings` are the pipeline's."""
-    defaults = {"batch_size": 4, "num_threads": 2, "device_id": 0 if place == "gpu" else None}
-    pipe = dali.Pipeline(**defaults | dict(settings))
-    with pipe:
-        nodes = fn.external_source(source, device=place, **options)
-        first, *others = nodes if isinstance(nodes, list) else [nodes]
-        pipe.set_outputs(then(first) if then else first, *others)
-    return pipe
-
-
 def calling(function, place, **options):
     return partial(fn.python_function, function=function, device=place, **options)
-
-
-def on_host(outputs):
-    return [[np.array(sample) for sample in output.as_cpu()] for output in outputs]
-
-
-def epoch(pipe):
-    """For each output, all its samples; and then the lengths of the batches."""
-    batches = []
-    try:
-        while True:
-            batches.append(on_host(pipe.run()))
-    except StopIteration:
-        pipe.reset()
-    outputs = [[s for batch in output for s in batch] for output in zip(*batches, strict=True)]
-    return *outputs, [len(batch[0]) for batch in batches]
 
 
 def assert_same(samples, expected, tolerance=0):
@@ -200,12 +164,6 @@ def test_like_regions_take_one_read(on_cpu, expect, monkeypatch):
     assert sorted(made) == wanted
 
 
-def shuffled(regions, settings=(), parallel=False, **options):
-    source = RegionSource(regions, 4, outputs=("pixels", "indices"), shuffle=True, **options)
-    options = {"num_outputs": 2, "batch_info": True, "parallel": parallel}
-    return pipeline(source, place_of(regions[0][0]), settings=settings, **options)
-
-
 def test_each_epoch_has_its_own_seeded_shuffle(slides, expect):
     regions = mixed(slides, 14)
     pipe, orders = shuffled(regions), []
@@ -258,7 +216,7 @@ def test_regions_in_parallel_workers(on_cpu, expect):
 FORKED = """
 import sys
 import gpuarrays as ga
-from tests.interop.test_dali import epoch, mixed, shuffled
+from tests.support.dali_pipelines import epoch, mixed, shuffled
 
 regions = mixed([ga.open(sys.argv[1], device="cpu")], 10)
 regions[0][0].read_patches([(0, 0)], 256)  # The parent has threads and open files.

@@ -4,7 +4,6 @@ import pickle
 import re
 from functools import partial
 from itertools import product
-from pathlib import Path
 
 import dask
 import dask.array as da
@@ -20,29 +19,26 @@ import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, ModelError
 from gpuarrays.graph.find_source import source_of
 from gpuarrays.model import Region
-from tests.interop.test_onnx_models import (
+from tests.support import ROOT
+from tests.support.arrays import tasks_in
+from tests.support.onnx_models import (
     EXACT,
-    KERNEL,
     Model,
     close,
     convolution,
+    correlated,
     encoded,
     encoder,
+    level,
+    map_dense,
+    map_windows,
     pixels,
     save,
     unary,
 )
-from tests.support.arrays import tasks_in
 
-map_dense, map_windows = ga.interop.onnx.map_dense, ga.interop.onnx.map_windows
 PADS = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge", "constant": "constant"}
 MARGIN = 40
-
-
-def level(backend, folder, image, chunks):
-    path = folder / f"{len([*folder.iterdir()])}.tif"
-    tifffile.imwrite(path, image, tile=(16, 16), photometric="rgb")
-    return backend.open(path, chunks=chunks)[0]
 
 
 def forms(backend, folder, image, chunks):
@@ -86,14 +82,6 @@ def stitched(image, size, overlap, blend, mode="reflect", keep=lambda y, x: True
             totals[place] += weight
     with np.errstate(invalid="ignore"):
         return (sums / totals)[MARGIN:-MARGIN, MARGIN:-MARGIN]
-
-
-def correlated(image):
-    planes = [
-        sum(scipy.ndimage.correlate(image[..., c].astype("f8"), own[c]) for c in range(3))
-        for own in KERNEL
-    ]
-    return np.stack(planes, -1)
 
 
 def pairs(low, high):
@@ -343,7 +331,7 @@ def test_the_manual(device, tmp_path, monkeypatch):
     convolution(tmp_path).rename("unet.onnx")
     signature = "(float[N, 5] x, float temperature) => (float[N, 5] y)"
     save("head.onnx", signature, "y = Div(x, temperature)")
-    names, page = {}, Path(__file__).parents[2] / "docs/onnx.md"
+    names, page = {}, ROOT / "docs/onnx.md"
     for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.S):
         exec(code, names)
     features = device.host(names["features"])

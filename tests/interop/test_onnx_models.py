@@ -1,4 +1,4 @@
-"""Small ONNX models for the other tests, and `Model` on batches."""
+"""`Model` on batches."""
 
 import os
 import pickle
@@ -10,60 +10,22 @@ import dask.array as da
 import numpy as np
 import pytest
 from dask.base import tokenize
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
-import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, FileChangedError, MissingFileError, ModelError
-
-onnx = pytest.importorskip("onnx")
-ort = pytest.importorskip("onnxruntime")
-
-Model = ga.interop.onnx.Model
-EXACT = {"provider_options": {"use_tf32": False}}
-WEIGHTS = np.random.default_rng(1).normal(size=(3, 5)).astype("f4")
-KERNEL = np.random.default_rng(2).normal(size=(2, 3, 3, 3)).astype("f4")
-
-
-def save(path, signature, body, weights=None, **options):
-    """A model from ONNX's text format."""
-    model = onnx.parser.parse_model(
-        f'<ir_version: 8, opset_import: ["": 17]> net {signature} {{ {body} }}'
-    )
-    for name, values in (weights or {}).items():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(values), name))
-    onnx.save(model, path, **options)
-    return path
-
-
-def encoder(folder, shape="N, 3, 8, 8", out="N, 5", weights=WEIGHTS, axes="2, 3", **options):
-    """The mean of each channel, times a matrix."""
-    body = f"m = ReduceMean <axes = [{axes}], keepdims = 0> (x) y = MatMul(m, w)"
-    signature = f"(float[{shape}] x) => (float[{out}] y)"
-    return save(folder / "encoder.onnx", signature, body, {"w": weights}, **options)
-
-
-def encoded(images):
-    return images.mean(axis=(-3, -2)) @ WEIGHTS.astype("f8")
-
-
-def convolution(folder, pad=1, shape="N, 3, H, W", out="N, 2, Y, X"):
-    body = f"y = Conv <pads = [{pad}, {pad}, {pad}, {pad}]> (x, w)"
-    signature = f"(float[{shape}] x) => (float[{out}] y)"
-    return save(folder / "convolution.onnx", signature, body, {"w": KERNEL})
-
-
-def unary(folder, operator="Identity", kind="float[N, 3, H, W]", out=None):
-    signature = f"({kind} x) => ({out or kind} y)"
-    return save(folder / f"{operator}.onnx", signature, f"y = {operator}(x)")
-
-
-def pixels(*shape, seed=0):
-    return np.random.default_rng(seed).integers(0, 256, shape, "u1")
-
-
-def close(found, expected):
-    assert found.shape == np.shape(expected)
-    assert_allclose(found, expected, rtol=1e-4, atol=2e-3)
+from tests.support.onnx_models import (
+    EXACT,
+    WEIGHTS,
+    Model,
+    close,
+    convolution,
+    encoded,
+    encoder,
+    ort,
+    pixels,
+    save,
+    unary,
+)
 
 
 @pytest.fixture

@@ -11,20 +11,23 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpuarrays as ga
 from gpuarrays.errors import DeviceMemoryError, FallbackError, FallbackWarning, ModelError
 from gpuarrays.interop.onnx import providers
-from tests.interop.test_onnx_maps import correlated, level, map_dense, map_windows
-from tests.interop.test_onnx_models import (
+from tests.support import clusters
+from tests.support.onnx_models import (
     EXACT,
     Model,
     close,
     convolution,
+    correlated,
     encoded,
     encoder,
+    level,
+    map_dense,
+    map_windows,
     ort,
     pixels,
     save,
     unary,
 )
-from tests.support import clusters
 
 
 @pytest.fixture

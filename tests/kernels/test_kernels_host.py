@@ -3,7 +3,6 @@
 import os
 import pickle
 import re
-from pathlib import Path
 
 import dask.array as da
 import numpy as np
@@ -12,10 +11,9 @@ import pytest
 from examples.oct.with_cuda import RESAMPLE
 from gpuarrays.errors import ArgumentError, MissingFileError
 from gpuarrays.kernels import CudaKernel, Length, OpenCLKernel, ReadOnly, ReadWrite, WriteOnly
-from gpuarrays.kernels.cuda import full_text
 from gpuarrays.kernels.grid import Grid, Pace
-from gpuarrays.runtime.kernel import COMPILE_OPTIONS
-from tests.kernels.test_kernels import (
+from tests.support import ROOT, clusters
+from tests.support.user_kernels import (
     AXPY,
     AXPY_TAKES,
     DISAGREEMENTS,
@@ -25,8 +23,8 @@ from tests.kernels.test_kernels import (
     PLACES,
     PLACES_TAKES,
     WEIGHTS,
+    compile_log,
 )
-from tests.support import clusters
 
 cuda = LANGUAGES["cuda-numpy"]
 X, Y = np.ones(4, "f4"), np.ones(4, "f4")
@@ -201,22 +199,9 @@ def test_slices_fill_the_device_even_if_the_limit_cannot_be_kept():
     assert [groups for _, groups, _ in slices] == [(100,)] * 10
 
 
-def compile_log(kernel, sliced=False):
-    """What NVRTC says, with the options that CuPy adds."""
-    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
-    text = full_text(kernel._program, sliced)
-    _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"kernel.cu", 0, [], [])
-    nvrtc.nvrtcAddNameExpression(program, kernel._program.name.encode())
-    options = [*COMPILE_OPTIONS, "-arch=sm_90", "--device-as-default-execution-space"]
-    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [*map(str.encode, options)])
-    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
-    nvrtc.nvrtcGetProgramLog(program, log)
-    return log.decode().strip("\0\n ") or ("" if status == 0 else repr(status))
-
-
 @pytest.mark.parametrize("sliced", [False, True])
 def test_cuda_sources_compile(sliced):
-    manual = (Path(__file__).parents[2] / "docs/kernels.md").read_text()
+    manual = (ROOT / "docs/kernels.md").read_text()
     slope = {"image": ReadOnly("u1"), "out": WriteOnly("f4"), "h": "i4", "w": "i4", "gain": "f4"}
     many = """namespace own { template <class P> __global__ void __launch_bounds__(64)
       k(const P* __restrict__ a, float2* const b, volatile int* c, const void* d,

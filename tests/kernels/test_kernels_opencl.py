@@ -3,7 +3,6 @@
 import os
 import pickle
 import re
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,7 +12,7 @@ from scipy import ndimage
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, DeviceError, KernelError
 from gpuarrays.kernels import Length, OpenCLKernel, ReadOnly, ReadWrite, WriteOnly, opencl_devices
-from tests.support import clusters, drivers
+from tests.support import ROOT, clusters, drivers
 
 cl = pytest.importorskip("pyopencl")
 arrays = pytest.importorskip("pyopencl.array")
@@ -231,7 +230,7 @@ def test_a_forked_child_works_or_is_told_why_not(pocl):
 
 def test_the_examples_of_the_manual(device, sample, tmp_path, request, monkeypatch, capsys):
     drivers.need(request, None)
-    text = (Path(__file__).parents[2] / "docs/kernels.md").read_text()
+    text = (ROOT / "docs/kernels.md").read_text()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(ga, "open", lambda path, real=ga.open: real(sample, device=device.device))
     names = {}

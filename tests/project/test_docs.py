@@ -17,9 +17,8 @@ from scipy import ndimage
 
 import gpuarrays as ga
 from scripts import api_reference
-from tests.support import files
+from tests.support import ROOT, files
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

@@ -23,9 +23,7 @@ import gpuarrays as ga
 from benchmarks import chart, limits, ours, slides, soak, stages, starting, table, timing, volume
 from benchmarks.processes import FailedError, Process
 from benchmarks.report import Figure, Line, Report
-from tests.support import files
-
-ROOT = Path(__file__).parents[2]
+from tests.support import ROOT, files
 
 
 def test_the_benchmark():

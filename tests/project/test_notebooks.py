@@ -25,10 +25,9 @@ from scipy import ndimage
 from skimage.color import rgb2gray, rgb2hed
 
 import gpuarrays as ga
-from tests.kernels.test_kernels_host import compile_log
-from tests.support import drivers
+from tests.support import ROOT, drivers
+from tests.support.user_kernels import compile_log
 
-ROOT = Path(__file__).parents[2]
 NOTEBOOKS = {int(path.name[0]): path for path in sorted(ROOT.glob("notebooks/*.ipynb"))}
 OPTIONAL = ("pyopencl", "nvidia.dali", "torch", "onnx", "onnxruntime")
 OUR_WARNINGS = [name for name in ga.errors.__all__ if name.endswith("Warning")]

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ import gpuarrays as ga
 from examples.oct import spectra, with_cuda
 from gpuarrays.fft import cufft
 from gpuarrays.kernels import CudaKernel, OpenCLKernel
-from tests.support import drivers
+from tests.support import ROOT, drivers
 
 RECORDED = spectra.record(37)
 
@@ -25,8 +24,7 @@ def assert_right(profiles):
 
 def run(module, **variables):
     command = [sys.executable, "-m", f"examples.oct.{module}"]
-    root = Path(__file__).parents[2]
-    return subprocess.check_output(command, cwd=root, env=os.environ | variables, text=True)
+    return subprocess.check_output(command, cwd=ROOT, env=os.environ | variables, text=True)
 
 
 def spy(monkeypatch, owner, name, note):

@@ -23,7 +23,7 @@ import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, CorruptTileError, GPUArraysWarning
 from gpuarrays.reader import layouts
 from gpuarrays.slide.loader.cutter import Cutter
-from tests.support import files, stitched
+from tests.support import ROOT, files, stitched
 from tests.support.clusters import LOCAL
 from tests.support.files import patches_of
 
@@ -400,7 +400,7 @@ def test_the_manuals_examples(device, sample, torch, tmp_path, monkeypatch):
     monkeypatch.setattr(ga, "open", partial(ga.open, device=device.device))
     for name in ("scan.svs", "other.svs"):
         Path(name).symlink_to(sample)
-    names, text = {}, (Path(__file__).parents[2] / "docs/patches.md").read_text()
+    names, text = {}, (ROOT / "docs/patches.md").read_text()
     for code in re.findall(r"```python\n(.*?)```", text, re.S):
         exec(code, names)
     assert names["patches"].shape == (2, 256, 256, 3)

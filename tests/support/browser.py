@@ -11,12 +11,12 @@ import subprocess
 import sys
 import textwrap
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from tests.support import ROOT
 from tests.support.clusters import started, until
 
 PATIENCE = 300
@@ -115,7 +115,7 @@ def _server(folder):
     token = secrets.token_hex()
     places = {f"JUPYTER_{name.upper()}_DIR": name for name in ("config", "data", "runtime")}
     env = {name: str(folder / place) for name, place in {**places, "IPYTHONDIR": "ipython"}.items()}
-    env |= {"JUPYTER_TOKEN": token, "PYTHONPATH": str(Path(__file__).parents[2])}
+    env |= {"JUPYTER_TOKEN": token, "PYTHONPATH": str(ROOT)}
     command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1"]
     command += ["--port=0", "--expose-app-in-browser", "--LabApp.extension_manager=readonly"]
     command += ["--LabApp.news_url=None", "--ServerApp.jpserver_extensions=jupyter_lsp=False"]

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import ROOT
+
 
 def run(module, *arguments):
     """Returns what it printed."""
@@ -25,7 +27,7 @@ def run(module, *arguments):
     }
     result = subprocess.run(
         [sys.executable, "-m", module, *map(str, arguments)],
-        cwd=Path(__file__).parents[2],
+        cwd=ROOT,
         env=os.environ | settings,
         capture_output=True,
         text=True,

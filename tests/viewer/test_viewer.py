@@ -8,7 +8,6 @@ import sys
 import threading
 import weakref
 import zlib
-from pathlib import Path
 
 import dask
 import dask.array as da
@@ -25,7 +24,7 @@ from gpuarrays.errors import ArgumentError, MissingLibraryError
 from gpuarrays.viewer.image import spanned
 from gpuarrays.viewer.layer import TILE
 from gpuarrays.viewer.tile_queue import JOBS
-from tests.support import clusters, files
+from tests.support import ROOT, clusters, files
 from tests.support.clusters import until
 
 pytest.importorskip("anywidget")
@@ -479,7 +478,7 @@ def test_public_slides(public_data):
 
 def test_the_manual(sample, monkeypatch):
     monkeypatch.setattr(ga, "open", lambda _, real=ga.open: real(sample))
-    text, names = (Path(__file__).parents[2] / "docs/viewing.md").read_text(), {}
+    text, names = (ROOT / "docs/viewing.md").read_text(), {}
     for code in re.findall(r"```python\n(.*?)```", text, re.S):
         exec(code, names)
         if "def tune" in code:

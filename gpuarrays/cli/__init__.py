@@ -4,15 +4,16 @@ Each command imports what it needs when it runs, so that ``--help`` and the othe
 """
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gpuarrays import __version__
-from gpuarrays.cli import convert, demo, doctor, info, worker
+from gpuarrays._util.printing import printable
+from gpuarrays.cli import convert, doctor, info, worker
 from gpuarrays.cli.arguments import with_flags
 from gpuarrays.errors import GPUArraysError
-from gpuarrays.slide.text import printable
 
 app = typer.Typer(
     help="Huge microscopy slides as lazy dask pyramids, read and decoded on the GPU.",
@@ -21,7 +22,25 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, info.info, convert.convert, doctor.doctor, worker.worker):
+
+
+@app.command("demo")
+def _demo(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="SLIDE", help="By default, a generated slide.")
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("gpuarrays-demo"),
+) -> None:
+    """Read a slide, smooth it, take an FFT and write OME-Zarr, on a local cluster.
+
+    The Zarr is float32, and takes up to 16 bytes for each pixel of an RGB slide.
+    """
+    from gpuarrays.cli import demo
+
+    demo.run(file, out)
+
+
+for command in (info.info, convert.convert, doctor.doctor, worker.worker):
     app.command()(command)
 
 

@@ -1,24 +1,31 @@
+"""``gpuarrays convert``."""
+
 import os
 import sys
 import time
 from collections import Counter
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gpuarrays._util.settings import choice
+from gpuarrays._util.printing import listed, printable
+from gpuarrays._util.progress import Advance, Pace, new_bars
+from gpuarrays._util.settings import choice, flag_setting
 from gpuarrays.cli.arguments import Trusted, as_series, option, with_flags
 from gpuarrays.cli.output import print_line
 from gpuarrays.errors import ArgumentError, ClusterError, GPUArraysError
 
 if TYPE_CHECKING:
-    from gpuarrays.cli.progress import Bars
+    from rich.progress import Progress
+
     from gpuarrays.writing.conversion import Conversion
 
 _MOST_LISTED = 100
+_LOG_SECONDS = 10
 
 
 def convert(
@@ -77,8 +84,7 @@ def convert(
         raise typer.BadParameter("give a slide and then a destination, as in: a.svs a.ome.zarr")
 
     from gpuarrays import slide
-    from gpuarrays.cli import batch, remote, search
-    from gpuarrays.cli.progress import Bars
+    from gpuarrays.cli import batch, remote
     from gpuarrays.writing.request import Request, store_at
 
     request = Request(
@@ -122,7 +128,7 @@ def convert(
             print_line(f"{title}: failed: {_explain(error)}", sys.stderr)
             return "failed"
 
-    with remote.connected(scheduler) if scheduler else nullcontext() as client, Bars() as bars:
+    with remote.connected(scheduler) if scheduler else nullcontext() as client, new_bars() as bars:
         run = partial(remote.map_alongside, client) if client else map
         try:
             outcomes = Counter(run(convert_one, enumerate(items, 1)))
@@ -130,18 +136,16 @@ def convert(
             print_line("stopped: what is done is kept, for a resume", sys.stderr)
             raise typer.Exit(130) from None
     outputs = Path(str(target))
-    if others := [
-        str(path) for each in sources for path in search.passed_over(each, outputs, used)
-    ]:
-        more = len(others) - _MOST_LISTED
-        listed = ", ".join(others[:_MOST_LISTED]) + f" and {more:,} more" * (more > 0)
-        print_line(f"left out, as part of no slide that was read: {listed}", sys.stderr)
+    others = [str(path) for each in sources for path in batch.passed_over(each, outputs, used)]
+    if others:
+        names = listed(others, _MOST_LISTED)
+        print_line(f"left out, as part of no slide that was read: {names}", sys.stderr)
     if many:
         print(", ".join(f"{outcomes[key]} {key}" for key in ("converted", "skipped", "failed")))
     raise typer.Exit(int("failed" in outcomes))
 
 
-def _convert(conversion: "Conversion", bars: "Bars", title: str, *, skip: bool) -> str:
+def _convert(conversion: "Conversion", bars: "Progress", title: str, *, skip: bool) -> str:
     from gpuarrays.model.axes import channel_count
 
     def say(text: str) -> None:
@@ -155,14 +159,35 @@ def _convert(conversion: "Conversion", bars: "Bars", title: str, *, skip: bool) 
             each.array.size // channel_count(each.axes, each.array.shape) for each in images
         )
         start = time.perf_counter()
-        with bars.bar(title, pixels) as progress:
-            conversion.run(say, progress)
+        with _bar(bars, title, pixels) as advance:
+            conversion.run(say, advance)
         outcome, detail = "converted", f"in {time.perf_counter() - start:.1f} s"
     count = f" ({len(images):,} images)" * (len(images) > 1)
     print_line(f"{title}: {outcome}: {conversion.destination}{count} {detail}")
     if left_out := str(conversion.collection.left_out):
         say(f"left out: {left_out}")
     return outcome
+
+
+@contextmanager
+def _bar(bars: "Progress", title: str, pixels: int) -> Iterator[Advance]:
+    """One conversion's bar. A log gets a line now and then instead."""
+    pace, logged = Pace(pixels), None
+    logs = flag_setting("progress") and not bars.console.is_terminal
+    task = bars.add_task(printable(title).rpartition("/")[2], total=1, pace="")
+
+    def advance(share: float) -> None:
+        nonlocal logged
+        text = pace.describe(share, now := time.monotonic())
+        bars.update(task, completed=share, pace=text)
+        if logs and (share == 1 or now >= (logged := logged or now) + _LOG_SECONDS):
+            print_line(f"{title}: {text.strip()}", sys.stderr)
+            logged = now
+
+    try:
+        yield advance
+    finally:
+        bars.remove_task(task)
 
 
 def _explain(error: BaseException) -> str:

@@ -1,3 +1,5 @@
+"""``gpuarrays info``."""
+
 import json
 from typing import Annotated
 
@@ -42,11 +44,7 @@ def info(
     summary["series"] = next((n for n, e in enumerate(entries) if e.series == chosen), None)
     summary["series_names"] = [entry.name for entry in entries]
     if as_json:
-        print(
-            json.dumps(
-                summary | {"levels": levels, "properties": dict(opened.properties)}, indent=2
-            )
-        )
+        print(json.dumps(summary | {"levels": levels, "properties": opened.properties}, indent=2))
         return
     if summary["orientation"] is None:
         del summary["orientation"]

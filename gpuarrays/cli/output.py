@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TextIO
 
-from gpuarrays.slide.text import printable
+from gpuarrays._util.printing import printable
 
 
 def print_line(text: str, stream: TextIO | None = None) -> None:

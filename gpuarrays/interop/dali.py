@@ -77,7 +77,13 @@ class RegionSource:
         return len(self._order)
 
     def __call__(self, step: Any) -> Any:
-        """Read a batch, given its number or a ``BatchInfo``. Past the last, `StopIteration`."""
+        """Read a batch, or raise `StopIteration` past the last.
+
+        Parameters
+        ----------
+        step
+            The batch's number, or DALI's ``BatchInfo``, which also gives the epoch.
+        """
         _prepare_worker(self._slides[0].device)
         if hasattr(step, "idx_in_batch"):
             raise ArgumentError("this source gives whole batches: pass batch=True to DALI")

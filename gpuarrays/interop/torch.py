@@ -27,6 +27,11 @@ class PatchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc,name-
     Iterate over it, or give it to a `DataLoader` with ``batch_size=None``. Slides opened with
     ``device="cpu"`` may use that loader's worker processes, which share out the batches.
 
+    Parameters
+    ----------
+    patches
+        A loader from `gpuarrays.patches` or `Slide.patches`.
+
     Examples
     --------
     >>> dataset = ga.interop.torch.PatchDataset(slide.patches(224, shuffle=True))
@@ -49,7 +54,13 @@ class PatchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc,name-
         return len(self.patches)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the shuffle of the passes that start from now on. Call it on every rank."""
+        """Choose the shuffle of the passes that start from now on. Call it on every rank.
+
+        Parameters
+        ----------
+        epoch
+            A number from 0 up. With the same seed, the same epoch gives the same order.
+        """
         self._epoch.fill_(as_integer("epoch", epoch, 0))
 
     def __iter__(self) -> Iterator[Batch]:

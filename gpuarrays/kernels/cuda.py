@@ -30,8 +30,14 @@ _MOST_GROUPS = (2**31 - 1, 65535, 65535)
 class CudaKernel(Kernel):
     """A CUDA C kernel, which runs on CuPy's current device and stream.
 
-    `Kernel` gives the parameters. CuPy arrays are used in place, and NumPy arrays are copied to
-    the GPU and back. The function need not be ``extern "C"``, and `name` may be ``"blur<float>"``.
+    CuPy arrays are used in place, and NumPy arrays are copied to the GPU and back.
+
+    Parameters
+    ----------
+    source, parameters, size, group, macros, include_dirs, options
+        As for `Kernel`.
+    name
+        The function's name. It need not be ``extern "C"``, and may be such as ``"blur<float>"``.
 
     Examples
     --------

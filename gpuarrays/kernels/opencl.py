@@ -24,10 +24,12 @@ class OpenCLKernel(Kernel):
     """An OpenCL C kernel.
 
     PyOpenCL arrays are used in place, and NumPy arrays are copied to the device and back. CuPy
-    arrays go through the host each way, even on one GPU. `Kernel` gives the other parameters.
+    arrays go through the host each way, even on one GPU.
 
     Parameters
     ----------
+    source, name, parameters, size, group, macros, include_dirs, options
+        As for `Kernel`.
     platform, device
         Each an index or part of a name; a device's index is that on its platform. Of the devices
         that match and whose driver works, the first GPU is taken, or else the first of any kind.

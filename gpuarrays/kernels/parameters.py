@@ -25,19 +25,37 @@ class Array:
 
 
 class ReadOnly(Array):
-    """An array of `dtype` that the kernel takes as a pointer to const. It is never copied back."""
+    """An array that the kernel takes as a pointer to const. It is never copied back.
+
+    Parameters
+    ----------
+    dtype
+        The type of its values, with its width, such as "float32".
+    """
 
     writes = False
 
 
 class WriteOnly(Array):
-    """An array of `dtype` whose every value the kernel writes. It is never sent to the device."""
+    """An array whose every value the kernel writes. It is never sent to the device.
+
+    Parameters
+    ----------
+    dtype
+        The type of its values, with its width, such as "float32".
+    """
 
     reads = False
 
 
 class ReadWrite(Array):
-    """An array of `dtype` that the kernel changes in place."""
+    """An array that the kernel changes in place.
+
+    Parameters
+    ----------
+    dtype
+        The type of its values, with its width, such as "float32".
+    """
 
 
 @dataclass(frozen=True, init=False)
@@ -70,7 +88,13 @@ class Length:
             raise ArgumentError(f"a length must be of an integer type, not {self.dtype}")
 
     def of(self, shapes: Mapping[str, tuple[int, ...]]) -> int:
-        """The number that the kernel gets, given the shapes of the arrays by name."""
+        """The number that the kernel gets.
+
+        Parameters
+        ----------
+        shapes
+            The shapes of the array arguments, by name.
+        """
         shape = shapes[self.array]
         if self.axis is None:
             return int(np.prod(shape))

@@ -26,7 +26,12 @@ def write_sample(path: str | os.PathLike[str]) -> None:
 
     It is a pyramidal TIFF of JPEG tiles: 6,144 x 4,096 pixels of 0.5 micrometres, in three levels.
     It has glands, collagen, fat and blood vessels, and exactly 10,000 nuclei, of which no two
-    touch. An existing file is never replaced.
+    touch.
+
+    Parameters
+    ----------
+    path
+        The file to write, in a local folder that exists. An existing file is never replaced.
 
     Examples
     --------

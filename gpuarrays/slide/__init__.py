@@ -8,18 +8,16 @@ __all__ = ["Batch", "Patches", "Slide", "from_raw", "open", "patches"]
 
 if TYPE_CHECKING:
     from gpuarrays.slide.loader.batches import Batch, Patches
-    from gpuarrays.slide.loader.sampling import patches
     from gpuarrays.slide.opening import open
     from gpuarrays.slide.raw import from_raw
-    from gpuarrays.slide.slide import Slide
+    from gpuarrays.slide.slide import Slide, patches
 else:
     __getattr__, __dir__ = on_first_use(
         __name__,
         {
             "loader.batches": "Batch Patches",
-            "loader.sampling": "patches",
             "opening": "open",
             "raw": "from_raw",
-            "slide": "Slide",
+            "slide": "Slide patches",
         },
     )

@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-LEVELS = "a slide is a sequence of levels, and slide[0] is the finest, as a dask array"
+NOT_AN_ARRAY = "a slide is a sequence of levels, and slide[0] is the finest, as a dask array"
 
-_INSTEAD = {
+_ARRAY_NAMES = "astype chunks compute dtype max mean min ndim shape sum"
+_HINTS = {
     "associated_images": "use slide.associated",
     "close": "it keeps no file open, so there is nothing to close",
     "color_profile": "use slide.icc_profile",
@@ -16,24 +17,12 @@ _INSTEAD = {
     "level_downsamples": "use slide.downsamples",
     "metadata": "use slide.properties",
     "resolutions": "use len(slide), slide[level].shape and slide.downsamples",
-} | {
-    name: f"{LEVELS}: use slide[0].{name}"
-    for name in (
-        "astype",
-        "chunks",
-        "compute",
-        "dtype",
-        "max",
-        "mean",
-        "min",
-        "ndim",
-        "shape",
-        "sum",
-    )
-}
+} | {name: f"{NOT_AN_ARRAY}: use slide[0].{name}" for name in _ARRAY_NAMES.split()}
 
 
-class Habits:
+class MigrationHints:
+    """A base of `Slide`. It allows ``with``, and says what to use for a name that it lacks."""
+
     def __enter__(self) -> Self:
         return self
 
@@ -42,11 +31,11 @@ class Habits:
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         # NumPy would otherwise read every level into memory.
-        raise TypeError(f"{LEVELS}. For a picture, use ga.plot(slide) or slide.thumbnail().")
+        raise TypeError(f"{NOT_AN_ARRAY}. For a picture, use ga.plot(slide) or slide.thumbnail().")
 
     if not TYPE_CHECKING:  # Or type checkers would accept any name.
 
         def __getattr__(self, name: str) -> Any:
-            if name in _INSTEAD:
-                raise AttributeError(f"a Slide has no attribute {name!r}; {_INSTEAD[name]}")
+            if name in _HINTS:
+                raise AttributeError(f"a Slide has no attribute {name!r}; {_HINTS[name]}")
             return object.__getattribute__(self, name)

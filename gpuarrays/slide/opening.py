@@ -1,4 +1,4 @@
-"""Opening a slide."""
+"""Opening a slide, and choosing the device that will read it."""
 
 import operator
 import os
@@ -7,11 +7,16 @@ from typing import Any, Literal
 
 from gpuarrays import reader
 from gpuarrays._util.settings import choice
-from gpuarrays.model import Transport
-from gpuarrays.slide.device import settle_for
+from gpuarrays.errors import TransportError
+from gpuarrays.model import Device, FileKey, Transport
+from gpuarrays.runtime.gpus import why_no_gpu
 from gpuarrays.slide.metadata import checked
 from gpuarrays.slide.slide import Slide
+from gpuarrays.storage import gds
 from gpuarrays.storage.location import key_of
+from gpuarrays.workers.local import current_client
+from gpuarrays.workers.survey import survey
+from gpuarrays.workers.target import settle
 
 
 def open(
@@ -70,3 +75,19 @@ def open(
     settled, clustered = settle_for(file, device, transport)
     choice_of_series = series if isinstance(series, str | None) else operator.index(series)
     return Slide(*checked(file, choice_of_series, on_error), settled, options, chunks, clustered)
+
+
+def settle_for(
+    file: FileKey, device: Literal["auto", "cuda", "cpu"], transport: Transport
+) -> tuple[Device, bool]:
+    """The device, and whether it is a cluster's. A transport that cannot work is refused."""
+    settled = settle(device)
+    clustered = (client := current_client()) is not None
+    if clustered and device == "cpu" and file.url:
+        survey(client, wait=False)  # It hands the workers the settings for requests.
+    # For a cluster, or with "cuda" and no GPU here, only the workers can tell.
+    if transport == "gds" and (settled == "cpu" or not (clustered or why_no_gpu())):
+        reason = "device is 'cpu'" if device == "cpu" or clustered else gds.why_off_on_host()
+        if reason:
+            raise TransportError(f"GPUDirect Storage is off for {file.path}: {reason}")
+    return settled, clustered

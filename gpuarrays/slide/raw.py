@@ -15,7 +15,7 @@ from gpuarrays._util.settings import choice
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import Derived, LevelSource, choose_chunks
 from gpuarrays.model import Block, RawArray, Region, Transport
-from gpuarrays.slide.device import settle_for
+from gpuarrays.slide.opening import settle_for
 from gpuarrays.storage.location import key_of
 
 _MOST_DIMENSIONS = 32

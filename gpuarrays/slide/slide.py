@@ -1,4 +1,4 @@
-"""The object that `gpuarrays.open` returns."""
+"""The object that `gpuarrays.open` returns, and `patches`, which makes a loader of slides."""
 
 import math
 import operator
@@ -10,23 +10,26 @@ from typing import Any, overload
 import dask.array as da
 
 from gpuarrays import formats, reader
+from gpuarrays._util.progress import progress
 from gpuarrays.errors import ArgumentError, TruncatedFileWarning
 from gpuarrays.graph import LevelSource, choose_chunks
-from gpuarrays.graph.arguments import as_number
+from gpuarrays.graph.arguments import as_integer, as_number
 from gpuarrays.model import Block, Device, FileKey, Level, Region, Series, grid_shape
+from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.arrays import finish, module_of
 from gpuarrays.runtime.gpus import why_no_gpu
-from gpuarrays.slide.arguments import as_locations, pair, width_and_height
+from gpuarrays.slide.arguments import as_locations, check_alike, pair, width_and_height
 from gpuarrays.slide.loader.batches import Patches
 from gpuarrays.slide.loader.cutter import Cutter, level_for
+from gpuarrays.slide.loader.order import Order
 from gpuarrays.slide.metadata import Metadata, checked
-from gpuarrays.slide.migration_hints import LEVELS, Habits
+from gpuarrays.slide.migration_hints import NOT_AN_ARRAY, MigrationHints
 from gpuarrays.slide.thumbnail import shrink
 from gpuarrays.storage.location import files_round, identify
 from gpuarrays.storage.versions import revision
 
 
-class Slide(Metadata, Habits, Sequence[da.Array]):
+class Slide(Metadata, MigrationHints, Sequence[da.Array]):
     """A pyramid: a sequence of dask arrays, finest first. Get one from `gpuarrays.open`.
 
     It pickles small, and threads and forked processes may share it. Eager reads return arrays on
@@ -62,7 +65,7 @@ class Slide(Metadata, Habits, Sequence[da.Array]):
         if isinstance(level, slice):
             return [self[index] for index in range(len(self))[level]]
         if isinstance(level, tuple):
-            raise TypeError(f"{LEVELS}: use slide[0][y0:y1, x0:x1]")
+            raise TypeError(f"{NOT_AN_ARRAY}: use slide[0][y0:y1, x0:x1]")
         level = self._number(level)
         return self._source(level).to_dask(self._chunks[level])
 
@@ -161,29 +164,46 @@ class Slide(Metadata, Habits, Sequence[da.Array]):
         >>> slide.read_patches([(0, 0), (20_000, 10_000)], size=(256, 128)).shape
         (2, 128, 256, 3)
         """
-        cutter, locations = cutter_of(self, size, level, mpp), as_locations(locations)
+        cutter, locations = _cutter_of(self, size, level, mpp), as_locations(locations)
         return cutter.cut(locations, cutter.allocate(len(locations)))
 
     def patches(
         self, size: int | Sequence[int] = 256, batch_size: int = 256, **options: Any
     ) -> Patches:
-        """A loader that reads batches of patches ahead. `gpuarrays.patches` has the options.
+        """A loader that reads batches of patches ahead.
+
+        Parameters
+        ----------
+        size
+            (width, height) of each patch, or the edge of a square.
+        batch_size
+            How many patches a batch holds. The last may hold fewer.
+        **options
+            The keyword arguments of `gpuarrays.patches`, such as `mpp`, `tissue` and `shuffle`.
 
         Examples
         --------
         >>> for batch in slide.patches(256, batch_size=512, mpp=0.5):
         ...     features[batch.indices] = model(batch.pixels)
         """
-        from gpuarrays.slide.loader.sampling import patches  # It imports this module.
-
         return patches(self, size, batch_size, **options)
 
     def thumbnail(self, size: int | Sequence[int] = 1024) -> Block:
-        """The whole slide, averaged down to fit a square of `size` pixels, or a (width, height).
+        """The whole slide, averaged down to fit a box.
 
         It keeps the slide's proportions and dtype, and is never enlarged. It is made from the
         coarsest level that is large enough, block by block. Labels, booleans and integers of 32
         bits or more take the nearest value in place of the mean.
+
+        Parameters
+        ----------
+        size
+            (width, height) of the box in pixels, or the edge of a square.
+
+        Examples
+        --------
+        >>> slide.thumbnail(512).shape
+        (341, 512, 3)
         """
         box = width_and_height("size", size)
         levels = self._layout.levels
@@ -214,6 +234,108 @@ class Slide(Metadata, Habits, Sequence[da.Array]):
         return replace(self._here(index), options=options)
 
 
+def patches(
+    slides: Slide | Iterable[Slide],
+    size: int | Sequence[int] = 256,
+    batch_size: int = 256,
+    *,
+    locations: Any = None,
+    level: int = 0,
+    mpp: float | None = None,
+    stride: int | Sequence[int] | None = None,
+    tissue: float | None = None,
+    shuffle: bool = False,
+    seed: int = 0,
+    slides_per_batch: int = 8,
+    rank: int = 0,
+    world_size: int = 1,
+    drop_last: bool = False,
+    prefetch: int = 2,
+) -> Patches:
+    """A loader that reads batches of patches ahead, from a grid over tissue or given locations.
+
+    Tissue is found now, from each slide's thumbnail. Patches are read as they are asked for, in
+    this process.
+
+    Parameters
+    ----------
+    slides
+        One slide, or several whose patches have the same axes, shape, dtype and device.
+    size, level, mpp
+        As in `Slide.read_patches`.
+    batch_size
+        How many patches a batch holds. The last may hold fewer.
+    locations
+        The (x, y) of top left corners in pixels of level 0, or for several slides a list of those.
+        By default they form a grid, whose last row and column may be padded.
+    stride
+        The grid's step in pixels of a patch, or its (x, y). By default it is `size`.
+    tissue
+        The least share of a grid's patch that has to be tissue, by `color.tissue_mask`'s rule.
+        By default it is 0.25 for brightfield RGB slides, and for others 0, which keeps all.
+        A slide causes a warning if it is left with no patch, or if the default leaves out over a
+        quarter of its tissue, or more ink than there is tissue.
+    shuffle, seed
+        Visit the patches in a random order, which the seed and `Patches.set_epoch` determine.
+    slides_per_batch
+        About how many slides a shuffled batch draws on. Each costs a read. Make it `batch_size`
+        for a uniform shuffle.
+    rank, world_size
+        Take one of `world_size` shares, which together hold each patch once. All ranks have to
+        give the same slides and other arguments.
+    drop_last
+        Leave out the last patches, so that all ranks have the same number of full batches.
+    prefetch
+        How many batches are read ahead.
+
+    Examples
+    --------
+    >>> loader = ga.patches([ga.open(path) for path in paths], 224, mpp=0.5, shuffle=True)
+    >>> for pixels, locations, slides, indices in loader:
+    ...     train(pixels, labels[slides])
+    """
+    single = isinstance(slides, Slide)
+    given = list(slides) if isinstance(slides, Iterable) and not single else [slides]
+    opened = [slide for slide in given if isinstance(slide, Slide)]
+    if not given or len(opened) < len(given):
+        raise ArgumentError("slides must be one or more results of gpuarrays.open(path)")
+    order = Order(batch_size, shuffle, seed, slides_per_batch, rank, world_size, drop_last)
+    prefetch = as_integer("prefetch", prefetch, 0)
+    cutters = [_cutter_of(slide, size, level, mpp) for slide in opened]
+    check_alike((c.source, f"{c.axes} {c.shape}") for c in cutters)
+    if locations is None:
+        step = width_and_height("stride", size if stride is None else stride)
+        places, left_out = _on_grids(opened, cutters, step, tissue)
+    elif stride is not None or tissue is not None:
+        raise ArgumentError("stride and tissue are for a grid; given locations are all used")
+    else:
+        places, left_out = _given([locations] if single else locations, len(opened)), 0
+    return Patches(cutters, places, replace(order, counts=[*map(len, places)]), prefetch, left_out)
+
+
+def _on_grids(
+    slides: Sequence[Slide], cutters: Sequence[Cutter], stride: tuple[int, int], tissue: Any
+) -> tuple[list[Column], int]:
+    """Each slide's locations, and how many were left out for lack of tissue."""
+    from gpuarrays.slide.loader import sampling  # It imports much of SciPy.
+
+    least, places, left_out = sampling.as_share(tissue), list[Column](), 0
+    with progress("finding tissue") as advance:
+        for slide, cutter in zip(slides, cutters, strict=True):
+            if advance and len(slides) > 1:  # For one slide, its thumbnail's share shows.
+                advance(len(places) / len(slides))
+            grid = sampling.Grid(cutter, stride[::-1])
+            places.append(sampling.on_tissue(grid, least, slide, slide.thumbnail))
+            left_out += len(grid) - len(places[-1])
+    return places, left_out
+
+
+def _given(locations: Any, slides: int) -> list[Column]:
+    if not isinstance(locations, Iterable) or len(lists := list(locations)) != slides:
+        raise ArgumentError(f"locations must hold a list of (x, y) for each of {slides} slides")
+    return [as_locations(each) for each in lists]
+
+
 def source_in(slide: Slide, index: int | str) -> LevelSource:
     """A level, or an associated image, as the layers above read it."""
     return slide._source(index) if isinstance(index, int) else slide._eager(index)
@@ -225,7 +347,7 @@ def series_in(slide: Slide, series: Series) -> Slide:
     return Slide(*key, slide.device, slide._options, "auto", slide._clustered)
 
 
-def cutter_of(slide: Slide, size: Any, level: int, mpp: float | None) -> Cutter:
+def _cutter_of(slide: Slide, size: Any, level: int, mpp: float | None) -> Cutter:
     extent = size = width_and_height("size", size)[::-1]
     if mpp is not None:
         if level or not (mpp := as_number("mpp", mpp)):

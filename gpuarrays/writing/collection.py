@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 from xml.etree import ElementTree
 
+from gpuarrays._util.printing import printable
 from gpuarrays.model import Plate
 from gpuarrays.model.zarr import ATTRIBUTE, INDEX, LAYOUT, OME_XML, VERSION
-from gpuarrays.slide.text import printable
 from gpuarrays.writing import ngff
 from gpuarrays.writing.arrays import group_documents
 from gpuarrays.writing.image import Image

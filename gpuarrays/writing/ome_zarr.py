@@ -5,10 +5,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gpuarrays._util.printing import printable
 from gpuarrays._util.progress import progress
 from gpuarrays.errors import ArgumentError
 from gpuarrays.slide import Slide
-from gpuarrays.slide.text import printable
 from gpuarrays.writing.halve import Method
 from gpuarrays.writing.options import CodecName, Format
 from gpuarrays.writing.request import Request, store_at

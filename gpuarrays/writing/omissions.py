@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpuarrays import formats
+from gpuarrays._util.printing import listed
 from gpuarrays.model import Description
 from gpuarrays.slide import Slide
 from gpuarrays.slide.metadata import entries_of
@@ -107,6 +108,4 @@ def _beyond_an_array(description: Description) -> Iterator[str]:
 
 
 def _listed(names: Iterable[str], between: str = ", ") -> str:
-    distinct = list(dict.fromkeys(names))
-    more = len(distinct) - _MOST_NAMES
-    return between.join(distinct[:_MOST_NAMES]) + f" and {more:,} more" * (more > 0)
+    return listed(list(dict.fromkeys(names)), _MOST_NAMES, between)

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError
-from gpuarrays.slide.preview.picture import glance
+from gpuarrays.slide.preview.picture import read_preview
 from tests.support import files
 
 APERIO = "Aperio Image Library v1\r\n|AppMag = 20|MPP = 0.5"
@@ -64,7 +64,7 @@ def test_every_way_of_reading(reader, tmp_path, description):
 def test_the_display(tmp_path):
     levels = pyramid(tissue(1024, 1536))
     slides = (ga.open(write(files.fresh(tmp_path), levels, e)) for e in ({1: (1, 30)}, {}))
-    assert_array_equal(*(glance(slide._file, slide._layout).pixels for slide in slides))
+    assert_array_equal(*(read_preview(slide._file, slide._layout).pixels for slide in slides))
 
 
 @pytest.mark.parametrize("shape", [(512, 768), (523, 781)])

@@ -8,7 +8,7 @@ import tifffile
 from numpy.testing import assert_array_equal
 
 import gpuarrays as ga
-from gpuarrays.cli.search import slides_in
+from gpuarrays.cli.batch import slides_in
 from gpuarrays.errors import ArgumentError, FormatError
 from tests.support import files, scanners
 

@@ -43,9 +43,15 @@ def run(script, *arguments):
             "ga.open(sys.argv[1])._repr_html_()",
             NEVER | {"gpuarrays.writing", "gpuarrays.viewer"},
         ),
+        (
+            "import os, gpuarrays as ga; os.environ['TERM'] = 'xterm'; "
+            "import gpuarrays._util.progress as p; p._QUIET_SECONDS = 120; "
+            "sys.stderr = open(os.openpty()[1], 'w'); ga.open(sys.argv[1]).thumbnail(8)",
+            {"rich"},
+        ),
         ("from gpuarrays import *", NEVER | {"anywidget", "napari", "torch"}),
     ],
-    ids=["import", "help", "info", "block", "display", "everything"],
+    ids=["import", "help", "info", "block", "display", "quick call", "everything"],
 )
 def test_what_stays_unimported(sample, statement, absent):
     printed = run(f"import sys; {statement}; print(); print(*sys.modules)", sample)

@@ -219,7 +219,7 @@ def test_huge_tiles_give_a_reason_and_no_read(tmp_path, monkeypatch, reads):
 
 @pytest.mark.parametrize("quick", [0, 100])
 def test_a_read_that_hangs_is_not_waited_for(tmp_path, monkeypatch, time_for, quick):
-    monkeypatch.setattr(plan, "_CELL_EDGE", 32)
+    monkeypatch.setattr(plan, "_PIECE_EDGE", 32)
     tifffile.imwrite(tmp_path / "a.tif", pixels := ramps(640, 640), tile=(32, 32))
     slide = ga.open(tmp_path / "a.tif")
     time_for(quick)

@@ -1,6 +1,7 @@
-"""Long calls show a line where someone is watching, and nothing anywhere else."""
+"""Long calls show a bar where someone is watching, and nothing anywhere else."""
 
 import io
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stderr
@@ -14,6 +15,8 @@ import gpuarrays as ga
 from gpuarrays._util import progress as module
 from gpuarrays._util.progress import progress
 from tests.support import files
+
+ERASE_LINE, SHOW_CURSOR = "\x1b[2K", "\x1b[?25h"
 
 
 class Terminal(io.StringIO):
@@ -36,19 +39,40 @@ def terminal(monkeypatch):
     return Terminal()
 
 
-def test_nested_calls_share_one_line_which_a_failure_erases(terminal):
+def test_nested_calls_share_one_bar_which_a_failure_erases(terminal):
     def fail():
         with progress("outer"), progress("inner") as advance:
             advance(0.5)
-            terminal.wait_for("[##########----------]  50%")
+            terminal.wait_for(" 50%")
             raise KeyboardInterrupt
 
     with redirect_stderr(terminal), pytest.raises(KeyboardInterrupt):
         fail()
     assert "inner" not in terminal.getvalue()
-    assert terminal.getvalue().startswith("\router (")
-    assert terminal.getvalue().endswith("\r\x1b[K\r")
+    assert all(part in terminal.getvalue() for part in ("outer (", "━"))
+    assert terminal.getvalue().endswith(ERASE_LINE)
+    assert SHOW_CURSOR in terminal.getvalue()
     assert not module._steps
+
+
+def test_a_message_goes_above_the_bar(terminal):
+    with redirect_stderr(terminal):
+        with progress("work"):
+            terminal.wait_for("work (")
+            print("take care", file=sys.stderr)
+            with progress("inner") as advance:
+                assert advance is not None
+        assert sys.stderr is terminal
+    assert f"{ERASE_LINE}take care\n" in terminal.getvalue()
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_work_goes_on_when_its_terminal_has_closed(terminal):
+    with redirect_stderr(terminal):
+        with progress("work"):
+            terminal.wait_for("work (")
+            terminal.close()
+        assert sys.stderr is terminal
 
 
 def test_a_quick_call_shows_nothing(terminal, monkeypatch):
@@ -101,9 +125,18 @@ def test_a_notebook_gets_one_output_which_ends_empty():
 import time
 from gpuarrays._util import progress as module
 module._QUIET_SECONDS, module._REDRAW_SECONDS = 0, 0.01
-with module.progress("work"):
+with module.progress("work") as advance:
+    advance(0.5)
     time.sleep(1)
 """
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
-    (cell,) = nbclient.execute(notebook).cells
+    shown = []
+
+    class Client(nbclient.NotebookClient):
+        def process_message(self, message, *others):
+            shown.append(message["content"].get("data", {}).get("text/html", ""))
+            return super().process_message(message, *others)
+
+    (cell,) = Client(notebook).execute().cells
+    assert any("work (" in text and " 50%" in text for text in shown)
     assert [output.get("data") for output in cell.outputs] == [{"text/plain": ""}]

@@ -129,6 +129,11 @@ class Model:
 
         Each keeps its own layout and normalisation. The smaller `batch_size` holds for both.
 
+        Parameters
+        ----------
+        other
+            The model that takes this one's output as its input.
+
         Examples
         --------
         >>> classifier = encoder.then(ga.interop.onnx.Model("head.onnx"))

@@ -21,16 +21,24 @@ Allocate = Callable[[tuple[int, ...], np.dtype[Any]], tuple[Any, Block]]
 
 
 class Batch(NamedTuple):
-    """Patches, and where they are from. Each field has a row for each patch."""
+    """Patches, and where they are from. Each field has a row for each patch.
+
+    Attributes
+    ----------
+    pixels
+        (n, ...) with the slide's axes after the first, on the slide's device.
+    locations
+        (n, 2): x and y of the top left corner, in pixels of level 0.
+    slides
+        (n,): the slide's position among those given.
+    indices
+        (n,): the row of `Patches.locations`, by which to look up a label or store a result.
+    """
 
     pixels: Any
-    """(n, ...) with the slide's axes after the first, on the slide's device."""
     locations: Any
-    """(n, 2): x and y of the top left corner, in pixels of level 0."""
     slides: Any
-    """(n,): the slide's position among those given."""
     indices: Any
-    """(n,): the row of `Patches.locations`, by which to look up a label or store a result."""
 
 
 class Patches:
@@ -79,11 +87,17 @@ class Patches:
 
     @property
     def epoch(self) -> int:
-        """It is 0 until `set_epoch` is called."""
+        """The number that chooses the shuffle. It is 0 until `set_epoch` is called."""
         return self._epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the shuffle of the passes that start from now on. Call it on every rank."""
+        """Choose the shuffle of the passes that start from now on. Call it on every rank.
+
+        Parameters
+        ----------
+        epoch
+            A number from 0 up. With the same seed, the same epoch gives the same order.
+        """
         self._epoch = as_integer("epoch", epoch, 0)
 
 

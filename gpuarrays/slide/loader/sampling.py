@@ -1,23 +1,24 @@
-"""`patches`: from slides and a description of their patches to a loader."""
+"""Where patches lie: on a regular grid, wherever it has enough tissue."""
 
 import math
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any
 
-from gpuarrays._util.progress import progress
-from gpuarrays._util.settings import warn
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
 from gpuarrays.color.overview import Picture, overview_of
 from gpuarrays.color.section import Section, find_section
 from gpuarrays.errors import ArgumentError, GPUArraysWarning
-from gpuarrays.graph.arguments import as_integer, as_number
+from gpuarrays.graph.arguments import as_number
+from gpuarrays.model import Block
 from gpuarrays.model.tiles import Column
-from gpuarrays.slide.arguments import as_locations, check_alike, width_and_height
-from gpuarrays.slide.loader.batches import Patches
-from gpuarrays.slide.loader.grid import Grid
-from gpuarrays.slide.loader.order import Order
-from gpuarrays.slide.slide import Slide, cutter_of
+from gpuarrays.ndimage.resample import Taps
+from gpuarrays.slide.loader.cutter import Cutter
+from gpuarrays.slide.metadata import Metadata
+from gpuarrays.workers.warn import warn
 
 _TISSUE = 0.25
 _MOST_LOST = 0.25
@@ -28,108 +29,68 @@ _DYE = re.compile(
     r"dapi|hoechst|draq|fitc|tritc|[gyrc]fp|mcherry|rhodamine|texas|alexa|\b(cy|af|atto|opal) ?\d",
     re.IGNORECASE,
 )
+_MASK_PIXELS_PER_PATCH = 8
+_MASK_EDGES = 1024, 4096
 
 
-def patches(
-    slides: Slide | Iterable[Slide],
-    size: int | Sequence[int] = 256,
-    batch_size: int = 256,
-    *,
-    locations: Any = None,
-    level: int = 0,
-    mpp: float | None = None,
-    stride: int | Sequence[int] | None = None,
-    tissue: float | None = None,
-    shuffle: bool = False,
-    seed: int = 0,
-    slides_per_batch: int = 8,
-    rank: int = 0,
-    world_size: int = 1,
-    drop_last: bool = False,
-    prefetch: int = 2,
-) -> Patches:
-    """A loader that reads batches of patches ahead, from a grid over tissue or given locations.
+class Grid:
+    """Starts at the top left, and goes on until the level is covered."""
 
-    Tissue is found now, from each slide's thumbnail. Patches are read as they are asked for, in
-    this process.
+    def __init__(self, cutter: Cutter, stride: tuple[int, int]) -> None:
+        self._cutter, self._lengths = cutter, [cutter.source.shape[n] for n in cutter.plane]
+        self._starts = []
+        axes = zip(self._lengths, cutter.extent, cutter.size, stride, strict=True)
+        for length, extent, size, step in axes:
+            pixels = max(1, step * extent / size)
+            count = 1 + math.ceil(max(0, length - extent) / pixels)
+            starts = np.rint(np.arange(count) * pixels)
+            self._starts.append(starts[starts < length])
 
-    Parameters
-    ----------
-    slides
-        One slide, or several whose patches have the same axes, shape, dtype and device.
-    size, level, mpp
-        As in `Slide.read_patches`.
-    batch_size
-        How many patches a batch holds. The last may hold fewer.
-    locations
-        The (x, y) of top left corners in pixels of level 0, or for several slides a list of those.
-        By default they form a grid, whose last row and column may be padded.
-    stride
-        The grid's step in pixels of a patch, or its (x, y). By default it is `size`.
-    tissue
-        The least share of a grid's patch that has to be tissue, by `color.tissue_mask`'s rule.
-        By default it is 0.25 for brightfield RGB slides, and for others 0, which keeps all.
-        A slide causes a warning if it is left with no patch, or if the default leaves out over a
-        quarter of its tissue, or more ink than there is tissue.
-    shuffle, seed
-        Visit the patches in a random order, which the seed and `Patches.set_epoch` determine.
-    slides_per_batch
-        About how many slides a shuffled batch draws on. Each costs a read. Make it `batch_size`
-        for a uniform shuffle.
-    rank, world_size
-        Take one of `world_size` shares, which together hold each patch once. All ranks have to
-        give the same slides and other arguments.
-    drop_last
-        Leave out the last patches, so that all ranks have the same number of full batches.
-    prefetch
-        How many batches are read ahead.
+    def __len__(self) -> int:
+        return math.prod(map(len, self._starts))
 
-    Examples
-    --------
-    >>> loader = ga.patches([ga.open(path) for path in paths], 224, mpp=0.5, shuffle=True)
-    >>> for pixels, locations, slides, indices in loader:
-    ...     train(pixels, labels[slides])
-    """
-    single = isinstance(slides, Slide)
-    given = list(slides) if isinstance(slides, Iterable) and not single else [slides]
-    opened = [slide for slide in given if isinstance(slide, Slide)]
-    if not given or len(opened) < len(given):
-        raise ArgumentError("slides must be one or more results of gpuarrays.open(path)")
-    order = Order(batch_size, shuffle, seed, slides_per_batch, rank, world_size, drop_last)
-    prefetch = as_integer("prefetch", prefetch, 0)
-    cutters = [cutter_of(slide, size, level, mpp) for slide in opened]
-    check_alike((c.source, f"{c.axes} {c.shape}") for c in cutters)
-    left_out = 0
-    if locations is None:
-        step = width_and_height("stride", size if stride is None else stride)
-        if tissue is True:  # As a number it would keep only the patches that have no glass at all.
-            raise ArgumentError(f"tissue is a share from 0 to 1, such as {_TISSUE}, not True")
-        least = None if tissue is None else as_number("tissue", tissue, 0, 1)
-        places: list[Column] = []
-        with progress("finding tissue") as advance:
-            for slide, cutter in zip(opened, cutters, strict=True):
-                if advance and len(opened) > 1:  # For one slide, its thumbnail's share shows.
-                    advance(len(places) / len(opened))
-                grid = Grid(cutter, step[::-1])
-                places.append(_on_grid(slide, grid, least))
-                left_out += len(grid) - len(places[-1])
-    elif stride is not None or tissue is not None:
-        raise ArgumentError("stride and tissue are for a grid; given locations are all used")
-    else:
-        places = _given([locations] if single else locations, len(opened))
-    return Patches(cutters, places, replace(order, counts=[*map(len, places)]), prefetch, left_out)
+    def locations(self, kept: NDArray[np.bool_] | None = None) -> Column:
+        """Row by row, as (x, y) in level 0."""
+        y, x = (np.rint(at * self._cutter.downsample).astype(np.int64) for at in self._starts)
+        rows, columns = np.nonzero(np.ones((len(y), len(x)), bool) if kept is None else kept)
+        return np.column_stack((x[columns], y[rows]))
+
+    @property
+    def mask_edge(self) -> int:
+        """How long a mask should be to judge these patches."""
+        patches = max(self._lengths) / min(self._cutter.extent)
+        return int(np.clip(_MASK_PIXELS_PER_PATCH * patches, *_MASK_EDGES))
+
+    def shares(self, mask: NDArray[np.bool_]) -> NDArray[Any]:
+        """How much of each patch a mask of the slide covers. Padding counts against it."""
+        down, across = (self._weights(axis, mask.shape[axis]) for axis in (0, 1))
+        # Rounding lets a patch that is covered entirely reach 1.
+        return np.asarray(across @ (down @ mask).T).T.round(9)
+
+    def _weights(self, axis: int, pixels: int) -> Any:
+        """A sparse matrix from a mask's pixels to patches."""
+        starts, length, extent = self._starts[axis], self._lengths[axis], self._cutter.extent[axis]
+        stops = np.minimum(starts + extent, length)
+        indices, weights = Taps.between(starts * pixels / length, stops * pixels / length)
+        patches = np.broadcast_to(np.arange(len(starts)), indices.shape)
+        values = (weights * (stops - starts) / extent).ravel()
+        return sparse.csr_array((values, (patches.ravel(), indices.ravel())), (len(starts), pixels))
 
 
-def _given(locations: Any, slides: int) -> list[Column]:
-    if not isinstance(locations, Iterable) or len(lists := list(locations)) != slides:
-        raise ArgumentError(f"locations must hold a list of (x, y) for each of {slides} slides")
-    return [as_locations(each) for each in lists]
+def as_share(tissue: Any) -> float | None:
+    if tissue is True:  # As a number it would keep only the patches that have no glass at all.
+        raise ArgumentError(f"tissue is a share from 0 to 1, such as {_TISSUE}, not True")
+    return None if tissue is None else as_number("tissue", tissue, 0, 1)
 
 
-def _on_grid(slide: Slide, grid: Grid, least: float | None) -> Column:
+def on_tissue(
+    grid: Grid, least: float | None, slide: Metadata, thumbnail: Callable[[int], Block]
+) -> Column:
+    """The locations of the patches that are at `least` that share tissue. None is the default."""
     if least == 0:
         return grid.locations()
-    section = _section_of(slide, grid.mask_edge) if least or _may_be_brightfield(slide) else None
+    wanted = least or _may_be_brightfield(slide)
+    section = _section_of(slide, thumbnail, grid.mask_edge) if wanted else None
     if section is None or not section.brightfield:
         if least:
             raise ArgumentError(
@@ -155,18 +116,19 @@ def _on_grid(slide: Slide, grid: Grid, least: float | None) -> Column:
     return grid.locations(kept)
 
 
-def _may_be_brightfield(slide: Slide) -> bool:
+def _may_be_brightfield(slide: Metadata) -> bool:
     """Channels that are named after dyes are not, whatever they look like."""
     return not any(_DYE.search(name or "") for name in slide.channel_names or ())
 
 
-def _section_of(slide: Slide, edge: int) -> Section | None:
+def _section_of(slide: Metadata, thumbnail: Callable[[int], Block], edge: int) -> Section | None:
     """None if the slide is not RGB."""
-    level = slide[0]
+    level = slide._layout.levels[0]
     lengths = dict(zip(slide.axes, level.shape, strict=True))
     if lengths.get("c") not in (3, 4) or level.dtype.kind not in "iuf":
         return None
-    bytes_per_pixel = level.nbytes // (lengths["y"] * lengths["x"])  # It keeps every focal plane.
+    # A thumbnail keeps every focal plane.
+    bytes_per_pixel = level.dtype.itemsize * math.prod(level.shape) // (level.height * level.width)
     edge = max(1, min(edge, math.isqrt(_THUMBNAIL_BYTES // bytes_per_pixel)))
-    thumbnail = Picture.with_axes(slide.thumbnail(edge), slide.axes)
-    return find_section(overview_of(thumbnail, edge * edge).colours)
+    picture = Picture.with_axes(thumbnail(edge), slide.axes)
+    return find_section(overview_of(picture, edge * edge).colours)

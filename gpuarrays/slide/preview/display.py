@@ -17,6 +17,7 @@ import imagecodecs
 from dask.utils import format_bytes
 
 from gpuarrays import codecs, reader
+from gpuarrays._util.printing import listed, printable
 from gpuarrays.codecs import nvcomp
 from gpuarrays.errors import GPUArraysError
 from gpuarrays.graph import LevelSource
@@ -24,9 +25,8 @@ from gpuarrays.model import Level, TiledLevel
 from gpuarrays.model.axes import channel_count
 from gpuarrays.slide.metadata import Metadata, entries_of, summary_of
 from gpuarrays.slide.preview import colours
-from gpuarrays.slide.preview.picture import SECONDS, glance
+from gpuarrays.slide.preview.picture import SECONDS, read_preview
 from gpuarrays.slide.preview.plan import EDGE, NoPictureError
-from gpuarrays.slide.text import printable
 
 _LONGEST_TEXT, _MOST_NAMES = 300, 64
 _LEFT = 'style="text-align:left;padding:0.2em 0.6em"'
@@ -63,7 +63,7 @@ def _route(source: LevelSource, clustered: bool, level: Level) -> str:
 def _picture(source: LevelSource) -> str:
     layout = source.layout
     try:
-        pixels, notes = glance(source.file, layout)
+        pixels, notes = read_preview(source.file, layout)
     except (NoPictureError, GPUArraysError, OSError) as error:
         advice = ". <code>thumbnail()</code> makes one, however long it takes"
         return f"<p>No picture: {_quoted(error)}{advice * isinstance(error, NoPictureError)}</p>"
@@ -86,18 +86,18 @@ def _picture(source: LevelSource) -> str:
 
 def _series(slide: Metadata, source: LevelSource) -> str:
     """Nothing for a lone image. A large plate at a URL would take minutes to list."""
-    listed: list[str] = []
+    names: list[str] = []
     own, deadline = None, time.monotonic() + SECONDS
     try:
         for entry in entries_of(slide):
             if time.monotonic() > deadline:
-                return f"{_names(listed[:_MOST_NAMES])} and more"
-            listed.append(entry.name)
+                return f"{_names(names[:_MOST_NAMES])} and more"
+            names.append(entry.name)
             own = entry.name if entry.series == source.series else own
     except (GPUArraysError, OSError) as error:
         return _quoted(error)
     this = f"; this is {_quoted(own)}" if own else ""
-    return f"{_names(listed)}{this}" if len(listed) > 1 else ""
+    return f"{_names(names)}{this}" if len(names) > 1 else ""
 
 
 def _facts(summary: Mapping[str, Any], series: str, source: LevelSource, clustered: bool) -> str:
@@ -153,8 +153,7 @@ def _cells(values: Iterable[object]) -> str:
 
 
 def _names(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES
-    return ", ".join(map(_quoted, names[:_MOST_NAMES])) + f" and {more:,} more" * (more > 0)
+    return listed([*map(_quoted, names)], _MOST_NAMES)
 
 
 def _quoted(value: object) -> str:

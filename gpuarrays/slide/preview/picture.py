@@ -1,6 +1,6 @@
 """A small picture of a slide, at a cost that does not grow with the slide.
 
-Its cells are read from a coarse grid to a fine one, so that time may run out anywhere.
+Its pieces are read from a coarse grid to a fine one, so that time may run out anywhere.
 """
 
 import threading
@@ -18,16 +18,16 @@ from numpy.typing import NDArray
 
 from gpuarrays import reader
 from gpuarrays.model import FileKey, Layout, Level, Region, TiledLevel
-from gpuarrays.slide.preview.plan import Cell, Cut, NoPictureError, Plan, plan, reach_of
+from gpuarrays.slide.preview.plan import NoPictureError, Piece, Plan, Span, plan, step_of
 
 SECONDS = 0.6
 _AVERAGED, _AVERAGED_ALONE = 3, 16
-"""How many pixels along each axis make one of the picture, and the colour of a whole cell."""
+"""How many pixels along each axis make one of the picture, and the colour of a whole piece."""
 _BATCH_BYTES = 4 << 20
 _THREADS, _REQUESTS = min(4, CPU_COUNT), 16
 
 
-class Glance(NamedTuple):
+class Preview(NamedTuple):
     pixels: NDArray[np.float64]
     """(height, width, channels). They are NaN where time ran out."""
     notes: list[str]
@@ -41,15 +41,15 @@ class _Lenient(reader.Options):
         self.damaged.append(part)
 
 
-def glance(file: FileKey, layout: Layout) -> Glance:
+def read_preview(file: FileKey, layout: Layout) -> Preview:
     """The host decodes it: starting CUDA and compiling a decoder take longer than all of this."""
     level, plane, whole, rows, columns = planned = plan(layout)
-    cells = sorted(product(range(len(rows)), range(len(columns))), key=reach_of, reverse=True)
+    pieces = sorted(product(range(len(rows)), range(len(columns))), key=step_of, reverse=True)
     # Each read costs as much Python as decoding several tiles. At a URL, requests cost more.
     together = isinstance(level, TiledLevel) and plane.shape == level.shape and not file.url
     size = plane.size // (level.height * level.width) * len(rows[0].read) * len(columns[0].read)
     step = max(1, _BATCH_BYTES // (size * level.dtype.itemsize)) if together else 1
-    batches, options = [cells[n : n + step] for n in range(0, len(cells), step)], _Lenient()
+    batches, options = [pieces[n : n + step] for n in range(0, len(pieces), step)], _Lenient()
     read = partial(_read, file, planned, options)
     found = _in_time(read, batches, _REQUESTS if file.url else _THREADS)
     if len(found) < planned.fewest:
@@ -57,24 +57,24 @@ def glance(file: FileKey, layout: Layout) -> Glance:
     notes = [level.name, *_parts_shown(level, plane)]
     if not whole:
         notes[0] += f", sampled at {len(found):,} places because no level is small enough"
-    elif len(found) < len(cells):
-        notes[0] += f", of which {len(found) / len(cells):.0%} could be read in {SECONDS} s"
+    elif len(found) < len(pieces):
+        notes[0] += f", of which {len(found) / len(pieces):.0%} could be read in {SECONDS} s"
     if count := len(options.damaged):
         notes.append(f"{count:,} damaged tile{'s' * (count > 1)} left blank")
-    return Glance(_painted(found, rows, columns), notes)
+    return Preview(_painted(found, rows, columns), notes)
 
 
-def _read(file: FileKey, planned: Plan, options: _Lenient, cells: list[Cell]) -> dict[Cell, Any]:
+def _read(file: FileKey, planned: Plan, options: _Lenient, pieces: list[Piece]) -> dict[Piece, Any]:
     level, plane, whole, rows, columns = planned
     regions = [
         plane.replace(level.y_axis, rows[i].read).replace(level.x_axis, columns[j].read)
-        for i, j in cells
+        for i, j in pieces
     ]
-    if len(cells) == 1:
+    if len(pieces) == 1:
         blocks = [reader.read(file, level, regions[0], "cpu", options)]
     else:
-        out = np.empty((len(cells), *np.max([r.shape for r in regions], 0)), level.dtype)
-        corners = np.array([(rows[i].read.start, columns[j].read.start) for i, j in cells])
+        out = np.empty((len(pieces), *np.max([r.shape for r in regions], 0)), level.dtype)
+        corners = np.array([(rows[i].read.start, columns[j].read.start) for i, j in pieces])
         reader.read_patches(file, level, corners, out, "cpu", options)
         blocks = [patch[Region.whole(r.shape).key] for patch, r in zip(out, regions, strict=True)]
     return {
@@ -83,19 +83,19 @@ def _read(file: FileKey, planned: Plan, options: _Lenient, cells: list[Cell]) ->
             len(rows[i].painted) if whole else 1,
             len(columns[j].painted) if whole or len(columns) == 1 else 1,
         )
-        for (i, j), block in zip(cells, blocks, strict=True)
+        for (i, j), block in zip(pieces, blocks, strict=True)
     }
 
 
-def _painted(found: dict[Cell, Any], rows: list[Cut], columns: list[Cut]) -> NDArray[Any]:
-    """A cell's mean stands in for the cells of finer grids after it, unless they were read."""
+def _painted(found: dict[Piece, Any], rows: list[Span], columns: list[Span]) -> NDArray[Any]:
+    """A piece's mean stands in for the pieces of finer grids after it, unless they were read."""
     channels = next(iter(found.values())).shape[-1]
     pixels = np.full((rows[-1].painted.stop, columns[-1].painted.stop, channels), np.nan)
-    sharp = 2 * len(found) >= len(rows) * len(columns)  # A few sharp cells look like damage.
-    for i, j in sorted(found, key=reach_of, reverse=True):
-        top, left, reach = rows[i].painted, columns[j].painted, reach_of((i, j))
-        bottom, right = rows[i : i + reach][-1].painted, columns[j : j + reach][-1].painted
-        if reach > 1 or not sharp:
+    sharp = 2 * len(found) >= len(rows) * len(columns)  # A few sharp pieces look like damage.
+    for i, j in sorted(found, key=step_of, reverse=True):
+        top, left, step = rows[i].painted, columns[j].painted, step_of((i, j))
+        bottom, right = rows[i : i + step][-1].painted, columns[j : j + step][-1].painted
+        if step > 1 or not sharp:
             mean = _shrunk(found[i, j], 1, len(left) if len(columns) == 1 else 1)
             pixels[top.start : bottom.stop, left.start : right.stop] = mean
         if sharp:
@@ -131,8 +131,8 @@ def _picks(old: int, new: int) -> NDArray[np.int64]:
 
 
 def _in_time(
-    read: Callable[[list[Cell]], dict[Cell, Any]], batches: list[list[Cell]], threads: int
-) -> dict[Cell, Any]:
+    read: Callable[[list[Piece]], dict[Piece, Any]], batches: list[list[Piece]], threads: int
+) -> dict[Piece, Any]:
     """Those that are read by the deadline. Nothing waits for a read that outlasts it."""
     waiting, found = deque(batches), {}
     errors: list[Exception] = []

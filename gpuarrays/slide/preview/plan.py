@@ -1,4 +1,4 @@
-"""What to read for a small picture of a slide: a level, cut into cells on its tile grid."""
+"""What to read for a small picture of a slide: a level, cut into pieces on its tile grid."""
 
 import math
 from itertools import pairwise
@@ -9,12 +9,13 @@ from dask.utils import format_bytes
 from gpuarrays.model import Layout, Level, Region, grid_shape
 from gpuarrays.slide.preview.colours import shown_of
 
-Cell = tuple[int, int]
+Piece = tuple[int, int]
+"""The row and column of a rectangle that is read in one go."""
 
 EDGE = 384
 _QUICK_BYTES, _MOST_BYTES = 64 << 20, 256 << 20
 """What a choice of levels should keep to, and what is ever decoded."""
-_CELL_EDGE, _FINE_CELL_EDGE = 512, 128
+_PIECE_EDGE, _FINE_PIECE_EDGE = 512, 128
 """The second is for a level that time may not suffice for."""
 _ROW_BYTES = 4 << 20
 _FEWEST_TILES, _FEWEST_STRIPS, _MOST_SAMPLES = 32, 8, 4096
@@ -25,8 +26,8 @@ class NoPictureError(Exception):
     """Its message is the reason."""
 
 
-class Cut(NamedTuple):
-    """A cell, along one axis."""
+class Span(NamedTuple):
+    """A piece along one axis: the pixels of the level that are read, and those of the picture."""
 
     read: range
     painted: range
@@ -36,13 +37,13 @@ class Plan(NamedTuple):
     level: Level
     plane: Region
     whole: bool
-    """Whether cells are read whole. Otherwise each takes the colour of one tile."""
-    rows: list[Cut]
-    columns: list[Cut]
+    """Whether pieces are read whole. Otherwise each takes the colour of one tile."""
+    rows: list[Span]
+    columns: list[Span]
 
     @property
     def fewest(self) -> float:
-        """How many cells make a picture that is worth showing."""
+        """How many pieces make a picture that is worth showing."""
         fewest = _FEWEST_STRIPS if len(self.columns) == 1 else _FEWEST_TILES
         return min(fewest, len(self.rows) * len(self.columns) / 2)
 
@@ -55,9 +56,9 @@ def plan(layout: Layout) -> Plan:
     return Plan(level, plane, whole, rows, columns)
 
 
-def reach_of(cell: Cell) -> int:
-    """The step of the coarsest grid that has this cell: its lowest bit."""
-    bits = cell[0] | cell[1]
+def step_of(piece: Piece) -> int:
+    """The step of the coarsest grid that has this piece: its lowest bit."""
+    bits = piece[0] | piece[1]
     return bits & -bits or EDGE
 
 
@@ -99,23 +100,23 @@ def _cost(level: Level, region: Region) -> int:
     return tiles * math.prod(map(min, level.grain, level.shape)) * level.dtype.itemsize
 
 
-def _covering(level: Level, shape: tuple[int, int]) -> list[list[Cut]]:
-    cuts, quick = [], _cost(level, _plane(level)) <= _QUICK_BYTES
+def _covering(level: Level, shape: tuple[int, int]) -> list[list[Span]]:
+    spans, quick = [], _cost(level, _plane(level)) <= _QUICK_BYTES
     for axis, painted in zip((level.y_axis, level.x_axis), shape, strict=True):
         length, grain = level.shape[axis], level.grain[axis]
         step = grain * math.ceil(
-            max(_CELL_EDGE if quick else _FINE_CELL_EDGE, length / painted) / grain
+            max(_PIECE_EDGE if quick else _FINE_PIECE_EDGE, length / painted) / grain
         )
         edges = [*range(0, length, step), length]
         found = (
-            Cut(range(low, high), range(*(round(at * painted / length) for at in (low, high))))
+            Span(range(low, high), range(*(round(at * painted / length) for at in (low, high))))
             for low, high in pairwise(edges)
         )
-        cuts.append([cut for cut in found if cut.painted])
-    return cuts
+        spans.append([span for span in found if span.painted])
+    return spans
 
 
-def _sampling(level: Level, plane: Region, shape: tuple[int, int]) -> list[list[Cut]]:
+def _sampling(level: Level, plane: Region, shape: tuple[int, int]) -> list[list[Span]]:
     row = plane.replace(level.y_axis, range(1))
     strips = _cost(level, row) <= _ROW_BYTES
     cost = _cost(level, row if strips else row.replace(level.x_axis, range(1)))
@@ -131,11 +132,11 @@ def _sampling(level: Level, plane: Region, shape: tuple[int, int]) -> list[list[
     return list(map(_spread, lengths, grains, counts, shape))
 
 
-def _spread(length: int, grain: int, count: int, painted: int) -> list[Cut]:
-    """The tile in the middle of each of `count` equal cells."""
+def _spread(length: int, grain: int, count: int, painted: int) -> list[Span]:
+    """The tile in the middle of each of `count` equal pieces."""
     starts = (int((n + 0.5) * length / count) // grain * grain for n in range(count))
     edges = pairwise(n * painted // count for n in range(count + 1))
     return [
-        Cut(range(start, min(start + grain, length)), range(*pair))
+        Span(range(start, min(start + grain, length)), range(*pair))
         for start, pair in zip(starts, edges, strict=True)
     ]

@@ -15,7 +15,7 @@ import numpy as np
 from gpuarrays._util.settings import choice
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_integer
-from gpuarrays.interop.deferred_free import free_returned, lend
+from gpuarrays.interop.deferred_free import defer_free, free_pending
 from gpuarrays.model import Block, Device
 from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.arrays import finish, module_of
@@ -91,7 +91,7 @@ class RegionSource:
             raise ArgumentError("shuffle needs the epoch: pass batch_info=True to DALI")
         number = as_integer("the batch's number", getattr(step, "iteration", step), 0)
         if number >= len(self):
-            free_returned()
+            free_pending()
             raise StopIteration
         rows = self._batches(getattr(step, "epoch_idx", 0))[number]
         batch = Batch(self._read(rows), self._locations[rows], self._owners[rows], rows.copy())
@@ -118,7 +118,7 @@ class RegionSource:
             slide, largest = self._slides[kind[0]], sizes[members].max(axis=0)
             patches = slide.read_patches(self._locations[rows[members]], largest, kind[1])
             if len(members) == len(rows) and (sizes == largest).all():
-                return lend(patches)
+                return defer_free(patches)
             for member, patch in zip(members.tolist(), patches, strict=True):
                 lengths = dict(zip("xy", sizes[member].tolist(), strict=True))
                 crops[member] = patch[tuple(slice(lengths.get(axis)) for axis in slide.axes)]
@@ -158,8 +158,8 @@ class PatchSource:
         batches = iter(self._loader)
         self._loader.set_epoch(self._loader.epoch + 1)
         for batch in batches:
-            yield _select(batch._replace(pixels=lend(batch.pixels)), self._outputs)
-        free_returned()
+            yield _select(batch._replace(pixels=defer_free(batch.pixels)), self._outputs)
+        free_pending()
 
 
 def _as_outputs(outputs: Any) -> str | tuple[str, ...]:
@@ -200,7 +200,7 @@ def _tabulate(regions: Any) -> tuple[list[Slide], Column]:
 
 def _pack(crops: Sequence[Block]) -> list[Block]:
     """DALI refuses strided samples, and takes a GPU batch uncopied only if it is in one piece."""
-    memory = lend(module_of(crops[0]).empty(sum(crop.size for crop in crops), crops[0].dtype))
+    memory = defer_free(module_of(crops[0]).empty(sum(crop.size for crop in crops), crops[0].dtype))
     samples, start = [], 0
     for crop in crops:
         samples.append(memory[start : start + crop.size].reshape(crop.shape))

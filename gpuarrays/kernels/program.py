@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from gpuarrays._util.raising import raise_alone
 from gpuarrays.errors import ArgumentError, KernelError
-from gpuarrays.kernels.headers import with_places
 from gpuarrays.kernels.parameters import Parameter
+from gpuarrays.kernels.source import with_line_numbers
 
 _NAME = re.compile(r"[A-Za-z_][\w:]*(<[\w:<>,* -]+>)?", re.ASCII)
 
@@ -34,7 +34,7 @@ class Program:
         return cls(text, name, tuple(parameters.items()), tuple(options))
 
     def does_not_build(self, device: str, log: object) -> KernelError:
-        text = with_places(str(log).strip(), self.text)
+        text = with_line_numbers(str(log).strip(), self.text)
         return KernelError(f"{self.name} does not build for {device}:\n{text}")
 
     def failed(self, device: str, reason: object) -> KernelError:

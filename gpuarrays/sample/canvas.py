@@ -68,11 +68,11 @@ class Canvas:
         self.nuclei.append((window, oval))
 
     def photograph(self) -> NDArray[np.uint8]:
-        """RGB pixels, by the law of Beer and Lambert, with some grain in each stain."""
+        """RGB pixels, by the law of Beer and Lambert, with some speckle in each stain."""
         for window, oval in self.nuclei:
             self.paint(window, oval.cover, Stain(self.rng.uniform(1.3, 1.5) * oval.shading, 0.35))
-        grain = noise(self.rng, (500, 500), 0.9), noise(self.rng, (540, 540), 0.9)
-        gains = [(1 + np.float32(0.13) * field) / _UNIT for field in grain]
+        speckle = noise(self.rng, (500, 500), 0.9), noise(self.rng, (540, 540), 0.9)
+        gains = [(1 + np.float32(0.13) * field) / _UNIT for field in speckle]
         pixels = np.empty((*self.shape, 3), np.uint8)
         for window in self.strips():
             h, e = (p[window] * tiled(g, *window) for p, g in zip(self._stains, gains, strict=True))

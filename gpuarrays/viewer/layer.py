@@ -41,7 +41,7 @@ class Tile(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Layer:
     image: Image
-    kept: Kept
+    cache: Kept
     kind: str
     """How values become colours: "channels", "mask", "labels" or "heat"."""
     downsample: tuple[float, float] = (1, 1)
@@ -105,7 +105,7 @@ class Layer:
             for indices in ([tile.row for tile in tiles], [tile.column for tile in tiles])
         )
         cutout = self.image.cutout(level, rows, columns, step, first.plane, first.channels)
-        return replace(cutout, array=self.kept.arrays.get(level, cutout.array))
+        return replace(cutout, array=self.cache.arrays.get(level, cutout.array))
 
     def describe(self) -> dict[str, Any]:
         """For the browser."""

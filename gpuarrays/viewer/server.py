@@ -15,7 +15,7 @@ from dask.utils import format_bytes
 from numpy.typing import NDArray
 
 from gpuarrays.viewer.layer import Layer, Tile
-from gpuarrays.viewer.tile_queue import Lane, Request
+from gpuarrays.viewer.tile_queue import Request, TileQueue
 
 _READ_OUT_SHARE = 16
 """The pointer rests often, so a read-out may cost only this part of the limit."""
@@ -36,23 +36,23 @@ class Server:
     def __init__(self, send: Callable[[dict[str, Any], list[bytes]], None], limit: float) -> None:
         self._send, self._limit, self._lock = send, limit, RLock()
         self._layers: dict[int, Layer] = {}
-        self._lanes: dict[tuple[str, int, bool], Lane] = {}
+        self._queues: dict[tuple[str, int, bool], TileQueue] = {}
         self._serial = 0
         self._sent: deque[tuple[int, float, Tile]] = deque(maxlen=_REMEMBERED)
 
     @property
     def busy(self) -> bool:
-        return any(lane.busy for lane in [*self._lanes.values()])
+        return any(queue.busy for queue in [*self._queues.values()])
 
     def show(self, *layers: Layer) -> None:
         """Serve these from now on, and drop the work on any other."""
         with self._lock:
             for layer in {*self._layers.values()} - {*layers}:
-                layer.kept.clear()
+                layer.cache.clear()
             self._layers = {layer.number: layer for layer in layers}
-            for (_, number, _), lane in self._lanes.items():
+            for (_, number, _), queue in self._queues.items():
                 if number not in self._layers:
-                    lane.ask(None)
+                    queue.ask(None)
 
     def receive(self, message: Mapping[str, Any]) -> None:
         """Take a screen's wishes in place of its last ones. This computes nothing."""
@@ -61,20 +61,20 @@ class Server:
             # A new page has missed whatever was sent before it, and says None.
             on_the_way = partial(self._sent_after, self._serial if seen is None else seen)
             wishes = {(screen, w["layer"], w["grid"] == 0): w for w in message["wishes"]}
-            self._lanes = {key: lane for key, lane in self._lanes.items() if lane.busy}
-            for key, lane in self._lanes.items():
+            self._queues = {key: queue for key, queue in self._queues.items() if queue.busy}
+            for key, queue in self._queues.items():
                 if key[0] == screen and key not in wishes:
-                    lane.ask(None)
+                    queue.ask(None)
             if message.get("gone"):  # ipywidgets holds a widget until it is closed, shown or not.
                 for shown in self._layers.values():
-                    shown.kept.clear()
+                    shown.cache.clear()
             for key, wish in wishes.items():
                 if layer := self._layers.get(wish["layer"]):
                     sheet = layer.number, wish["grid"], (*wish["plane"],), (*wish["channels"],)
                     tiles = [Tile(*sheet, column, row) for column, row in wish["tiles"]]
                     limit = self._limit / (1 if wish["grid"] else _READ_OUT_SHARE)
                     request = Request(layer, tiles, limit, on_the_way)
-                    self._lanes.setdefault(key, Lane(self)).ask(request, allow=wish["allow"])
+                    self._queues.setdefault(key, TileQueue(self)).ask(request, allow=wish["allow"])
 
     def tile(self, layer: Layer, tile: Tile, pixels: NDArray[Any]) -> None:
         data = np.asarray(pixels, layer.wire_dtype).tobytes()

@@ -11,9 +11,8 @@ from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 
 from gpuarrays.graph import LevelSource
-from gpuarrays.viewer.compute import compute
+from gpuarrays.viewer.background import DaemonPool, compute
 from gpuarrays.viewer.layer import Layer, Tile
-from gpuarrays.viewer.pool import Pool
 
 JOBS = 4
 """How many are computed at once."""
@@ -43,7 +42,7 @@ class Request:
 class _Job:
     layer: Layer
     tiles: list[Tile]
-    keeps: bool = False
+    fills_cache: bool = False
     """Whether it first computes the whole level, which any other tile of that level waits for."""
     dropped: Event = field(default_factory=Event)
 
@@ -53,10 +52,10 @@ class _Job:
 
     def serves(self, tiles: set[Tile]) -> bool:
         levels = (self.layer.grids[tile.grid].level for tile in tiles)
-        return self.level in levels if self.keeps else not tiles.isdisjoint(self.tiles)
+        return self.level in levels if self.fills_cache else not tiles.isdisjoint(self.tiles)
 
 
-class Lane:
+class TileQueue:
     """It has threads only while it has work, and none of its methods waits for them."""
 
     def __init__(self, replies: Replies) -> None:
@@ -83,8 +82,8 @@ class Lane:
     def _serve(self) -> None:
         queue: list[_Job] = []
         with (
-            Pool(CPU_COUNT, "gpuarrays-view-task") as tasks,
-            Pool(JOBS, "gpuarrays-view-job") as jobs,
+            DaemonPool(CPU_COUNT, "gpuarrays-view-task") as tasks,
+            DaemonPool(JOBS, "gpuarrays-view-job") as jobs,
         ):
             while request := self._next_request(queue, jobs, tasks):
                 try:
@@ -122,20 +121,20 @@ class Lane:
         if not tiles:
             return []
         level, _, edge = layer.grids[tiles[0].grid]
-        due, cutout = layer.kept.due(level, request.limit), layer.cutout(tiles)
-        keeps = due is not None
+        due, cutout = layer.cache.due(level, request.limit), layer.cutout(tiles)
+        fills_cache = due is not None
         if not (isinstance(cutout.source, LevelSource) and cutout.step <= _PYRAMID_STEP):
             cost = cutout.cost if due is None else due
-            begun = keeps and any(job.keeps and job.level == level for job in live)
+            begun = fills_cache and any(job.fills_cache and job.level == level for job in live)
             unasked = [tile for tile in tiles if tile not in allowed]
             if unasked and not begun and cost > request.limit:
                 self._replies.refusal(unasked, cost)
                 tiles = [tile for tile in tiles if tile in allowed]
             if tiles and cost:
-                self._replies.work(tiles, cost, whole=keeps or cutout.spans_the_plane)
+                self._replies.work(tiles, cost, whole=fills_cache or cutout.spans_the_plane)
         if tiles and cutout.grain > edge * cutout.step:
-            return [_Job(layer, tiles, keeps)]
-        return [_Job(layer, [tile], keeps) for tile in tiles]
+            return [_Job(layer, tiles, fills_cache)]
+        return [_Job(layer, [tile], fills_cache) for tile in tiles]
 
     def _run(self, job: _Job, pool: Executor) -> None:
         layer, tiles = job.layer, job.tiles
@@ -143,8 +142,8 @@ class Lane:
         top, left = min(tile.row for tile in tiles), min(tile.column for tile in tiles)
         run = partial(compute, pool=pool, dropped=job.dropped)
         try:
-            if job.keeps:
-                layer.kept.fill(job.level, run)
+            if job.fills_cache:
+                layer.cache.fill(job.level, run)
             pixels = run(layer.cutout(tiles).pixels())
             for tile in tiles:
                 y, x = (tile.row - top) * edge, (tile.column - left) * edge

@@ -12,26 +12,23 @@ import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
+from gpuarrays._util.progress import Advance
 from gpuarrays.errors import ArgumentError, DestinationExistsError, FileChangedError, StorageError
 from gpuarrays.graph.find_source import share_work
 from gpuarrays.model import Url
 from gpuarrays.model.zarr import ATTRIBUTE, OME_XML
 from gpuarrays.storage.location import canonical, locate
 from gpuarrays.storage.versions import stamp
-from gpuarrays.writing import geometry, labels, ngff, schedule
+from gpuarrays.writing import labels, ngff, schedule
 from gpuarrays.writing.arrays import ZarrArray
-from gpuarrays.writing.attempt import Attempt, digest, shard_name
-from gpuarrays.writing.collection import Collection
 from gpuarrays.writing.image import Image, Stamps
-from gpuarrays.writing.options import Options
-from gpuarrays.writing.output import Output
+from gpuarrays.writing.output import Collection, Output
 from gpuarrays.writing.properties import is_dicom_attribute
-from gpuarrays.writing.staging import Job, Staging
+from gpuarrays.writing.pyramid import Options, default_shard_size
+from gpuarrays.writing.staging import Attempt, Job, Staging, digest, shard_name
 from gpuarrays.writing.store import Store, parsed
 from gpuarrays.writing.tasks import Tasks
 
-Progress = Callable[[float], None]
-"""Hears what share of the output is written: first what was there already, then at each shard."""
 Say = Callable[[str], None]
 """Tells the user what became of an earlier run."""
 
@@ -79,7 +76,8 @@ class Conversion:
             )
         return True
 
-    def run(self, say: Say, progress: Progress | None = None) -> None:
+    def run(self, say: Say, advance: Advance | None = None) -> None:
+        """`advance` is told first the share that was there already, and then of each shard."""
         if reason := self.destination.why_unusable():
             raise ArgumentError(f"{self.destination} cannot be a destination, because {reason}")
         self._spare_the_sources()
@@ -93,7 +91,7 @@ class Conversion:
                 )
             if not staging.is_published:
                 outputs = self._outputs(staging.shard_size)
-                notes = _write_shards(outputs, staging.attempt, say, progress)
+                notes = _write_shards(outputs, staging.attempt, say, advance)
                 self._check_the_sources()
                 # Only a slide's digest means anything to a later run.
                 files = self._main.source and _inventory(outputs, staging.attempt.image.sizes())
@@ -108,7 +106,7 @@ class Conversion:
 
     @property
     def _shard_size(self) -> int:
-        return self.options.shard_size or geometry.shard_size(self._main.device)
+        return self.options.shard_size or default_shard_size(self._main.device)
 
     def _staging(self) -> Staging:
         return Staging(self.destination, self._job, overwrite=self.overwrite)
@@ -192,7 +190,7 @@ def _stamps_of(files: Iterable[str | Url]) -> Stamps:
 
 
 def _write_shards(
-    outputs: Sequence[Output], attempt: Attempt, say: Say, progress: Progress | None
+    outputs: Sequence[Output], attempt: Attempt, say: Say, advance: Advance | None
 ) -> dict[str, Any]:
     """Returns the notes of each shard, by its name."""
     arrays = [array for output in outputs for array in output.arrays]
@@ -212,8 +210,8 @@ def _write_shards(
     def report(key: Any = None) -> None:
         nonlocal done
         done += weights.get(key, 0)
-        if progress:
-            progress(done / total)
+        if advance:
+            advance(done / total)
 
     report()
     for start in range(0, len(outputs), _IMAGES_AT_ONCE):
@@ -221,7 +219,7 @@ def _write_shards(
         tasks = [each for output in some for each in _tasks(output, attempt, finished)]
         if weights := {key: weight for each in tasks for key, weight in each.weights.items()}:
             graph = HighLevelGraph.merge(*(each.graph for each in tasks))
-            schedule.run(graph, weights, report if progress else None)
+            schedule.run(graph, weights, report if advance else None)
     finished = attempt.finished()
     if missing := names - finished.keys():
         raise StorageError(

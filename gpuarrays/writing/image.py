@@ -1,10 +1,10 @@
 """What is to be written: pixels, with their axes and description."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from importlib import metadata
-from typing import Any
+from typing import Any, Self
 
 import dask.array as da
 import numpy as np
@@ -17,7 +17,7 @@ from gpuarrays.model import Description, Device, Url
 from gpuarrays.model.axes import MOST_SAMPLES
 from gpuarrays.runtime.arrays import device_of
 from gpuarrays.storage.versions import Stamp
-from gpuarrays.writing.attempt import digest
+from gpuarrays.writing.staging import digest
 
 Stamps = Mapping[str | Url, Stamp]
 """Of the files that can be looked at."""
@@ -37,7 +37,7 @@ class Image:
         return "source" in (self.description.label or {})
 
     @cached_property
-    def _recovered(self) -> Source | None:
+    def _found_source(self) -> Source | None:
         return source_of(self.array) if isinstance(self.array, da.Array) else None
 
     def token(self, stamps: Stamps) -> str:
@@ -48,14 +48,14 @@ class Image:
         if not isinstance(self.array, da.Array):
             return tokenize(self.array)
         name = self.array.name if self._provenance.lasting_name else self.array.shape
-        return tokenize(self._recovered or name, numbers)
+        return tokenize(self._found_source or name, numbers)
 
     def proof(self, stamps: Stamps) -> str | None:
         """With the same token and the same proof, the pixels are the same. None proves nothing."""
         proofs = [stamps[file].proof if file in stamps else None for file in self.files]
         if isinstance(self.array, da.Array) and not self.source:
             known = self._provenance
-            if self._recovered:  # Its token has all its arguments, and not its blocks.
+            if self._found_source:  # Its token has all its arguments, and not its blocks.
                 proofs += ["" if known.data else None]
             else:
                 proofs += [known.data if known.lasting_name else None]
@@ -64,7 +64,7 @@ class Image:
 
     @property
     def device(self) -> Device:
-        source = self._recovered
+        source = self._found_source
         return source.device if source else device_of(getattr(self.array, "_meta", self.array))
 
     @property
@@ -72,7 +72,7 @@ class Image:
         """The shape of what is computed together."""
         if not isinstance(self.array, da.Array):
             return tuple(n if n <= MOST_SAMPLES else 1 for n in self.array.shape)
-        source = self._recovered
+        source = self._found_source
         return source.grain if source else tuple(map(int, self.array.chunksize))
 
     @property
@@ -96,6 +96,24 @@ class Image:
     @cached_property
     def _provenance(self) -> Provenance:
         return provenance_of(self.array)
+
+
+@dataclass(frozen=True)
+class Contents:
+    """An image with all that belongs to it."""
+
+    image: Image
+    labels: Mapping[str, Image] = field(default_factory=dict)
+    associated: Mapping[str, Image] = field(default_factory=dict)
+    axes: str = ""
+    """Those that the image gets if it lacks them."""
+
+    @property
+    def images(self) -> list[Image]:
+        return [self.image, *self.labels.values(), *self.associated.values()]
+
+    def described(self, description: Description) -> Self:
+        return replace(self, image=replace(self.image, description=description))
 
 
 @cache

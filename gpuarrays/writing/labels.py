@@ -10,7 +10,7 @@ from gpuarrays.model.zarr import ATTRIBUTE, LABELS, ROOT_FILES
 from gpuarrays.storage.location import explained, identify
 from gpuarrays.writing import ngff, staging
 from gpuarrays.writing.arrays import group_documents
-from gpuarrays.writing.options import Format
+from gpuarrays.writing.pyramid import Format
 from gpuarrays.writing.store import Store, parsed
 
 

@@ -12,9 +12,8 @@ from gpuarrays.slide import Slide
 from gpuarrays.slide.metadata import entries_of
 from gpuarrays.slide.slide import source_in
 from gpuarrays.storage.location import files_round
-from gpuarrays.writing.image import Image
+from gpuarrays.writing.image import Contents, Image
 from gpuarrays.writing.ngff import UNNAMED
-from gpuarrays.writing.output import Contents
 
 _MOST_NAMES = 200
 _IN_A_SEQUENCE = re.compile(r"(?<=Sequence)\[.*")

@@ -1,20 +1,59 @@
-"""The arrays that one image is written to."""
+"""Plans the arrays that one image is written to: their levels, chunks and shards."""
 
+import math
+import operator
 import posixpath
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self
 
+from gpuarrays.codecs.encode import Compression
 from gpuarrays.errors import ArgumentError
+from gpuarrays.model import Device, grid_shape
 from gpuarrays.model.axes import AXIS_TYPES, guess_axes
-from gpuarrays.writing import geometry, ngff
+from gpuarrays.workers.target import block_size
+from gpuarrays.writing import ngff
 from gpuarrays.writing.arrays import Codec, Compressed, ZarrArray
 from gpuarrays.writing.halve import Method, halved
 from gpuarrays.writing.image import Image
 from gpuarrays.writing.jpeg import CopiedJpeg
-from gpuarrays.writing.options import Options
 
+Format = Literal["0.5", "0.4", "array"]
+CodecName = Compression | Literal["copy"]
+
+_CHUNK_EDGE = 512
+"""nvCOMP is as fast here as at 256, and a viewer needs a quarter of the requests."""
+_FILE_EDGE = 1024
+"""In Zarr v2 each chunk is a file, and making files is what takes the time."""
+
+_LARGEST_CHUNK = 4 << 20
+_LARGEST_SHARD = 256 << 20
+"""A few shards of this size keep a GPU busy. Larger ones only make a resume repeat more."""
 _SMALLEST_JPEG = 128
 """In a smaller chunk, the tables would take up much of the room."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """How an image is to be stored, from checked arguments."""
+
+    format: Format
+    codec: CodecName
+    chunks: int | None = None
+    levels: int | None = None
+    shard_size: int = 0
+    """Zero until the default is settled."""
+    downsample: Method | None = None
+    properties: bool = False
+
+    @property
+    def zarr_format(self) -> int:
+        return 2 if self.format == "0.4" else 3
+
+    @property
+    def lossless(self) -> Self:
+        """For what is written beside the image."""
+        return replace(self, codec="zstd") if self.codec == "copy" else self
 
 
 @dataclass(frozen=True)
@@ -49,14 +88,14 @@ class Pyramid:
         if isinstance(codec, CopiedJpeg) and count > 1:
             codec = codec.for_coarser_levels()
             if min(chunk[-2:]) < _SMALLEST_JPEG or max(chunk[-2:]) > 4 * min(chunk[-2:]):
-                chunk = (*chunk[:-2], geometry.CHUNK_EDGE, geometry.CHUNK_EDGE)
+                chunk = (*chunk[:-2], _CHUNK_EDGE, _CHUNK_EDGE)
         for number in range(1, count):
             shape = (*base.shape[:-2], *map(halved, levels[-1].shape[-2:]))
             chunk = tuple(map(min, chunk, shape))
-            shard = tuple(map(min, geometry.cover(base.shard, chunk), geometry.cover(shape, chunk)))
+            shard = tuple(map(min, _cover(base.shard, chunk), _cover(shape, chunk)))
             if chunk[-2:] != tuple(map(min, base.chunk, shape))[-2:]:
                 most = options.shard_size // base.dtype.itemsize
-                shard = geometry.choose_shard(shape, plane, chunk, base.shard, most)
+                shard = choose_shard(shape, plane, chunk, base.shard, most)
             place = posixpath.join(path, str(number))
             levels.append(
                 replace(base, path=place, shape=shape, chunk=chunk, shard=shard, codec=codec)
@@ -73,7 +112,7 @@ def _method(image: Image, options: Options) -> Method:
 
 def _count_levels(plane: tuple[int, ...]) -> int:
     """Until a viewer can show the coarsest at once."""
-    return 1 + ((max(plane) - 1) // geometry.CHUNK_EDGE).bit_length()
+    return 1 + ((max(plane) - 1) // _CHUNK_EDGE).bit_length()
 
 
 def _array(
@@ -95,9 +134,64 @@ def _array(
         chunk = codec.chunk
     else:
         codec = Compressed(options.codec)
-        chunk = geometry.choose_chunk(
+        chunk = choose_chunk(
             shape, plane, dtype.itemsize, options.chunks, sharded=options.zarr_format == 3
         )
-    shard = geometry.choose_shard(shape, plane, chunk, grain, options.shard_size // dtype.itemsize)
+    shard = choose_shard(shape, plane, chunk, grain, options.shard_size // dtype.itemsize)
     zarr_format = options.zarr_format
     return ZarrArray(path, zarr_format, axes, shape, dtype, image.fill, plane, chunk, shard, codec)
+
+
+def default_shard_size(device: Device) -> int:
+    """The bytes that a shard holds at most before compression."""
+    return min(_LARGEST_SHARD, block_size(device))
+
+
+def choose_chunk(
+    shape: Sequence[int], plane: Sequence[int], itemsize: int, edge: int | None, *, sharded: bool
+) -> tuple[int, ...]:
+    """A square of one plane, with all of the axes that follow the plane's."""
+    trailing = shape[plane[-1] + 1 :]
+    if edge is None:
+        edge = (_CHUNK_EDGE if sharded else _FILE_EDGE) ** (2 // len(plane))
+        while edge > 1 and edge ** len(plane) * math.prod(trailing) * itemsize > _LARGEST_CHUNK:
+            edge //= 2
+    return (*(1,) * plane[0], *(min(edge, shape[axis]) for axis in plane), *trailing)
+
+
+def choose_shard(
+    shape: Sequence[int],
+    plane: Sequence[int],
+    chunk: Sequence[int],
+    grain: Sequence[int],
+    most: int,
+) -> tuple[int, ...]:
+    """Up to `most` values, or else a few chunks.
+
+    It first takes in the planes that the input makes together, as `grain` tells. Then it doubles
+    along y and x, so that one level's shards halve into the next one's, and then along the rest.
+    """
+    shard, whole = list(chunk), _cover(shape, chunk)
+
+    def grow(axis: int, to: int) -> None:
+        room = most // (math.prod(shard) // shard[axis])
+        shard[axis] = max(shard[axis], min(to, whole[axis], room // chunk[axis] * chunk[axis]))
+
+    for axis in plane:  # An odd edge would not halve.
+        shard[axis] = min(whole[axis], shard[axis] * (1 + shard[axis] % 2))
+    for axis in reversed(range(plane[0])):
+        grow(axis, grain[axis])
+    while short := [axis for axis in reversed(plane) if shard[axis] < whole[axis]]:
+        axis = min(short, key=shard.__getitem__)
+        doubled = min(whole[axis], 2 * shard[axis])
+        if math.prod(shard) // shard[axis] * doubled > most:
+            return tuple(shard)
+        shard[axis] = doubled
+    for axis in reversed(range(plane[0])):
+        grow(axis, whole[axis])
+    return tuple(shard)
+
+
+def _cover(shape: Sequence[int], chunk: Sequence[int]) -> tuple[int, ...]:
+    """A shape rounded up to whole chunks."""
+    return tuple(map(operator.mul, grid_shape(shape, chunk), chunk))

@@ -126,10 +126,9 @@ def _in_order(keys: Iterable[str]) -> list[list[str]]:
     """The data, then the metadata from the deepest up. What opens a node in Zarr v2 comes last."""
     groups: dict[tuple[bool, int, bool], list[str]] = {}
     for key in keys:
+        is_metadata = basename(key) in ROOT_FILES
         rank = (True, -key.count("/"), basename(key) != ".zattrs")
-        groups.setdefault(rank if basename(key) in ROOT_FILES else (False, 0, False), []).append(
-            key
-        )
+        groups.setdefault(rank if is_metadata else (False, 0, False), []).append(key)
     return [groups[rank] for rank in sorted(groups)]
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from gpuarrays import formats
-from gpuarrays._util.settings import choice
+from gpuarrays._util.settings import byte_size, choice
 from gpuarrays.errors import ArgumentError, GPUArraysError
+from gpuarrays.graph.arguments import as_integer
 from gpuarrays.model import Entry, Layout, Url
 from gpuarrays.model.zarr import LABELS
 from gpuarrays.slide import Slide
@@ -18,18 +19,25 @@ from gpuarrays.slide.slide import series_in, source_in
 from gpuarrays.storage.location import files_round, locate
 from gpuarrays.writing import omissions
 from gpuarrays.writing.arguments import Frame, as_image, as_label, associated_images, own_label
-from gpuarrays.writing.collection import Collection, are_fields
 from gpuarrays.writing.conversion import Conversion
 from gpuarrays.writing.folder import Folder
-from gpuarrays.writing.image import Image
+from gpuarrays.writing.image import Contents, Image
 from gpuarrays.writing.labels import labelled_image
 from gpuarrays.writing.omissions import Omissions
-from gpuarrays.writing.options import Options
-from gpuarrays.writing.output import Contents
+from gpuarrays.writing.output import Collection, are_fields
 from gpuarrays.writing.properties import without_text
+from gpuarrays.writing.pyramid import Options
 from gpuarrays.writing.remote import Remote
 from gpuarrays.writing.store import Store
 
+_CODECS = {
+    "0.5": ("zstd", "gzip", "none", "copy"),
+    # QuPath, for which Zarr v2 is mostly wanted, reads no zstd. And zlib has a checksum.
+    "0.4": ("zlib", "zstd", "gzip", "none"),
+    "array": ("zstd", "gzip", "none"),
+}
+"""The first is the default."""
+_MOST_LEVELS = 32
 _LONG_PROPERTY = 1 << 16
 
 
@@ -51,10 +59,26 @@ class Request:
     downsample: str | None = None
     overwrite: bool = False
 
-    def options(self, format: str = "0.5") -> Options:
-        sizes = self.chunks, self.levels, self.shards
+    def options(self, default_format: str = "0.5") -> Options:
+        format: Any = choice("format", self.format or default_format, tuple(_CODECS))
+        codec: Any = _CODECS[format][0] if self.codec is None else self.codec
+        choice(f"for format {format!r}, codec", codec, _CODECS[format])
+        chunks = None if self.chunks is None else as_integer("chunks", self.chunks, 1)
+        levels = None if self.levels is None else as_integer("levels", self.levels, 1)
+        method: Any = choice("downsample", self.downsample, (None, "mean", "mode"))
+        if chunks and codec == "copy":
+            raise ArgumentError("with codec='copy', chunks are the source's tiles")
+        if method == "mode" and codec == "copy":
+            raise ArgumentError(
+                "with codec='copy', coarser levels are JPEG, which makes new values"
+            )
+        if format == "array" and (method or levels not in (None, 1)):
+            raise ArgumentError("a plain array has no coarser levels")
+        if levels and levels > _MOST_LEVELS:
+            raise ArgumentError(f"levels must be at most {_MOST_LEVELS}, not {levels}")
+        size = 0 if self.shards is None else _shard_size(self.shards)
         properties = bool(choice("properties", self.properties, (False, True)))
-        return Options.of(self.format or format, self.codec, *sizes, self.downsample, properties)
+        return Options(format, codec, chunks, levels, size, method, properties)
 
     def conversion(self, value: Any, to: Store, *, every_series: bool = False) -> Conversion:
         overwrite = bool(choice("overwrite", self.overwrite, (False, True)))
@@ -158,6 +182,15 @@ class Request:
 
     def _cleaned(self, image: Image) -> Image:
         return image if self.properties else without_text(image, keep_dicom=self.associated is True)
+
+
+def _shard_size(shards: Any) -> int:
+    # A bare number would be taken for an edge in pixels.
+    if not isinstance(shards, str) or shards.strip().isdigit():
+        raise ArgumentError(
+            f"shards must be a size with its unit, such as '64 MiB', not {shards!r}"
+        )
+    return byte_size("shards", shards)
 
 
 def _without_repeats(members: Mapping[str, Contents]) -> dict[str, Contents]:

@@ -2,27 +2,106 @@
 
 Beside the destination NAME, ``NAME.partial/job.json`` says what is being written, and names the
 folder there that holds the `Attempt`. Each fresh start takes a new name, so the tasks of an
-abandoned one cannot reach the new image.
+abandoned one cannot reach the new image. An attempt's folder holds:
+
+image/           the output, which gets its metadata last
+receipts/        a completion record for each shard, with the sizes of its files
+manifest.json    once the image is whole, the sizes of all its files
+old.json         on an object store, the keys of the image that is being replaced
+replaced/        the old image, between the two renames that replace it
 """
 
+import hashlib
 import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from gpuarrays.errors import DestinationExistsError, GPUArraysError, ResumeError, StorageError
-from gpuarrays.writing.attempt import Attempt, Manifest, digest, root_digest
+from gpuarrays.model import FileKey, Url
+from gpuarrays.writing.arrays import File, Index, ZarrArray
 from gpuarrays.writing.store import LOCK, Store, parsed
 
 SUFFIX = ".partial"
 
-_JOB = "job.json"
+_JOB, _MANIFEST, _OLD, _COMPLETIONS = "job.json", "manifest.json", "old.json", "receipts"
 _WORK = re.compile(r"(draft-|trash-)?[0-9a-f]{32}(-0)?")
 _VERSION = 2
 _UNPROVEN_VERSION = 1
 """Its jobs have no proof."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    sizes: dict[str, int]
+    root: str
+    """The digest of the metadata at the root."""
+
+    def describes(self, store: Store) -> bool:
+        return root_digest(store) == self.root and self.sizes.items() <= store.sizes().items()
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What one start of a conversion has written so far."""
+
+    store: Store
+
+    @property
+    def image(self) -> Store:
+        return self.store / "image"
+
+    @property
+    def replaced(self) -> Store:
+        return self.store / "replaced"
+
+    @property
+    def key(self) -> FileKey:
+        """For reading finished shards back."""
+        place = self.image.place
+        return FileKey(str(place), 0, 0, url=place if isinstance(place, Url) else None)
+
+    def prepare(self, arrays: Iterable[ZarrArray]) -> None:
+        folders = (f"image/{key}" for array in arrays for key in array.folders())
+        self.store.make_folders([_COMPLETIONS, *folders])
+
+    def put(self, name: str, files: Mapping[str, File], notes: Any) -> None:
+        """The completion record goes first, so a shard is finished once its last file is in."""
+        record = {"sizes": {key: file.size for key, file in files.items()}, "notes": notes}
+        self.store.write_json({f"{_COMPLETIONS}/{name}": record}, durable=False)
+        self.store.write({f"image/{key}": file for key, file in files.items()})
+
+    def finished(self) -> dict[str, Any]:
+        """The notes of each finished shard, by its name."""
+        sizes, records = self.image.sizes().items(), self.store / _COMPLETIONS
+        names = records.names()
+        found = zip(names, map(parsed, records.read(names)), strict=True)
+        return {name: r["notes"] for name, r in found if r and r["sizes"].items() <= sizes}
+
+    def complete(self, documents: Mapping[str, Any]) -> Manifest:
+        """Once the shards are on disk, add the metadata without which nothing opens."""
+        self.image.sync(_folders(self.image.sizes()))
+        self.image.make_folders(_folders(documents))
+        self.store.write_json({f"image/{key}": value for key, value in documents.items()})
+        self.image.sync(_folders(documents))
+        manifest = Manifest(self.image.sizes(), root_digest(self.image))
+        self.store.write_json({_MANIFEST: asdict(manifest)})
+        return manifest
+
+    def note_old(self, keys: Iterable[str]) -> None:
+        self.store.write_json({_OLD: dict.fromkeys(keys)})
+
+    def old_keys(self) -> set[str] | None:
+        """None until a move has begun."""
+        (text,) = self.store.read([_OLD])
+        return None if text is None else set(parsed(text))
+
+    def manifest(self) -> Manifest | None:
+        fields = parsed(self.store.read([_MANIFEST])[0])
+        return Manifest(**fields) if fields else None
 
 
 @dataclass(frozen=True)
@@ -48,7 +127,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class _Record:
+class _JobFile:
     job: Job
     shard_size: int
     """The default depends on the device, and a conversion may go on elsewhere."""
@@ -83,7 +162,7 @@ class Staging:
             if not self._resume():
                 self._clear()
                 self._check_destination()
-                self._save(_Record(self._job, shard_size, uuid.uuid4().hex, None, self._replaces))
+                self._save(_JobFile(self._job, shard_size, uuid.uuid4().hex, None, self._replaces))
             try:
                 yield
             except BaseException as error:
@@ -94,15 +173,15 @@ class Staging:
 
     @property
     def attempt(self) -> Attempt:
-        return Attempt(self._folder / self._record.attempt)
+        return Attempt(self._folder / self._saved.attempt)
 
     @property
     def shard_size(self) -> int:
-        return self._record.shard_size
+        return self._saved.shard_size
 
     @property
     def is_published(self) -> bool:
-        return self._record.published is not None
+        return self._saved.published is not None
 
     def publish(self, documents: Mapping[str, Any]) -> None:
         if not self._move(self.attempt.complete(documents)):
@@ -116,8 +195,8 @@ class Staging:
         if (version := fields.pop("version", None)) not in (_UNPROVEN_VERSION, _VERSION):
             self.discarded = True
             return self._give_way("by another version of gpuarrays")
-        self._record = record = _Record(Job(**fields.pop("job")), **fields)
-        self._replaces, difference = record.replaces, self._job.difference(record.job)
+        self._saved = saved = _JobFile(Job(**fields.pop("job")), **fields)
+        self._replaces, difference = saved.replaces, self._job.difference(saved.job)
         manifest = None if self.is_published else self.attempt.manifest()
         # No call may be able to repeat an older version's job, and yet its image is not to be lost.
         if difference and not (self.is_published or (manifest and version != _VERSION)):
@@ -128,13 +207,13 @@ class Staging:
             return False
         if not self.is_published:
             self._check_destination()
-        elif self._record.published != root_digest(self._destination):
+        elif self._saved.published != root_digest(self._destination):
             return False
         if difference:
             self._replaces = None
             return False
-        self._replaces = self._record.published or self._replaces
-        self.discarded = self._job.proof is None or self._job.proof != record.job.proof
+        self._replaces = self._saved.published or self._replaces
+        self.discarded = self._job.proof is None or self._job.proof != saved.job.proof
         return not self.discarded
 
     def _give_way(self, difference: str) -> bool:
@@ -162,7 +241,7 @@ class Staging:
             destination.restore(attempt.replaced)
             return False
         destination.parent.sync([""])
-        self._save(replace(self._record, published=manifest.root))
+        self._save(replace(self._saved, published=manifest.root))
         return True
 
     def _holds_remains(self, manifest: Manifest) -> bool:
@@ -193,11 +272,31 @@ class Staging:
         else:
             self._clear()
 
-    def _save(self, record: _Record) -> None:
-        self._folder.write_json({_JOB: {"version": _VERSION, **asdict(record)}})
-        self._record = record
+    def _save(self, saved: _JobFile) -> None:
+        self._folder.write_json({_JOB: {"version": _VERSION, **asdict(saved)}})
+        self._saved = saved
 
     def _clear(self) -> None:
         names = self._folder.names()
         for name in [*filter(_WORK.fullmatch, names), *filter(_JOB.__eq__, names)]:
             (self._folder / name).remove()
+
+
+def shard_name(array: ZarrArray, index: Index) -> str:
+    return digest(array.path, index)
+
+
+def root_digest(store: Store) -> str:
+    """In a folder, it tells an image from another that has the same metadata."""
+    root, place = store.root(), store.place
+    times = [(place / name).stat().st_mtime_ns for name in root] if isinstance(place, Path) else []
+    return digest(root, times)
+
+
+def digest(*values: Any) -> str:
+    return hashlib.blake2b(ascii(values).encode(), digest_size=16).hexdigest()
+
+
+def _folders(keys: Iterable[str]) -> set[str]:
+    lowest = {key.rpartition("/")[0] for key in keys}
+    return lowest | {str(above) for key in lowest for above in PurePosixPath(key).parents[:-1]}

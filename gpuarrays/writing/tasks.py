@@ -28,10 +28,10 @@ from gpuarrays.runtime.memory import reserve
 from gpuarrays.storage.location import files_round
 from gpuarrays.workers.tasks import task
 from gpuarrays.writing.arrays import Index, ZarrArray
-from gpuarrays.writing.attempt import Attempt, shard_name
 from gpuarrays.writing.extremes import extremes
 from gpuarrays.writing.halve import Method, halve, halved
 from gpuarrays.writing.pyramid import Pyramid
+from gpuarrays.writing.staging import Attempt, shard_name
 
 Key = tuple[Any, ...]
 

@@ -384,7 +384,7 @@ def test_the_manual(device, sample, monkeypatch):
         rgb = tifffile.imread(sample, key=level)[y : y + height, x : x + width]
         wanted = Image.fromarray(true_haematoxylin(rgb)[..., 0]).resize((128, 128), Image.BILINEAR)
         assert image.shape == (128, 128, 1)
-        # At the rim DALI repeats pixels, where Pillow weighs the others anew.
+        # At the border DALI repeats pixels, where Pillow weighs the others anew.
         assert_same([image[1:-1, 1:-1, 0]], [np.array(wanted)[1:-1, 1:-1]], 2e-3)
         assert image.std() > 0.01
     assert names["seen"] == 2 * len(names["loader"].locations) > 0
@@ -510,11 +510,11 @@ DEEP = {"prefetch_queue_depth": 6}
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("allowance", [0, 1 << 28])
+@pytest.mark.parametrize("most_pending", [0, 1 << 28])
 def test_a_late_copy_on_another_stream_finds_its_pixels(
-    busy, stall, streams, allowance, monkeypatch
+    busy, stall, streams, most_pending, monkeypatch
 ):
-    monkeypatch.setattr("gpuarrays.interop.deferred_free._ALLOWANCE", allowance)
+    monkeypatch.setattr("gpuarrays.interop.deferred_free._MOST_PENDING", most_pending)
     (make, expected), stream = busy, streams[0]
     pipe = make(settings=DEEP, cuda_stream=stream)
     for _ in range(3):
@@ -547,7 +547,7 @@ def test_the_caller_may_change_streams_between_batches(busy, stall, streams):
 
 
 @pytest.mark.gpu
-def test_lent_memory_comes_back(busy):
+def test_memory_is_freed_in_the_end(busy):
     import cupy
 
     pipe, used = busy[0](), []

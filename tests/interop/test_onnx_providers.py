@@ -43,7 +43,7 @@ def cuda_provider(monkeypatch):
                 behave(made, wanted[0][1])
             return made
 
-        monkeypatch.setattr("gpuarrays.interop.onnx.chain.gpu_of", lambda array: 0)
+        monkeypatch.setattr("gpuarrays.interop.onnx.stage.gpu_of", lambda array: 0)
         monkeypatch.setattr(ort, "get_available_providers", lambda: [providers.CUDA, providers.CPU])
         monkeypatch.setattr(providers, "_load_cuda_libraries", lambda ort: None)
         monkeypatch.setattr(ort, "InferenceSession", session)

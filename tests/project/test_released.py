@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 import gpuarrays as ga
 from gpuarrays.cli import app
 from gpuarrays.errors import CorruptTileError, DestinationExistsError, ResumeError
-from gpuarrays.writing.attempt import digest as digest_of
+from gpuarrays.writing.staging import digest as digest_of
 from tests.support import zarrs
 from tests.support.files import digest
 

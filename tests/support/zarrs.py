@@ -21,7 +21,7 @@ from typer.testing import CliRunner
 import gpuarrays as ga
 from gpuarrays.cli import app
 from gpuarrays.codecs import register_with_zarr
-from gpuarrays.writing.attempt import Attempt
+from gpuarrays.writing.staging import Attempt
 
 register_with_zarr()  # A checkout that is not installed has no entry point for our codec.
 

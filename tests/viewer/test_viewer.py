@@ -327,7 +327,7 @@ def test_a_kept_level_is_freed(path, end):
     screen = Screen(slide, overlay=ga.ndimage.label(slide[0][..., 0] > 250)[0])
     found = screen.ask([(1, 1)], overlay=True).answers()[1, 1][..., 0]
     np.testing.assert_array_equal(found, ndimage.label(RGB[..., 0] > 250)[0][512:1024, 512:1024])
-    kept = weakref.ref(screen.view._server._layers[screen.view._overlay["number"]].kept.arrays[0])
+    kept = weakref.ref(screen.view._server._layers[screen.view._overlay["number"]].cache.arrays[0])
     if end == "output":
         screen.send([], gone=True)
     elif end == "replace":

@@ -216,7 +216,7 @@ def test_labels_are_freed_with_the_output_and_come_back_with_it(lab):
         view = show(slide, overlay=labels)
     """)
     lab.settle()
-    before, kept = lab.pixels(), "sum(len(x.kept.arrays) for x in view._server._layers.values())"
+    before, kept = lab.pixels(), "sum(len(x.cache.arrays) for x in view._server._layers.values())"
     assert lab.run(value=kept) == 1
     lab.command("notebook:clear-all-cell-outputs")
     lab.until(lambda: lab.run(value=kept) == 0)

@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpuarrays as ga
 from gpuarrays.codecs import nvcomp
 from gpuarrays.errors import ArgumentError, FallbackError
-from gpuarrays.writing import geometry
+from gpuarrays.writing.pyramid import choose_chunk, choose_shard
 from tests.support import files, zarrs
 from tests.support.zarrs import SMALL, read
 
@@ -371,8 +371,8 @@ def test_without_nvcomp_the_host_compresses(kernels, out, monkeypatch):
 )
 def test_shards_are_whole_chunks_that_halve_and_keep_to_their_size(shape, edge, depth, most):
     plane = (len(shape) - 2, len(shape) - 1)
-    chunk = geometry.choose_chunk(shape, plane, 1, edge, sharded=True)
-    shard = geometry.choose_shard(shape, plane, chunk, [depth] * len(shape), most)
+    chunk = choose_chunk(shape, plane, 1, edge, sharded=True)
+    shard = choose_shard(shape, plane, chunk, [depth] * len(shape), most)
     assert not np.mod(shard, chunk).any()
     assert all(shard[axis] % 2 == 0 or shard[axis] >= shape[axis] for axis in plane)
     assert np.prod(shard) <= max(most, 4 * np.prod(chunk))

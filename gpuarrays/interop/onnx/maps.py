@@ -12,12 +12,11 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_axis, as_integer, as_real_array, as_scalar, per_axis
 from gpuarrays.graph.boundary import as_mode, holds
 from gpuarrays.graph.find_source import planned_device
-from gpuarrays.interop.onnx.chain import Chain
 from gpuarrays.interop.onnx.grid import Grid, Line, as_downsample, covering, overlapping
 from gpuarrays.interop.onnx.model import Model, chain_of
 from gpuarrays.interop.onnx.plans import Plan
 from gpuarrays.interop.onnx.spread import spread
-from gpuarrays.interop.onnx.stage import Shape
+from gpuarrays.interop.onnx.stage import Chain, Shape
 from gpuarrays.runtime.arrays import device_of
 
 

@@ -12,10 +12,9 @@ from gpuarrays._util.settings import choice, count
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_axis, as_real_array
 from gpuarrays.interop.onnx import arguments
-from gpuarrays.interop.onnx.chain import Chain
 from gpuarrays.interop.onnx.files import read_signature
 from gpuarrays.interop.onnx.session import Network
-from gpuarrays.interop.onnx.stage import Stage
+from gpuarrays.interop.onnx.stage import Chain, Stage
 from gpuarrays.runtime.arrays import device_of, finish, module_of
 
 

@@ -13,9 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.graph.boundary import surround
-from gpuarrays.interop.onnx.chain import Chain
 from gpuarrays.interop.onnx.grid import Grid, Line
-from gpuarrays.interop.onnx.stage import Shape
+from gpuarrays.interop.onnx.stage import Chain, Shape
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import compact, module_of
 

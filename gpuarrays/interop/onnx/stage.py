@@ -1,6 +1,7 @@
-"""One model with what goes before and after it. Between stages, images have their channels last."""
+"""Runs batches through one model after another. Between them, images have their channels last."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +9,18 @@ import numpy as np
 
 from gpuarrays._util.process import per_process
 from gpuarrays.errors import ArgumentError, ModelError
-from gpuarrays.interop.onnx.session import Network, Session, Wiring
+from gpuarrays.interop.onnx.session import Network, Session, Wiring, gpu_of
 from gpuarrays.model import Block, Device
 from gpuarrays.runtime.arrays import module_of
 
 Shape = tuple[int, ...]
 """That of one item of a batch."""
+
+_BATCH_VALUES, _MOST_ITEMS = 64 * 256 * 256 * 3, 512
+"""They bound a batch whose size the user leaves open."""
+_ONE_SHAPE = "the shape must not depend on the values or on the batch"
+_COPIES = 3
+"""Of a batch that are held at once: as cut out, as normalised, and as the model takes it."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,8 @@ class Normalisation:
 
 @dataclass(frozen=True)
 class Stage:
+    """One model, with its layouts and its normalisation."""
+
     network: Network
     wiring: Wiring
     layout: str
@@ -93,7 +102,7 @@ class Stage:
         seen = self.accept(shape, dtype)
         declared = [port.item_shape for port in self.wiring.outputs]
         known = [shape for shape in declared if shape is not None]
-        shapes = known if len(known) == len(declared) else _try(self, seen, device)
+        shapes = known if len(known) == len(declared) else _probed_shapes(self, seen, device)
         return tuple(self._joined([np.empty((0, *shape)) for shape in shapes]).shape[1:])
 
     def run(self, session: Session, batch: Block) -> Block:
@@ -101,7 +110,7 @@ class Stage:
         step = self.fixed_batch or len(batch)
         parts = (batch[start : start + step] for start in range(0, len(batch), step))
         results = [
-            self._joined(self._outputs(session, self._prepared(filled(part, step))))[: len(part)]
+            self._joined(self._outputs(session, self._prepared(_padded(part, step))))[: len(part)]
             for part in parts
         ]
         return module_of(batch).concatenate(results) if len(results) > 1 else results[0]
@@ -144,7 +153,7 @@ class Stage:
         return module_of(outputs[0]).concatenate(outputs, axis=-1)
 
 
-def filled(batch: Block, count: int) -> Block:
+def _padded(batch: Block, count: int) -> Block:
     """With its last item repeated, up to `count`."""
     if len(batch) == count:
         return batch
@@ -154,9 +163,67 @@ def filled(batch: Block, count: int) -> Block:
 
 
 @per_process(256)
-def _try(stage: Stage, shape: Shape, device: Device) -> list[Shape]:
+def _probed_shapes(stage: Stage, shape: Shape, device: Device) -> list[Shape]:
     """This process may have no GPU. If the work is for one, the CPU's session is not kept."""
     stage.network.check()
     session = stage.network.session(None) if device == "cpu" else Session(stage.network, None)
     blank = np.zeros((stage.fixed_batch or 1, *shape), stage.wiring.input.dtype)
     return [output.shape[1:] for output in stage._outputs(session, blank)]
+
+
+@dataclass(frozen=True)
+class Chain:
+    """The stages that `Model.then` has joined, and the batches in which items go through them."""
+
+    stages: tuple[Stage, ...]
+    batch_size: int | None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.stages[-1].dtype
+
+    def shapes(self, shape: Shape, dtype: np.dtype[Any], device: Device) -> tuple[Shape, ...]:
+        """Those of an item, and of each stage's result for it."""
+        shapes = [shape]
+        for stage in self.stages:
+            shapes.append(stage.result_shape(shapes[-1], dtype, device))
+            dtype = stage.dtype
+            if 0 in shapes[-1]:  # As from a detector, which finds nothing in a blank item.
+                raise ModelError(f"{stage.network.path} gave an empty result; {_ONE_SHAPE}")
+        return tuple(shapes)
+
+    def step(self, shape: Shape) -> int:
+        """How many items go through at a time."""
+        fitting = min(_MOST_ITEMS, max(1, _BATCH_VALUES // max(1, math.prod(shape))))
+        wanted = self.batch_size or 1 << fitting.bit_length() - 1
+        fixed = max(stage.fixed_batch or 1 for stage in self.stages)
+        return max(fixed, wanted - wanted % fixed)
+
+    def working_bytes(self, shapes: tuple[Shape, ...]) -> int:
+        """Of our own arrays. ONNX Runtime has an arena for the rest."""
+        itemsize = max(4, *(stage.wiring.input.dtype.itemsize for stage in self.stages))
+        return _COPIES * itemsize * self.step(shapes[0]) * sum(map(math.prod, shapes))
+
+    def results(
+        self,
+        take: Callable[[slice], Block],
+        count: int,
+        like: Block,
+        expected: Shape | None = None,
+    ) -> Iterator[tuple[slice, Block]]:
+        """Run on the device of `like`, an item, the batches that `take` cuts from `count` items."""
+        gpu, step = gpu_of(like), self.step(like.shape)
+        sessions = [stage.network.session(gpu) for stage in self.stages]
+        for start in range(0, count, step):
+            batch = take(part := slice(start, min(start + step, count)))
+            if start and gpu is not None:  # cuDNN plans its convolutions anew when a shape changes.
+                batch = _padded(batch, step)
+            for stage, session in zip(self.stages, sessions, strict=True):
+                batch = stage.run(session, batch)
+            expected = batch.shape[1:] if expected is None else expected
+            if batch.shape[1:] != expected:
+                raise ModelError(
+                    f"{self.stages[-1].network.path} gave results of shape {batch.shape[1:]}, "
+                    f"not {expected}; {_ONE_SHAPE}"
+                )
+            yield part, batch[: part.stop - start]

@@ -1,10 +1,8 @@
 """The host decodes many tiles in one call, with the pixels and the strictness of each alone."""
 
-import ctypes
 import errno
 import functools
 import os
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -15,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 import gpuarrays as ga
 from gpuarrays.bitstreams.jpeg import Header
-from gpuarrays.codecs.jpeg import chain, host, libtiff
+from gpuarrays.codecs.jpeg import host, libtiff
 from gpuarrays.errors import CorruptTileError
 from tests.support import files
 from tests.support.files import DHT, DQT, SAMPLINGS, SOF0, decode, encode, picture
@@ -23,13 +21,10 @@ from tests.support.files import DHT, DQT, SAMPLINGS, SOF0, decode, encode, pictu
 SHAPE, TILE = (64, 160, 3), (32, 32)
 
 
-@pytest.fixture(params=["chained", "looped", "no libtiff"])
+@pytest.fixture(params=["libtiff", "no libtiff"])
 def route(request, monkeypatch):
-    if request.param == "looped":
-        monkeypatch.setattr(chain, "_has_contexts", lambda: False)
-        monkeypatch.setattr(libtiff, "_idle_handles", libtiff._idle_handles.__wrapped__)
-    elif request.param == "no libtiff":
-        monkeypatch.setattr(libtiff, "_library", lambda: None)
+    if request.param == "no libtiff":
+        monkeypatch.setattr(libtiff, "_library", lambda: "it is turned off")
         monkeypatch.setattr(libtiff, "frame_of", libtiff.frame_of.__wrapped__)
     return request.param
 
@@ -155,23 +150,15 @@ def test_threads_share_handles_but_neither_pixels_nor_complaints(no_handles, cap
     assert not capfd.readouterr().err
 
 
-@pytest.mark.skipif(not chain._has_contexts(), reason="the calls are made from Python")
-def test_a_chain_unblocks_no_signal():
-    get_mask = ctypes.CDLL(None)["sigprocmask"]
-    get_mask.argtypes = (ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
-    masks = np.zeros((2, 16), np.uint64)
-    chain.Chain(get_mask).run([(signal.SIG_BLOCK, None, mask.ctypes.data) for mask in masks])
-    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-        assert all(int(mask[0]) >> (number - 1) & 1 for mask in masks)
-
-
-@pytest.mark.parametrize("count", [0, 1, 2, 128, 129, 300])
-def test_a_chain_makes_every_call_in_order(count):
-    memset = ctypes.CDLL(None)["memset"]
-    memset.argtypes = (ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t)
-    mask, calls = signal.pthread_sigmask(signal.SIG_BLOCK, ()), chain.Chain(memset)
-    for first in (0, 5):
-        found = np.zeros(count, np.uint8)
-        calls.run([(found.ctypes.data + n, first + n, count - n) for n in range(count)])
-        assert_array_equal(found, (first + np.arange(count)) % 256)
-    assert signal.pthread_sigmask(signal.SIG_BLOCK, ()) == mask
+def test_a_missing_libtiff_is_logged_once_with_its_reason(monkeypatch, caplog, careful, tmp_path):
+    assert libtiff.why_off() is None
+    monkeypatch.setitem(libtiff._SIGNATURES, "TIFFOfTheFuture", (None,))
+    monkeypatch.setattr(libtiff, "_library", functools.cache(libtiff._library.__wrapped__))
+    monkeypatch.setattr(libtiff, "frame_of", libtiff.frame_of.__wrapped__)
+    streams = plain_streams()
+    expected = files.paste([decode(stream) for stream in streams], SHAPE)
+    for _ in range(2):
+        assert_array_equal(read(tmp_path, streams), expected)
+    assert len(careful) == 2 * len(streams)
+    assert "TIFFOfTheFuture" in libtiff.why_off()
+    assert [libtiff.why_off() in message for message in caplog.messages] == [True]

@@ -33,8 +33,8 @@ def decode(
 ) -> list[Refusal]:
     """Decode tiles many at a time, and copy neighbours into place together.
 
-    Threads scale only if they give up the GIL far less often than once a tile. Tiles that are odd
-    or damaged take the careful route afterwards.
+    Threads scale only if they run little Python, and seldom give up the GIL, for each tile. Tiles
+    that are odd or damaged take the careful route afterwards.
     """
     if not tiles:
         return []

@@ -1,4 +1,4 @@
-"""Decodes batches of plain JPEG streams without the GIL, through the libtiff in imagecodecs.
+"""Decodes plain JPEG streams outside the GIL, through the libtiff in imagecodecs.
 
 libjpeg reports an error by a long jump, which Python cannot catch, and no wheel that we use exports
 TurboJPEG. libtiff wraps libjpeg in one call, which writes only a frame that fits its buffer.
@@ -7,6 +7,7 @@ TurboJPEG. libtiff wraps libjpeg in one call, which writes only a frame that fit
 import ctypes
 import functools
 import importlib
+import logging
 import os
 import struct
 import weakref
@@ -19,7 +20,6 @@ from numpy.typing import NDArray
 
 from gpuarrays._util.process import per_process
 from gpuarrays.bitstreams.jpeg import APP0, DHT, DQT, DRI, SOS, START_OF_IMAGE, Header, segments
-from gpuarrays.codecs.jpeg.chain import Chain
 
 _SEQUENTIAL, _COMMENT = (0xC0, 0xC1), 0xFE
 _HARMLESS = frozenset((DRI, _COMMENT, *range(APP0, APP0 + 16)))
@@ -28,6 +28,8 @@ _GREY, _RGB, _YCBCR = 1, 2, 6
 _COLOUR_MODE, _CONVERT_TO_RGB = 65538, 1
 _SOUND, _FAULTY = -1, -2
 """A handle needs no file once it is open, so its descriptor serves to record a complaint."""
+
+_logger = logging.getLogger("gpuarrays")
 
 
 class Frame(NamedTuple):
@@ -41,13 +43,21 @@ class Frame(NamedTuple):
     """Of the first component, as JPEG packs it."""
 
 
+def why_off() -> str | None:
+    """Why libtiff cannot be used in this process, or None if it can.
+
+    Without it the pixels are the same, but tiles are decoded one by one, which is slower.
+    """
+    return library if isinstance(library := _library(), str) else None
+
+
 @functools.lru_cache(maxsize=64)
 def frame_of(header: Header, tables: bytes, ycbcr: bool) -> Frame | None:
     """None unless libtiff is there, and would read such streams just as libjpeg alone does.
 
     `tables` are segments that precede the header's own, and `ycbcr` is the container's word.
     """
-    if not (_library() and header.bits == 8 and header.components in (1, 3)):
+    if why_off() or header.bits != 8 or header.components not in (1, 3):
         return None
     if not _stands_alone(START_OF_IMAGE + tables + header.text[len(START_OF_IMAGE) :]):
         return None
@@ -115,15 +125,15 @@ class _Handle:
         self._tiff, self._library = tiff, _library()
         weakref.finalize(self, self._library.TIFFCleanup, tiff).atexit = False
         self._library.TIFFSetField(tiff, _COLOUR_MODE, _CONVERT_TO_RGB)
-        self._chain = Chain(self._library.TIFFReadFromUserBuffer)
 
     def decode(self, streams: Sequence[bytes], stack: NDArray[np.uint8]) -> bool:
         # This refuses an array that is not contiguous, or cannot be written.
         start = ctypes.addressof(ctypes.c_char.from_buffer(stack.data))
         tiff, size = self._tiff, stack[0].size
-        calls = [(tiff, 0, s, len(s), start + n * size, size) for n, s in enumerate(streams)]
         self._library.TIFFSetFileno(tiff, _SOUND)
-        self._chain.run(calls)
+        read = self._library.TIFFReadFromUserBuffer
+        for n, stream in enumerate(streams):
+            read(tiff, 0, stream, len(stream), start + n * size, size)
         return bool(self._library.TIFFFileno(tiff) == _SOUND)
 
 
@@ -184,9 +194,15 @@ _SIGNATURES = {
 
 @per_process()
 def _library() -> Any:
-    """None where imagecodecs has no libtiff, hides it, or has one before 4.5."""
+    """libtiff's functions, or the reason why they cannot be used, which is logged once."""
+    if isinstance(library := _load(), str):
+        _logger.warning("JPEG tiles are decoded more slowly on the CPU, because %s", library)
+    return library
+
+
+def _load() -> Any:
     if not hasattr(os, "memfd_create"):
-        return None
+        return "this system has no memfd_create"
     try:
         path = importlib.import_module("imagecodecs._tiff").__file__
         library: Any = ctypes.PyDLL(path)  # Only the call that decodes gives up the GIL.
@@ -194,6 +210,6 @@ def _library() -> Any:
         for name, (result, *arguments) in _SIGNATURES.items():
             function = getattr(library, name)
             function.restype, function.argtypes = result, arguments
-    except (AttributeError, ImportError, OSError):
-        return None
+    except (AttributeError, ImportError, OSError) as error:
+        return f"imagecodecs does not export libtiff 4.5 or later ({error})"
     return library

@@ -1,1 +1,5 @@
-"""Parsers of the headers of compressed tiles, which formats and codecs share."""
+"""What formats and codecs both need to know of a tile's bytes.
+
+These are the parsers of its headers, and the few calls of host decoders that both layers make.
+Formats cannot take those from `gpuarrays.codecs`, which imports the GPU runtime.
+"""

@@ -12,15 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays._util.process import map_on_all_cores
-from gpuarrays._util.settings import fall_back
 from gpuarrays.codecs import checksums, nvcomp
 from gpuarrays.model import Block
 from gpuarrays.model.tiles import Column
 from gpuarrays.model.zarr import CHECKSUM_BYTES
 from gpuarrays.runtime.arrays import module_of, planes_fields, to_host
 from gpuarrays.runtime.kernel import Kernel
-from gpuarrays.runtime.launch_lock import in_turn
+from gpuarrays.runtime.launch_lock import launching
 from gpuarrays.runtime.streams import side_stream
+from gpuarrays.workers.warn import fall_back
 
 Compression = Literal["zstd", "gzip", "zlib", "none"]
 
@@ -61,7 +61,7 @@ def encode(planes: Block, chunk: tuple[int, int], codec: Compression, *, checksu
         reason = codec != "none" and nvcomp.why_not(math.prod(chunk) * planes.itemsize)
         if not reason:
             # The result belongs to the side stream, so it is only ever read by blocking copies.
-            with in_turn("encode"), side_stream("encode"):
+            with launching("encode"), side_stream("encode"):
                 return _on_device(planes, chunk, codec, checksum)
         fall_back("codec", f"chunks are compressed on the CPU: {reason}")
     pixels = to_host(planes)

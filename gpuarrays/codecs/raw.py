@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays.bitstreams.predictor import samples_of
 from gpuarrays.codecs.batch import DamagedError, Refusal, batch_fields, shared_grid
 from gpuarrays.model import Block, Raw, TiledLevel, Tiles
 from gpuarrays.runtime.kernel import Kernel
@@ -47,4 +48,4 @@ def decode_tile(level: TiledLevel, encoding: Raw, data: memoryview, number: int)
     if len(data) < width * column_bytes:
         raise DamagedError(f"it has {len(data)} bytes, and needs {width * column_bytes}")
     stored = np.frombuffer(data[: width * column_bytes], level.dtype)
-    return encoding.samples(stored.reshape(rows, width, level.samples))
+    return samples_of(stored.reshape(rows, width, level.samples), encoding)

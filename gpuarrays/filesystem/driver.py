@@ -11,13 +11,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuarrays._util.settings import fall_back
 from gpuarrays.errors import HandleError, InvalidBufferError, OpenError
 from gpuarrays.filesystem.buffers import byte_view
 from gpuarrays.filesystem.descriptor import Descriptor
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import device_of
 from gpuarrays.storage import gds
+from gpuarrays.workers.warn import fall_back
 
 _STAGE = 16 << 20
 _LARGEST_OFFSET = (1 << 63) - 1

@@ -1,10 +1,15 @@
-"""Numbers in the text that scanners write."""
+"""The text that scanners write, and the numbers in it."""
 
 import math
 import re
 
 _NUMBER = re.compile(r"[-+]?(\d++[.,]?\d*+|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 _STRAY = re.compile(r"[^!-~]")
+
+
+def decode(data: bytes) -> str:
+    """Read as UTF-8. Any other byte becomes U+FFFD, which `units` accepts as a micro sign."""
+    return data.decode("utf-8-sig", "replace")
 
 
 def number(text: object) -> float | None:

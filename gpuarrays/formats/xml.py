@@ -1,6 +1,5 @@
 """XML as scanners write it, parsed safely. Elements lose their namespaces and prefixes."""
 
-import codecs
 import re
 from contextlib import suppress
 from xml.etree.ElementTree import Element, TreeBuilder
@@ -13,10 +12,9 @@ LONGEST = 1 << 28
 """In bytes. The OME-XML of a screen lists every plane, and can reach tens of megabytes."""
 _MOST_ELEMENTS = 1 << 21
 _DEEPEST = 256
-_PROLOG_BYTES = 1 << 16
+_PROLOG_LENGTH = 1 << 16
 
 _FORBIDDEN = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufeff\ufffe\uffff]")
-_UNDECODED = re.compile("[\udc80-\udcff]")
 _DECLARATION = re.compile(r"\A[^<]*(<\?xml[^<>]*>[^<]*)?")
 _COMMENT = re.compile(r"<!--.*?(-->|\Z)", re.DOTALL)
 _START_TAG = re.compile(r"<([A-Za-z][\w.:-]*+)([^<>]*)")
@@ -28,11 +26,12 @@ class InvalidXmlError(UnreadableError):
     """The text does not parse, or does not describe the file that holds it."""
 
 
-def parse(data: bytes) -> Element:
+def parse(written: str) -> Element:
     """The root element. A DOCTYPE is refused, so no entity is ever expanded or fetched."""
-    if len(data) > LONGEST:
+    if len(written) > LONGEST:
         raise InvalidXmlError(f"its XML has over {LONGEST} bytes, which is the limit")
-    document = _DECLARATION.sub("", _decoded(data))
+    # The declaration goes, with whatever precedes it. Akoya declares UTF-16, and writes UTF-8.
+    document = _DECLARATION.sub("", _FORBIDDEN.sub("", written))
     with suppress(expat.ExpatError):
         return _Tree().of(document)
     try:  # Some writers paste what the operator typed, and escape nothing.
@@ -41,9 +40,10 @@ def parse(data: bytes) -> Element:
         raise InvalidXmlError(f"its XML is not valid ({error})") from None
 
 
-def peek(data: bytes) -> Element:
+def peek(written: str) -> Element:
     """The root without its children, even if they are damaged. Its tag is empty if it is absent."""
-    if not (found := _START_TAG.search(_COMMENT.sub("", _decoded(data[:_PROLOG_BYTES])))):
+    prolog = _COMMENT.sub("", _FORBIDDEN.sub("", written[:_PROLOG_LENGTH]))
+    if not (found := _START_TAG.search(prolog)):
         return Element("")
     try:
         return _Tree().of(found[0].removesuffix("/") + "/>")
@@ -62,18 +62,6 @@ def integer(element: Element, name: str, default: int | None = None) -> int:
 
 def text_at(element: Element, path: str) -> str:
     return (element.findtext(path) or "").strip()
-
-
-def _decoded(data: bytes) -> str:
-    """The declared encoding is ignored: Akoya declares UTF-16, and writes UTF-8."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return _FORBIDDEN.sub("", data.decode("utf-16", "ignore"))
-    # What is not UTF-8 was most likely written in the code page of a Western Windows.
-    decoded = _UNDECODED.sub(
-        lambda byte: byte[0].encode(errors="surrogateescape").decode("cp1252", "ignore"),
-        data.decode(errors="surrogateescape"),
-    )
-    return _FORBIDDEN.sub("", decoded)
 
 
 def _local(name: str) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias
 
-import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,17 +17,6 @@ class Raw:
     """Whether the file's byte order is the opposite of this machine's."""
     predictor: Literal["none", "integer", "float"] = "none"
     """How each sample is stored as a difference from its left neighbour: TIFF's 1, 2 and 3."""
-
-    def samples(self, stored: NDArray[Any]) -> NDArray[Any]:
-        """From bytes that are viewed as (rows, columns, samples) of the native type."""
-        if self.predictor == "float":  # It has a byte order of its own.
-            return np.asarray(imagecodecs.floatpred_decode(stored.copy(), axis=-2))
-        if self.predictor == "none":
-            return stored.view(stored.dtype.newbyteorder()) if self.swapped else stored
-        bits = stored.view(f"u{stored.itemsize}")  # Even floats are summed as integers.
-        differences = bits.byteswap() if self.swapped else bits.copy()
-        imagecodecs.delta_decode(differences, axis=1, out=differences)
-        return differences.view(stored.dtype)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from gpuarrays import codecs
 from gpuarrays._util.process import map_on_all_cores
-from gpuarrays._util.settings import fall_back
 from gpuarrays.codecs import raw
 from gpuarrays.model import (
     Block,
@@ -31,10 +30,11 @@ from gpuarrays.reader import plan, route
 from gpuarrays.reader.locate import locate
 from gpuarrays.reader.options import Options
 from gpuarrays.runtime.arrays import module_for, module_of
-from gpuarrays.runtime.launch_lock import in_turn, waiting
+from gpuarrays.runtime.launch_lock import launching, waiting
 from gpuarrays.runtime.streams import side_stream
 from gpuarrays.storage import host
 from gpuarrays.workers.target import block_size
+from gpuarrays.workers.warn import fall_back
 
 _HOST_BATCH = 2 << 20
 """Small enough to spread a modest region over all cores."""
@@ -52,7 +52,7 @@ def read(
     xp = module_for(device)
     *leading, height, width = region.shape[: level.y_axis + 2]
     on_gpu = device == "cuda"
-    with in_turn() if on_gpu else nullcontext():
+    with launching() if on_gpu else nullcontext():
         out = xp.empty((math.prod(leading), height, width, level.samples), level.dtype)
         wanted = plan.tiles_of(level, region)
         found = locate(file, level, wanted)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from gpuarrays._util.settings import warn
 from gpuarrays.errors import CorruptTileError, CorruptTileWarning
 from gpuarrays.model import FileKey, Level, Transport
+from gpuarrays.workers.warn import warn
 
 
 @dataclass(frozen=True)

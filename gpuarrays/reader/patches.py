@@ -28,7 +28,7 @@ from gpuarrays.reader.locate import locate
 from gpuarrays.reader.options import Options
 from gpuarrays.reader.pieces import copy_pieces
 from gpuarrays.runtime.arrays import module_of
-from gpuarrays.runtime.launch_lock import in_turn
+from gpuarrays.runtime.launch_lock import launching
 from gpuarrays.runtime.streams import side_stream
 
 _HOST_BATCH = 30 << 20
@@ -80,7 +80,7 @@ def _from_tiles(
         return
     with ExitStack() as stack:
         if on_gpu := device == "cuda":
-            stack.enter_context(in_turn())
+            stack.enter_context(launching())
             stack.enter_context(side_stream())
         wanted = pieces[np.unique(pieces.number, return_index=True)[1]]
         found = locate(file, level, wanted)

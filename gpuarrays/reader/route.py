@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuarrays import codecs
-from gpuarrays._util.settings import fall_back
 from gpuarrays.errors import TransportError
 from gpuarrays.model import (
     Block,
@@ -20,6 +19,7 @@ from gpuarrays.model import (
 )
 from gpuarrays.model.tiles import Column
 from gpuarrays.storage import device, gds, host
+from gpuarrays.workers.warn import fall_back
 
 _GAP = 32 << 10
 """Reading over a gap this long costs no more than another KvikIO pread."""

@@ -328,7 +328,7 @@ def test_physical_sizes_come_before_resolution_tags(path, size, unit, micrometre
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.encode("cp1252"),
         lambda text: text.replace("UTF-8", "UTF-16").replace("><", ">\r\n\r\n<").encode(),
-        lambda text: b"\n" + text.encode().replace(b"<Pixels", b"\x01\xe9<Pixels") + b"\0 ld</OME",
+        lambda text: b"\n" + text.encode().replace(b"<Pixels", b"\x01<Pixels") + b"\0 ld</OME",
         lambda text: text.replace("&amp;", "&").replace("<Pixels", "&#x1;<Pixels").encode(),
         lambda text: text.replace("<C", "<ome:C").replace("</C", "</ome:C").encode(),
     ],
@@ -364,17 +364,20 @@ def test_a_palette_gives_the_colour_that_the_xml_does_not(path, attributes, colo
     assert (layout.description.channels[0].colour, layout.unread) == (colour, ())
 
 
-def test_xml_in_utf_16():
-    assert xml.parse('<?xml version="1.0"?><a b="\xe9"/>'.encode("utf-16")).get("b") == "\xe9"
+def test_a_byte_that_is_not_utf_8_spoils_only_the_text(path):
+    sizes = {f"PhysicalSize{a}{k}": v for a in "XY" for k, v in (("", 0.5), ("Unit", "\xb5m"))}
+    text = document(image(entry(), "scan", **sizes)).encode()
+    slide = ga.open(write(path, text.replace(b"<Pixels", b"\xe9<Pixels"), planes(1)))
+    assert (slide.mpp, slide.series_names) == ((0.5, 0.5), ("scan",))
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (b'<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>', "DOCTYPE"),
-        (b"<a>" * 1000 + b"</a>" * 1000, "too deeply"),
-        (b"<!--" * 100_000, "not valid"),
-        (b"", "not valid"),
+        ('<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>', "DOCTYPE"),
+        ("<a>" * 1000 + "</a>" * 1000, "too deeply"),
+        ("<!--" * 100_000, "not valid"),
+        ("", "not valid"),
     ],
     ids=["entity", "deep", "comments", "empty"],
 )

@@ -142,7 +142,7 @@ def test_ordinary_variation(openslide, copy):
     (header.parent / "Data0000.dat").rename(header.parent / "data0000.DAT")
     path.write_bytes(b"")
     slide = ga.open(path.rename(path.with_suffix(".MRXS")), device="cpu")
-    assert (slide.mpp, slide.properties["mirax.GENERAL.SLIDE_NAME"]) == ((0.25, 0.26), "Lebér")
+    assert (slide.mpp, slide.properties["mirax.GENERAL.SLIDE_NAME"]) == ((0.25, 0.26), "Leb\ufffdr")
     np.testing.assert_array_equal(slide[0].compute(), scene)
 
 

@@ -15,7 +15,7 @@ from gpuarrays.errors import (
 )
 from gpuarrays.slide.slide import source_in
 from tests.support.files import digest, fresh, public_files
-from tests.support.volumes import HABITS, assert_same, fuzz, pixels, place_of, values
+from tests.support.volumes import HABITS, SLIPS, assert_same, fuzz, pixels, place_of, values
 
 ARRAY = values((4, 5, 6))
 BYTES = ARRAY.tobytes()
@@ -78,9 +78,14 @@ def test_axes(reader, tmp_path, sizes, channels, axes, shape, compressed):
 @pytest.mark.parametrize("size", [7, -1])
 def test_a_data_file_with_a_header_of_its_own(tmp_path, name, size):
     (tmp_path / name).write_bytes(b"skip me" + BYTES)
-    assert_same(pixels(path := write(tmp_path, source=name, HeaderSize=size)), ARRAY)
-    path.write_bytes(path.read_text("utf-8").encode("latin-1"))
-    assert_same(pixels(path), ARRAY)
+    assert_same(pixels(write(tmp_path, source=name, HeaderSize=size)), ARRAY)
+
+
+def test_a_name_that_is_not_utf_8_is_reported_as_it_was_read(tmp_path):
+    (tmp_path / "é.raw").write_bytes(BYTES)
+    (path := tmp_path / "a.mhd").write_bytes(header("é.raw").decode().encode("latin-1"))
+    with pytest.raises(MissingFileError, match=r"'\ufffd\.raw', which is missing"):
+        ga.open(path)
 
 
 @pytest.mark.parametrize("size", [200, -1])
@@ -141,6 +146,8 @@ def test_values_as_text(tmp_path):
         ({"ElementSize": "0.5, 0.25, 2"}, (2000, 250, 500)),
         ({"ElementSpacing": "1 1 3"}, (3000, 1000, 1000)),
         ({"ElementSpacing": "1 1 1", "DistanceUnits": "um"}, (1, 1, 1)),
+        ({"ElementSpacing": "1 1 1", "DistanceUnits": "\xb5m"}, (1, 1, 1)),
+        ({"ElementSpacing": "0,5 0,25 2,5"}, (2500, 250, 500)),
         ({"ElementSpacing": "1 1 1"}, (None, None, None)),
         ({"ElementSpacing": "-0.5 nan 0"}, (None, None, 500)),
         ({"ElementSpacing": "1" * 10**6 + "x 0 0"}, (None, None, None)),
@@ -193,6 +200,24 @@ def test_headers_as_people_write_them(tmp_path, habit, form):
     assert_same(pixels(path), ARRAY)
 
 
+@pytest.mark.parametrize("slip", ["blank lines", "lines of spaces"])
+@pytest.mark.parametrize("compressed", [False, True])
+def test_blank_lines_may_lie_in_a_header_but_not_after_it(tmp_path, slip, compressed):
+    (tmp_path / "data").write_bytes(data := zlib.compress(BYTES) if compressed else BYTES)
+    path, edit = tmp_path / "detached", SLIPS[slip]
+    path.write_bytes(edit(header("data", CompressedData=compressed)))
+    assert_same(pixels(path), ARRAY)
+    (path := tmp_path / "local").write_bytes(edit(header(CompressedData=compressed)) + data)
+    with pytest.raises(FormatError, match="further lines come before its data"):
+        ga.open(path)
+
+
+def test_stray_bytes_are_refused(tmp_path):
+    (path := tmp_path / "a.mha").write_bytes(SLIPS["stray bytes"](header()) + BYTES)
+    with pytest.raises(FormatError, match="its header"):
+        ga.open(path)
+
+
 @pytest.mark.parametrize("tail", [b"", b"\n", b"\r\n", b"more bytes"])
 def test_pixels_that_look_like_blank_lines(tmp_path, tail):
     data = b"\n\n" + BYTES[2:]
@@ -203,6 +228,7 @@ def test_pixels_that_look_like_blank_lines(tmp_path, tail):
     ("fields", "cause"),
     [
         ({"ObjectType": "Tube"}, "'ObjectType' is 'Tube'"),
+        ({"Name": "a\nElementByteOrderMSB True"}, "line 6 of its header is 'ElementByteOrderMSB T"),
         ({"NDims": 0}, "'NDims' is '0'"),
         ({"NDims": 99}, "over the limit"),
         ({"NDims": 2}, "does not suit 2 dimensions"),

@@ -9,7 +9,7 @@ from gpuarrays.errors import CorruptTileError, FormatError, MissingFileError, Op
 from gpuarrays.model import Calibration
 from gpuarrays.slide.slide import source_in
 from tests.support.files import digest, fresh, public_files
-from tests.support.volumes import HABITS, assert_same, fuzz, pixels, place_of, values
+from tests.support.volumes import HABITS, SLIPS, assert_same, fuzz, pixels, place_of, values
 
 ARRAY = values((4, 5, 6))
 BYTES = ARRAY.tobytes()
@@ -136,7 +136,6 @@ def test_axes_stay_in_stored_order(reader, tmp_path, fields, axes, encoding):
     [
         (SPACE, (2500, 250, 500)),
         (SPACE | {"space_directions": "(0, 3, 4) (-2,0,0) (0,4,-3)"}, (5000, 2000, 5000)),
-        (SPACE | {"space_directions": "(0,5,0,0,0,0) (0,1,5,0) (1,1,1,1)"}, (None, 1500, 500)),
         (SPACE | {"space_directions": "(x,0,0) (0,0,0) (1e999,0,0)"}, (None, None, None)),
         (SPACE | {"space_units": None}, (None, None, None)),
         (
@@ -204,6 +203,47 @@ def test_headers_as_people_write_them(tmp_path, habit, form):
 
 
 @pytest.mark.parametrize(
+    ("slip", "cause"),
+    [
+        ("blank lines", "has no 'dimension' before the blank line"),
+        ("lines of spaces", "has no 'dimension' before the blank line"),
+        ("decimal commas", "'space directions'.*decimal points"),
+        ("stray bytes", "'dimension'.*whole numbers"),
+    ],
+)
+@pytest.mark.parametrize("form", [*ENCODERS, "detached"])
+def test_malformed_headers_are_refused(tmp_path, slip, cause, form):
+    (tmp_path / "data.raw").write_bytes(BYTES)
+    if form == "detached":
+        text, data = header(data_file="data.raw", **SPACE), b""
+    else:
+        text, data = header(encoding=form, **SPACE), ENCODERS[form](BYTES)
+    (path := tmp_path / "header").write_bytes(SLIPS[slip](text) + data)
+    with pytest.raises(FormatError, match=cause):
+        ga.open(path)
+
+
+@pytest.mark.parametrize("form", ENCODERS)
+@pytest.mark.parametrize("rest", [b"spacings: 1 2 3\n\n", b"# A note\n\n", b"byte skip: 1\n\n\0"])
+def test_lines_after_the_blank_one_are_not_taken_for_pixels(tmp_path, form, rest):
+    with pytest.raises(FormatError, match="further lines come before its data"):
+        ga.open(write(tmp_path, rest + ENCODERS[form](BYTES), encoding=form))
+
+
+def test_blank_lines_in_a_detached_header(tmp_path):
+    (tmp_path / "data.raw").write_bytes(b"\0" + BYTES)
+    assert_same(pixels(write(tmp_path, b"byte skip: 1\n", data_file="data.raw")), ARRAY)
+    with pytest.raises(FormatError, match="Remove any blank lines"):
+        ga.open(write(tmp_path, b"data file: data.raw\n"))
+
+
+def test_a_micro_sign_in_latin_1(tmp_path):
+    text = header(spacings="1 2 3", units='"\xb5m" ' * 3).decode().encode("latin-1")
+    (path := tmp_path / "a.nrrd").write_bytes(text + BYTES)
+    assert ga.open(path, device="cpu").spacing == {"z": 3, "y": 2, "x": 1}
+
+
+@pytest.mark.parametrize(
     ("start", "tail"),
     [(b"\n\n", b""), (b"\n", b"\n"), (b"#\n\n", b""), (b"endian: big\n\n", b""), (b"#:", b"\n\n")],
 )
@@ -221,7 +261,7 @@ def test_pixels_of_one_value_with_bytes_to_spare(tmp_path, value):
 
 def test_a_header_without_end(tmp_path):
     with pytest.raises(FormatError, match="does not end"):
-        ga.open(write(tmp_path, b"key:=value\n\n" * 60_000))
+        ga.open(write(tmp_path, content="a" + "\nkey:=value" * 120_000))
 
 
 @pytest.mark.parametrize("encoding", ["hex", "text"])
@@ -264,6 +304,10 @@ def test_damaged_data(tmp_path, encoding, data, cause):
         ({"sizes": "6 5 5"}, "too short"),
         ({"sizes": "999999 999999 999999"}, "too large to be true"),
         ({"sizes": "9999 9999 9999", "encoding": "gzip"}, "too few"),
+        ({"space_directions": "(0,5,0,0,0,0) (0,1,5,0) (1,1,1,1)"}, "'space directions'.*points"),
+        ({"space_origin": "(0,5,0,0)"}, "'space origin'.*decimal points"),
+        ({"content": "a\nbyte skip 2"}, "line 9 of its header is 'byte skip 2'"),
+        ({"Endian": "big"}, "gives 'Endian' twice"),
         ({"byte_skip": 1}, "too short"),
         ({"byte_skip": -2}, "byte skip"),
         ({"byte_skip": -1, "encoding": "hex"}, "cannot be used with hex"),

@@ -18,13 +18,19 @@ HABITS = {
     "bom": lambda text: b"\xef\xbb\xbf" + text,
     "upper": bytes.upper,
     "lower": bytes.lower,
+    "a blank first line": lambda text: b"\n" + text,
+    "indents": lambda text: re.sub(rb"(?m)^(.+)", rb"  \1 \t", text),
+    "comments": lambda text: text.replace(b"\n", b"\n# 5 \xb5m, by Ren\xe9e\n", 2),
+}
+"""Ways to write the same header."""
+
+SLIPS = {
     "blank lines": lambda text: b"\n" + text.replace(b"\n", b"\n\n"),
     "lines of spaces": lambda text: text.replace(b"\n", b"\n \t\r\n"),
-    "indents": lambda text: re.sub(rb"(?m)^(.+)", rb"  \1 \t", text),
     "decimal commas": lambda text: text.replace(b"0.", b"0,").replace(b"2.5", b"2,5"),
     "stray bytes": lambda text: re.sub(rb"(?<=[^\n])\n", b"\xff\xa0\n", text),
 }
-"""Ways to write the same header."""
+"""Ways that the formats do not allow. Each is refused wherever reading on would need a guess."""
 
 _WORDS = b"0 -1 1 3 99999999999 1e400 nan 2147483648 none LIST LOCAL %d . ../x : = := ( ) ,".split()
 

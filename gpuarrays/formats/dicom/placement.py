@@ -186,4 +186,4 @@ def _lowest_z(instance: Instance) -> float:
 
 
 def _text(value: bytes) -> str:
-    return value.decode(errors="replace").strip("\0 ")
+    return text.decode(value).strip("\0 ")

@@ -1,6 +1,6 @@
 """The values of attributes. One that is damaged counts as absent.
 
-Text is decoded here, since pydicom warns of every UID or number that bends the standard.
+Text is split and stripped here, since pydicom warns of every UID or number that bends the standard.
 """
 
 from contextlib import suppress
@@ -15,8 +15,6 @@ from pydicom.tag import Tag
 from pydicom.valuerep import ALLOW_BACKSLASH, STR_VR, TEXT_VR_DELIMS
 
 from gpuarrays.formats import text
-
-_ESCAPE = b"\x1b"
 
 
 def value_of(dataset: Dataset, name: str) -> Any:
@@ -61,8 +59,4 @@ def integer(dataset: Dataset, name: str, default: int = 0) -> int:
 def _decode(data: bytes, dataset: Dataset) -> str:
     declared = dataset.original_character_set or "latin_1"
     encodings = [declared] if isinstance(declared, str) else list(declared)
-    with suppress(LookupError, ValueError):
-        if _ESCAPE in data:
-            return decode_bytes(data, encodings, TEXT_VR_DELIMS)
-        return data.decode(encodings[0], "replace")
-    return data.decode("latin_1")
+    return decode_bytes(data, encodings, TEXT_VR_DELIMS)

@@ -1,9 +1,9 @@
 """The INI files of MIRAX and Hamamatsu, read leniently and written as OpenSlide needs them."""
 
-import codecs
 import re
 from typing import TypeAlias
 
+from gpuarrays.formats import text
 from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.model import FileKey
 
@@ -20,10 +20,10 @@ def read(files: Files, file: FileKey) -> Ini:
     if file.size > LONGEST:
         raise UnreadableError(f"its header has {file.size} bytes, and the limit is {LONGEST}")
     with files.open(file) as source:
-        text = _decoded(source.read())
+        lines = re.split("[\r\n]", text.decode(source.read()))
     groups: Ini = {}
     fields: dict[str, str] = {}
-    for line in re.split("[\r\n]", text):
+    for line in lines:
         key, equals, value = (part.strip() for part in _STRAY.sub("", line).partition("="))
         if group := _GROUP.fullmatch(key):
             fields = groups.setdefault(group[1], {})
@@ -37,12 +37,3 @@ def written(groups: Ini) -> bytes:
     for group, fields in groups.items():
         lines += [f"[{group}]\n", *(f"{key}={value}\n" for key, value in fields.items())]
     return "".join(lines).encode()
-
-
-def _decoded(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "ignore")
-    try:
-        return data.decode()
-    except UnicodeDecodeError:  # Most likely the code page of a Western Windows.
-        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "ignore")

@@ -20,7 +20,7 @@ _CHANNEL_FIELDS = ("Name", "Biomarker", "Color", "ExposureTime")
 
 
 def recognises(tiff: Tiff) -> bool:
-    return bool(tiff.is_qpi) or xml.peek(dialect.description_of(tiff.pages.first)).tag == _ROOT
+    return bool(tiff.is_qpi) or xml.peek(tags.text_of(tiff.pages.first)).tag == _ROOT
 
 
 def read_layout(tiff: Tiff, series: Choice) -> Layout:
@@ -42,7 +42,7 @@ def read_layout(tiff: Tiff, series: Choice) -> Layout:
 
 def _fields(page: TiffPage) -> Element:
     try:
-        return xml.parse(dialect.description_of(page))
+        return xml.parse(tags.text_of(page))
     except xml.InvalidXmlError:
         return Element(_ROOT)  # The order and the sizes of the pages still give the pyramid.
 

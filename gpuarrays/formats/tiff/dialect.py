@@ -19,17 +19,6 @@ _MOST_UNWRITTEN_PLANES, _MOST_UNWRITTEN_TILES = 1 << 18, 1 << 22
 """Over all levels. They cost time and memory, though they take no room in the file."""
 
 
-def description_of(page: TiffPage) -> bytes:
-    """As stored. One stray byte makes tifffile decode all of the text in another encoding."""
-    if (tag := page.tags.get("ImageDescription")) is None:
-        return b""
-    if isinstance(tag.value, str) and tag.value.isascii():
-        return tag.value.encode()
-    file = page.parent.filehandle
-    file.seek(tag.valueoffset)
-    return bytes(file.read(tag.valuebytecount))
-
-
 def page_at(tiff: Tiff, number: int) -> TiffPage:
     return cast(TiffPage, tiff.pages.get(number, cache=True))
 

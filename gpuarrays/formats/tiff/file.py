@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 import tifffile
 
+from gpuarrays.formats import text
 from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.formats.memo import Memo
 from gpuarrays.formats.tiff import ifds
@@ -45,7 +46,7 @@ class Tiff(tifffile.TiffFile):  # type: ignore[misc]
         vars(self)["is_ndtiff"] = False
         if self.pages and isinstance(raw := self.pages.first.tags.valueof(270), bytes):
             # tifffile drops a description that it cannot decode, such as one in Shift-JIS.
-            self.pages.first.description = raw.decode(errors="replace").strip("\0")
+            self.pages.first.description = text.decode(raw).strip("\0")
 
     @property
     def is_aperio(self) -> bool:

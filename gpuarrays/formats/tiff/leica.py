@@ -54,12 +54,12 @@ class _Image:
 
 
 def recognises(tiff: Tiff) -> bool:
-    return bool(tiff.is_scn) or xml.peek(dialect.description_of(tiff.pages.first)).tag == "scn"
+    return bool(tiff.is_scn) or xml.peek(tags.text_of(tiff.pages.first)).tag == "scn"
 
 
 def read_layout(tiff: Tiff, series: Choice) -> Layout:
     try:
-        root = xml.parse(dialect.description_of(tiff.pages.first))
+        root = xml.parse(tags.text_of(tiff.pages.first))
     except xml.InvalidXmlError:
         return generic.read_without_xml(tiff, series)
     images = [

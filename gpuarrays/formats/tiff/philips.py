@@ -44,7 +44,7 @@ def recognises(tiff: Tiff) -> bool:
     page = tiff.pages.first
     if not (page.is_tiled and (software := tags.text_of(page, "Software")).startswith("Philips")):
         return False
-    root = xml.peek(dialect.description_of(page))
+    root = xml.peek(tags.text_of(page))
     return software.startswith("Philips DP") or root.get("ObjectType") == "DPUfsImport"
 
 
@@ -52,7 +52,7 @@ def read_layout(tiff: Tiff, series: Choice) -> Layout:
     choose(tiff.files, series)
     pages = dialect.all_pages(tiff)
     try:
-        root = xml.parse(dialect.description_of(pages[0]))
+        root = xml.parse(tags.text_of(pages[0]))
     except xml.InvalidXmlError:
         root = Element("DataObject")
     images = {_fields(e).get("PIM_DP_IMAGE_TYPE"): e for e in reversed(root.findall(_IMAGES))}
@@ -148,7 +148,7 @@ def _describe(page: TiffPage, base: Level, scan: _Fields, listed: Sequence[_Fiel
 
 
 def _photograph_name(page: TiffPage) -> str | None:
-    start = tags.text_of(page, "ImageDescription")[:5].lower()
+    start = tags.text_of(page)[:5].lower()
     return start if page.index and start in _PHOTOGRAPHS else None
 
 

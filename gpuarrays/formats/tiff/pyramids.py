@@ -63,7 +63,7 @@ def stated_role(page: TiffPage, name: str = "") -> str:
     """What a page's text or its type calls it, if that is a photograph."""
     if page.dtype != np.uint8:
         return ""  # A mask of objects may be called "label" too.
-    texts = name, tags.text_of(page, "PageName"), tags.text_of(page, "ImageDescription")[:256]
+    texts = name, tags.text_of(page, "PageName"), tags.text_of(page)[:256]
     if named := next(filter(None, map(_NAMED.search, texts)), None):
         return _ROLES[named[1].lower()]
     return "macro" if page.subfiletype == _MACRO_TYPE else ""

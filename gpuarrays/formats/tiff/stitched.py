@@ -48,7 +48,7 @@ def _is_ventana(tiff: Tiff) -> bool:
     if "<iScan" not in tags.text_of(tiff.pages.first, _XMP):
         return False
     pages = (dialect.page_at(tiff, n) for n in range(min(_FIRST_PAGES, len(tiff.pages))))
-    return any("level=" in tags.text_of(page, "ImageDescription") for page in pages)
+    return any("level=" in tags.text_of(page) for page in pages)
 
 
 def _check(page: TiffPage) -> None:

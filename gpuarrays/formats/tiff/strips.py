@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tifffile import COMPRESSION, PREDICTOR, TiffPage
 
+from gpuarrays.bitstreams.predictor import samples_of
 from gpuarrays.errors import CorruptTileError
 from gpuarrays.formats import limits
 from gpuarrays.formats.base import Files, UnreadableError
@@ -163,7 +164,7 @@ class _Strips:
         level, data = self._level, read(first * self._row_bytes, count * self._row_bytes)
         if isinstance(level.encoding, Compressed):
             stored = data.view(level.dtype).reshape(count, level.width, level.samples)
-            return level.encoding.inner.samples(stored)
+            return samples_of(stored, level.encoding.inner)
         try:
             run = level.width * level.samples
             return imagecodecs.packints_decode(data.tobytes(), level.dtype, self._bits, runlen=run)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tifffile import DATATYPE, PHOTOMETRIC, TiffPage
 
-from gpuarrays.formats import units
+from gpuarrays.formats import text, units
 from gpuarrays.formats.tiff import ifds
 from gpuarrays.formats.tiff.encoding import decodes_to_rgb
 from gpuarrays.model import Calibration, Channel, Description, Level
@@ -29,7 +29,7 @@ _INLINE_BYTES = 4
 
 def describe(page: TiffPage, level: Level) -> Description:
     """From the first page of level 0."""
-    properties = {f"tiff.{name}": text for name in _TEXT_TAGS if (text := text_of(page, name))}
+    properties = {f"tiff.{name}": value for name in _TEXT_TAGS if (value := text_of(page, name))}
     properties["tiff.PhotometricInterpretation"] = getattr(page.photometric, "name", "unknown")
     if isinstance(turn := page.tags.valueof("Orientation"), int) and turn != 1:
         properties["tiff.Orientation"] = str(int(turn))
@@ -57,15 +57,15 @@ def amended(
     )
 
 
-def text_of(page: TiffPage, tag: int | str) -> str:
-    """tifffile gives bytes for text that has a stray byte."""
+def text_of(page: TiffPage, tag: int | str = "ImageDescription") -> str:
+    """Empty if the tag is absent. tifffile decodes most text, and gives bytes for the rest."""
     value, found = page.tags.valueof(tag), page.tags.get(tag)
     in_ndpi = page.parent.tiff.is_ndpi
     if in_ndpi and found and found.dtype == DATATYPE.ASCII and found.count <= _INLINE_BYTES:
         file = cast(BinaryIO, page.parent.filehandle)
         value = ifds.short_ndpi_text(file, page.offset, found.offset) or value
     if isinstance(value, bytes):
-        return value.decode(errors="replace").strip("\0")
+        return text.decode(value).strip("\0")
     return value if isinstance(value, str) else ""
 
 

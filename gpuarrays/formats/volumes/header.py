@@ -1,14 +1,11 @@
 """What the text headers of MetaImage and NRRD have in common."""
 
-import codecs
 import io
 import re
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import islice
 from typing import BinaryIO, NamedTuple, TypeVar
 
-from gpuarrays.errors import MissingFileError
 from gpuarrays.formats import limits, text
 from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.model import FileKey
@@ -22,10 +19,11 @@ _MOST_LINES = limits.MOST_FILES + 10_000
 _MOST_DIMENSIONS = 16
 _MOST_WORDS = 1024
 _LONGEST_NAME = 1024
-_LONGEST_GAP = 64
+_PEEKED_BYTES = 1 << 16
 _BLANKS = "".join(map(chr, range(33))) + "\x7f\N{NO-BREAK SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
 _FILLER = re.compile(r"[^a-z0-9]+")
-_WORD = re.compile(r"[!-~]+")
+_ENTRY = re.compile(rb"\s*+(#|[A-Za-z][\w ]*+[:=])[^\0-\x08\r\n]*+[\r\n]")
+_BLANK_LINES = re.compile(rb"\s{0,63}[\r\n]")
 # Three zeros could be thousands.
 _INTEGER = re.compile(r"([-+]?\d{1,18})(?:[.,](?!000\b)0*)?,?", re.ASCII)
 
@@ -39,27 +37,21 @@ class Line(NamedTuple):
 
 def lines_of(file: BinaryIO) -> Generator[Line, None, None]:
     """The lines at the start of a file, however they end."""
+    # Latin-1 maps bytes to characters one for one, so the wrapper only finds the ends of lines.
     reader, end = io.TextIOWrapper(file, "latin-1", newline=""), 0
     try:
         for _ in range(_MOST_LINES):
             if not (line := reader.readline(limits.LONGEST_HEADER - end + 1).encode("latin-1")):
                 return
             end += len(line)
-            yield Line(_decode(line.removeprefix(codecs.BOM_UTF8)).strip(_BLANKS), end)
             if end > limits.LONGEST_HEADER:
                 break
+            yield Line(text.decode(line).strip(_BLANKS), end)
     finally:
         reader.detach()
     raise UnreadableError(
         f"its header does not end within {limits.LONGEST_HEADER} bytes and {_MOST_LINES} lines"
     )
-
-
-def _decode(line: bytes) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return line.decode("latin-1")
 
 
 def _bare(value: str) -> str:
@@ -73,13 +65,15 @@ def keyword(value: str) -> str:
 
 
 def words(value: str) -> list[str]:
-    return [found[0] for found in islice(_WORD.finditer(value), _MOST_WORDS)]
+    return value.split(maxsplit=_MOST_WORDS)[:_MOST_WORDS]
 
 
 class Fields:
     """A header's values, found by any spelling of their names."""
 
-    def __init__(self, written: Mapping[str, str]) -> None:
+    def __init__(self, written: Mapping[str, str], hint: str = "") -> None:
+        """`hint` ends the message about a field that is missing."""
+        self._hint = hint
         self._values = {keyword(name): value for name, value in written.items()}
 
     def __contains__(self, name: str) -> bool:
@@ -87,7 +81,7 @@ class Fields:
 
     def __getitem__(self, name: str) -> str:
         if name not in self:
-            raise UnreadableError(f"its header has no {name!r}")
+            raise UnreadableError(f"its header has no {name!r}{self._hint}")
         return self._values[keyword(name)]
 
     def get(self, name: str) -> str:
@@ -153,37 +147,35 @@ def data_files(files: Files, names: Iterable[str], count: int) -> Sequence[FileK
         raise UnreadableError(f"it needs {count} data files, and the limit is {limits.MOST_FILES}")
     if len(wanted := list(islice(names, count))) < count:
         raise UnreadableError(f"it needs {count} data files, and its header names {len(wanted)}")
-    keys = {name: _data_file(files, name) for name in dict.fromkeys(wanted)}
+    keys = {name: files.named(file_name(name)) for name in dict.fromkeys(wanted)}
     return [keys[name] for name in wanted]
 
 
-def _data_file(files: Files, name: str) -> FileKey:
-    try:
-        return files.named(file_name(name))
-    except MissingFileError:
-        # Quotes and stray bytes round a name.
-        if found := re.search(r"[!#-~](.*[!#-~])?", name):
-            with suppress(MissingFileError):
-                return files.named(found[0])
-        raise
+def malformed(number: int, line: str, form: str) -> UnreadableError:
+    return UnreadableError(f"line {number} of its header is {line[:80]!r}, and not {form!r}")
 
 
-def after_blank_lines(files: Files, end: int, size: int | None) -> int:
-    """Where the data starts that follows a header. `size` is None unless it is uncompressed.
+def check_data_follows(files: Files, end: int, size: int, codec: str) -> None:
+    """Refuse a file in which further lines come between the header's `end` and the data.
 
-    Pixels can look like blank lines. So there, only a surplus of just their length is passed over,
-    and only if it could not as well be blanks at the end of the file.
+    Uncompressed pixels can look like lines. So they count as such only if the file's length does
+    not suit `size` bytes of data, and blanks at its end do not explain that.
     """
-    surplus = _LONGEST_GAP if size is None else files.main.size - end - size
-    if not 0 < surplus <= _LONGEST_GAP:
-        return end
+    surplus = files.main.size - end - size
+    if codec == "raw" and not surplus:
+        return
     with files.open(files.main) as file:
         file.seek(end)
-        start = file.read(surplus)
-        blank = len(start) - len(start.lstrip(b" \t\r\n"))
-        if size is None:
-            return end + blank
-        if blank < surplus or start[-1] not in b"\r\n":
-            return end
-        file.seek(end + size)
-        return end if file.read(surplus).isspace() else end + surplus
+        start = file.read(_PEEKED_BYTES)
+        has_lines = bool(_ENTRY.match(start))
+        if codec == "raw" and surplus > 0:
+            file.seek(end + size)
+            has_lines |= bool(_BLANK_LINES.fullmatch(start[:surplus]))
+            has_lines &= not file.read(_PEEKED_BYTES).isspace()
+        elif codec not in ("raw", "ascii", "hex"):
+            has_lines |= start[:1].isspace()
+    if has_lines:
+        raise UnreadableError(
+            f"its header ends at byte {end}, but further lines come before its data. "
+            "Remove any blank lines from the header, and put every field before its end"
+        )

@@ -66,21 +66,19 @@ def _read_header(files: Files) -> tuple[dict[str, str], list[str], int]:
     """The fields, the names in a list of data files, and where the data starts if it follows."""
     written, last = {}, keyword(_DATA_FILE)
     with files.open(files.main) as file, closing(header.lines_of(file)) as lines:
-        for line in lines:
-            if line.text.startswith(("#", "//")) or not (found := _FIELD.match(line.text)):
+        for number, line in enumerate(lines, 1):
+            if not line.text or line.text.startswith(("#", "//")):
                 continue
+            if not (found := _FIELD.match(line.text)):
+                raise header.malformed(number, line.text, "Name = value")
             name, value = found[1].strip(), found[2].strip()
             written[name] = value
             if keyword(name) == last:
-                if _is_local(value):
+                if value.lower() == "local":
                     return written, [], line.end
                 if _LIST.fullmatch(value):
                     return written, [line.text for line in lines if line.text], 0
     return written, [], 0
-
-
-def _is_local(name: str) -> bool:
-    return " ".join(header.words(name)).lower() == "local"
 
 
 def _dtype(fields: Fields) -> np.dtype[Any]:
@@ -135,10 +133,12 @@ def _part(
     if 0 < offset < end:
         raise fields.refusal("HeaderSize", f"is less than the header's own {end} bytes")
     at_end = offset < 0
-    if offset <= 0:
-        offset = end and header.after_blank_lines(files, end, None if compressed else size)
+    if end and not offset:
+        codec = "deflate" if compressed else "raw" if binary else "ascii"
+        header.check_data_follows(files, end, size, codec)
+    offset = max(end, offset)
     if not binary:
-        return Text(files, file, max(end, offset), size, dtype)
+        return Text(files, file, offset, size, dtype)
     if not compressed:
         return Plain(files, file, max(end, file.size - size) if at_end else offset, size)
     if length > file.size - offset:
@@ -148,7 +148,7 @@ def _part(
 
 
 def _calibrations(fields: Fields, axes: str) -> tuple[dict[str, Calibration], tuple[str, ...]]:
-    count, unit = len(axes), keyword(fields.get("DistanceUnits"))
+    count, unit = len(axes), fields.get("DistanceUnits").partition("#")[0].strip(' "')
     steps = _first(fields, _SPACING, [1.0] * count)
     origin = _first(fields, ("ImagePosition", "Origin", "Offset", "Position"), [0.0] * count)
     identity = np.eye(count).ravel().tolist()

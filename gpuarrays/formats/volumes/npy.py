@@ -29,7 +29,10 @@ def read_layout(files: Files, series: Choice) -> Layout:
     major, minor = npy.read_magic(start)
     if major not in _READERS:
         raise UnreadableError(f"it has version {major}.{minor} of NumPy's format, which is unknown")
-    shape, fortran, dtype = _READERS[major](start)
+    try:
+        shape, fortran, dtype = _READERS[major](start)
+    except ValueError as error:
+        raise UnreadableError(f"its header is malformed: {error!s:.200}") from None
     if dtype.kind not in "biufc":
         held = "Python objects" if dtype.kind == "O" else f"values of type {dtype}"
         raise UnreadableError(f"it holds {'records' if dtype.names else held}, and not numbers")

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
 from typing import Any, Literal
@@ -15,10 +16,13 @@ from gpuarrays.formats.streams import Stream
 from gpuarrays.formats.volumes import header, nrrd_axes
 from gpuarrays.formats.volumes.header import Fields, keyword
 from gpuarrays.formats.volumes.level import Volume
-from gpuarrays.formats.volumes.nrrd_header import DATA_FILE, LIST, read_header
 from gpuarrays.formats.volumes.parts import Part, Plain, Text
 from gpuarrays.model import Choice, FileKey, Layout
 
+_DATA_FILE = "data file"
+_LIST = re.compile(r"list(?:\s++(\d{1,2}))?", re.IGNORECASE | re.ASCII)
+_MAGIC = re.compile(r"nrrd\d", re.IGNORECASE)
+_ESCAPE = re.compile(r"\\([n\\])")
 _NUMBERS = re.compile(r"(\s[-+]?\d{1,18}){3,4}$", re.ASCII)
 _SPELLINGS = {
     "i1": "signed char, int8, int8_t",
@@ -40,21 +44,62 @@ _ENCODINGS: dict[str, Literal["raw", "ascii", "hex", "gzip", "bzip2"]] = {
 _GZIP_SIZE_BYTES = 4
 
 
+@dataclass
+class _Header:
+    fields: dict[str, str] = field(default_factory=dict)
+    pairs: dict[str, str] = field(default_factory=dict)
+    listed: list[str] = field(default_factory=list)
+    """The names in a list of data files."""
+    end: int = 0
+    """Where the data starts, if it is in the same file."""
+
+
 def read_layout(files: Files, series: Choice) -> Layout:
     choose(files, series)
-    found = read_header(files, _size_if_raw)
-    fields = Fields(found.fields)
+    found = _read_header(files)
+    fields = Fields(found.fields, " before the blank line that ends it" if found.end else "")
     shape, dtype = fields.shape("dimension", "sizes"), _dtype(fields)
-    attached = DATA_FILE not in fields
+    attached = _DATA_FILE not in fields
     if attached and not found.end:
         raise UnreadableError("its header names no data file, and no blank line ends it")
     keys = [files.main] if attached else _data_files(files, fields, found.listed, shape)
     size = math.prod(shape) * dtype.itemsize // len(keys)
-    part = cache(lambda key: _part(files, fields, key, found.end * attached, size, dtype))
+    part = cache(lambda key: _part(files, fields, key, found.end, size, dtype))
     volume = Volume([*map(part, keys)], shape, dtype)
     properties = {f"nrrd.{name}": value for name, value in (found.pairs | found.fields).items()}
     axes, description, unread = nrrd_axes.describe(fields, shape, properties)
     return volume.layout("nrrd", axes, description, unread=unread)
+
+
+def _read_header(files: Files) -> _Header:
+    """The first blank line ends a header, unless that has put the data in other files."""
+    found, values = _Header(), dict[str, str]()
+    with files.open(files.main) as file, closing(header.lines_of(file)) as lines:
+        for number, (line, end) in enumerate(lines, 1):
+            if not line and values and keyword(_DATA_FILE) not in values:
+                found.end = end
+                break
+            if not line or line.startswith("#") or (not values and _MAGIC.match(line)):
+                continue
+            key, is_pair, value = line.partition(":=")
+            if is_pair and ": " not in key:
+                found.pairs[_unescape(key.strip())] = _unescape(value.strip())
+                continue
+            name, colon, value = map(str.strip, line.partition(":"))
+            if not colon:
+                raise header.malformed(number, line, "field: value")
+            if values.setdefault(keyword(name), value) != value:
+                raise UnreadableError(
+                    f"its header gives {name[:80]!r} twice, with different values"
+                )
+            found.fields[name] = value
+            if keyword(name) == keyword(_DATA_FILE) and _LIST.fullmatch(value):
+                found.listed = [each.text for each in lines if each.text]
+    return found
+
+
+def _unescape(written: str) -> str:
+    return _ESCAPE.sub(lambda found: found[1].replace("n", "\n"), written)
 
 
 def _dtype(fields: Fields) -> np.dtype[Any]:
@@ -64,26 +109,19 @@ def _dtype(fields: Fields) -> np.dtype[Any]:
     return np.dtype(fields.choice("endian", {"little": "<", "big": ">"}) + dtype.str[1:])
 
 
-def _size_if_raw(fields: Fields) -> int | None:
-    if fields.choice("encoding", _ENCODINGS) != "raw":
-        return None
-    itemsize = np.dtype(fields.choice("type", _TYPES)).itemsize
-    return math.prod(fields.shape("dimension", "sizes")) * itemsize
-
-
 def _data_files(
     files: Files, fields: Fields, listed: list[str], shape: tuple[int, ...]
 ) -> Sequence[FileKey]:
     """A list or a pattern may end in the number of dimensions that each file has."""
-    name = header.file_name(fields[DATA_FILE])
+    name = header.file_name(fields[_DATA_FILE])
     spaced = " ".join(name.split())
-    if found := LIST.fullmatch(name):
+    if found := _LIST.fullmatch(name):
         names: Iterable[str] = listed
         count, within = len(listed), [int(found[1])] if found[1] else []
     elif (found := _NUMBERS.search(spaced)) and header.PLACEHOLDER.search(name):
         first, last, step, *within = map(int, found[0].split())
         if not step:
-            raise fields.refusal(DATA_FILE, "has a step of zero")
+            raise fields.refusal(_DATA_FILE, "has a step of zero")
         numbers = range(first, last + (1 if step > 0 else -1), step)
         pattern = name.rsplit(None, 3 + len(within))[0]
         names, count = header.numbered(pattern, numbers), len(numbers)
@@ -109,15 +147,14 @@ def _part(
     if skip < 0 and encoding != "gzip":
         raise fields.refusal("byte skip", f"cannot be used with {encoding} data")
     offset = _after_lines(files, file, end, lines) if lines else end
+    if end and not lines and (not skip or encoding in ("gzip", "bzip2")):
+        header.check_data_follows(files, end, size, encoding)
     if encoding == "gzip" or encoding == "bzip2":
-        offset = header.after_blank_lines(files, end, None) if end and not lines else offset
         # Here the bytes are skipped after they have been decompressed.
         whole = size + skip if skip >= 0 else _gzip_size(files, file, size)
         return Stream(files, file, offset, file.size - offset, encoding, whole)
     if encoding != "raw":
         return Text(files, file, offset + skip, size, dtype if encoding == "ascii" else None)
-    if end and not lines and not skip:
-        offset = header.after_blank_lines(files, end, size)
     return Plain(files, file, offset + skip, size)
 
 

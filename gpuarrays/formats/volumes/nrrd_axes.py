@@ -11,8 +11,6 @@ from gpuarrays.model import Channel, Description
 from gpuarrays.model.axes import UNKNOWN
 from gpuarrays.model.layout import RGB_NAMES
 
-Vector = list[float]
-
 _UNSAID = ("", "none")
 _DOMAINS = ("domain", "space", *_UNSAID)
 _COLOURS = {"rgbcolor": RGB_NAMES, "rgbacolor": (*RGB_NAMES, "alpha")}
@@ -84,7 +82,7 @@ def _axis(
     if not direction:
         step = spacings[number] or 0
         return geometry.Axis(abs(step), unit, [step * (each == letter) for each in geometry.PLACED])
-    vector = _vector(direction, _space_dimension(fields))
+    vector = _vector(fields, "space directions", direction)
     if not 0 < (step := math.hypot(*vector)) < math.inf:
         return geometry.Axis(None, unit, [])
     space_units = _strings(fields.get("space units"))
@@ -97,7 +95,7 @@ def _axis(
 def _origin(fields: Fields) -> Sequence[float | None]:
     if not re.search(r"\d", written := fields.get("space origin")):  # Teem's unknown is NaN.
         return []
-    return _vector("".join(_vectors(written)[:1]), _space_dimension(fields)) or [None]
+    return _vector(fields, "space origin", "".join(_vectors(written)[:1])) or [None]
 
 
 def _vectors(value: str) -> list[str]:
@@ -109,23 +107,11 @@ def _strings(value: str) -> list[str]:
     return _QUOTED.findall(value := value[:_LONGEST_VALUE]) or value.split()
 
 
-def _space_dimension(fields: Fields) -> int:
-    (count,), space = fields.numbers("space dimension", 1), keyword(fields.get("space"))
-    return int(count or (4 if space.endswith(("time", "ast", "pst")) else 3))
-
-
-def _vector(written: str, count: int) -> Vector:
-    """Empty if it is damaged, or if decimal commas allow more than one reading."""
-    parts = written.split(",")
-    readings = [parts] if len(parts) == count else []
-    if len(parts) == 2 * count:
-        readings = [[*map(".".join, zip(parts[::2], parts[1::2], strict=True))]]
-    elif len(parts) == count + 1:  # A step along one axis, with its fraction.
-        readings = [
-            [*parts[:n], f"{parts[n]}.{parts[n + 1]}", *parts[n + 2 :]]
-            for n in range(count)
-            if text.number(parts[n + 1])
-            and all(text.number(part) == 0 for part in parts[:n] + parts[n + 2 :])
-        ]
-    numbers = [*map(text.number, readings[0])] if len(readings) == 1 else []
-    return [] if None in numbers else [number or 0.0 for number in numbers]
+def _vector(fields: Fields, name: str, written: str) -> list[float]:
+    """One of the vectors in the field `name`. It is empty unless all its numbers are known."""
+    (declared,), space = fields.numbers("space dimension", 1), keyword(fields.get("space"))
+    count = int(declared or (4 if space.endswith(("time", "ast", "pst")) else 3))
+    numbers = [*map(text.number, written.split(","))]
+    if len(numbers) > count:
+        raise fields.refusal(name, f"has a vector of over {count} numbers. Use decimal points")
+    return [] if None in numbers or len(numbers) < count else [each or 0.0 for each in numbers]

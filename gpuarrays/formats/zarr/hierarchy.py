@@ -13,7 +13,7 @@ import zarr
 from zarr.core.sync import sync
 
 from gpuarrays.errors import FormatError
-from gpuarrays.formats import photographs, xml
+from gpuarrays.formats import photographs, text, xml
 from gpuarrays.formats.base import Files, series_names
 from gpuarrays.formats.zarr import ngff
 from gpuarrays.model import Entry, Plate, ZarrImage
@@ -172,5 +172,6 @@ def _names_in_xml(group: zarr.Group) -> list[str]:
     """Early versions of bioformats2raw name an image, even the label's photograph, only there."""
     if (data := sync((group.store_path / INDEX / OME_XML).get())) is not None:
         with suppress(xml.InvalidXmlError):
-            return [image.get("Name", "") for image in xml.parse(data.to_bytes()).iterfind("Image")]
+            root = xml.parse(text.decode(data.to_bytes()))
+            return [image.get("Name", "") for image in root.iterfind("Image")]
     return []

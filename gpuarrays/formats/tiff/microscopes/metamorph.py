@@ -6,7 +6,7 @@ import numpy as np
 from tifffile import TiffFrame, TiffPage
 
 from gpuarrays.formats import text, xml
-from gpuarrays.formats.tiff import dialect
+from gpuarrays.formats.tiff import tags
 from gpuarrays.formats.tiff.microscopes.notes import Notes, duration, length, step_between
 from gpuarrays.formats.tiff.stacks import Stack
 
@@ -53,7 +53,7 @@ def metaseries(stack: Stack) -> Notes | None:
 
 def _properties(page: TiffPage | TiffFrame) -> dict[str, str]:
     try:
-        root = xml.parse(dialect.description_of(page.aspage()))
+        root = xml.parse(tags.text_of(page.aspage()))
     except xml.InvalidXmlError:
         return {}
     return {e.get("id", ""): e.get("value", "") for e in root.iterfind("PlaneInfo/*")}

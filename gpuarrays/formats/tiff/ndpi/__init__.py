@@ -28,8 +28,8 @@ _OFFSETS = {
 _TEXTS = {65427: "Reference", _FILTER_SET: "FilterSet", 65442: "SerialNumber"}
 _READ = (NDPI_TAG, _LENS, _CAPTURE_MODE, _SETTINGS, *_OFFSETS, *_TEXTS, 65426, 65432)
 """The last two index the restart intervals."""
-_BYTE_ORDER_MARK = re.compile("^(\ufeff|\xef\xbb\xbf)")
-"""tifffile takes text with a stray byte for Windows-1252."""
+_SETTING = re.compile(r"(?:^|[\r\n])[^!-~\r\n]*+([^;=\r\n][^=\r\n]*)=([^\r\n]*)")
+"""A key starts at the first ASCII character of its line, and a comment with a semicolon."""
 
 
 def recognises(tiff: Tiff) -> bool:
@@ -97,10 +97,8 @@ def _describe(stack: Sequence[TiffPage], level: Level) -> Description:
 
 def _fields(page: TiffPage) -> Iterator[tuple[str, str]]:
     """Under the names that OpenSlide gives them, where it has any."""
-    for line in _BYTE_ORDER_MARK.sub("", tags.text_of(page, _SETTINGS)).splitlines():
-        key, _, value = line.strip().partition("=")
-        if not key.startswith(";"):
-            yield key.strip(), value.strip()
+    for key, value in _SETTING.findall(tags.text_of(page, _SETTINGS)):
+        yield key.strip(), value.strip()
     yield from ((name, tags.text_of(page, tag)) for tag, name in _TEXTS.items())
     yield from ((name, str(_offset(page, t))) for t, name in _OFFSETS.items() if t in page.tags)
     if lens := _lens(page):

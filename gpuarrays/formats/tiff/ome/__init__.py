@@ -7,26 +7,26 @@ from dataclasses import replace
 from gpuarrays.formats import xml
 from gpuarrays.formats.base import UnreadableError
 from gpuarrays.formats.photographs import role_named
-from gpuarrays.formats.tiff import dialect, generic
+from gpuarrays.formats.tiff import generic, tags
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.ome import image
 from gpuarrays.formats.tiff.ome.dataset import Dataset
 from gpuarrays.model import Choice, Layout
 
-_FILE_NAME = re.compile(rb"""<(?:\w+:)?UUID\s+FileName\s*=\s*(?:"([^"<]*)"|'([^'<]*)')""")
-_IMAGE_NAME = re.compile(rb"""<(?:\w+:)?Image\s[^<>]*?\bName\s*=\s*["']([^"'<]*)""")
-_BINARY_ONLY = re.compile(rb"<(?:\w+:)?BinaryOnly\s")
+_FILE_NAME = re.compile(r"""<(?:\w+:)?UUID\s+FileName\s*=\s*(?:"([^"<]*)"|'([^'<]*)')""")
+_IMAGE_NAME = re.compile(r"""<(?:\w+:)?Image\s[^<>]*?\bName\s*=\s*["']([^"'<]*)""")
+_BINARY_ONLY = re.compile(r"<(?:\w+:)?BinaryOnly\s")
 
 
 def recognises(tiff: Tiff) -> bool:
-    return bool(tiff.is_ome) or xml.peek(dialect.description_of(tiff.pages.first)).tag == "OME"
+    return bool(tiff.is_ome) or xml.peek(tags.text_of(tiff.pages.first)).tag == "OME"
 
 
 def read_layout(tiff: Tiff, series: Choice) -> Layout:
     try:
         return image.read_layout(Dataset.of(tiff), series)
     except xml.InvalidXmlError as error:
-        text = dialect.description_of(tiff.pages.first)
+        text = tags.text_of(tiff.pages.first)
         # Read as a plain TIFF, a part of the image would pass for the whole.
         if _BINARY_ONLY.search(text) or len(set(_FILE_NAME.findall(text))) > 1:
             raise UnreadableError(f"it is one of several files of an image, and {error}") from None
@@ -35,8 +35,7 @@ def read_layout(tiff: Tiff, series: Choice) -> Layout:
             raise
         layout = generic.read_without_xml(tiff, series)
         # Or the label, which shows who the patient is, for one of the images.
-        names = (name.decode("latin-1") for name in _IMAGE_NAME.findall(text))
-        if len(layout.series_names) > 1 and any(map(role_named, names)):
+        if len(layout.series_names) > 1 and any(map(role_named, _IMAGE_NAME.findall(text))):
             raise
     return replace(layout, unread=(*layout.unread, "the OME-XML, which does not fit the file"))
 

@@ -8,10 +8,10 @@ from typing import Self
 from tifffile import TiffFileError
 
 from gpuarrays.errors import FormatError, MissingFileError, OpenError
-from gpuarrays.formats import xml
+from gpuarrays.formats import text, xml
 from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.formats.memo import Memo
-from gpuarrays.formats.tiff import dialect
+from gpuarrays.formats.tiff import tags
 from gpuarrays.formats.tiff.file import Tiff, opened
 from gpuarrays.formats.tiff.ome.document import Document, Source, last_part
 from gpuarrays.model import FileKey
@@ -143,16 +143,16 @@ def read_document(files: Files, key: FileKey) -> Document:
     return _documents.get(key, lambda: Document(xml.parse(_read_text(files, key))))
 
 
-def _read_text(files: Files, key: FileKey) -> bytes:
+def _read_text(files: Files, key: FileKey) -> str:
     with files.open(key) as stream:
         if (start := stream.read(2)) not in (b"II", b"MM"):
-            return start + stream.read(min(key.size, xml.LONGEST))
+            return text.decode(start + stream.read(min(key.size, xml.LONGEST)))
     with opened(files, key) as tiff:
         return _text_of(tiff)
 
 
-def _text_of(tiff: Tiff) -> bytes:
-    return dialect.description_of(tiff.pages.first)
+def _text_of(tiff: Tiff) -> str:
+    return tags.text_of(tiff.pages.first)
 
 
 def _uuid_of(tiff: Tiff) -> str | None:

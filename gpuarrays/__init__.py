@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-# These two register the hooks that must precede any fork, and the defaults in dask.config.
+# `process` and `local` register the hooks that must precede any fork, and our keys in dask.config.
 from gpuarrays._util import process as _process  # noqa: F401
-from gpuarrays._util import settings as _settings  # noqa: F401
 from gpuarrays._util.lazy import on_first_use as _on_first_use
+from gpuarrays.workers import local as _local  # noqa: F401
 
 __version__ = "0.1.0"
 

@@ -30,7 +30,7 @@ def on_first_use(
             or not (name in homes or find_spec(home))
         ):
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        with nullcontext() if _is_importing() else _turn():
+        with nullcontext() if _is_importing() else _import_lock():
             module = import_module(home)
         names[name] = getattr(module, name) if name in homes else module
         return names[name]
@@ -39,13 +39,13 @@ def on_first_use(
 
 
 @per_process()
-def _turn() -> threading.RLock:
+def _import_lock() -> threading.RLock:
     """Python fails threads that enter one package through different modules at the same time."""
     return threading.RLock()
 
 
 def _is_importing() -> bool:
-    """Such a thread must not wait for its turn: whoever has it may be waiting for that module."""
+    """Such a thread must not wait for the lock: whoever has it may be waiting for that module."""
     return any(
         frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__"
         for frame, _ in traceback.walk_stack(sys._getframe())

@@ -1,4 +1,4 @@
-"""Libraries that are optional to install."""
+"""Other libraries: those that are optional to install, and the internals of any."""
 
 import sys
 from importlib import import_module
@@ -25,3 +25,25 @@ def loaded(module: str) -> Any:
     """
     found = sys.modules.get(module)
     return None if getattr(getattr(found, "__spec__", None), "_initializing", False) else found
+
+
+def internal(library: str, owner: Any, path: str) -> Any:
+    """Look up something that `library` does not promise to keep, before using or replacing it.
+
+    `path` leads from `owner` through attributes and the keys of dicts, as in "handlers.gather".
+    docs/patched.md lists every such use.
+    """
+    found = owner
+    try:
+        for name in path.split("."):
+            found = found[name] if isinstance(found, dict) else getattr(found, name)
+    except (AttributeError, KeyError):
+        module = import_module(library)
+        version = getattr(module, "__version__", None) or module.version  # As tornado calls it.
+        start = getattr(owner, "__name__", type(owner).__name__)
+        raise MissingLibraryError(
+            f"{library} {version} has no {start}.{path}, which gpuarrays needs. "
+            f"Upgrade gpuarrays, or install an earlier {library}",
+            name=library,
+        ) from None
+    return found

@@ -1,17 +1,17 @@
-"""State that belongs to one process and does not survive a fork."""
+"""State and threads that belong to one process, and do not survive a fork."""
 
 import functools
 import os
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any, ParamSpec, TypeVar
-from weakref import WeakSet
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import ParamSpec, TypeVar
 
 import dask.threaded
 from dask.system import CPU_COUNT
 
-from gpuarrays._util.optional import loaded
+from gpuarrays._util.optional import internal
+from gpuarrays._util.settings import overrides, overriding
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -43,12 +43,18 @@ def per_process(maxsize: int | None = None) -> Callable[[Callable[P, R]], Callab
 
 
 _inherited: list[object] = []
-inherited_clients: WeakSet[Any] = WeakSet()
+
+
+class TaskThreadPool(ThreadPoolExecutor):
+    """Threads that work for tasks. Each call sees the settings of the thread that submitted it."""
+
+    def submit(self, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Future[R]:
+        return super().submit(overriding(overrides())(function), *args, **kwargs)
 
 
 @per_process()
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(CPU_COUNT, thread_name_prefix="gpuarrays")
+    return TaskThreadPool(CPU_COUNT, thread_name_prefix="gpuarrays")
 
 
 def map_on_all_cores(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
@@ -61,38 +67,13 @@ def map_on_all_cores(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     return [future.result() for future in futures]
 
 
-def local_workers() -> list[Any]:
-    """The dask workers that run in this process."""
-    workers = getattr(getattr(loaded("distributed"), "Worker", None), "_instances", ())
-    ended = ("closing", "closed", "failed")
-    return [each for each in list(workers) if each.listeners and each.status.name not in ended]
-
-
-def current_worker() -> Any:
-    """The worker whose task this thread runs, or None."""
-    try:
-        return distributed.get_worker() if (distributed := loaded("distributed")) else None
-    except ValueError:
-        return None
-
-
-def name_of(worker: Any) -> str:
-    address = f" ({worker.address})" * (worker.name != worker.address)
-    return f"worker {worker.name}{address} on {os.uname().nodename}"
-
-
 def _forget_dask_threads() -> None:
     """For a forked child, which would wait for ever on the threads of its parent's scheduler."""
+    for name in ("default_pool", "pools", "pools_lock"):
+        internal("dask", dask.threaded, name)
     dask.threaded.default_pool = None
     dask.threaded.pools.clear()
     dask.threaded.pools_lock = threading.Lock()
 
 
-def _disown_clients() -> None:
-    """A forked child lacks the thread that serves them, and would wait for it for ever."""
-    if distributed := loaded("distributed"):
-        inherited_clients.update(distributed.Client._instances)
-
-
 os.register_at_fork(after_in_child=_forget_dask_threads)
-os.register_at_fork(after_in_child=_disown_clients)

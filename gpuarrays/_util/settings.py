@@ -1,18 +1,23 @@
-"""Settings under ``gpuarrays`` in `dask.config`, and the fallbacks that they govern."""
+"""The settings under ``gpuarrays`` in `dask.config`, and checks of such values.
 
-import logging
+On a worker, a client's settings take precedence over `dask.config`, which they never change.
+"""
+
 import math
-import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import dask.config
 from dask.utils import parse_bytes, parse_timedelta
 
-from gpuarrays._util.optional import loaded
-from gpuarrays.errors import ArgumentError, FallbackError, FallbackWarning
+from gpuarrays.errors import ArgumentError
 
 T = TypeVar("T")
+Settings = Mapping[str, Any]
+"""By their full keys in `dask.config`."""
 
 _DEFAULTS = {
     "gpuarrays.block-size.cpu": "48 MiB",
@@ -30,19 +35,40 @@ _DEFAULTS = {
 
 dask.config.update_defaults(dask.config.set(_DEFAULTS, config={}).config)
 
-_logger = logging.getLogger("gpuarrays")
+_of_task: ContextVar[Settings] = ContextVar("gpuarrays.settings")
+_outside_tasks: Settings = {}
 
 
-def offer_cluster_keys() -> None:
-    """Let a plain `distributed.Client` find the keys of this user's `gpuarrays.cluster`.
-
-    It cannot be one of the defaults, which distributed would replace when it is imported.
-    """
-    if not dask.config.get(name := "distributed.client.security-loader", None):
-        dask.config.set({name: "gpuarrays.deploy.keys.load_security"})
+def overrides() -> Settings:
+    """The settings that now take precedence over `dask.config`."""
+    return _of_task.get(_outside_tasks)
 
 
-offer_cluster_keys()
+@contextmanager
+def overriding(settings: Settings) -> Iterator[None]:
+    """Make these the `overrides` of this thread alone, in place of any others."""
+    token = _of_task.set(settings)
+    try:
+        yield
+    finally:
+        _of_task.reset(token)
+
+
+def set_process_overrides(settings: Settings) -> None:
+    """Make these the `overrides` of all code that is not `overriding` them."""
+    global _outside_tasks
+    _outside_tasks = settings
+
+
+def changed_settings() -> Settings:
+    """Those that differ from their defaults."""
+    values = {key: _get(key, default) for key, default in _DEFAULTS.items()}
+    return {key: value for key, value in values.items() if value != _DEFAULTS[key]}
+
+
+def _get(key: str, default: Any) -> Any:
+    settings = overrides()
+    return settings[key] if key in settings else dask.config.get(key, default)
 
 
 def choice(name: str, value: T, allowed: tuple[Any, ...]) -> T:
@@ -65,7 +91,7 @@ def byte_size(name: str, value: Any) -> int:
 
 def size_setting(name: str) -> int | None:
     key = f"gpuarrays.{name}"
-    value = dask.config.get(key, None)
+    value = _get(key, None)
     return None if value is None else byte_size(key, value)
 
 
@@ -77,17 +103,21 @@ def count(name: str, value: Any) -> int:
 
 def count_setting(name: str) -> int:
     key = f"gpuarrays.{name}"
-    return count(key, dask.config.get(key, _DEFAULTS[key]))
+    return count(key, _get(key, _DEFAULTS[key]))
+
+
+def choice_setting(name: str, allowed: tuple[Any, ...]) -> Any:
+    key = f"gpuarrays.{name}"
+    return choice(key, _get(key, _DEFAULTS[key]), allowed)
 
 
 def flag_setting(name: str) -> bool:
-    key = f"gpuarrays.{name}"
-    return bool(choice(key, dask.config.get(key, _DEFAULTS[key]), (False, True)))
+    return bool(choice_setting(name, (False, True)))
 
 
 def seconds_setting(name: str) -> float:
     key = f"gpuarrays.{name}"
-    value = dask.config.get(key, _DEFAULTS[key])
+    value = _get(key, _DEFAULTS[key])
     try:
         seconds = float(parse_timedelta(value))
     except (ValueError, TypeError, KeyError, IndexError, AttributeError):
@@ -95,25 +125,3 @@ def seconds_setting(name: str) -> float:
     if not 0 < seconds < math.inf:
         raise ArgumentError(f"{key} must be a time such as '20 s', not {value!r}")
     return seconds
-
-
-def changed_settings() -> dict[str, Any]:
-    """Those that differ from their defaults."""
-    values = {key: dask.config.get(key, default) for key, default in _DEFAULTS.items()}
-    return {key: value for key, value in values.items() if value != _DEFAULTS[key]}
-
-
-def fall_back(kind: Literal["device", "transport", "codec", "provider"], message: str) -> None:
-    """Announce a slower route: log it, and warn or raise if the settings say so."""
-    key = f"gpuarrays.fallback.{kind}"
-    policy = choice(key, dask.config.get(key, _DEFAULTS[key]), ("allow", "warn", "raise"))
-    if policy == "raise":
-        raise FallbackError(f"{message} ({key} is 'raise')")
-    if policy == "warn":
-        warn(FallbackWarning(message))
-    _logger.info(message)
-
-
-def warn(warning: Warning) -> None:
-    """Issue a warning from a task. On a worker, distributed repeats it on the client."""
-    getattr(loaded("distributed"), "warn", warnings.warn)(warning, stacklevel=2)

@@ -9,7 +9,6 @@ import dask.array as da
 import numpy as np
 
 from gpuarrays._util.progress import progress
-from gpuarrays._util.settings import warn
 from gpuarrays.color.overview import Overview, Picture, overview_of
 from gpuarrays.color.planes import enlarge
 from gpuarrays.color.section import find_section
@@ -18,6 +17,7 @@ from gpuarrays.graph import LevelSource, Source
 from gpuarrays.graph.arguments import as_integer, as_number
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import module_for, to_device
+from gpuarrays.workers.warn import warn
 
 _COARSE_EDGE = 1024
 _GRAIN = 256

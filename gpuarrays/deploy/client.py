@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 from contextlib import ExitStack
 from typing import Any, ClassVar
 
@@ -10,6 +11,8 @@ from distributed import Client
 
 from gpuarrays._util.progress import progress
 from gpuarrays.deploy.closing import closing_quietly
+
+_DASHBOARD = re.compile(r'<strong>Dashboard: ?</strong> <a href="([^"]*)".*?</a>')
 
 
 class OwningClient(Client):
@@ -25,6 +28,11 @@ class OwningClient(Client):
     def dashboard_link(self) -> str:
         """Whoever has it can see the dashboard, until the cluster closes."""
         return self._link
+
+    def _repr_html_(self) -> str:
+        """Without distributed's links for the scheduler and each worker, which lead nowhere."""
+        html = Client._repr_html_(self)  # type: ignore[no-untyped-call]
+        return _DASHBOARD.sub(lambda link: link[0] if link[1] == self._link else "", html)
 
     def own(self, resources: ExitStack, scheduler_loop: Any, dashboard_link: str) -> None:
         self.running[self] = os.getpid(), resources

@@ -13,6 +13,8 @@ from typing import Any
 from distributed import Status
 from distributed.comm import CommClosedError
 
+from gpuarrays._util.optional import internal
+
 _LAG_SECONDS = 2
 """How much later than its scheduler, or another worker, a worker may learn that all are closing."""
 _DRAIN_SECONDS = 2
@@ -59,7 +61,7 @@ async def drain(worker: Any) -> None:
         callback.stop()
     with suppress(TimeoutError):
         async with asyncio.timeout(_DRAIN_SECONDS):
-            while worker.rpc.active or worker.rpc._connecting:
+            while worker.rpc.active or internal("distributed", worker, "rpc._connecting"):
                 await asyncio.sleep(_POLL_SECONDS)
 
 

@@ -10,13 +10,13 @@ import dask.config
 
 from gpuarrays._util.private import scratch_folder
 from gpuarrays._util.progress import progress
-from gpuarrays._util.settings import offer_cluster_keys
 from gpuarrays.deploy.keys import leave_key
 from gpuarrays.deploy.plan import plan_workers
 from gpuarrays.deploy.processes import LOOPBACK, running_workers
 from gpuarrays.errors import ArgumentError, ClusterError, ClusterWarning
 from gpuarrays.runtime.gpus import visible_gpus
-from gpuarrays.workers.install import equip
+from gpuarrays.workers.install import install
+from gpuarrays.workers.local import offer_cluster_keys
 
 if TYPE_CHECKING:
     from distributed import Client, Security
@@ -88,7 +88,7 @@ def cluster(
     if plans[0].gpu and OwningClient.running:
         message = "an earlier ga.cluster() is still running, and keeps its share of the GPUs"
         warnings.warn(f"{message}; close its client first", ClusterWarning, stacklevel=2)
-    equip()
+    install()
     with progress("starting workers"), ExitStack() as stack:
         keys = Security.temporary() if temporary else keys
         scheduler = stack.enter_context(

@@ -20,7 +20,7 @@ _CLOSE_SECONDS = 3
 """A worker that is busy for longer is killed."""
 
 
-class _Equip(WorkerPlugin):
+class _SetUp(WorkerPlugin):
     name = "gpuarrays"
 
     def __init__(self, sockets: Path | None) -> None:
@@ -29,9 +29,9 @@ class _Equip(WorkerPlugin):
     async def setup(self, worker: Worker) -> None:
         from gpuarrays.deploy.closing import quieten
         from gpuarrays.deploy.sockets import connect_through, listen_in
-        from gpuarrays.workers.install import equip
+        from gpuarrays.workers.install import install
 
-        equip()
+        install()
         quieten(worker)
         if self._sockets:
             connect_through(self._sockets, worker)
@@ -51,7 +51,7 @@ async def _serve(parent: Connection) -> None:
     options, loop, stop = parent.recv(), asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(parent, stop.set)
     loop.add_signal_handler(signal.SIGTERM, stop.set)
-    nanny = Nanny(plugins=[_Equip(sockets := options.pop("sockets"))], **options)
+    nanny = Nanny(plugins=[_SetUp(sockets := options.pop("sockets"))], **options)
 
     async def run() -> None:
         await nanny

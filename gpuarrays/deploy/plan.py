@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from dask.system import CPU_COUNT
 
-from gpuarrays._util.settings import choice, count, fall_back
+from gpuarrays._util.settings import choice, count
 from gpuarrays.runtime.gpus import require_gpu, visible_gpus, why_no_gpu
 from gpuarrays.runtime.memory import device_budget
+from gpuarrays.workers.warn import fall_back
 
 _THREADS_PER_GPU = range(2, 9)
 """A few overlap the disk, Python and the GPU. More only contend for the GIL."""

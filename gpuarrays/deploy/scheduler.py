@@ -12,6 +12,8 @@ from distributed.comm import get_address_host
 from distributed.utils import format_dashboard_link
 from tornado import httputil, routing, web
 
+from gpuarrays._util.optional import internal
+
 
 class Scheduler(distributed.Scheduler):
     """distributed finds some settings by the class's name, so it has to keep this one."""
@@ -20,12 +22,15 @@ class Scheduler(distributed.Scheduler):
 
     def __init__(self, *, secret_path: bool, **options: Any) -> None:
         self._prefix = f"/{secrets.token_hex(16)}" if secret_path else ""
+        # Without these checks, a renamed method or attribute would leave the dashboard open.
+        internal("distributed", distributed.Scheduler, "start_http_server")
         super().__init__(**options)
 
     def start_http_server(self, *args: Any, **kwargs: Any) -> None:
         super().start_http_server(*args, **kwargs)  # type: ignore[no-untyped-call]
         if self._prefix:  # The loop has not run since the server began to listen.
-            self.http_server.request_callback = _Gate(self._prefix, self.http_application)
+            application = internal("tornado", self.http_server, "request_callback")
+            self.http_server.request_callback = _Gate(self._prefix, application)
 
     @property
     def dashboard_link(self) -> str:

@@ -15,6 +15,7 @@ from distributed.comm.core import BaseListener
 from tornado import netutil
 from tornado.iostream import IOStream
 
+from gpuarrays._util.optional import internal
 from gpuarrays._util.private import is_private
 
 _BUFFER_BYTES = 4 << 20
@@ -22,8 +23,9 @@ _BUFFER_BYTES = 4 << 20
 
 def connect_through(folder: Path, server: Any) -> None:
     """Make a worker or a scheduler look there for a socket, before it calls a worker."""
+    arguments = internal("distributed", server, "rpc.connection_args")
     registry.backends["tls"] = _Backend()
-    server.rpc.connection_args = server.rpc.connection_args | {"sockets": folder}
+    server.rpc.connection_args = arguments | {"sockets": folder}
 
 
 async def listen_in(folder: Path, worker: Any) -> None:
@@ -95,4 +97,5 @@ class _Connector(tcp.TLSConnector):
 
 
 class _Backend(tcp.TLSBackend):
-    _connector_class = _Connector
+    def get_connector(self) -> _Connector:
+        return _Connector()

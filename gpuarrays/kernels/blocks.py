@@ -9,7 +9,6 @@ import dask.array as da
 import numpy as np
 from dask.base import tokenize
 
-from gpuarrays._util.settings import fall_back
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import Stencil, apply_stencil
 from gpuarrays.graph.arguments import as_array, as_integer
@@ -20,6 +19,7 @@ from gpuarrays.kernels.grid import Pace, Size
 from gpuarrays.kernels.parameters import Array, Length, Parameter, arrays_among
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import compact, device_of, meta_for, module_of, to_device, to_host
+from gpuarrays.workers.warn import fall_back
 
 if TYPE_CHECKING:
     from gpuarrays.kernels.kernel import Kernel

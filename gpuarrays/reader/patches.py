@@ -24,8 +24,8 @@ from gpuarrays.model import (
 )
 from gpuarrays.model.tiles import Column
 from gpuarrays.reader import execute, plan, regions, route
+from gpuarrays.reader.execute import Options
 from gpuarrays.reader.locate import locate
-from gpuarrays.reader.options import Options
 from gpuarrays.reader.pieces import copy_pieces
 from gpuarrays.runtime.arrays import module_of
 from gpuarrays.runtime.launch_lock import launching

@@ -9,9 +9,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from gpuarrays._util.optional import loaded
 from gpuarrays.model import Block, Device
-from gpuarrays.runtime.gpus import require_gpu, why_no_gpu
+from gpuarrays.runtime.gpus import load_cupy, require_gpu, why_no_gpu
 from gpuarrays.runtime.launch_lock import waiting
-from gpuarrays.runtime.load import load_cupy
 
 
 def device_of(array: Block) -> Device:

@@ -1,15 +1,19 @@
-"""Which GPUs this process may use.
+"""Which GPUs this process may use, and CuPy to use them with.
 
-The answer comes from NVML. Asking CUDA would initialise it, and then a forked child could not.
+The GPUs are found through NVML. Asking CUDA would initialise it, and then a forked child could not.
 """
 
 import importlib.util
 import os
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import Any
 
+from gpuarrays._util.optional import internal
 from gpuarrays._util.process import per_process
 from gpuarrays.errors import DeviceError
 
@@ -72,6 +76,25 @@ def why_no_gpu() -> str | None:
 def require_gpu() -> None:
     if reason := why_no_gpu():
         raise DeviceError(f"device 'cuda' cannot be used on {os.uname().nodename}: {reason}")
+
+
+@per_process()
+def load_cupy() -> ModuleType:
+    """CuPy, made to compile one kernel at a time.
+
+    Left alone, every dask thread that needs a new kernel compiles it again, and NVRTC runs those
+    in series. Behind a lock, all but the first find it in the disk cache. CuPy has no hook for
+    this, so its private function is wrapped.
+    """
+    cupy, lock = importlib.import_module("cupy"), threading.RLock()
+    compile_module = internal("cupy", cupy, "cuda.compiler._compile_module_with_cache")
+
+    def one_at_a_time(*args: Any, **kwargs: Any) -> Any:
+        with lock:
+            return compile_module(*args, **kwargs)
+
+    cupy.cuda.compiler._compile_module_with_cache = one_at_a_time
+    return cupy
 
 
 @per_process()

@@ -1,9 +1,9 @@
-"""Lets threads take turns at feeding the GPU.
+"""The launch lock, which lets one thread at a time feed the GPU.
 
 A read makes over a hundred short calls that each release the GIL. When many threads do that at
 once, every call hands the GIL over, and waking the next thread costs more than the call: sixteen
-threads then read no faster than one. So one thread at a time runs a read's Python, and gives up
-its turn only while it waits for the disk, the GPU or other threads.
+threads then read no faster than one. So one thread at a time runs a read's Python, and releases
+the lock only while it waits for the disk, the GPU or other threads.
 """
 
 import threading
@@ -20,18 +20,18 @@ _IN_FLIGHT = 4
 H200. Each one more keeps scratch memory on its own stream."""
 
 
-class _Turns:
+class _LaunchLock:
     def __init__(self) -> None:
         self.admitted = {work: threading.BoundedSemaphore(_IN_FLIGHT) for work in get_args(Work)}
         self._lock = threading.Lock()
         self._holder: int | None = None
 
-    def take(self) -> None:
+    def acquire(self) -> None:
         self._lock.acquire()
         self._holder = threading.get_ident()
 
-    def give_up(self) -> bool:
-        """Returns whether it was this thread's turn."""
+    def release(self) -> bool:
+        """Returns whether this thread held it."""
         if self._holder != threading.get_ident():
             return False
         self._holder = None
@@ -39,27 +39,28 @@ class _Turns:
         return True
 
 
-_turns = per_process()(_Turns)
+_launch_lock = per_process()(_LaunchLock)
 
 
 @contextmanager
-def in_turn(work: Work = "read") -> Iterator[None]:
-    turns = _turns()
-    with turns.admitted[work]:
+def launching(work: Work = "read") -> Iterator[None]:
+    """Hold the launch lock, except within `waiting`."""
+    lock = _launch_lock()
+    with lock.admitted[work]:
         try:
-            turns.take()
+            lock.acquire()
             yield
         finally:
-            turns.give_up()
+            lock.release()
 
 
 @contextmanager
 def waiting() -> Iterator[None]:
-    """Marks a body that blocks. If it is this thread's turn, others get one meanwhile."""
-    turns = _turns()
-    had_turn = turns.give_up()
+    """Marks a body that blocks. If this thread holds the launch lock, others may meanwhile."""
+    lock = _launch_lock()
+    held = lock.release()
     try:
         yield
     finally:
-        if had_turn:
-            turns.take()
+        if held:
+            lock.acquire()

@@ -8,14 +8,15 @@ from typing import Any, TypeVar
 from dask.utils import format_bytes
 
 from gpuarrays._util.optional import loaded
-from gpuarrays._util.process import local_workers, per_process
+from gpuarrays._util.process import per_process
 from gpuarrays._util.settings import count_setting, size_setting
 from gpuarrays.errors import DeviceMemoryError
 from gpuarrays.model import Device
-from gpuarrays.runtime.gpus import visible_gpus, why_no_gpu
-from gpuarrays.runtime.load import load_cupy
+from gpuarrays.runtime.gpus import load_cupy, visible_gpus, why_no_gpu
 
 T = TypeVar("T")
+Spill = Callable[[Callable[[], bool]], None]
+"""Moves arrays to the host for as long as the function that it is given returns True."""
 
 _ASSUMED_GPU_MEMORY = 32 << 30
 """For a client that cannot see its workers' GPUs."""
@@ -71,24 +72,25 @@ def explain_if_full(call: Callable[[], T]) -> T:
 
 
 @per_process()
-def spill_when_full() -> None:
-    """Make any allocation that fails try again, once the workers' results have left the GPU."""
+def spill_when_full(spill: Spill) -> None:
+    """Call `spill` when a task needs room, and before an allocation that failed is tried again."""
+    _spills().append(spill)
     cuda = load_cupy().cuda
     allocator = cuda.get_allocator()
 
     def allocate(size: int) -> Any:
         with suppress(MemoryError):
             return allocator(size)
-        for buffer in _buffers():
-            buffer.spill_while(lambda: True)
+        spill(lambda: True)
         return allocator(size)
 
     with suppress(ValueError):  # This thread is inside `using_allocator`.
         cuda.set_allocator(allocate)
 
 
-def _buffers() -> list[Any]:
-    return [worker.data for worker in local_workers() if hasattr(worker.data, "spill_while")]
+@per_process()
+def _spills() -> list[Spill]:
+    return []
 
 
 class Ledger:
@@ -148,9 +150,7 @@ class Ledger:
             self._released.notify_all()
 
 
-@per_process()
-def _ledger() -> Ledger:
-    return Ledger()
+_ledger = per_process()(Ledger)
 
 
 def whole_task() -> AbstractContextManager[None]:
@@ -173,8 +173,8 @@ def reserve(device: Device, size: int) -> Iterator[None]:
 
 def _make_room(size: int, budget: int) -> None:
     pool = load_cupy().get_default_memory_pool()
-    for buffer in _buffers():
-        buffer.spill_while(lambda: pool.used_bytes() + size > budget * (1 - _SPARE_SHARE))
+    for spill in _spills():
+        spill(lambda: pool.used_bytes() + size > budget * (1 - _SPARE_SHARE))
     # CuPy keeps freed memory for reuse. Blocks of changing sizes make that grow without end.
     if pool.total_bytes() > budget * 3 // 4 and pool.free_bytes() > budget * _SPARE_SHARE:
         pool.free_all_blocks()

@@ -15,8 +15,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from gpuarrays._util.optional import loaded
-from gpuarrays._util.process import local_workers, name_of
 from gpuarrays.errors import ClusterWarning
+from gpuarrays.workers.local import instances, local_workers, name_of
 
 _STICKY = {214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 810, 812, 911, 999}
 """The codes, the same for the driver and the runtime, after which a process has to start again."""
@@ -28,7 +28,7 @@ _leaving = threading.Lock()
 
 
 @contextmanager
-def watched() -> Iterator[None]:
+def watching_context() -> Iterator[None]:
     """Checks the context if the body fails."""
     try:
         yield
@@ -56,9 +56,7 @@ def _sticky_error() -> Exception | None:
 
 
 def _leave(worker: Any, error: Exception) -> None:
-    from distributed import Scheduler
-
-    if Scheduler._instances and not worker.nanny:
+    if instances("Scheduler") and not worker.nanny:
         return  # The process is the user's own, and the error reaches them.
     fate = "restarts" if worker.nanny else "has no nanny to restart it, and closes"
     warning = ClusterWarning(f"{name_of(worker)} {fate} after a CUDA error: {error}")

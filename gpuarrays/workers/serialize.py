@@ -16,50 +16,38 @@ from numpy.typing import NDArray
 from gpuarrays._util.optional import loaded
 from gpuarrays.model import Block
 from gpuarrays.runtime import pinned
-from gpuarrays.runtime.gpus import why_no_gpu
 from gpuarrays.runtime.memory import explain_if_full
-from gpuarrays.workers.context_loss import watched
+from gpuarrays.workers.context_loss import watching_context
 
 _CONTAINERS = (list, tuple, dict)
 _DEPTH, _MOST_ITEMS = 4, 10_000
 """They bound the search, which holds up the worker, and end it in a value that contains itself."""
 
 
-class Mark:
-    """Tells the code under one of a worker's calls which call that is."""
+class CallFlag:
+    """True for the code that runs within one of a worker's calls, and for no other."""
 
     def __init__(self, name: str) -> None:
-        self._marks: ContextVar[list[bool]] = ContextVar(name)
+        self._raised: ContextVar[list[bool]] = ContextVar(name)
 
     def __bool__(self) -> bool:
-        return bool(self._marks.get(None))
+        return bool(self._raised.get(None))
 
-    def on(self, call: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+    def during(self, call: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
         @wraps(call)
-        async def marked(*args: Any, **kwargs: Any) -> Any:
-            token = self._marks.set(mark := [True])
+        async def flagged(*args: Any, **kwargs: Any) -> Any:
+            token = self._raised.set(flag := [True])
             try:
                 return await call(*args, **kwargs)
             finally:
-                mark.clear()  # Tasks that the call has started keep a copy of its context.
-                self._marks.reset(token)
+                flag.clear()  # Tasks that the call has started keep a copy of its context.
+                self._raised.reset(token)
 
-        return marked
+        return flagged
 
 
-SENDING, STORING = Mark("sending"), Mark("storing")
+SENDING, STORING = CallFlag("sending"), CallFlag("storing")
 """Values that leave or enter a worker's store need not visit the GPU."""
-
-
-def pickle_cupy_arrays() -> None:
-    """Make distributed pickle CuPy arrays in this process, if it is in use here.
-
-    Its own serialiser imports rmm or numba, and fails without trying pickle when both are absent.
-    """
-    if loaded("distributed"):
-        from distributed.protocol import dask_serialize
-
-        dask_serialize.register_lazy("cupy", lambda: None)
 
 
 def device_arrays(value: object, depth: int = _DEPTH) -> Iterator[Block]:
@@ -93,46 +81,25 @@ class _HostArray:
 
 
 @dataclass(frozen=True)
-class Hosted:
-    """A value that is on the host for now. It pickles as itself, as for the disk."""
+class HostCopy:
+    """A result whose CuPy arrays are on the host for now. It stays so when pickled for the disk."""
 
     value: object
 
     @classmethod
-    def of(cls, value: object) -> "Hosted":
-        with watched():
+    def of(cls, value: object) -> "HostCopy":
+        with watching_context():
             return cls(_replaced(value, _device_array(), _HostArray.of))
 
     def on_device(self) -> object:
-        with watched():
+        with watching_context():
             return explain_if_full(lambda: _replaced(self.value, _HostArray, _HostArray.on_device))
 
-    def __sizeof__(self) -> int:
-        return int(sizeof(self.value))
-
-
-@dataclass(frozen=True)
-class Outgoing:
-    """Unpickles as its value: with CuPy arrays where there is a GPU, and else with NumPy's."""
-
-    value: object
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (self.value if isinstance(self.value, Hosted) else Hosted.of(self.value),)
+    def on_host(self) -> object:
+        return _replaced(self.value, _HostArray, _HostArray.on_host)
 
     def __sizeof__(self) -> int:
         return int(sizeof(self.value))
-
-
-def _arrive(hosted: Hosted) -> object:
-    from gpuarrays.workers.install import equip
-
-    if STORING:
-        return hosted  # The GPU may be full, and distributed does not recover from an error here.
-    if why_no_gpu():
-        return _replaced(hosted.value, _HostArray, _HostArray.on_host)
-    equip()  # This worker may never run a task of ours, and yet have to pass the value on.
-    return hosted.on_device()
 
 
 def _device_array() -> type | None:

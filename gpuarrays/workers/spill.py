@@ -11,7 +11,7 @@ from typing import Any
 from dask.sizeof import sizeof
 
 from gpuarrays.errors import DeviceMemoryError
-from gpuarrays.workers.serialize import SENDING, Hosted, Outgoing, device_arrays
+from gpuarrays.workers.serialize import SENDING, HostCopy, device_arrays
 
 Allocation = tuple[int, int]
 """An address and a size. A view counts as all that it keeps alive, and views share the count."""
@@ -22,10 +22,18 @@ class DeviceBuffer(MutableMapping[Any, object]):
 
     The least recently used values leave the GPU first. One that comes back keeps its copy on the
     host, so passes over a level that does not fit copy it in one direction only.
+
+    `limit` gives the bytes that may stay on the GPU. A value that the worker is about to send is
+    passed through `for_sending`, from wherever it is.
     """
 
-    def __init__(self, host: MutableMapping[Any, object], limit: Callable[[], float]) -> None:
-        self._host, self._limit = host, limit
+    def __init__(
+        self,
+        host: MutableMapping[Any, object],
+        limit: Callable[[], float],
+        for_sending: Callable[[object], object],
+    ) -> None:
+        self._host, self._limit, self._for_sending = host, limit, for_sending
         self._device: OrderedDict[Any, tuple[object, set[Allocation]]] = OrderedDict()
         self._users: Counter[Allocation] = Counter()
         self._lock = threading.RLock()
@@ -48,11 +56,11 @@ class DeviceBuffer(MutableMapping[Any, object]):
             if key in self._device:
                 self._device.move_to_end(key)
                 value, _ = self._device[key]
-                return Outgoing(value) if SENDING else value
-            if not isinstance(value := self._host[key], Hosted):
+                return self._for_sending(value) if SENDING else value
+            if not isinstance(value := self._host[key], HostCopy):
                 return value
             if SENDING:
-                return Outgoing(value)
+                return self._for_sending(value)
             self._make_room(sizeof(value))
             self._keep(key, restored := _restored(value))
             return restored
@@ -107,7 +115,7 @@ class DeviceBuffer(MutableMapping[Any, object]):
 
     def _spill(self, key: Any) -> None:
         if key not in self._host:
-            self._host[key] = Hosted.of(self._device[key][0])
+            self._host[key] = HostCopy.of(self._device[key][0])
         self._drop(key)
 
     def _drop(self, key: Any) -> None:
@@ -118,7 +126,7 @@ class DeviceBuffer(MutableMapping[Any, object]):
                 self.device_bytes -= allocation[1]
 
 
-def _restored(value: Hosted) -> object:
+def _restored(value: HostCopy) -> object:
     try:
         return value.on_device()
     except DeviceMemoryError as error:

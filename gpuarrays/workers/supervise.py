@@ -1,4 +1,4 @@
-"""What an equipped worker does around every task, ours or not."""
+"""What a worker does around every task, ours or not, once gpuarrays is installed on it."""
 
 import pickle
 import traceback
@@ -25,7 +25,7 @@ def supervise(run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if is_out_of_memory(error):
             sent.data = pickle.dumps(does_not_fit(str(error)))
         elif b"cupy" in sent.data:
-            sent.data = pickle.dumps(_Portable(sent.data, outcome["exception_text"]))
+            sent.data = pickle.dumps(_CupyError(sent.data, outcome["exception_text"]))
     elif any(True for _ in device_arrays(outcome.get("result"))):
         # A fault that showed only when the result was sent would be blamed on no task, and repeat.
         check_context()
@@ -33,17 +33,17 @@ def supervise(run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class _Portable:
+class _CupyError:
     """Unpickles as the original error, or as its text on a client that has no CuPy."""
 
     pickled: bytes
     text: str
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _revive, (self.pickled, self.text)
+        return _load_error, (self.pickled, self.text)
 
 
-def _revive(pickled: bytes, text: str) -> Any:
+def _load_error(pickled: bytes, text: str) -> Any:
     try:
         return pickle.loads(pickled)
     except ImportError:

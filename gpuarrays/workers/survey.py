@@ -1,11 +1,16 @@
-"""What a client learns of its workers, and tells them, when it opens a slide."""
+"""What a client learns of its workers, and tells them, when it opens a slide.
+
+Our tasks carry their client's settings. But a worker also holds results for all its clients, and
+runs their own functions. For those it keeps to the smallest of the clients' device budgets, and
+to each other setting on which they all agree.
+"""
 
 import logging
 import os
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,20 +18,18 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import dask.config
-from dask.base import get_scheduler
 
-from gpuarrays._util.optional import loaded
-from gpuarrays._util.process import current_worker, inherited_clients, name_of
-from gpuarrays._util.settings import changed_settings
-from gpuarrays.errors import ClusterError, ClusterWarning
+from gpuarrays._util.settings import Settings, changed_settings, overriding, set_process_overrides
+from gpuarrays.errors import ClusterError, ClusterWarning, MissingLibraryError
 from gpuarrays.runtime.gpus import visible_gpus, why_no_gpu
 from gpuarrays.runtime.memory import device_budget
-from gpuarrays.workers.install import equip
+from gpuarrays.workers.install import install
+from gpuarrays.workers.local import current_client, name_of
 
 _FIRST_WORKER_SECONDS = 10
 _ANSWER_SECONDS = 3
 _FRESH_SECONDS = 2
-"""A batch of slides asks once. Later, a worker may have restarted, or heard another client."""
+"""A batch of slides asks once. Later, a worker may have restarted, or another client left."""
 
 
 @dataclass(frozen=True)
@@ -37,35 +40,25 @@ class Report:
     gpu: str | None = None
     """The UUID of the one that it computes on."""
     budget: int = 0
+    """For the tasks of the client that asked."""
+    other_clients: frozenset[str] = frozenset()
+    """The ids of those whose settings it also knows."""
 
 
 @dataclass
 class _Survey:
     question: object = None
     expires: float = 0
-    shared: dict[str, int] = field(default_factory=dict)
-    """How many processes use each GPU that several do."""
+    shared: dict[str, int] | None = None
+    """How many processes use each GPU that several do. None until the workers have answered."""
     reports: list[Report] = field(default_factory=list)
 
 
 _surveys: WeakKeyDictionary[Any, _Survey] = WeakKeyDictionary()
-_adopted: dict[str, Any] = {}
-_adoption = ExitStack()
-
-
-def current_client(*, warn: bool = False) -> Any:
-    """The client that `compute` would use, or None. A task works with what its worker has."""
-    if not (distributed := loaded("distributed")) or current_worker():
-        return None
-    try:
-        client = getattr(get_scheduler(), "__self__", None)
-    except RuntimeError as error:
-        if warn and "asynchronous" in str(error):
-            message = "the workers of an asynchronous client cannot be asked; pass device="
-            warnings.warn(message, ClusterWarning, stacklevel=4)
-        return None
-    usable = isinstance(client, distributed.Client) and client not in inherited_clients
-    return client if usable else None
+_clients: dict[str, Settings] = {}
+"""On a worker: the settings of each client that has asked it, by the client's id."""
+_sharing = ExitStack()
+"""On a worker: undoes the setting of ``workers-per-gpu``."""
 
 
 def last_reports() -> list[Report]:
@@ -76,7 +69,7 @@ def last_reports() -> list[Report]:
 
 def survey(client: Any, *, wait: bool) -> list[Report]:
     """The last reports stand while there is no worker, or one is too busy to answer."""
-    equip()
+    install()
     first, known = client not in _surveys, _surveys.setdefault(client, _Survey())
     try:
         if wait and first:
@@ -86,29 +79,43 @@ def survey(client: Any, *, wait: bool) -> list[Report]:
         if addresses and (question != known.question or time.monotonic() > known.expires):
             timeout = _ANSWER_SECONDS if known.reports else None
             with suppress(TimeoutError):
-                _update(known, partial(_ask, client, settings, timeout))
+                _update(known, client, partial(_ask, client, settings, timeout))
             known.question, known.expires = question, time.monotonic() + _FRESH_SECONDS
     except OSError as error:
         raise ClusterError(f"the scheduler does not answer: {error}") from None
     return known.reports
 
 
-def _update(known: _Survey, ask: Callable[[Mapping[str, int]], list[Report]]) -> None:
-    reports = ask(known.shared)
+def _update(known: _Survey, client: Any, ask: Callable[..., list[Report]]) -> None:
+    """Ask again if the answers show that the workers have something more to learn."""
+    reports = ask(known.shared, ())
     users = Counter(gpu for gpu, _ in {(r.gpu, r.process) for r in reports} if gpu)
     shared = {gpu: count for gpu, count in users.items() if count > 1}
-    known.reports, known.shared = reports if shared == known.shared else ask(shared), shared
+    others = {other for report in reports for other in report.other_clients}
+    gone = others - set(client.run_on_scheduler(_connected_clients)) if others else set()
+    known.reports = ask(shared, gone) if gone or shared != known.shared else reports
+    known.shared = shared
+
+
+def _connected_clients(dask_scheduler: Any) -> list[str]:
+    return list(dask_scheduler.clients)
 
 
 def _ask(
-    client: Any, settings: Mapping[str, Any], timeout: float | None, shared: Mapping[str, int]
+    client: Any,
+    settings: Settings,
+    timeout: float | None,
+    shared: Mapping[str, int] | None,
+    gone: Collection[str],
 ) -> list[Report]:
     reports = []
-    run = partial(client.run, _report, _process(), settings, shared, on_error="return")
-    answers = client.sync(run, callback_timeout=timeout)
-    for address, answer in answers.items():
+    question = client.id, _process(), settings, shared, gone
+    run = partial(client.run, _report, *question, on_error="return")
+    for address, answer in client.sync(run, callback_timeout=timeout).items():
         if isinstance(answer, Report):
             reports.append(answer)
+        elif isinstance(answer, MissingLibraryError):
+            raise MissingLibraryError(f"worker {address}: {answer}")
         elif not isinstance(answer, OSError):  # Or it has just left.
             problem = f"gpuarrays does not run there: {answer!r}"
             warnings.warn(f"worker {address}: {problem}", ClusterWarning, stacklevel=6)
@@ -117,25 +124,49 @@ def _ask(
 
 
 def _report(
-    client: tuple[str, int], settings: dict[str, Any], shared: Mapping[str, int], dask_worker: Any
+    client: str,
+    process: tuple[str, int],
+    settings: Settings,
+    shared: Mapping[str, int] | None,
+    gone: Collection[str],
+    dask_worker: Any,
 ) -> Report:
-    """Runs on each worker."""
+    """Runs on each worker. One in the client's own process has its `dask.config` already."""
     gpu = None if (reason := why_no_gpu()) else visible_gpus()[0].uuid
-    if client != _process():
-        if gpu and gpu in shared:
-            settings = {"gpuarrays.workers-per-gpu": shared[gpu], **settings}
-        _adopt(settings)
-    equip()
-    return Report(name_of(dask_worker), _process(), reason, gpu, device_budget())
+    is_remote = process != _process()
+    if is_remote and shared is not None:
+        _share_gpu(shared.get(gpu or ""))
+    budget = _budget_under(settings)  # A wrong setting fails here, before it can affect others.
+    if is_remote:
+        _clients[client] = settings
+        for each in gone:
+            _clients.pop(each, None)
+        set_process_overrides(_common_settings(list(_clients.values())))
+    install()
+    others = frozenset(_clients.keys() - {client})
+    return Report(name_of(dask_worker), _process(), reason, gpu, budget, others)
 
 
-def _adopt(settings: dict[str, Any]) -> None:
-    """The worker's own settings come back once a client no longer changes them."""
-    if settings != _adopted or any(dask.config.get(key) != settings[key] for key in settings):
-        _adoption.close()
-        _adoption.enter_context(dask.config.set(settings))
-        _adopted.clear()
-        _adopted.update(settings)
+def _share_gpu(sharers: int | None) -> None:
+    """The worker's own setting comes back once it has the GPU to itself."""
+    key = "gpuarrays.workers-per-gpu"
+    if sharers != dask.config.get(key, None):
+        _sharing.close()
+        if sharers:
+            _sharing.enter_context(dask.config.set({key: sharers}))
+
+
+def _budget_under(settings: Settings) -> int:
+    with overriding(settings):
+        return device_budget()
+
+
+def _common_settings(clients: list[Settings]) -> Settings:
+    first, *others = clients
+    common = dict(item for item in first.items() if all(item in each.items() for each in others))
+    if others:
+        common["gpuarrays.device-budget"] = min(map(_budget_under, clients))
+    return common
 
 
 def _process() -> tuple[str, int]:

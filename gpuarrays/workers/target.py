@@ -3,13 +3,14 @@
 import warnings
 from typing import NamedTuple
 
-from gpuarrays._util.process import local_workers
-from gpuarrays._util.settings import choice, fall_back, size_setting
+from gpuarrays._util.settings import choice, size_setting
 from gpuarrays.errors import ClusterWarning
 from gpuarrays.model import Device
 from gpuarrays.runtime.gpus import why_no_gpu
 from gpuarrays.runtime.memory import device_budget
-from gpuarrays.workers.survey import current_client, last_reports, survey
+from gpuarrays.workers.local import current_client, local_workers
+from gpuarrays.workers.survey import last_reports, survey
+from gpuarrays.workers.warn import fall_back
 
 
 class _Limits(NamedTuple):

@@ -1,5 +1,6 @@
 """Real schedulers, workers and clients in other processes, on the loopback interface."""
 
+import asyncio
 import os
 import signal
 import subprocess
@@ -15,6 +16,8 @@ import psutil
 import pytest
 import zarr
 from distributed import Client, LocalCluster
+from distributed.comm import CommClosedError
+from tornado.iostream import IOStream
 
 STAND_IN = Path(__file__).with_name("stand_in")
 GPUS = ["stand-in", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -63,6 +66,15 @@ def dask_workers(client, env, *options):
     command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address]
     command += ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard", *options]
     return started(command, env=env)
+
+
+@contextmanager
+def workers_on_one_gpu(gpu, folder, count):
+    """Yields a client, once they have joined."""
+    env = environment(gpu, folder)
+    with scheduler() as client, dask_workers(client, env, f"--nworkers={count}", "--nthreads=2"):
+        client.wait_for_workers(count, 120)
+        yield client
 
 
 def limit_gpu(size):
@@ -117,3 +129,44 @@ class Store:
         values = np.random.default_rng(0).integers(0, 2**15, shape, "u2")
         zarr.create_array(path, data=values, chunks=(200, 200), zarr_format=2, compressors=None)
         return cls(path, values)
+
+
+def lose_context():
+    """Returns before the fault is known, as a faulty kernel's launch does."""
+    import cupy
+
+    if hasattr(cupy, "lose_context"):
+        cupy.lose_context()
+    else:
+        source = 'extern "C" __global__ void stray(int* p) { p[1L << 40] = 1; }'
+        cupy.RawKernel(source, "stray")((1,), (1,), (cupy.empty(1, "i4"),))
+
+
+async def begin_to_connect(node, periodic, until):
+    """Returns once a periodic call of a worker or client is in a TLS handshake, which waits."""
+    start_tls, begun = IOStream.start_tls, asyncio.Event()
+
+    async def slowly(*args, **kwargs):
+        IOStream.start_tls = start_tls
+        begun.set()
+        while not until():
+            await asyncio.sleep(0.01)
+        return await start_tls(*args, **kwargs)
+
+    while node.rpc.active or node.rpc._connecting:
+        await asyncio.sleep(0.01)
+    IOStream.start_tls = lambda *args, **kwargs: asyncio.create_task(slowly(*args, **kwargs))
+    node.rpc.remove(node.scheduler.address)
+    periodic.stop()
+    periodic.callback_time = 10
+    periodic.start()
+    await begun.wait()
+
+
+async def fail_a_heartbeat(dask_worker):
+    def fail():
+        del dask_worker.get_metrics
+        raise CommClosedError("a real failure")
+
+    dask_worker.get_metrics = fail
+    await dask_worker.heartbeat()

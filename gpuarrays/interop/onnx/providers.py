@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 from dask.system import CPU_COUNT
 
 from gpuarrays._util.optional import require
-from gpuarrays._util.process import local_workers, per_process
+from gpuarrays._util.process import per_process
 from gpuarrays.errors import DeviceMemoryError, GPUArraysError, MissingLibraryError, ModelError
-from gpuarrays.runtime.load import load_cupy
+from gpuarrays.runtime.gpus import load_cupy
+from gpuarrays.workers.local import local_workers
 
 T = TypeVar("T")
 Options = tuple[tuple[str, str], ...]

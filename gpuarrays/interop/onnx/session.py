@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuarrays._util.process import per_process
-from gpuarrays._util.settings import fall_back
 from gpuarrays.interop.onnx.files import File, Port
 from gpuarrays.interop.onnx.providers import Options, guarded, open_session
 from gpuarrays.model import Block, Device
 from gpuarrays.runtime.arrays import address_of, device_of, finish, module_for, to_device
+from gpuarrays.workers.warn import fall_back
 
 _MOST_SESSIONS = _MOST_BINDINGS = 8
 """A sweep over checkpoints, or over constants, must not keep them all on the GPU."""

@@ -116,7 +116,7 @@ def get_default_memory_pool():
 
 lib = SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=_as_strided))
 cuda = SimpleNamespace(
-    compiler=None,
+    compiler=SimpleNamespace(_compile_module_with_cache=None),
     get_allocator=lambda: _state.allocator,
     set_allocator=lambda allocator: setattr(_state, "allocator", allocator),
     MemoryPointer=lambda *_: None,

@@ -61,17 +61,6 @@ def test_a_killed_worker_changes_no_result(device, tmp_path):
             assert len(before - set(client.nthreads())) == 1
 
 
-def lose_context():
-    """Returns before the fault is known, as a faulty kernel's launch does."""
-    import cupy
-
-    if hasattr(cupy, "lose_context"):
-        cupy.lose_context()
-    else:
-        source = 'extern "C" __global__ void stray(int* p) { p[1L << 40] = 1; }'
-        cupy.RawKernel(source, "stray")((1,), (1,), (cupy.empty(1, "i4"),))
-
-
 @pytest.fixture(scope="module", params=clusters.GPUS)
 def gpu(request):
     return request.param
@@ -86,11 +75,11 @@ def test_a_worker_restarts_when_its_context_is_lost(gpu, store, tmp_path):
     def once(block):
         if not (flag := tmp_path / "flag").exists():
             flag.touch()
-            lose_context()
+            clusters.lose_context()
         return block
 
     def always(block):
-        lose_context()
+        clusters.lose_context()
         return block.get()
 
     restarts = r"worker \S+ on \S+ restarts after a CUDA error: cudaErrorIllegalAddress"
@@ -112,7 +101,7 @@ def test_a_worker_restarts_when_its_context_is_lost(gpu, store, tmp_path):
 
         (block,) = client.futures_of(level[:200, :200].persist())
         block.result()
-        client.run(lose_context)
+        client.run(clusters.lose_context)
         with pytest.warns(ClusterWarning, match=restarts):  # As a block is sent.
             assert_array_equal(ga.to_numpy(block.result()), store.values[:200, :200])
         del block
@@ -126,11 +115,10 @@ def test_a_restarted_worker_of_ours_has_its_key_and_its_socket_again(gpu, store,
     script = """
         import os, sys, pytest, gpuarrays as ga
         from tests.support import clusters
-        from tests.workers import test_cluster_failures
 
         with ga.cluster(n_workers=1, dashboard_address=None) as client:
             level, before = ga.open(sys.argv[1])[0], client.run(os.getpid)
-            client.run(test_cluster_failures.lose_context)
+            client.run(clusters.lose_context)
             with pytest.warns(ga.errors.ClusterWarning, match="restarts"):
                 total = ga.to_numpy(level).compute().sum()
             listeners = client.run(lambda dask_worker: len(dask_worker.listeners))
@@ -150,7 +138,7 @@ def test_a_worker_with_no_nanny_leaves_instead(gpu, store, tmp_path):
         client.wait_for_workers(1, 120)
         level = ga.open(store.path)[0]
         level.max().compute()
-        client.run(lose_context)
+        client.run(clusters.lose_context)
         with pytest.warns(ClusterWarning, match="no nanny"):  # noqa: PT031
             _kept = level.persist()
             assert process.wait(60) == 0
@@ -160,12 +148,11 @@ def test_a_worker_in_the_users_process_never_ends_it(gpu, store, tmp_path):
     script = """
         import sys, distributed, pytest, gpuarrays as ga
         from tests.support import clusters
-        from tests.workers import test_cluster_failures
 
         with distributed.Client(processes=False, protocol="tcp", silence_logs=50, **clusters.LOCAL):
             level = ga.open(sys.argv[1])[0]
             level.max().compute()
-            test_cluster_failures.lose_context()
+            clusters.lose_context()
             with pytest.raises(RuntimeError, match="(?i)illegal"):
                 level.min().compute()
         print("still here")

@@ -298,7 +298,7 @@ def test_the_link_follows_dasks_template():
             r"/user/me/proxy/(\d+)/(\w+)/status", client.dashboard_link
         ).groups()
         assert status_of(f"http://127.0.0.1:{port}/{secret}/health") == 200
-        assert client.dashboard_link in client._repr_html_()
+        assert re.findall(r'href="(.*?)"', client._repr_html_()) == [client.dashboard_link]
 
 
 BROWSE = """

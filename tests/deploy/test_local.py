@@ -20,7 +20,7 @@ import zarr
 from numpy.testing import assert_allclose
 
 import gpuarrays as ga
-from benchmarks import slides
+from benchmarks.harness import slides
 from gpuarrays.deploy import local
 from gpuarrays.deploy.plan import WorkerPlan, plan_workers
 from gpuarrays.errors import (

@@ -1,67 +1,33 @@
 """A cluster closes quietly, whatever its connections were doing."""
 
-import asyncio
 import logging
 import subprocess
 
 from distributed import Security
-from distributed.comm import CommClosedError
-from tornado.iostream import IOStream
 
 from tests.support import clusters
 
 PATIENT = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "600s"}
 
 
-async def begin_to_connect(node, periodic, until):
-    """Returns once a periodic call of a worker or client is in a TLS handshake, which waits."""
-    start_tls, begun = IOStream.start_tls, asyncio.Event()
-
-    async def slowly(*args, **kwargs):
-        IOStream.start_tls = start_tls
-        begun.set()
-        while not until():
-            await asyncio.sleep(0.01)
-        return await start_tls(*args, **kwargs)
-
-    while node.rpc.active or node.rpc._connecting:
-        await asyncio.sleep(0.01)
-    IOStream.start_tls = lambda *args, **kwargs: asyncio.create_task(slowly(*args, **kwargs))
-    node.rpc.remove(node.scheduler.address)
-    periodic.stop()
-    periodic.callback_time = 10
-    periodic.start()
-    await begun.wait()
-
-
-async def fail_a_heartbeat(dask_worker):
-    def fail():
-        del dask_worker.get_metrics
-        raise CommClosedError("a real failure")
-
-    dask_worker.get_metrics = fail
-    await dask_worker.heartbeat()
-
-
 STUCK = """
     import socket, sys, gpuarrays as ga
     from distributed.comm import get_address_host_port
     from tests.support import clusters
-    from tests.deploy import test_cluster_closing as closing
 
     async def stick(dask_worker):
         heartbeat = dask_worker.periodic_callbacks["heartbeat"]
-        await closing.begin_to_connect(dask_worker, heartbeat, lambda: False)
+        await clusters.begin_to_connect(dask_worker, heartbeat, lambda: False)
 
     options = {"device": "cpu", "n_workers": 1, "dashboard_address": None}
     with ga.cluster(security=True, **options) as client:
         socket.create_connection(get_address_host_port(client.scheduler.address)).close()
-        client.run(closing.fail_a_heartbeat)
+        client.run(clusters.fail_a_heartbeat)
         clusters.until(lambda: "a real failure" in str(client.get_worker_logs()))
         print("closing", file=sys.stderr, flush=True)
         client.run(stick)
         asking = client._periodic_callbacks["scheduler-info"]
-        client.sync(closing.begin_to_connect, client, asking, lambda: False)
+        client.sync(clusters.begin_to_connect, client, asking, lambda: False)
 """
 
 
@@ -76,7 +42,7 @@ def test_only_a_running_cluster_logs_the_connections_that_it_loses(tmp_path):
 def test_a_node_finishes_its_calls_before_it_leaves(tmp_path, caplog, monkeypatch):
     async def stick(dask_worker):
         heartbeat = dask_worker.periodic_callbacks["heartbeat"]
-        await begin_to_connect(dask_worker, heartbeat, lambda: not heartbeat.is_running())
+        await clusters.begin_to_connect(dask_worker, heartbeat, lambda: not heartbeat.is_running())
 
     monkeypatch.setattr(logging.getLogger("distributed"), "handlers", [caplog.handler])
     caplog.handler.setLevel(logging.WARNING)

@@ -1,0 +1,73 @@
+"""The device memory budget."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import dask
+import pytest
+import tifffile
+
+import gpuarrays as ga
+from gpuarrays.errors import ArgumentError
+from gpuarrays.runtime import memory
+from gpuarrays.runtime.memory import Ledger
+
+
+def test_tasks_in_flight_keep_to_the_budget():
+    ledger, lock, running, seen = Ledger(), threading.Lock(), [], []
+
+    def task(size):
+        with ledger.reserve(size, budget=100):
+            with lock:
+                running.append(size)
+                seen.append(list(running))
+            time.sleep(0.002)
+            with lock:
+                running.remove(size)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(task, [30, 30, 250, 60, 30] * 10))
+    assert all(sum(sizes) <= 100 or sizes == [250] for sizes in seen)
+    assert len(seen) == 50
+
+
+def test_a_task_does_not_wait_for_itself():
+    ledger, depths = Ledger(), []
+    for _ in range(2):
+        with ledger.reserve(80, budget=100), ledger.reserve(80, budget=100):
+            depths.append(2)
+    assert depths == [2, 2]
+
+
+def test_a_task_that_waits_for_another_does_not_hold_it_up_for_ever(monkeypatch):
+    monkeypatch.setattr(memory, "_PATIENCE_SECONDS", 0.3)
+    ledger = Ledger()
+
+    def other():
+        with ledger.reserve(80, budget=100):
+            return "done"
+
+    with ThreadPoolExecutor(1) as pool, ledger.lingering():
+        with ledger.reserve(80, budget=100):
+            later = pool.submit(other)
+            with pytest.raises(TimeoutError):
+                later.result(0.7)
+        assert later.result(30) == "done"
+
+
+def test_a_wrong_setting_is_named(sample):
+    wrong = dask.config.set({"gpuarrays.block-size.cpu": "large"})
+    with wrong, pytest.raises(ArgumentError, match=r"gpuarrays\.block-size\.cpu"):
+        ga.open(sample, device="cpu")
+
+
+@pytest.mark.gpu
+def test_a_filter_streams_through_a_small_budget(sample, peak_device_memory):
+    budget = 100e6
+    with dask.config.set({"gpuarrays.device-budget": budget}):
+        level = ga.open(sample, device="cuda")[0]
+        smooth = ga.ndimage.gaussian_filter(level, 4, axes=(0, 1), output="float32")
+        mean = smooth.mean(dtype="f8").compute(num_workers=8)
+    assert 0 < peak_device_memory() < budget < smooth.nbytes / 3
+    assert float(mean) == pytest.approx(tifffile.imread(sample).mean(), abs=1e-3)

@@ -1,9 +1,10 @@
 """Colour spaces, stains and their normalisation, tissue masks and ICC profiles.
 
-The conversions have scikit-image's names and results: integers are scaled to the range 0 to 1 and
-give doubles, unless ``dtype="float32"``, and single precision stays single. Floats are from 0 to
-1. Those that pass 2 are refused when they are computed, and integers of over 16 bits at once. Each
-function takes a dask, CuPy or NumPy array and returns the same kind, on the same device.
+The conversions have scikit-image's names and results. Each takes a dask, CuPy or NumPy array and
+returns the same kind, on the same device.
+
+Colours run from 0 to 1 in floats, and over the whole range of an 8-bit or 16-bit integer. Floats
+beyond 2 are refused when they are computed, and wider integers are refused at once.
 """
 
 from gpuarrays.color.icc import apply_icc

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from gpuarrays.color.planes import Colours, Plane, blur, widen
 
-RIM = 5
+BORDER = 5
 """How many pixels from an area its surroundings lie, beyond the blur of its edge."""
 SPECK = 50
 """Pixels."""
@@ -62,9 +62,9 @@ class View:
 
     @cached_property
     def by_open_glass(self) -> Plane:
-        reach = max(RIM, round(_OPEN * self.length / 2))
+        reach = max(BORDER, round(_OPEN * self.length / 2))
         clear = ndimage.uniform_filter(self.dark.astype("f4"), 2 * reach + 1) < 0.05
-        return widen(clear, reach + 2 * RIM)
+        return widen(clear, reach + 2 * BORDER)
 
 
 class Areas:
@@ -93,8 +93,8 @@ class Areas:
 
     def around(self, values: Plane) -> Plane:
         """The mean over its surroundings."""
-        rim, numbers = self._rim
-        return self._mean(numbers, values[rim])
+        border, numbers = self._border
+        return self._mean(numbers, values[border])
 
     def smoother_than(self, limit: float, share: float = 0.25) -> Plane:
         """In a part of it, since the ends and bends of a stroke look like texture."""
@@ -129,9 +129,9 @@ class Areas:
 
     @cached_property
     def ends_abruptly(self) -> Plane:
-        rim, numbers = self._rim
+        border, numbers = self._border
         own = self.density[:, numbers]
-        alike = norm(self.view.density[:, rim] - own) < 0.45 * norm(own)
+        alike = norm(self.view.density[:, border] - own) < 0.45 * norm(own)
         return self._mean(numbers, alike) < 0.25
 
     @cached_property
@@ -145,11 +145,11 @@ class Areas:
         return (y[inner], x[inner]), numbers[inner], deepest
 
     @cached_property
-    def _rim(self) -> tuple[Plane, Plane]:
+    def _border(self) -> tuple[Plane, Plane]:
         """Pixels round the areas, and whose each is."""
-        nearest = widen(self._labels, RIM)
-        rim = (nearest > 0) & ~widen(self._mask, RIM - 2)
-        return rim, nearest[rim]
+        nearest = widen(self._labels, BORDER)
+        border = (nearest > 0) & ~widen(self._mask, BORDER - 2)
+        return border, nearest[border]
 
     def _mean(self, numbers: Plane, values: Plane) -> Plane:
         counts = np.bincount(numbers, minlength=self._count + 1)

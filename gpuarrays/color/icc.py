@@ -45,11 +45,14 @@ def apply_icc(
         A dask, CuPy or NumPy array of uint8, uint16, or floats from 0 to 1. All but uint8 pass
         through the host.
     profile
-        Usually ``slide.icc_profile``.
+        The bytes of the image's own profile, usually ``slide.icc_profile``.
     target
-        Another RGB profile to convert to.
+        The bytes of an RGB profile to convert to in place of sRGB.
     intent
+        The ICC rendering intent, which decides what becomes of colours that the target lacks:
         "perceptual", "relative", "saturation" or "absolute".
+    channel_axis
+        The axis that holds red, green and blue.
 
     Examples
     --------

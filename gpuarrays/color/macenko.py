@@ -69,8 +69,8 @@ class Macenko:
         Parameters
         ----------
         image
-            A large slide is sampled in patches, and anything else on a regular grid. Only what
-            `tissue_mask` finds is used.
+            A slide, or a dask, CuPy or NumPy array. A large slide is sampled in patches, and
+            anything else on a regular grid. Only the pixels that `tissue_mask` finds are used.
         alpha
             The stains are this percentile of the pixels' hues, from either end.
         beta
@@ -80,7 +80,7 @@ class Macenko:
             Bare glass, as in the attribute. By default it is measured, and is 240 / 255 if the
             image shows none.
         channel_axis
-            For an array.
+            The axis of an array that holds red, green and blue. A slide knows its own.
         """
         alpha = as_number("alpha", alpha, 0, 50)
         beta = None if beta is None else as_number("beta", beta)
@@ -111,9 +111,18 @@ class Macenko:
     def normalize(self, image: Any, target: Self | None = None, *, channel_axis: int = -1) -> Any:
         """Restain an RGB array as `target` is stained. It keeps its dtype, and stays lazy.
 
-        Floats are from 0 to 1, and integers span their range, so 12 bits in `uint16` are refused.
-        Glass, and whatever is brighter, becomes colourless, and as bright as the target's. The
-        default target is the reference that implementations commonly use.
+        Glass, and whatever is brighter, becomes colourless and as bright as the target's glass.
+
+        Parameters
+        ----------
+        image
+            A dask, CuPy or NumPy array from the slide that was fitted. Floats run from 0 to 1, and
+            integers over their whole range, so 12-bit values in uint16 are refused.
+        target
+            The fit of the slide to match. By default it is the reference staining that
+            implementations of this method commonly use.
+        channel_axis
+            The axis that holds red, green and blue.
         """
         goal = _REFERENCE if target is None else target
         if not isinstance(goal, Macenko):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from gpuarrays.color.areas import FAINT, RIM, SPECK, Areas, View, luma, norm
+from gpuarrays.color.areas import BORDER, FAINT, SPECK, Areas, View, luma, norm
 from gpuarrays.color.glass import is_unstained
 from gpuarrays.color.planes import Colours, Plane, blur, narrow, widen
 
@@ -97,7 +97,7 @@ def _even_colours(view: View, ink: Plane) -> Iterator[Plane]:
         return
     seeds = view.passed[:, smooth & (view.darkness > 0.97 * widen(view.darkness, 3))]
     # Tissue of the very same colour may touch a stroke.
-    rough = narrow(view.darkness > FAINT, RIM + 1) & (blur(view.roughness, 1.5) > 1.3 * _SMOOTH)
+    rough = narrow(view.darkness > FAINT, BORDER + 1) & (blur(view.roughness, 1.5) > 1.3 * _SMOOTH)
     for _ in range(_PENS):
         bins = np.ravel_multi_index(tuple((12 * seeds).astype(int)), (13,) * 3, "clip")
         counts = np.bincount(bins, minlength=1)
@@ -132,7 +132,7 @@ def _with_fringe(ink: Plane, view: View) -> Plane:
         return ink
     distance, (y, x) = ndimage.distance_transform_edt(~ink, return_indices=True)
     smooth = (distance < _FRINGE * view.length) & (view.roughness < _STREAKY)
-    near = view.dark & ~ink & (smooth | (distance < RIM))
+    near = view.dark & ~ink & (smooth | (distance < BORDER))
     own, inks = view.density[:, near], view.density[:, y[near], x[near]]
     near[near] = (own * inks).sum(axis=0) > _SAME_HUE * norm(own) * norm(inks)
     return ink | near
@@ -165,5 +165,5 @@ def _leftovers(view: View, marks: Plane, grey: Plane) -> Plane:
     areas = Areas(view.dark & ~marks, view)
     small = areas.size < SPECK * min(1, marks.size / 250_000)
     dust = small & (areas.mean(view.by_open_glass) > 0.5)
-    near, beside = (areas.mean(widen(marks, reach)) > 0.6 for reach in (2 * RIM, RIM - 1))
+    near, beside = (areas.mean(widen(marks, reach)) > 0.6 for reach in (2 * BORDER, BORDER - 1))
     return areas.where(beside | (dust | near) & (areas.mean(grey) > 0.5))

@@ -24,7 +24,7 @@ class Reinhard:
     Attributes
     ----------
     mean, std
-        Those of L, a and b.
+        The tissue's mean and standard deviation in each of CIELAB's L, a and b.
     background
         The red, green and blue of bare glass, from 0 to 1.
 
@@ -48,7 +48,15 @@ class Reinhard:
 
     @classmethod
     def fit(cls, image: Any, *, channel_axis: int = -1) -> Self:
-        """Measure the tissue of a slide or an RGB array, now, sampled as `Macenko.fit` does."""
+        """Measure the tissue of a slide or an RGB array, now, from up to 2 million of its pixels.
+
+        Parameters
+        ----------
+        image
+            A slide, or a dask, CuPy or NumPy array. It is sampled as in `Macenko.fit`.
+        channel_axis
+            The axis of an array that holds red, green and blue. A slide knows its own.
+        """
         sample = sample_tissue(image, channel_axis)
         lab = rgb2lab(sample.pixels)
         return cls(*(tuple(row.tolist()) for row in (lab.mean(0), lab.std(0), sample.glass)))
@@ -56,9 +64,18 @@ class Reinhard:
     def normalize(self, image: Any, target: Self, *, channel_axis: int = -1) -> Any:
         """Give an RGB array the colours of `target`. It keeps its dtype, and stays lazy.
 
-        Floats are from 0 to 1, and integers span their range, so 12 bits in `uint16` are refused.
-        Glass, and whatever is brighter, becomes colourless, and as bright as the target's. The
+        Glass, and whatever is brighter, becomes colourless and as bright as the target's glass. The
         published method would tint it along with the tissue.
+
+        Parameters
+        ----------
+        image
+            A dask, CuPy or NumPy array from the slide that was fitted. Floats run from 0 to 1, and
+            integers over their whole range, so 12-bit values in uint16 are refused.
+        target
+            The fit of the slide to match.
+        channel_axis
+            The axis that holds red, green and blue.
         """
         if not isinstance(target, Reinhard):
             raise ArgumentError(f"target must be a Reinhard.fit(), not {type(target).__name__}")

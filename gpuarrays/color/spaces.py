@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpuarrays._util.docstrings import shared_parameters
 from gpuarrays._util.settings import choice
 from gpuarrays.color.pipeline import convert
 from gpuarrays.color.stages import Stage, affine
@@ -30,18 +31,41 @@ _WHITES = {
 }
 """X and Z of each CIE illuminant, for each of the observers in turn. Y is 1."""
 
+PARAMETERS = """
+rgb
+    A dask, CuPy or NumPy array with three channels. Floats run from 0 to 1, and integers of 8 or 16
+    bits over their whole range. The result is of the same kind, on the same device.
+illuminant
+    The CIE light source that counts as white: "A", "B", "C", "D50", "D55", "D65", "D75" or "E".
+observer
+    The standard observer's field of view in degrees, "2" or "10", or "R" for the white points that
+    the R language uses.
+channel_axis
+    The axis that holds the channels.
+dtype
+    The dtype of the result, float32 or float64. By default integers give float64, and single
+    precision stays single.
+"""
+_documented = shared_parameters(PARAMETERS)
 
+
+@_documented
 def rgb2gray(rgb: Any, *, channel_axis: int = -1, dtype: DTypeLike | None = None) -> Any:
-    """The luminance, as `skimage.color.rgb2gray`."""
+    """The luminance from 0 to 1, with no channel axis, as `skimage.color.rgb2gray`.
+
+    It is ``0.2125 * red + 0.7154 * green + 0.0721 * blue``.
+    """
     grey = convert(rgb, [affine([_LUMINANCE] * 3)], channel_axis, dtype, channels=1)
     return settled(grey[along(channel_axis % grey.ndim, 0)])
 
 
+@_documented
 def rgb2hsv(rgb: Any, *, channel_axis: int = -1, dtype: DTypeLike | None = None) -> Any:
     """Hue, saturation and value, each from 0 to 1, as `skimage.color.rgb2hsv`."""
     return convert(rgb, [Stage("hsv")], channel_axis, dtype)
 
 
+@_documented
 def rgb2lab(
     rgb: Any,
     illuminant: str = "D65",
@@ -50,7 +74,10 @@ def rgb2lab(
     channel_axis: int = -1,
     dtype: DTypeLike | None = None,
 ) -> Any:
-    """CIELAB, as `skimage.color.rgb2lab`."""
+    """CIELAB, as `skimage.color.rgb2lab`.
+
+    The channels are lightness from 0 to 100, a from green to red, and b from blue to yellow.
+    """
     return convert(rgb, to_lab(illuminant, observer), channel_axis, dtype)
 
 

@@ -41,7 +41,8 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Axes = None) -> An
         The kernel, with as many axes. It is computed now, and travels with each task. The result
         is in single precision only if both are.
     mode
-        "full", "same" or "valid".
+        How much of the result to keep: "full" is every place where the two overlap, "same" is the
+        middle of that in the shape of `in1`, and "valid" is only where they overlap completely.
     axes
         The axes to convolve; by default all. Along the others, the two are broadcast.
 
@@ -104,8 +105,11 @@ def bandpass(
     low_sigma, high_sigma
         In pixels: one for all `axes`, or one for each. A `low_sigma` of 0 only removes the
         background. `high_sigma` is by default 1.6 times `low_sigma`.
-    mode, cval, truncate
-        As for `gpuarrays.ndimage.gaussian_filter`.
+    mode, cval
+        How the array continues beyond its edges: "reflect", "mirror", "nearest", "wrap", or
+        "constant" with the value `cval`. `gpuarrays.ndimage.gaussian_filter` shows each of them.
+    truncate
+        How many standard deviations each Gaussian reaches on either side.
     axes
         The axes to filter; by default all of them. An image with channels has to name them.
 

@@ -2,7 +2,8 @@
 
 Each takes a dask, CuPy or NumPy array and returns the same kind, on the same device, with the same
 chunks. The values are SciPy's on the whole array, except that `output` is a dtype, and an integer
-result is rounded half to even and held to its range. `axes` are by default all, colour included.
+result is rounded half to even and clipped to its range. Filters run along every axis, colour
+included, unless you give `axes`.
 """
 
 from typing import TYPE_CHECKING
@@ -48,10 +49,13 @@ if TYPE_CHECKING:
         gaussian_gradient_magnitude,
         gaussian_laplace,
     )
-    from gpuarrays.ndimage.grey import grey_closing, grey_dilation, grey_erosion, grey_opening
     from gpuarrays.ndimage.labelling import label
     from gpuarrays.ndimage.linear import convolve, correlate, uniform_filter
     from gpuarrays.ndimage.rank import (
+        grey_closing,
+        grey_dilation,
+        grey_erosion,
+        grey_opening,
         maximum_filter,
         median_filter,
         minimum_filter,
@@ -65,10 +69,10 @@ else:
             "binary": "binary_closing binary_dilation binary_erosion binary_opening",
             "differences": "laplace prewitt sobel",
             "gaussian": "gaussian_filter gaussian_gradient_magnitude gaussian_laplace",
-            "grey": "grey_closing grey_dilation grey_erosion grey_opening",
             "labelling": "label",
             "linear": "convolve correlate uniform_filter",
-            "rank": "maximum_filter median_filter minimum_filter percentile_filter",
+            "rank": "grey_closing grey_dilation grey_erosion grey_opening "
+            "maximum_filter median_filter minimum_filter percentile_filter",
             "table": "measure",
         },
     )

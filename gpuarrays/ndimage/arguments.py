@@ -1,4 +1,4 @@
-"""Checks of the arguments that SciPy's filters share."""
+"""The arguments that SciPy's filters share: their descriptions and their checks."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +14,34 @@ from gpuarrays.runtime.arrays import integer_range
 Integers = int | Sequence[int]
 Modes = str | Sequence[str]
 Output = DTypeLike | None
+
+PARAMETERS = """
+input
+    A dask, CuPy or NumPy array. The result is of the same kind, on the same device, with the same
+    shape and chunks.
+size
+    The edge in pixels of the box around each pixel: one for all `axes`, or one for each.
+footprint
+    In place of `size`, a boolean array that marks which neighbours count. It has one dimension for
+    each of `axes`.
+output
+    The dtype of the result. By default it is the input's, but integers give floats if the result
+    can leave their range: float32 for up to 16 bits, and float64 for more. An integer result is
+    rounded half to even and clipped to the dtype's range.
+mode
+    How the array continues beyond its edges. Before a row ``a b c d``, "reflect" puts ``c b a``,
+    "mirror" ``d c b``, "nearest" ``a a a``, "wrap" ``b c d``, and "constant" repeats `cval`. It
+    may be one mode for each of `axes`, except in a median, a percentile, or a window with weights,
+    heights or gaps.
+cval
+    The value beyond the edges when `mode` is "constant".
+origin
+    How many pixels to shift the window from its centred position: one number for all `axes`, or
+    one for each. The pixel has to stay inside its window.
+axes
+    The axes to filter. The default is all of them, colour included, so give ``(0, 1)`` for an RGB
+    image.
+"""
 
 _ROUNDING = 1e-6
 """Weights that were normalised in single precision may add up to this much over 1."""

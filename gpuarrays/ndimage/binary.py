@@ -7,6 +7,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from gpuarrays._util.docstrings import shared_parameters
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import Stencil, apply_stencil, small_array
 from gpuarrays.graph.arguments import (
@@ -21,17 +22,38 @@ from gpuarrays.graph.arguments import (
 from gpuarrays.graph.find_source import planned_device
 from gpuarrays.graph.summary import as_lazy
 from gpuarrays.model import Block, Region
-from gpuarrays.ndimage.arguments import Integers, Output, in_rising_order
+from gpuarrays.ndimage.arguments import PARAMETERS, Integers, Output, in_rising_order
 from gpuarrays.ndimage.footprint import Footprint
 from gpuarrays.ndimage.sweeps import Sweep, depth_of, dilation, erosion, footprints_of, run
 from gpuarrays.runtime.arrays import device_of, meta_for, module_of, to_device
 from gpuarrays.workers.target import block_size
+
+_documented = shared_parameters(
+    PARAMETERS,
+    """
+structure
+    A boolean array that marks which neighbours count, with one dimension for each of `axes`. By
+    default they are the pixel itself and those that share a face with it.
+iterations
+    How many times to repeat each erosion or dilation. The halo grows with it. A number below 1
+    repeats until nothing changes, which no halo can hold, so the array then has to fit in a block.
+mask
+    An array of the input's shape. Only the pixels where it is not zero may change.
+output
+    The dtype of the result, which is bool by default.
+border_value
+    The value beyond the array's edges, 0 or 1.
+brute_force
+    It is accepted for SciPy's sake, and makes no difference.
+""",
+)
 
 _SET, _MAY_CHANGE = 1, 2
 """The bits of an input that carries its mask."""
 _BYTES_PER_VALUE = 6
 
 
+@_documented
 def binary_erosion(
     input: Any,
     structure: Any = None,
@@ -44,14 +66,11 @@ def binary_erosion(
     *,
     axes: Axes = None,
 ) -> Any:
-    """Shrink the pixels that are not zero, as `scipy.ndimage.binary_erosion`.
-
-    The halo grows with `iterations`. Fewer than 1 repeats until nothing changes, which no halo can
-    hold, so then the array has to fit in one block. `brute_force` makes no difference.
-    """
+    """Shrink the objects, which are the pixels other than 0, as `scipy.ndimage.binary_erosion`."""
     return _morph([erosion], input, structure, iterations, mask, output, border_value, origin, axes)
 
 
+@_documented
 def binary_dilation(
     input: Any,
     structure: Any = None,
@@ -64,12 +83,13 @@ def binary_dilation(
     *,
     axes: Axes = None,
 ) -> Any:
-    """Grow the objects, as `scipy.ndimage.binary_dilation`. See `binary_erosion`."""
+    """Grow the objects, which are the pixels other than 0, as `scipy.ndimage.binary_dilation`."""
     return _morph(
         [dilation], input, structure, iterations, mask, output, border_value, origin, axes
     )
 
 
+@_documented
 def binary_opening(
     input: Any,
     structure: Any = None,
@@ -82,7 +102,7 @@ def binary_opening(
     *,
     axes: Axes = None,
 ) -> Any:
-    """Remove specks, as `scipy.ndimage.binary_opening`. See `binary_erosion`.
+    """Remove specks by eroding and then dilating, as `scipy.ndimage.binary_opening`.
 
     Examples
     --------
@@ -93,6 +113,7 @@ def binary_opening(
     )
 
 
+@_documented
 def binary_closing(
     input: Any,
     structure: Any = None,
@@ -105,7 +126,7 @@ def binary_closing(
     *,
     axes: Axes = None,
 ) -> Any:
-    """Fill small gaps, as `scipy.ndimage.binary_closing`. See `binary_erosion`."""
+    """Fill small gaps by dilating and then eroding, as `scipy.ndimage.binary_closing`."""
     return _morph(
         [dilation, erosion], input, structure, iterations, mask, output, border_value, origin, axes
     )

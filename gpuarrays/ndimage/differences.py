@@ -2,14 +2,24 @@
 
 from typing import Any
 
+from gpuarrays._util.docstrings import shared_parameters
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import Axes, as_array, as_axes, as_axis
 from gpuarrays.graph.boundary import as_cval
-from gpuarrays.ndimage.arguments import Modes, Output, as_modes
+from gpuarrays.ndimage.arguments import PARAMETERS, Modes, Output, as_modes
 from gpuarrays.ndimage.line import Line
 from gpuarrays.ndimage.separable import filter_lines
 
+_documented = shared_parameters(
+    PARAMETERS,
+    """
+axis
+    The axis along which to take the derivative. It has to be one of `axes`.
+""",
+)
 
+
+@_documented
 def sobel(
     input: Any,
     axis: int = -1,
@@ -19,10 +29,10 @@ def sobel(
     *,
     axes: Axes = None,
 ) -> Any:
-    """The Sobel filter along `axis`, as `scipy.ndimage.sobel`.
+    """The Sobel edge filter, as `scipy.ndimage.sobel`.
 
-    It smooths along the rest of `axes`, which by default are all of them, colour included.
-    Integers give floats, unless `output` says otherwise.
+    It has the weights (-1, 0, 1) along `axis`, and smooths with (1, 2, 1) along the rest of `axes`.
+    Integers give floats by default.
 
     Examples
     --------
@@ -31,6 +41,7 @@ def sobel(
     return _edges((1, 2, 1), input, axis, output, mode, cval, axes)
 
 
+@_documented
 def prewitt(
     input: Any,
     axis: int = -1,
@@ -40,10 +51,15 @@ def prewitt(
     *,
     axes: Axes = None,
 ) -> Any:
-    """The Prewitt filter, as `scipy.ndimage.prewitt`, with the arguments of `sobel`."""
+    """The Prewitt edge filter, as `scipy.ndimage.prewitt`.
+
+    It has the weights (-1, 0, 1) along `axis`, and smooths with (1, 1, 1) along the rest of `axes`.
+    Integers give floats by default.
+    """
     return _edges((1, 1, 1), input, axis, output, mode, cval, axes)
 
 
+@_documented
 def laplace(
     input: Any,
     output: Output = None,
@@ -52,7 +68,7 @@ def laplace(
     *,
     axes: Axes = None,
 ) -> Any:
-    """The sum of second differences along `axes`, as `scipy.ndimage.laplace`."""
+    """The sum of the second differences (1, -2, 1) along `axes`, as `scipy.ndimage.laplace`."""
     array = as_array(input)
     axes, cval = as_axes(axes, array.ndim), as_cval(cval, array.dtype)
     modes = zip(axes, as_modes(mode, len(axes)), strict=True)

@@ -5,19 +5,35 @@ from typing import Any
 
 import numpy as np
 
+from gpuarrays._util.docstrings import shared_parameters
 from gpuarrays.graph.arguments import Axes, as_array, as_axes, as_integer, as_number, per_axis
 from gpuarrays.graph.boundary import as_cval
-from gpuarrays.ndimage.arguments import Integers, Modes, Output, as_modes
+from gpuarrays.ndimage.arguments import PARAMETERS, Integers, Modes, Output, as_modes
 from gpuarrays.ndimage.line import Line
 from gpuarrays.ndimage.separable import Term, filter_lines, magnitude
 
 Sigma = float | Sequence[float]
 Radius = int | Sequence[int | None] | None
 
+_documented = shared_parameters(
+    PARAMETERS,
+    """
+sigma
+    The Gaussian's standard deviation in pixels: one for all `axes`, or one for each.
+order
+    0 smooths, and a higher number takes that derivative: one for all `axes`, or one for each.
+truncate
+    How many standard deviations the kernel reaches on each side.
+radius
+    In place of `truncate`, how many pixels it reaches: one for all `axes`, or one for each.
+""",
+)
+
 _SMALLEST_SIGMA = 1e-15
 """SciPy leaves an axis alone up to here."""
 
 
+@_documented
 def gaussian_filter(
     input: Any,
     sigma: Sigma,
@@ -30,29 +46,7 @@ def gaussian_filter(
     radius: Radius = None,
     axes: Axes = None,
 ) -> Any:
-    """Multidimensional Gaussian filter, as `scipy.ndimage.gaussian_filter` on the whole array.
-
-    Parameters
-    ----------
-    input
-        A dask, CuPy or NumPy array. The result is of the same kind, on the same device, with the
-        same chunks.
-    sigma
-        The standard deviation in pixels: one for all `axes`, or one for each. So too `order`,
-        `mode` and `radius`.
-    order
-        0 smooths. A higher number takes that derivative.
-    output
-        The result's dtype. By default it is the input's, but a derivative of integers gives
-        floats: float32 for up to 16 bits, and else float64. An integer result is the floating-point
-        one rounded half to even and held to the dtype's range, where SciPy truncates after each
-        axis.
-    mode, cval
-        How the array continues beyond its edges, as in SciPy.
-    truncate, radius
-        The kernel reaches `radius` pixels if that is given, else `truncate` standard deviations.
-    axes
-        The axes to filter; by default all of them, colour included.
+    """Smooth with a Gaussian, or take its derivative, as `scipy.ndimage.gaussian_filter`.
 
     Examples
     --------
@@ -63,6 +57,7 @@ def gaussian_filter(
     return filter_lines(array, [_term(axes, sigma, order, mode, cval, truncate, radius)], output)
 
 
+@_documented
 def gaussian_laplace(
     input: Any,
     sigma: Sigma,
@@ -76,13 +71,14 @@ def gaussian_laplace(
 ) -> Any:
     """The sum of the Gaussian's second derivatives, as `scipy.ndimage.gaussian_laplace`.
 
-    The arguments are those of `gaussian_filter`. Integers give floats by default.
+    Bright blobs give negative values. Integers give floats by default.
     """
     array = as_array(input)
     terms = _derivatives(array, 2, axes, sigma, mode, cval, truncate, radius)
     return filter_lines(array, terms, output, sum)
 
 
+@_documented
 def gaussian_gradient_magnitude(
     input: Any,
     sigma: Sigma,
@@ -96,8 +92,8 @@ def gaussian_gradient_magnitude(
 ) -> Any:
     """The length of the Gaussian's gradient, as `scipy.ndimage.gaussian_gradient_magnitude`.
 
-    The arguments are those of `gaussian_filter`. Integers give floats by default. Axes outside
-    `axes` are left alone, where SciPy smooths along them too and so mixes the colours.
+    Integers give floats by default. Axes outside `axes` are left alone, where SciPy smooths along
+    them too and so mixes the colours.
     """
     array = as_array(input)
     terms = _derivatives(array, 1, axes, sigma, mode, cval, truncate, radius)

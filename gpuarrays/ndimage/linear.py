@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from gpuarrays._util.docstrings import shared_parameters
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import Stencil, apply_stencil, small_array
 from gpuarrays.graph.arguments import Axes, as_array, as_axes
 from gpuarrays.graph.boundary import as_cval
 from gpuarrays.model import Block, Region
 from gpuarrays.ndimage.arguments import (
+    PARAMETERS,
     Integers,
     Modes,
     Output,
@@ -29,7 +31,18 @@ from gpuarrays.ndimage.line import Line
 from gpuarrays.ndimage.separable import filter_lines
 from gpuarrays.runtime.arrays import cast
 
+_documented = shared_parameters(
+    PARAMETERS,
+    """
+weights
+    A small array of finite numbers, with one dimension for each of `axes`. Integers give floats by
+    default if any weight is negative, or if the weights add up to more than 1. The time grows with
+    the number of weights, so for thousands use `gpuarrays.fft.fftconvolve`.
+""",
+)
 
+
+@_documented
 def uniform_filter(
     input: Any,
     size: Integers = 3,
@@ -40,7 +53,7 @@ def uniform_filter(
     *,
     axes: Axes = None,
 ) -> Any:
-    """The mean over a box, as `scipy.ndimage.uniform_filter`."""
+    """The mean over a box around each pixel, as `scipy.ndimage.uniform_filter`."""
     array = as_array(input)
     axes, cval = as_axes(axes, array.ndim), as_cval(cval, array.dtype)
     sizes = as_sizes(size, len(axes))
@@ -56,6 +69,7 @@ def uniform_filter(
     return filter_lines(array, [lines], output)
 
 
+@_documented
 def correlate(
     input: Any,
     weights: Any,
@@ -66,15 +80,12 @@ def correlate(
     *,
     axes: Axes = None,
 ) -> Any:
-    """Correlation with an array of weights, as `scipy.ndimage.correlate`.
-
-    Integers give floats by default if any weight is negative, or if the weights add up to over 1.
-    The time grows with the number of weights. For thousands, use `gpuarrays.fft.fftconvolve`.
-    """
+    """The weighted sum of each pixel's neighbours, as `scipy.ndimage.correlate`."""
     weights = small_array("weights", weights).conj()
     return _weighted(input, weights, output, mode, cval, origin, axes, mirrored=False)
 
 
+@_documented
 def convolve(
     input: Any,
     weights: Any,
@@ -85,7 +96,7 @@ def convolve(
     *,
     axes: Axes = None,
 ) -> Any:
-    """Convolution with an array of weights, as `scipy.ndimage.convolve`. See also `correlate`."""
+    """Convolve, as `scipy.ndimage.convolve`. This is `correlate` with the weights mirrored."""
     weights = small_array("weights", weights)
     return _weighted(input, weights, output, mode, cval, origin, axes, mirrored=True)
 

@@ -1,14 +1,34 @@
-"""The median, other percentiles, the minimum and the maximum over a window."""
+"""Filters that pick a value from a window: percentiles, extremes and grey morphology."""
 
 from typing import Any
 
+from gpuarrays._util.docstrings import shared_parameters
 from gpuarrays.graph.arguments import Axes, as_axes, as_number, as_real_array
 from gpuarrays.graph.boundary import as_cval
-from gpuarrays.ndimage.arguments import Integers, Modes, Output
+from gpuarrays.ndimage.arguments import PARAMETERS, Integers, Modes, Output
 from gpuarrays.ndimage.footprint import Footprint
-from gpuarrays.ndimage.sweeps import Sweep, footprints_of, members_of, sweep_array
+from gpuarrays.ndimage.sweeps import (
+    Sweep,
+    dilation,
+    erosion,
+    footprints_of,
+    members_of,
+    sweep_array,
+)
+
+_documented = shared_parameters(
+    PARAMETERS,
+    """
+percentile
+    From 0 for the minimum to 100 for the maximum. A negative number counts back from 100.
+structure
+    Heights that an erosion subtracts from the neighbours, and a dilation adds to them. It has the
+    shape of `footprint`, or stands in for it. By default the window is flat.
+""",
+)
 
 
+@_documented
 def median_filter(
     input: Any,
     size: Integers | None = None,
@@ -22,6 +42,8 @@ def median_filter(
 ) -> Any:
     """The median over a box or a footprint, as `scipy.ndimage.median_filter`.
 
+    Of an even number of values, it takes the upper of the two in the middle.
+
     Examples
     --------
     >>> clean = ga.ndimage.median_filter(slide[0], 5, axes=(0, 1))
@@ -29,6 +51,7 @@ def median_filter(
     return percentile_filter(input, 50, size, footprint, output, mode, cval, origin, axes=axes)
 
 
+@_documented
 def percentile_filter(
     input: Any,
     percentile: float,
@@ -55,6 +78,7 @@ def percentile_filter(
     return sweep_array(array, [Sweep(window, min(rank, count - 1))], output)
 
 
+@_documented
 def minimum_filter(
     input: Any,
     size: Integers | None = None,
@@ -72,6 +96,7 @@ def minimum_filter(
     return sweep_array(array, [Sweep(one, 0) for one in footprints], output)
 
 
+@_documented
 def maximum_filter(
     input: Any,
     size: Integers | None = None,
@@ -87,3 +112,79 @@ def maximum_filter(
     array = as_real_array(input)
     footprints = footprints_of(array, size, footprint, None, mode, cval, origin, axes)
     return sweep_array(array, [Sweep(one, -1) for one in footprints], output)
+
+
+@_documented
+def grey_erosion(
+    input: Any,
+    size: Integers | None = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Output = None,
+    mode: Modes = "reflect",
+    cval: float = 0.0,
+    origin: Integers = 0,
+    *,
+    axes: Axes = None,
+) -> Any:
+    """The least of the neighbours less their heights, as `scipy.ndimage.grey_erosion`."""
+    array = as_real_array(input)
+    footprints = footprints_of(array, size, footprint, structure, mode, cval, origin, axes)
+    return sweep_array(array, erosion(footprints), output)
+
+
+@_documented
+def grey_dilation(
+    input: Any,
+    size: Integers | None = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Output = None,
+    mode: Modes = "reflect",
+    cval: float = 0.0,
+    origin: Integers = 0,
+    *,
+    axes: Axes = None,
+) -> Any:
+    """The greatest of the neighbours plus their heights, as `scipy.ndimage.grey_dilation`."""
+    array = as_real_array(input)
+    footprints = footprints_of(array, size, footprint, structure, mode, cval, origin, axes)
+    return sweep_array(array, dilation(footprints), output)
+
+
+@_documented
+def grey_opening(
+    input: Any,
+    size: Integers | None = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Output = None,
+    mode: Modes = "reflect",
+    cval: float = 0.0,
+    origin: Integers = 0,
+    *,
+    axes: Axes = None,
+) -> Any:
+    """Remove bright details by eroding and then dilating, as `scipy.ndimage.grey_opening`."""
+    array = as_real_array(input)
+    footprints = footprints_of(array, size, footprint, structure, mode, cval, origin, axes)
+    return sweep_array(array, erosion(footprints) + dilation(footprints), output)
+
+
+@_documented
+def grey_closing(
+    input: Any,
+    size: Integers | None = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Output = None,
+    mode: Modes = "reflect",
+    cval: float = 0.0,
+    origin: Integers = 0,
+    *,
+    axes: Axes = None,
+) -> Any:
+    """Remove dark details by dilating and then eroding, as `scipy.ndimage.grey_closing`."""
+    array = as_real_array(input)
+    footprints = footprints_of(array, size, footprint, structure, mode, cval, origin, axes)
+    return sweep_array(array, dilation(footprints) + erosion(footprints), output)

@@ -33,11 +33,17 @@ def histogram(
     ----------
     a
         A dask, CuPy or NumPy array.
-    bins, range, density
-        As in NumPy; `bins` is a number or the edges. Integers of up to 16 bits take one
-        pass. Other values take a second to find their range, unless it or the edges are given.
+    bins
+        The number of equal bins, or their edges in rising order. A bin includes its lower edge,
+        and the last one its upper edge too.
+    range
+        The lowest and highest edge, if `bins` is a number. Values outside are not counted. By
+        default it spans the values, which costs an extra pass for all but 8 and 16-bit integers.
+    density
+        Whether to scale the counts so that the histogram's area is 1.
     axis
-        The axes to count over. The others come first in the counts, and share the edges.
+        The axes to count over, which by default are all of them. The others come first in the
+        counts, and share the edges.
 
     Examples
     --------

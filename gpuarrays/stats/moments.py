@@ -6,6 +6,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from gpuarrays._util.docstrings import shared_parameters
 from gpuarrays.graph.arguments import Axes, as_array, as_axes, as_number, unmasked
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import module_of, to_host
@@ -13,10 +14,23 @@ from gpuarrays.runtime.kernel import Kernel
 from gpuarrays.stats import walk
 from gpuarrays.stats.channels import Channels, Rows
 
+_documented = shared_parameters("""
+a
+    A dask, CuPy or NumPy array. The result has its dtype, or is float64 for integers.
+axis
+    The axes to reduce, which by default are all of them. ``(0, 1)`` gives one result for each
+    colour of an RGB image.
+ddof
+    The sum of squares is divided by the number of values less `ddof`.
+keepdims
+    Whether the reduced axes stay in the result, with a length of 1.
+""")
+
 MOMENTS = np.dtype([(name, float) for name in ("count", "sum", "spread", "low", "high")])
 """The spread is the sum of squared distances from the mean. A NaN spoils all but the count."""
 
 
+@_documented
 def mean(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Any:
     """The mean, as `numpy.mean`, but always added up in double precision.
 
@@ -33,6 +47,7 @@ def mean(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Any:
     return channels.deliver(_mean, shape, _float_dtype(array), moments_of(channels))
 
 
+@_documented
 def std(a: Any, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
     """The standard deviation, as `numpy.std`. Computed together with `mean`, it costs nothing."""
     channels, ddof = Channels.of(array := as_array(a), axis), as_number("ddof", ddof)

@@ -19,20 +19,20 @@ _MOST_INTEGER_BINS = 1 << 22
 
 
 def threshold_otsu(image: Any, nbins: int = 256, *, range: Range = None, axis: Axes = None) -> Any:
-    """The threshold that best parts two classes, as `skimage.filters.threshold_otsu`.
+    """The threshold that best separates two classes, as `skimage.filters.threshold_otsu`.
 
-    The foreground is ``image > threshold``. Compute the threshold first: comparing with a number
-    keeps a chain at one task for each block.
+    The foreground is ``image > threshold``. A lazy threshold is found again by every computation
+    that uses it, so compute it first if you need it more than once.
 
     Parameters
     ----------
     image
         A dask, CuPy or NumPy array.
     nbins
-        For floats. Integers get a bin for each value.
+        The number of bins in the histogram of floats. Integers get a bin for each value.
     range
-        Count only these values. Without it, anything wider than 16-bit integers takes one pass to
-        find its range and a second to count.
+        The lowest and highest value to count. Without it, anything wider than 16-bit integers takes
+        one pass to find its range and a second to count.
     axis
         The axes to reduce. Each channel along the others gets its own threshold.
 

@@ -46,10 +46,13 @@ def percentile(
         A dask, CuPy or NumPy array. A channel that holds NaN gives NaN.
     q
         One or more numbers from 0 to 100. Their shape comes first in the result.
-    axis, keepdims
-        As in NumPy.
+    axis
+        The axes to reduce, which by default are all of them.
     method
-        "linear", "lower", "higher", "nearest" or "midpoint".
+        What to give for a percentile that falls between two values: "linear" interpolates, and
+        "lower", "higher", "nearest" and "midpoint" take the value that they name.
+    keepdims
+        Whether the reduced axes stay in the result, with a length of 1.
 
     Examples
     --------

@@ -1,10 +1,12 @@
-"""The manual's examples run, its links lead somewhere, and its reference is up to date."""
+"""The manual's examples run, its links lead somewhere, and the docstrings are complete."""
 
 import copy
 import doctest
 import inspect
+import pkgutil
 import re
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import dask
@@ -16,10 +18,12 @@ from PIL import ImageCms
 from scipy import ndimage
 
 import gpuarrays as ga
-from scripts import api_reference
 from tests.support import ROOT, files
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+OPERATIONS = ("ndimage", "color", "stats", "fft")
+ADAPTERS = {"interop.torch": "torch", "interop.dali": "nvidia.dali", "interop.onnx": "onnx"}
+MODULES = ("", *OPERATIONS, "kernels", *ADAPTERS, "filesystem", "errors")
 
 
 def examples(page):
@@ -30,6 +34,40 @@ def run(codes, **names):
     for code in codes:
         exec(code, names)
     return names
+
+
+def public(suffix):
+    """The functions and classes of a module, each class followed by its methods and properties."""
+    if suffix in ADAPTERS:
+        pytest.importorskip(ADAPTERS[suffix])
+    module = import_module(f"gpuarrays.{suffix}".rstrip("."))
+    for name in module.__all__:
+        if callable(value := getattr(module, name)):
+            yield name, value
+        for base in value.__mro__ if inspect.isclass(value) else ():
+            for key, member in vars(base).items() if "gpuarrays" in base.__module__ else ():
+                is_code = inspect.isroutine(member) or isinstance(member, property)
+                if is_code and (key == "__call__" or not key.startswith("_")):
+                    yield f"{name}.{key}", getattr(value, key)
+
+
+def parameters(value):
+    """Users never call an error's constructor, or that of a class which says where to get one."""
+    if not callable(value) or re.search(r"Get\s+one\s+from", inspect.getdoc(value)):
+        return set()
+    if inspect.isclass(value) and issubclass(value, BaseException):
+        return set()
+    return set(inspect.signature(value).parameters) - {"self"}
+
+
+def described(value, *titles):
+    """The names that have an entry, with some text, in those numpydoc sections."""
+    _, *parts = re.split(r"^(\w[\w ]*)\n-{4,}\n", inspect.getdoc(value), flags=re.M)
+    text = "".join(
+        body for title, body in zip(parts[::2], parts[1::2], strict=True) if title in titles
+    )
+    entries = re.findall(r"^([\w*][\w*, ]*).*\n {4}\S", text, re.M)
+    return {name.strip("* ") for entry in entries for name in entry.split(",")}
 
 
 @pytest.fixture
@@ -65,11 +103,46 @@ def test_links_lead_to_files_and_headings():
     assert broken == []
 
 
-def test_the_reference_is_complete_and_current():
-    pytest.importorskip("torch")
-    assert [name for name, value in api_reference.public() if not inspect.getdoc(value)] == []
-    current = api_reference.PAGE.read_text() == api_reference.page()
-    assert current, "run scripts/api_reference.py"
+@pytest.mark.parametrize("module", MODULES, ids=lambda suffix: suffix or "top")
+def test_every_parameter_is_documented(module):
+    assert [name for name, value in public(module) if not inspect.getdoc(value)] == []
+    wrong = {}
+    for name, value in public(module):
+        missing = parameters(value) - described(value, "Parameters", "Attributes")
+        unknown = described(value, "Parameters") - parameters(value)
+        if missing or unknown:
+            wrong[name] = {"missing": sorted(missing), "unknown": sorted(unknown)}
+    assert not wrong, "\n".join(f"{name}: {faults}" for name, faults in wrong.items())
+
+
+def test_the_reference_lists_every_public_name():
+    text = "".join(page.read_text() for page in ROOT.glob("docs/api/*.md"))
+    listed = re.findall(r"^::: gpuarrays\.(\S+)", text, re.M)
+    assert sorted(listed) == sorted({*ga.__all__, *MODULES} - {"", "interop"})
+
+
+def test_the_table_of_coverage_agrees_with_the_libraries():
+    page = (ROOT / "docs/coverage.md").read_text()
+    rows = re.findall(r"^\| `([\w.]+)`.*?\|(.*?)\|(.*?)\|(.*?)\|$", page, re.M)
+    ours = {
+        name: f"{module}.{name}" for module in OPERATIONS for name in getattr(ga, module).__all__
+    }
+    covered = set()
+    for library, *cells in rows:
+        same, equivalent, absent = (re.findall(r"`([\w.]+)`", cell) for cell in cells)
+        ours_too = {name.removeprefix("ga.") for name in equivalent if name.startswith("ga.")}
+        theirs = {*same, *absent, *(name for name in equivalent if not name.startswith("ga."))}
+        module = pkgutil.resolve_name(library)
+        assert [name for name in theirs if not hasattr(module, name)] == [], library
+        # SciPy's `histogram` of each object is not our `stats.histogram`.
+        candidates = {*(ga.ndimage.__all__ if library == "scipy.ndimage" else ours)}
+        assert {*same} <= candidates, library
+        assert not {*absent} & candidates, library
+        assert ours_too <= {*ours.values()}, library
+        covered |= {ours[name] for name in same} | ours_too
+    # These have no counterpart, as the page says below its table.
+    alone = {"color.Macenko", "color.Reinhard", "color.apply_icc", "color.tissue_mask"}
+    assert {*ours.values()} - covered == alone
 
 
 def test_the_readme(scan):
@@ -79,6 +152,13 @@ def test_the_readme(scan):
     np.testing.assert_allclose(np.moveaxis(written, 0, -1), expected, atol=1e-3)
     power = abs(np.fft.rfft2(expected[..., 1])).mean()
     assert float(names["power"]) == pytest.approx(power, 1e-3)
+
+
+def test_concepts(scan):
+    names = run(examples("docs/concepts.md"))
+    grey = scan @ [0.2125, 0.7154, 0.0721] / 255
+    expected = (grey - ndimage.gaussian_filter(grey, 4)).std()
+    assert float(names["spread"]) == pytest.approx(expected, 1e-4)
 
 
 def test_reading(scan):
@@ -145,7 +225,7 @@ def test_the_docstrings_of_operations(scan, monkeypatch):
     names = {"ga": ga, "slide": slide, "other": slide, "point_spread": np.ones((3, 3))}
     names["haematoxylin"] = ga.color.rgb2hed(slide[0], dtype="float32")[..., 0]
     runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
-    for name, value in api_reference.public(".ndimage", ".color", ".stats", ".fft"):
-        runner.run(parser.get_doctest(api_reference.docstring(value), names, name, None, 0))
+    for name, value in (each for module in OPERATIONS for each in public(module)):
+        runner.run(parser.get_doctest(inspect.getdoc(value), names, name, None, 0))
     assert runner.tries > 20
     assert runner.failures == 0

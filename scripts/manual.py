@@ -10,6 +10,8 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parents[1]
+SHARED = ("shared_parameters", "_documented")
+"""The decorator that adds a Parameters section, and the name that modules give to its result."""
 
 
 def on_files(files: Files, config: MkDocsConfig) -> None:
@@ -27,5 +29,12 @@ class Docstrings(griffe.Extension):
         func.returns = None
         for parameter in func.parameters:
             parameter.annotation = None
-        if func.docstring and any(str(each.value) == "_documented" for each in func.decorators):
+        if func.docstring and any(str(each.value).startswith(SHARED) for each in func.decorators):
             func.docstring.value = inspect.getdoc(pkgutil.resolve_name(func.path))
+
+    def on_class(self, *, cls: griffe.Class, **_: Any) -> None:
+        """A method that overrides another inherits its docstring, as it does in `help`."""
+        for base in cls.mro():
+            for name, member in cls.members.items():
+                if not member.is_alias and not member.docstring and name in base.members:
+                    member.docstring = base.members[name].docstring

@@ -1,4 +1,17 @@
-"""Exceptions and warnings. Each exception is also the built-in that fits it."""
+"""The exceptions and warnings of gpuarrays.
+
+Every exception derives from `GPUArraysError`, and also from the built-in exception that fits it.
+A missing file can therefore be caught as `MissingFileError` or as `FileNotFoundError`. Every
+warning derives from `GPUArraysWarning`, so one filter covers them all.
+
+Examples
+--------
+>>> try:
+...     ga.open("missing.svs")
+... except ga.errors.MissingFileError as error:
+...     print(isinstance(error, FileNotFoundError))
+True
+"""
 
 __all__ = [
     "ArgumentError",
@@ -32,7 +45,7 @@ __all__ = [
 
 
 class GPUArraysError(Exception):
-    """Base of every error that gpuarrays raises on purpose."""
+    """The base of every error that gpuarrays raises on purpose."""
 
 
 class ArgumentError(GPUArraysError, ValueError):
@@ -44,7 +57,13 @@ class OpenError(GPUArraysError, OSError, ValueError):
 
     @staticmethod
     def wrap(error: OSError) -> "OpenError":
-        """The subclass that is still caught as the built-in `error` was."""
+        """Convert an error of the operating system, so that it is still caught as it was before.
+
+        Parameters
+        ----------
+        error
+            The built-in error, whose number, message and file name are kept.
+        """
         kinds = {FileNotFoundError: MissingFileError, PermissionError: OpenPermissionError}
         return kinds.get(type(error), OpenError)(error.errno, error.strerror, error.filename)
 
@@ -82,7 +101,7 @@ class StorageError(GPUArraysError, OSError):
 
 
 class StoragePermissionError(StorageError, PermissionError):
-    """The storage does not allow it."""
+    """The storage refused access to a file or a folder."""
 
 
 class HandleError(GPUArraysError, OSError, ValueError):
@@ -126,11 +145,11 @@ class MissingLibraryError(GPUArraysError, ModuleNotFoundError):
 
 
 class GPUArraysWarning(UserWarning):
-    """Base of every warning that gpuarrays issues."""
+    """The base of every warning that gpuarrays issues."""
 
 
 class ClusterWarning(GPUArraysWarning):
-    """A worker restarts after a CUDA error, or there is none that can be asked for its GPU."""
+    """A worker is restarting after a CUDA error, or no worker can be asked about its GPU."""
 
 
 class CorruptTileWarning(GPUArraysWarning):

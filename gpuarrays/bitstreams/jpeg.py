@@ -13,6 +13,8 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
+from gpuarrays.model import Jpeg, TiledLevel
+
 START_OF_IMAGE = b"\xff\xd8"
 END_OF_IMAGE = b"\xff\xd9"
 
@@ -155,3 +157,16 @@ def _without_padding(stream: bytes) -> bytes:
     body = stream.removesuffix(END_OF_IMAGE).removesuffix(END_OF_IMAGE)
     end = len(body.rstrip(b"\0")) + _OWN_ZEROS
     return body[:end] + END_OF_IMAGE if end < len(body) else stream
+
+
+def largest_frame(level: TiledLevel, encoding: Jpeg) -> tuple[int, int]:
+    """The height and width that a tile's frame may have: the tile's, padded to whole MCUs."""
+    step = BLOCK_EDGE if encoding.bare else LARGEST_MCU  # An interval is whole MCUs already.
+    height, width = (-(-edge // step) * step for edge in level.tile_shape)
+    return height, width
+
+
+def preamble(encoding: Jpeg, plane: int) -> bytes:
+    """The segments that are read before each tile of a plane."""
+    tables = encoding.tables[plane]
+    return tables[len(START_OF_IMAGE) :] if encoding.bare else table_segments(tables)

@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from gpuarrays.bitstreams.jpeg2000 import on_host as jpeg2000_on_host
-from gpuarrays.codecs import compressed, inflate, raw, wrapped
+from gpuarrays.codecs import compressed, inflate, raw
 from gpuarrays.codecs.batch import DamagedError, Decoder, Refusal, one_by_one
 from gpuarrays.codecs.jpeg import device as jpeg_device
 from gpuarrays.codecs.jpeg import host as jpeg_host
@@ -39,7 +39,7 @@ def why_not_on_device(level: TiledLevel, *, trusted: bool) -> str | None:
     if isinstance(level.encoding, Jpeg2000):
         return jpeg2000_device.why_not_on_device(level)
     if isinstance(level.encoding, Wrapped):
-        return wrapped.why_not_on_device(level, level.encoding, trusted=trusted)
+        return compressed.why_chunks_not_on_device(level, level.encoding, trusted=trusted)
     return None
 
 
@@ -55,7 +55,7 @@ def device_decoder(level: TiledLevel, encoding: Encoding) -> Decoder:
             return partial(jpeg2000_device.decode, level, encoding)
         case Wrapped():
             inner = device_decoder(level, encoding.inner)
-            return partial(wrapped.decode, level, encoding, inner, on_device=True)
+            return partial(compressed.decode_chunks, level, encoding, inner, on_device=True)
     raise AssertionError(f"{encoding.name} has no GPU decoder")
 
 
@@ -72,7 +72,7 @@ def host_decoder(level: TiledLevel, encoding: Encoding) -> Decoder:
             return host_decoder(level, jpeg2000_on_host(level, encoding))
         case Wrapped():
             inner = host_decoder(level, encoding.inner)
-            return partial(wrapped.decode, level, encoding, inner, on_device=False)
+            return partial(compressed.decode_chunks, level, encoding, inner, on_device=False)
         case Delegated():
             return partial(one_by_one, partial(_delegate, encoding))
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import imagecodecs
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuarrays._util.faults import outside_cause
-from gpuarrays.codecs import checksums, nvcomp, zstd
+from gpuarrays.codecs import checksums, nvcomp
 from gpuarrays.codecs.batch import DamagedError
 from gpuarrays.codecs.encode import repack
 from gpuarrays.model import Block
@@ -21,6 +22,9 @@ SLACK = 8
 """Writers pad streams, and some codecs take that for a byte or two of data."""
 _LZW_END = f"{257:b}"
 _ZLIB_HEADER, _ZLIB_TRAILER = 2, 4
+_ZSTD_HEADER = 18
+_UNSTATED = -1
+_ZSTD_DESCRIPTOR = 4
 
 
 @dataclass(frozen=True)
@@ -107,10 +111,10 @@ def _frames_fit(data: Block, offsets: Column, lengths: Column, size: int) -> boo
     Of the frames that do not state their size, one is tried on the host and stands for all.
     A chunk of several frames is judged by its first.
     """
-    room = np.full_like(lengths, zstd.LONGEST_HEADER)
+    room = np.full_like(lengths, _ZSTD_HEADER)
     headers, _ = repack(data, offsets, np.minimum(lengths, room), room)
-    sizes = zstd.stated_sizes(to_host(finish(headers)).reshape(len(room), -1))
-    for row in np.flatnonzero(sizes == zstd.UNSTATED)[:1]:
+    sizes = _stated_sizes(to_host(finish(headers)).reshape(len(room), -1))
+    for row in np.flatnonzero(sizes == _UNSTATED)[:1]:
         frame = to_host(data[int(offsets[row]) :][: int(lengths[row])])
         try:
             sizes[row] = one("zstd", frame.data, np.empty(size + SLACK, np.uint8).data, size)
@@ -133,3 +137,15 @@ def _deflate(data: Block, offsets: Column, lengths: Column, stack: Block, size: 
 
 
 _ON_DEVICE = {"lzw": _lzw, "zstd": _zstd, "deflate": _deflate}
+
+
+def _stated_sizes(headers: NDArray[np.uint8]) -> Column:
+    """How many bytes each row's zstd frame holds, or `_UNSTATED` (RFC 8878, section 3.1.1.1)."""
+    descriptor = headers[:, _ZSTD_DESCRIPTOR].astype(np.int64)
+    single_segment = descriptor >> 5 & 1
+    start = _ZSTD_DESCRIPTOR + 2 - single_segment + np.array([0, 1, 2, 4])[descriptor & 3]
+    width = np.where(descriptor >> 6, 1 << (descriptor >> 6), single_segment)
+    field = np.take_along_axis(headers, start[:, None] + np.arange(8), axis=1)
+    field[np.arange(8) >= width[:, None]] = 0
+    sizes = np.minimum(field.view("<u8").ravel(), np.iinfo(np.int64).max).astype(np.int64)
+    return np.where(width, sizes + 256 * (width == 2), _UNSTATED)

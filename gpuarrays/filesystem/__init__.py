@@ -42,7 +42,7 @@ def open(file_path: str | os.PathLike[str], flags: str, mode: int = 0o644) -> Cu
     Parameters
     ----------
     file_path
-        The file.
+        The path of a local file.
     flags
         ``r`` reads. ``r+`` reads and writes. ``w`` also creates or empties the file. ``a`` creates
         it if need be, and still writes at the offsets given. Any of these may be followed by ``p``
@@ -71,22 +71,50 @@ def open(file_path: str | os.PathLike[str], flags: str, mode: int = 0o644) -> Cu
 
 
 def pread(fd: CuFileDriver, buf: Any, count: int, file_offset: int, buf_offset: int = 0) -> int:
-    """`CuFileDriver.pread` as a function."""
+    """Read bytes from a file into a buffer, and return their number.
+
+    Parameters
+    ----------
+    fd
+        The open file.
+    buf, count, file_offset, buf_offset
+        As for `CuFileDriver.pread`.
+    """
     return fd.pread(buf, count, file_offset, buf_offset)
 
 
 def pwrite(fd: CuFileDriver, buf: Any, count: int, file_offset: int, buf_offset: int = 0) -> int:
-    """`CuFileDriver.pwrite` as a function."""
+    """Write bytes from a buffer to a file, and return their number.
+
+    Parameters
+    ----------
+    fd
+        The open file.
+    buf, count, file_offset, buf_offset
+        As for `CuFileDriver.pwrite`.
+    """
     return fd.pwrite(buf, count, file_offset, buf_offset)
 
 
 def close(fd: CuFileDriver) -> bool:
-    """`CuFileDriver.close` as a function."""
+    """Wait for running transfers, release the file, and return True.
+
+    Parameters
+    ----------
+    fd
+        The file. It may be closed already.
+    """
     return fd.close()
 
 
 def discard_page_cache(file_path: str | os.PathLike[str]) -> bool:
-    """Flush a file and drop its pages from the kernel's cache. Returns whether that worked."""
+    """Flush a file and drop its pages from the kernel's cache. Returns whether that worked.
+
+    Parameters
+    ----------
+    file_path
+        The file, whose next read will then come from the disk.
+    """
     try:
         with host.opened(host.identify(file_path)) as fd:
             os.fdatasync(fd)

@@ -36,7 +36,7 @@ class CuFileDriver:
     use_mmap
         Read through a memory map. The driver then refuses to write.
     file_path
-        What messages call the file.
+        The name of the file in error messages.
     """
 
     def __init__(
@@ -59,13 +59,25 @@ class CuFileDriver:
         self._idle = threading.Condition()
 
     def pread(self, buf: Any, count: int, file_offset: int, buf_offset: int = 0) -> int:
-        """Read `count` bytes at `file_offset` into `buf`, from its byte `buf_offset` on.
+        """Read bytes from the file into a buffer.
 
-        `buf` is a contiguous NumPy, CuPy or PyTorch array, anything else that offers the buffer
-        protocol or an array interface, or an address on the host or the device. Work queued on
-        its GPU finishes first, and the bytes are there when this returns.
+        Work that is queued on the buffer's GPU finishes first, and the bytes are in place when
+        this returns.
 
-        Returns the number of bytes read, which is less than `count` at the end of the file.
+        Parameters
+        ----------
+        buf
+            A contiguous NumPy, CuPy or PyTorch array, any other object with the buffer protocol
+            or an array interface, or an address on the host or the device.
+        count
+            The number of bytes to read.
+        file_offset, buf_offset
+            Where to start in the file and in the buffer, in bytes. Neither has to be aligned.
+
+        Returns
+        -------
+        int
+            The number of bytes read, which is less than `count` at the end of the file.
         """
         with self._transfer(buf, count, file_offset, buf_offset, reading=True) as view:
             view = view[: max(0, self._file.size() - file_offset)]
@@ -83,9 +95,21 @@ class CuFileDriver:
             return done
 
     def pwrite(self, buf: Any, count: int, file_offset: int, buf_offset: int = 0) -> int:
-        """Write `count` bytes of `buf`, from its byte `buf_offset` on, at `file_offset`.
+        """Write bytes from a buffer to the file, which grows as needed.
 
-        `buf` is as for `pread`. The file grows as needed. Returns `count`.
+        Parameters
+        ----------
+        buf
+            Any buffer that `pread` accepts. It may be read-only.
+        count
+            The number of bytes to write.
+        file_offset, buf_offset
+            Where to start in the file and in the buffer, in bytes. Neither has to be aligned.
+
+        Returns
+        -------
+        int
+            The number of bytes written, which is `count`.
         """
         with self._transfer(buf, count, file_offset, buf_offset, reading=False) as view:
             if device_of(view) == "cpu":

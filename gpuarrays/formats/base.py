@@ -1,15 +1,18 @@
 """What a format module is given, and how it refuses a file."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO, Generic, Protocol, TypeVar
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.model import Choice, FileKey
 
 _MOST_LISTED = 20
+T = TypeVar("T")
 
 
 class UnreadableError(Exception):
@@ -66,3 +69,19 @@ def choose(
         listed = ", ".join(map(repr, names[:_MOST_LISTED])) + ", ..." * (len(names) > _MOST_LISTED)
         raise ArgumentError(f"{path} has no series {series!r}; it has {listed}")
     return names.index(series)
+
+
+class Memo(Generic[T]):
+    """What was parsed of the last `most` files, so that opening each series does not repeat it.
+
+    Threads that ask together may each make a value.
+    """
+
+    def __init__(self, most: int) -> None:
+        self._slot: Callable[[FileKey], list[T]] = lru_cache(most)(lambda _: [])
+
+    def get(self, file: FileKey, make: Callable[[], T]) -> T:
+        # The edition differs from one series to the next.
+        if not (slot := self._slot(replace(file, edition=0) if file.edition else file)):
+            slot.append(make())
+        return slot[0]

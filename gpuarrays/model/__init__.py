@@ -13,11 +13,9 @@ from gpuarrays.model.level import (
     TileTable,
     TransposedLevel,
 )
-from gpuarrays.model.raw import RawArray
 from gpuarrays.model.region import Region, along, even_step, grid_shape
-from gpuarrays.model.runs import Reads, Runs
-from gpuarrays.model.series import Choice, Entry, Series, ZarrImage
-from gpuarrays.model.tiles import Tiles
+from gpuarrays.model.series import Choice, Entry, RawArray, Series, ZarrImage
+from gpuarrays.model.tiles import Reads, Runs, Tiles
 
 __all__ = [
     "Block",

@@ -1,9 +1,19 @@
 """The images of a file, and the ways to say which one is meant."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-from gpuarrays.model.raw import RawArray
+import numpy as np
+
+
+@dataclass(frozen=True)
+class RawArray:
+    """What a user says about a file that has no header. Its values are in C order."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    """In the file's byte order."""
+    offset: int
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """From regions of a level to pixels: a pure plan, then its execution."""
 
+from gpuarrays.reader.execute import Options
 from gpuarrays.reader.layouts import current, layout_of
-from gpuarrays.reader.options import Options
+from gpuarrays.reader.locate import stored_tiles, tile_lengths
 from gpuarrays.reader.patches import read_patches
 from gpuarrays.reader.regions import read, working_bytes
 from gpuarrays.reader.route import describe_route, why_gds_off
-from gpuarrays.reader.stored import stored_tiles, tile_lengths
 
 __all__ = [
     "Options",

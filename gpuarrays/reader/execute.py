@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from dask.system import CPU_COUNT
@@ -14,27 +14,29 @@ from numpy.typing import NDArray
 from gpuarrays import codecs
 from gpuarrays._util.process import map_on_all_cores
 from gpuarrays.codecs import raw
+from gpuarrays.errors import CorruptTileError, CorruptTileWarning
 from gpuarrays.model import (
     Block,
     Device,
     FileKey,
+    Level,
     Raw,
     Reads,
     Region,
     TiledLevel,
     Tiles,
+    Transport,
     Wrapped,
 )
 from gpuarrays.model.tiles import Column
 from gpuarrays.reader import plan, route
 from gpuarrays.reader.locate import locate
-from gpuarrays.reader.options import Options
 from gpuarrays.runtime.arrays import module_for, module_of
 from gpuarrays.runtime.launch_lock import launching, waiting
 from gpuarrays.runtime.streams import side_stream
 from gpuarrays.storage import host
 from gpuarrays.workers.target import block_size
-from gpuarrays.workers.warn import fall_back
+from gpuarrays.workers.warn import fall_back, warn
 
 _HOST_BATCH = 2 << 20
 """Small enough to spread a modest region over all cores."""
@@ -43,6 +45,24 @@ _BLOCKS_PER_DEVICE_BATCH = 2
 """A block is one batch even with its halo and its stored bytes."""
 _SCRATCH, _INFLATE_SCRATCH = 1.5, {"lzw": 2.5, "deflate": 3, "zstd": 5}
 """Over the size of a decoded batch."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to read, and what to do about damage."""
+
+    transport: Transport = "auto"
+    on_error: Literal["raise", "fill"] = "raise"
+    trusted: bool = False
+    all_cores: bool = False
+    """Spread host decoding over all cores, as an eager read should. Under dask, blocks do that."""
+
+    def report(self, file: FileKey, level: Level, part: str, reason: str) -> None:
+        """Raise for a corrupt part of a level, or warn that the caller fills it."""
+        message = f"{file.path}, {level.name}: {part} is corrupt: {reason}"
+        if self.on_error == "raise":
+            raise CorruptTileError(f"{message}. Open with on_error='fill' to read round it.")
+        warn(CorruptTileWarning(f"{message}. It was filled with background."))
 
 
 def read(

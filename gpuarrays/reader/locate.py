@@ -11,10 +11,11 @@ import numpy as np
 from gpuarrays._util.process import per_process
 from gpuarrays.codecs import Refusal, checksums
 from gpuarrays.codecs.batch import DamagedError
-from gpuarrays.errors import MissingFileError, OpenError
-from gpuarrays.model import FileKey, Shards, TiledLevel, Tiles, TileTable
+from gpuarrays.errors import ArgumentError, MissingFileError, OpenError
+from gpuarrays.model import FileKey, Reads, Region, Shards, TiledLevel, Tiles, TileTable
 from gpuarrays.model.tiles import Column, Tile
 from gpuarrays.model.zarr import CHECKSUM_BYTES, ENTRY_BYTES, LOST
+from gpuarrays.reader import plan
 from gpuarrays.storage import host
 
 
@@ -114,3 +115,23 @@ def _table(file: FileKey, count: int, at_end: bool, checksum: bool) -> Column:
 def _outside(tile: Tile, file: FileKey, name: str) -> Refusal:
     part = f"its {tile.length} bytes" + f" at offset {tile.offset}" * (tile.offset >= 0)
     return Refusal(tile.number, f"{part} are not in {name}, which has {file.size}", damaged=True)
+
+
+def tile_lengths(file: FileKey, level: TiledLevel) -> tuple[Column, Column]:
+    """The numbers of all the tiles that have bytes, and how many each has."""
+    tiles = locate(file, level, plan.tiles_of(level, Region.whole(level.shape))).tiles
+    return tiles.number, tiles.length
+
+
+def stored_tiles(file: FileKey, level: TiledLevel, region: Region) -> dict[int, memoryview]:
+    """The undecoded bytes of the tiles under a region, by number, without the empty tiles."""
+    if level.holes:
+        raise ArgumentError(
+            f"{level.name} of {file.path} has lost tiles, and cannot be copied; use another codec"
+        )
+    with host.unchanged(file):
+        found = locate(file, level, plan.tiles_of(level, region))
+        reads = Reads.covering(found.files, found.tiles, gap=host.GAP)
+        data = host.read_runs(reads).data
+    tiles = replace(found.tiles, offset=reads.offsets)
+    return {tile.number: data[tile.offset : tile.offset + tile.length] for tile in tiles}

@@ -23,7 +23,7 @@ from gpuarrays.model import (
     TransposedLevel,
 )
 from gpuarrays.reader import execute, plan, redraw, route
-from gpuarrays.reader.options import Options
+from gpuarrays.reader.execute import Options
 from gpuarrays.runtime.arrays import compact, module_for
 from gpuarrays.storage import host
 

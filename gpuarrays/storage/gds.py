@@ -122,7 +122,7 @@ def _probe(path: str) -> str | None:
     import cupy
 
     buffer = cupy.empty(ALIGNMENT, cupy.uint8)
-    # Not `finish`: it would pass the turn to a thread that then waits for the verdicts' lock.
+    # Not `finish`: it would pass the launch lock to a thread that then waits for the verdicts.
     cupy.cuda.get_current_stream().synchronize()
     try:
         handle = open_handle(path, "r", direct=True)

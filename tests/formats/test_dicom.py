@@ -277,7 +277,7 @@ def test_sparse_frames_equal_openslide(path):
 
 @pytest.mark.parametrize("delimited", [False, True])
 def test_a_list_of_frames_is_read_in_pieces(path, monkeypatch, delimited):
-    monkeypatch.setattr("gpuarrays.formats.dicom.groups._WINDOW", 61)
+    monkeypatch.setattr("gpuarrays.formats.dicom.header._WINDOW", 61)
     groups = [dicoms.at(*place) for place in corners(GREY.shape)[::-1]]
     for each in groups:  # It follows a delimiter as the pixel data does.
         each.add_new(0x70050010, "LO", "private")

@@ -15,7 +15,7 @@ from gpuarrays.errors import (
 )
 from gpuarrays.slide.slide import source_in
 from tests.support.files import digest, fresh, public_files
-from tests.support.volumes import HABITS, SLIPS, assert_same, fuzz, pixels, place_of, values
+from tests.support.volumes import MISTAKES, VARIATIONS, assert_same, fuzz, pixels, place_of, values
 
 ARRAY = values((4, 5, 6))
 BYTES = ARRAY.tobytes()
@@ -188,23 +188,23 @@ def test_an_intensity_function_is_named_as_left_out(tmp_path, slope, offset, cou
     assert ["slope" in phrase for phrase in layout.unread] == [True] * count
 
 
-@pytest.mark.parametrize("habit", HABITS)
+@pytest.mark.parametrize("variation", VARIATIONS)
 @pytest.mark.parametrize("form", ["local", "compressed", "detached"])
-def test_headers_as_people_write_them(tmp_path, habit, form):
+def test_headers_as_people_write_them(tmp_path, variation, form):
     (tmp_path / "data.raw").write_bytes(BYTES)
     data = {"local": BYTES, "compressed": zlib.compress(BYTES), "detached": b""}[form]
     fields = {"ElementSpacing": "0.5 0.25 2.5", "CompressedData": form == "compressed"}
-    text = HABITS[habit](header("LOCAL" if data else "data.raw", **fields))
+    text = VARIATIONS[variation](header("LOCAL" if data else "data.raw", **fields))
     (path := tmp_path / "header").write_bytes(text + data)
     assert ga.open(path, device="cpu").spacing == {"z": 2500, "y": 250, "x": 500}
     assert_same(pixels(path), ARRAY)
 
 
-@pytest.mark.parametrize("slip", ["blank lines", "lines of spaces"])
+@pytest.mark.parametrize("mistake", ["blank lines", "lines of spaces"])
 @pytest.mark.parametrize("compressed", [False, True])
-def test_blank_lines_may_lie_in_a_header_but_not_after_it(tmp_path, slip, compressed):
+def test_blank_lines_may_lie_in_a_header_but_not_after_it(tmp_path, mistake, compressed):
     (tmp_path / "data").write_bytes(data := zlib.compress(BYTES) if compressed else BYTES)
-    path, edit = tmp_path / "detached", SLIPS[slip]
+    path, edit = tmp_path / "detached", MISTAKES[mistake]
     path.write_bytes(edit(header("data", CompressedData=compressed)))
     assert_same(pixels(path), ARRAY)
     (path := tmp_path / "local").write_bytes(edit(header(CompressedData=compressed)) + data)
@@ -213,7 +213,7 @@ def test_blank_lines_may_lie_in_a_header_but_not_after_it(tmp_path, slip, compre
 
 
 def test_stray_bytes_are_refused(tmp_path):
-    (path := tmp_path / "a.mha").write_bytes(SLIPS["stray bytes"](header()) + BYTES)
+    (path := tmp_path / "a.mha").write_bytes(MISTAKES["stray bytes"](header()) + BYTES)
     with pytest.raises(FormatError, match="its header"):
         ga.open(path)
 

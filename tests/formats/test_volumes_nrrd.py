@@ -9,7 +9,7 @@ from gpuarrays.errors import CorruptTileError, FormatError, MissingFileError, Op
 from gpuarrays.model import Calibration
 from gpuarrays.slide.slide import source_in
 from tests.support.files import digest, fresh, public_files
-from tests.support.volumes import HABITS, SLIPS, assert_same, fuzz, pixels, place_of, values
+from tests.support.volumes import MISTAKES, VARIATIONS, assert_same, fuzz, pixels, place_of, values
 
 ARRAY = values((4, 5, 6))
 BYTES = ARRAY.tobytes()
@@ -189,21 +189,21 @@ def test_pairs_are_properties_and_never_fields(tmp_path):
     assert (found["nrrd.sizes"], found["nrrd.content"]) == ("6 5 4", "a:=b")
 
 
-@pytest.mark.parametrize("habit", HABITS)
+@pytest.mark.parametrize("variation", VARIATIONS)
 @pytest.mark.parametrize("form", [*ENCODERS, "detached"])
-def test_headers_as_people_write_them(tmp_path, habit, form):
+def test_headers_as_people_write_them(tmp_path, variation, form):
     (tmp_path / "data.raw").write_bytes(BYTES)
     if form == "detached":
         text, data = header(data_file="data.raw", **SPACE).rstrip(), b""
     else:
         text, data = header(encoding=form, **SPACE), ENCODERS[form](BYTES)
-    (path := tmp_path / "header").write_bytes(HABITS[habit](text) + data)
+    (path := tmp_path / "header").write_bytes(VARIATIONS[variation](text) + data)
     assert ga.open(path, device="cpu").spacing == {"z": 2500, "y": 250, "x": 500}
     assert_same(pixels(path), ARRAY)
 
 
 @pytest.mark.parametrize(
-    ("slip", "cause"),
+    ("mistake", "cause"),
     [
         ("blank lines", "has no 'dimension' before the blank line"),
         ("lines of spaces", "has no 'dimension' before the blank line"),
@@ -212,13 +212,13 @@ def test_headers_as_people_write_them(tmp_path, habit, form):
     ],
 )
 @pytest.mark.parametrize("form", [*ENCODERS, "detached"])
-def test_malformed_headers_are_refused(tmp_path, slip, cause, form):
+def test_malformed_headers_are_refused(tmp_path, mistake, cause, form):
     (tmp_path / "data.raw").write_bytes(BYTES)
     if form == "detached":
         text, data = header(data_file="data.raw", **SPACE), b""
     else:
         text, data = header(encoding=form, **SPACE), ENCODERS[form](BYTES)
-    (path := tmp_path / "header").write_bytes(SLIPS[slip](text) + data)
+    (path := tmp_path / "header").write_bytes(MISTAKES[mistake](text) + data)
     with pytest.raises(FormatError, match=cause):
         ga.open(path)
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 import gpuarrays as ga
 from gpuarrays.model import Tiles
-from gpuarrays.reader import pieces
+from gpuarrays.reader import patches
 from tests.support import files
 
 
@@ -26,8 +26,8 @@ def scattered(count, tile, size, rng):
 @pytest.mark.parametrize("count", [0, 1, 200])
 @pytest.mark.parametrize(("scratch", "large"), [(1 << 24, 1 << 20), (5000, 200), (1, 1 << 20)])
 def test_each_piece_lands_in_its_place(monkeypatch, dtype, samples, count, scratch, large):
-    monkeypatch.setattr(pieces, "_SCRATCH", scratch)
-    monkeypatch.setattr(pieces, "_LARGE", large)
+    monkeypatch.setattr(patches, "_SCRATCH", scratch)
+    monkeypatch.setattr(patches, "_LARGE", large)
     rng = np.random.default_rng(0)
     stack = rng.integers(0, 5, (3, 9, 40, samples)).astype(dtype)
     found, expected = np.ones((2, count, 7, 33, samples), dtype)
@@ -35,24 +35,24 @@ def test_each_piece_lands_in_its_place(monkeypatch, dtype, samples, count, scrat
     for piece, slot in zip(table, slots, strict=True):
         target, part = piece.overlap(expected.shape)
         expected[target] = stack[slot][part]
-    pieces.copy_pieces(stack, table, slots, found)
+    patches.copy_pieces(stack, table, slots, found)
     assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize("size", [(64, 64), (256, 1)])
 def test_overlapping_patches_take_little_more_memory_than_their_own(monkeypatch, size):
-    monkeypatch.setattr(pieces, "_SCRATCH", 1 << 20)
+    monkeypatch.setattr(patches, "_SCRATCH", 1 << 20)
     zeros = np.zeros(2000, np.int64)
     table = Tiles(*[zeros] * 4, np.arange(len(zeros)), zeros, zeros, zeros + 256, zeros + 256)
     stack, out = np.ones((1, 256, 256, 3), np.uint8), np.zeros((len(zeros), *size, 3), np.uint8)
     tracemalloc.start()
     try:
-        pieces.copy_pieces(stack, table, zeros, out)
+        patches.copy_pieces(stack, table, zeros, out)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
     assert out.all()
-    assert peak < 2 * pieces._SCRATCH
+    assert peak < 2 * patches._SCRATCH
 
 
 @pytest.mark.parametrize(("samples", "dtype"), [(1, "u1"), (3, "u1"), (3, "u2")])

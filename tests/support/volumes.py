@@ -12,7 +12,7 @@ from gpuarrays.errors import GPUArraysError
 from gpuarrays.slide.slide import source_in
 from tests.support.files import fresh
 
-HABITS = {
+VARIATIONS = {
     "crlf": lambda text: text.replace(b"\n", b"\r\n"),
     "cr": lambda text: text.replace(b"\n", b"\r"),
     "bom": lambda text: b"\xef\xbb\xbf" + text,
@@ -24,7 +24,7 @@ HABITS = {
 }
 """Ways to write the same header."""
 
-SLIPS = {
+MISTAKES = {
     "blank lines": lambda text: b"\n" + text.replace(b"\n", b"\n\n"),
     "lines of spaces": lambda text: text.replace(b"\n", b"\n \t\r\n"),
     "decimal commas": lambda text: text.replace(b"0.", b"0,").replace(b"2.5", b"2,5"),

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from gpuarrays.bitstreams.jpeg import largest_frame, preamble
 from gpuarrays.codecs.batch import Refusal, batch_fields, shared_grid
-from gpuarrays.codecs.jpeg.headers import largest_frame, preamble
 from gpuarrays.model import Block, Jpeg, TiledLevel, Tiles
 from gpuarrays.model.tiles import Column, distinct_in
 from gpuarrays.runtime.arrays import finish, module_of, to_host

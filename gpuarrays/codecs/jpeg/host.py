@@ -3,6 +3,8 @@
 import itertools
 import math
 import operator
+import re
+import struct
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,21 +13,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.bitstreams.jpeg import (
+    BLOCK_EDGE,
+    DRI,
     END_OF_IMAGE,
+    LONGEST_EDGE,
+    RESTART_MARKERS,
+    RST0,
     START_OF_IMAGE,
     Header,
     decode_strictly,
+    largest_frame,
     table_segments,
 )
 from gpuarrays.codecs.batch import DamagedError, Refusal, one_by_one
-from gpuarrays.codecs.jpeg import intervals, libtiff
-from gpuarrays.codecs.jpeg.headers import largest_frame
+from gpuarrays.codecs.jpeg import libtiff
 from gpuarrays.model import Jpeg, TiledLevel, Tiles, TileTable
 from gpuarrays.model.tiles import Tile
 
 _Flags = NDArray[np.bool_]
 _STACK_BYTES = 16 << 20
 """Decoded tiles wait here to be copied. Fewer copies count for more than a warm cache."""
+_ENDING = re.compile(rb"\xff[\xd0-\xd7\xd9]")
 
 
 def decode(
@@ -179,7 +187,7 @@ class _Decoder:
         try:
             header = self._load(memoryview(self._tables(int(tiles.number[0]))))
             fills_tile = (header.height, header.width) == self._level.tile_shape
-            if not (fills_tile and (joined := intervals.stacked(header, data, tiles))):
+            if not (fills_tile and (joined := _stacked_intervals(header, data, tiles))):
                 return False
             stream = b"".join((self._start, joined[len(START_OF_IMAGE) :], END_OF_IMAGE))
             decode_jpeg(stream, self._colours, buffer=stack[: len(tiles)], strict=True)
@@ -189,7 +197,7 @@ class _Decoder:
 
     def _stream(self, data: memoryview, tables: bytes) -> bytes:
         if self._encoding.bare:
-            data, tables = intervals.alone(tables, data), b""
+            data, tables = _lone_interval(tables, data), b""
         self._load(data)
         # The added marker forgives a complete scan that only lacks its own.
         return b"".join((self._start, tables, data[len(START_OF_IMAGE) :], END_OF_IMAGE))
@@ -214,3 +222,30 @@ def _decode_rare(stream: bytes) -> NDArray[Any]:
     if pixels.itemsize != 1:
         raise ValueError("its samples have more than the 8 bits that the file declares")
     return pixels.reshape(*pixels.shape[:2], -1)
+
+
+def _lone_interval(header: bytes, data: memoryview) -> memoryview:
+    """A stream of one bare tile, which is a restart interval, up to the marker that ends it."""
+    ending = _ENDING.search(data)
+    return memoryview(header + data[: ending.start() if ending else None])
+
+
+def _stacked_intervals(header: Header, data: NDArray[np.uint8], tiles: Tiles) -> memoryview | None:
+    """Bare tiles one above another, or None if that might not give the pixels of each alone.
+
+    Side by side, or where chroma is halved down the image, libjpeg would blend them at the edges.
+    """
+    ends, height = np.cumsum(tiles.length), len(tiles) * header.height
+    adjoin = np.array_equal(tiles.offset, tiles.offset[0] + ends - tiles.length)
+    if header.height != BLOCK_EDGE or height > LONGEST_EDGE or not adjoin or tiles.length.min() < 2:
+        return None
+    scan = data[tiles.offset[0] :][: ends[-1]].copy()
+    markers = scan[ends - 1]
+    is_ending = (markers & 0xF8 == RST0) | (markers == END_OF_IMAGE[1])
+    if not (is_ending & (scan[ends - 2] == 0xFF)).all():
+        return None
+    scan[ends - 1] = RST0 + np.arange(len(tiles)) % RESTART_MARKERS
+    restarts = struct.pack(">BBHH", 0xFF, DRI, 4, -(-header.width // header.mcu_shape[1]))
+    text = bytearray(header.text)
+    struct.pack_into(">H", text, header.precision_at + 1, height)
+    return memoryview(b"".join((text[:2], restarts, text[2:], scan[:-2].data)))

@@ -1,20 +1,24 @@
 """From a mosaic of frames to a level."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from gpuarrays.errors import CorruptTileError
 from gpuarrays.formats import limits
 from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.formats.dicom import encoding
 from gpuarrays.formats.dicom.frames import ITEM_HEADER
 from gpuarrays.formats.dicom.mosaic import Mosaic
-from gpuarrays.formats.dicom.stitching import Stitcher
 from gpuarrays.model import (
+    Delegated,
     DelegatedLevel,
     Level,
     Raw,
+    Region,
     TiledLevel,
     TileTable,
     TransposedLevel,
@@ -42,7 +46,7 @@ def level_of(files: Files, name: str, mosaic: Mosaic, *, stack: bool = False) ->
     on_host = encoding.on_host(pixels)
     if (mosaic.top % tile[0]).any() or (mosaic.left % tile[1]).any():
         chunk = (*(1,) * len(leading), *tile, *samples.values())
-        stitcher = Stitcher(files, mosaic, on_host, tuple(leading.values()), background)
+        stitcher = _Stitcher(files, mosaic, on_host, tuple(leading.values()), background)
         return DelegatedLevel(*common, chunk, on_host.name, "the DICOM stitcher", stitcher.read)
 
     own = None if mosaic.frames.fragmented else encoding.for_reader(pixels, paths * planes)
@@ -91,3 +95,45 @@ def _planar(level: TiledLevel, table: TileTable) -> Level:
     return TransposedLevel(
         level.name, level.axes, level.shape, level.dtype, level.background, stored, order
     )
+
+
+@dataclass(frozen=True, eq=False)
+class _Stitcher:
+    """Pastes frames that lie off the tile grid where they say. Later ones cover earlier ones."""
+
+    files: Files
+    mosaic: Mosaic
+    encoding: Delegated
+    leading: tuple[int, ...]
+    """The lengths of the axes before y."""
+    background: float
+
+    def read(self, region: Region) -> NDArray[Any]:
+        mosaic, y_axis = self.mosaic, len(self.leading)
+        (height, width, _), (ys, xs, *samples) = mosaic.pixels.shape, region.spans[y_axis:]
+        planes = np.arange(np.prod(self.leading, dtype=int)).reshape(self.leading)
+        planes = planes[region.key[:y_axis]].ravel()
+        shape = len(planes), len(ys), len(xs), mosaic.pixels.samples
+        out = np.full(shape, self.background, mosaic.pixels.dtype)
+        tops, lefts = mosaic.top - ys.start, mosaic.left - xs.start
+        touches = (-height < tops) & (tops < len(ys)) & (-width < lefts) & (lefts < len(xs))
+        for number in np.flatnonzero(touches & np.isin(mosaic.plane, planes)).tolist():
+            top, left = tops[number], lefts[number]
+            target = out[planes.searchsorted(mosaic.plane[number])]
+            target = target[max(top, 0) : top + height, max(left, 0) : left + width]
+            frame = self._decode(number)[max(-top, 0) :, max(-left, 0) :]
+            target[...] = frame[: target.shape[0], : target.shape[1]]
+        if samples:
+            out = out[..., samples[0].start : samples[0].stop]
+        return np.ascontiguousarray(out).reshape(region.shape)
+
+    def _decode(self, number: int) -> NDArray[Any]:
+        mosaic = self.mosaic
+        with self.files.open(mosaic.instances[mosaic.file[number]].file) as stream:
+            stream.seek(int(mosaic.frames.offsets[number]))
+            data = stream.read(int(mosaic.frames.lengths[number]))
+        try:
+            height, width, _ = shape = mosaic.pixels.shape
+            return self.encoding.decode(data, number)[:height, :width].reshape(shape)
+        except Exception as error:  # Each codec library has exception classes of its own.
+            raise CorruptTileError(f"in frame {number + 1}, {error}") from error

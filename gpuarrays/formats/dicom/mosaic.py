@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from gpuarrays.formats import text
 from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.formats.dicom.frames import Frames, locate_frames
-from gpuarrays.formats.dicom.instance import Instance, blamed
-from gpuarrays.formats.dicom.pixels import Pixels
+from gpuarrays.formats.dicom.instance import Instance, Pixels, blamed
 from gpuarrays.formats.dicom.placement import Placement, place
 from gpuarrays.model.tiles import Column
 

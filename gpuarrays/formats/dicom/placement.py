@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gpuarrays.formats import text
 from gpuarrays.formats.base import UnreadableError
-from gpuarrays.formats.dicom import groups, values
+from gpuarrays.formats.dicom import header, values
 from gpuarrays.formats.dicom.instance import Instance
 from gpuarrays.model import grid_shape
 from gpuarrays.model.tiles import Column
@@ -56,7 +56,7 @@ def place(parts: Sequence[Instance]) -> Placement:
     segments = len(values.items(first.dataset, "SegmentSequence"))
     if segments > 1 and first.string("SegmentationType") != "LABELMAP":
         raise UnreadableError(f"it is a segmentation in {segments} layers, which is not supported")
-    if not (first.tiled and first.groups.values.get(groups.ROW)):
+    if not (first.tiled and first.groups.values.get(header.ROW)):
         return _full(parts)
     if first.string("DimensionOrganizationType").upper() == "TILED_FULL":
         with suppress(UnreadableError):
@@ -105,14 +105,14 @@ def _full(parts: Sequence[Instance]) -> Placement:
 
 def _sparse(parts: Sequence[Instance]) -> Placement:
     first = parts[0]
-    top, left = (_positions(parts, tag) for tag in (groups.ROW, groups.COLUMN))
+    top, left = (_positions(parts, tag) for tag in (header.ROW, header.COLUMN))
     height, width, _ = first.pixels.shape
     # The standard counts from one, and some writers from zero.
     if min(top.min(), left.min()) != 0 or (top % height).any() or (left % width).any():
         top, left = top - 1, left - 1
 
     paths, path = _paths(first)[:1], np.zeros_like(top)
-    if found := _per_frame(parts, groups.OPTICAL_PATH):
+    if found := _per_frame(parts, header.OPTICAL_PATH):
         names = {value: _text(value) for value in dict.fromkeys(found)}
         used, listed = names.values(), _paths(first)
         paths = [name for name in dict.fromkeys((*listed, *used)) if name in used]
@@ -120,7 +120,7 @@ def _sparse(parts: Sequence[Instance]) -> Placement:
         path = np.array([numbers[names[value]] for value in found])
 
     z = np.full(len(top), _lowest_z(first))
-    if found := _per_frame(parts, groups.Z_OFFSET):
+    if found := _per_frame(parts, header.Z_OFFSET):
         heights = {value: text.number(_text(value)) or 0.0 for value in set(found)}
         z = np.array([heights[value] for value in found])
         z = _in_planes(z, (path, top, left), first.integer("TotalPixelMatrixFocalPlanes"))
@@ -156,7 +156,7 @@ def _per_frame(parts: Sequence[Instance], tag: int) -> list[bytes]:
     found = [value for part in parts for value in part.groups.values.get(tag, ())]
     if len(found) == (count := sum(part.count for part in parts)):
         return found
-    if tag in (groups.ROW, groups.COLUMN) or len(set(found)) > 1:
+    if tag in (header.ROW, header.COLUMN) or len(set(found)) > 1:
         raise UnreadableError(f"it has {count} frames, and gives the places of {len(found)}")
     return []
 
@@ -165,7 +165,7 @@ def _paths(instance: Instance) -> list[str]:
     name = "OpticalPathIdentifier"
     if shared := values.string(instance.shared("OpticalPathIdentificationSequence"), name):
         return [shared]
-    if len(per_frame := set(instance.groups.values.get(groups.OPTICAL_PATH, ()))) == 1:
+    if len(per_frame := set(instance.groups.values.get(header.OPTICAL_PATH, ()))) == 1:
         return [*map(_text, per_frame)]
     paths = values.items(instance.dataset, "OpticalPathSequence")
     names = [values.string(path, name) for path in paths]
@@ -178,7 +178,7 @@ def _paths(instance: Instance) -> list[str]:
 def _lowest_z(instance: Instance) -> float:
     name = "ZOffsetInSlideCoordinateSystem"
     places = (
-        *map(_text, instance.groups.values.get(groups.Z_OFFSET, [])[:1]),
+        *map(_text, instance.groups.values.get(header.Z_OFFSET, [])[:1]),
         values.string(instance.shared("PlanePositionSlideSequence"), name),
         values.string(values.item(instance.dataset, "TotalPixelMatrixOriginSequence"), name),
     )

@@ -3,24 +3,23 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 
 from gpuarrays.errors import FileChangedError
 from gpuarrays.formats import limits
-from gpuarrays.formats.base import Files, UnreadableError
-from gpuarrays.formats.dicom import unread
-from gpuarrays.formats.dicom.description import describe
-from gpuarrays.formats.dicom.downsamples import without_padding
+from gpuarrays.formats.base import Files, Memo, UnreadableError
+from gpuarrays.formats.dicom.description import describe, unread_in
 from gpuarrays.formats.dicom.instance import Instance, blamed, read_instance
 from gpuarrays.formats.dicom.level import level_of
 from gpuarrays.formats.dicom.mosaic import Mosaic, assemble
 from gpuarrays.formats.dicom.series import Member, Outline
-from gpuarrays.formats.memo import Memo
 from gpuarrays.model import FileKey, Layout, Level
 
 _sound: Memo[bool] = Memo(limits.MOST_FILES)
+_ROUNDING = 0.005
+"""Some writers give a pixel spacing only three digits."""
 
 
 @dataclass
@@ -47,7 +46,7 @@ class Pyramid:
     def layout(self) -> Layout:
         found = self._mosaics()
         mosaics, downsamples = zip(
-            *(without_padding(found[0], each) for each in found), strict=True
+            *(_without_padding(found[0], each) for each in found), strict=True
         )
         stack = any(len(mosaic.heights) > 1 for mosaic in mosaics)
         levels = []
@@ -67,7 +66,7 @@ class Pyramid:
         )
 
     def _unread(self, mosaics: Sequence[Mosaic]) -> Iterator[str]:
-        yield from unread.in_level(mosaics[0])
+        yield from unread_in(mosaics[0])
         if max(len(each.heights) for each in mosaics) > len(mosaics[0].heights):
             yield "the focal planes that only coarser levels have"
         if any(member.associated == "" for member in self.photographs):
@@ -141,3 +140,38 @@ def pyramids(files: Files, members: Sequence[Member]) -> list[Pyramid]:
         else:
             found.append((outline, Pyramid(files, [member], photographs)))
     return [pyramid for _, pyramid in found]
+
+
+def _without_padding(base: Mosaic, level: Mosaic) -> tuple[Mosaic, float]:
+    """The level without its padding to whole frames, and its downsample.
+
+    The spacings count only if the sizes bear them out: some writers repeat that of level 0.
+    """
+    by_size = sum(fine / coarse for fine, coarse in zip(base.size, level.size, strict=True)) / 2
+    spacings = base.instances[0].spacing, level.instances[0].spacing
+    if not all(spacings):
+        return level, by_size
+    factors = [_whole_if_near(coarse / fine) for fine, coarse in zip(*spacings, strict=True)]
+    if not all(1 < factor < math.inf for factor in factors):
+        return level, by_size
+    covered = [length / factor for length, factor in zip(base.size, factors, strict=True)]
+    surplus = [length - part for length, part in zip(level.size, covered, strict=True)]
+    is_padded = max(map(abs, surplus)) >= 1 and all(
+        -1 - _room(base, axis) / factors[axis] < surplus[axis] < 1 + _room(level, axis)
+        for axis in range(2)
+    )
+    if not is_padded:
+        return level, by_size
+    height, width = map(min, level.size, map(math.ceil, covered))
+    return replace(level, size=(height, width)), sum(factors) / 2
+
+
+def _room(mosaic: Mosaic, axis: int) -> int:
+    """How many of its pixels along an axis can be padding."""
+    frame = mosaic.pixels.shape[axis]
+    return 0 if mosaic.size[axis] % frame else frame - 1
+
+
+def _whole_if_near(factor: float) -> float:
+    whole = round(factor, 0)
+    return whole if math.isclose(factor, whole, rel_tol=_ROUNDING) else factor

@@ -9,10 +9,9 @@ from pydicom.dataset import Dataset
 
 from gpuarrays.errors import FileChangedError, OpenError, StoragePermissionError
 from gpuarrays.formats import limits, text
-from gpuarrays.formats.base import Files, UnreadableError
+from gpuarrays.formats.base import Files, Memo, UnreadableError
 from gpuarrays.formats.dicom import values
 from gpuarrays.formats.dicom.header import Header
-from gpuarrays.formats.memo import Memo
 from gpuarrays.model import FileKey
 
 _PREAMBLE, _MAGIC = 128, b"DICM"

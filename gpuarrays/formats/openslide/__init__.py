@@ -6,9 +6,8 @@ from functools import partial
 from gpuarrays.errors import CorruptTileError, MissingLibraryError, OpenError
 from gpuarrays.formats.base import Files, UnreadableError, choose
 from gpuarrays.formats.openslide import hamamatsu, ini, mirax
-from gpuarrays.formats.openslide.handle import library
+from gpuarrays.formats.openslide.handle import Plan, library
 from gpuarrays.formats.openslide.slide import Slide
-from gpuarrays.formats.openslide.staging import Plan
 from gpuarrays.model import Choice, Layout
 
 SIGNATURE = rb"ZISRAWFILE|SQLite format 3\0.*SVSlideData|[^\0]*Virtual Microscope Specimen]"

@@ -8,7 +8,7 @@ from gpuarrays.errors import MissingFileError
 from gpuarrays.formats import limits, text
 from gpuarrays.formats.base import Files, UnreadableError
 from gpuarrays.formats.openslide import ini
-from gpuarrays.formats.openslide.staging import Plan
+from gpuarrays.formats.openslide.handle import Plan
 from gpuarrays.model import FileKey
 
 _NAME = re.compile(r"INDEXFILE|FILE_\d+")

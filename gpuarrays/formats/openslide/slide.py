@@ -1,7 +1,8 @@
 """The levels and the metadata of a slide that OpenSlide has opened."""
 
 import itertools
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,9 +13,7 @@ from numpy.typing import NDArray
 
 from gpuarrays.formats import limits, text
 from gpuarrays.formats.base import Files, UnreadableError
-from gpuarrays.formats.openslide import unread
-from gpuarrays.formats.openslide.handle import Handle, library
-from gpuarrays.formats.openslide.staging import Plan
+from gpuarrays.formats.openslide.handle import Handle, Plan, library
 from gpuarrays.formats.spool import Once
 from gpuarrays.model import Calibration, Channel, DelegatedLevel, Description, Layout, Region
 from gpuarrays.model.layout import RGB_NAMES, as_colour
@@ -24,6 +23,20 @@ _CHUNK = 512
 
 _Draw: TypeAlias = Callable[[Region, Any], Any]
 """From a chunk and OpenSlide's handle to an RGBA image of Pillow's."""
+_PLANES = "all focal planes but one"
+_CHANNELS = "the separate channels, which OpenSlide draws as RGB"
+_BITS = "the bits of each sample beyond 8"
+_MOST_DRAWN = {
+    "hamamatsu.NoLayers": (1, _PLANES),
+    "hamamatsu.BitsPerPixel": (24, _BITS),
+    "mirax.GENERAL.VIMSLIDE_SLIDE_BITDEPTH": (8, _BITS),
+    "ventana.Z-layers": (1, _PLANES),
+    "zeiss.Information.Image.ComponentBitCount": (8, _BITS),
+    "zeiss.Information.Image.SizeC": (1, _CHANNELS),
+    "zeiss.Information.Image.SizeT": (1, "all time points but one"),
+    "zeiss.Information.Image.SizeZ": (1, _PLANES),
+}
+_MIRAX_LAYER = re.compile(r"(mirax\.HIERARCHICAL\.HIER_\d+_)NAME")
 
 
 class Slide:
@@ -63,7 +76,7 @@ class Slide:
             associated=associated,
             downsamples=tuple(downsamples),
             companions=self._plan.files,
-            unread=tuple(dict.fromkeys(unread.in_properties(description.properties))),
+            unread=tuple(dict.fromkeys(_unread(description.properties))),
         )
 
     def check_unchanged(self) -> None:
@@ -135,3 +148,18 @@ def _draw(level: int, downsample: float, chunk: Region, handle: Any) -> Any:
 
 def _draw_all(name: str, chunk: Region, handle: Any) -> Any:
     return library().read_associated_image(handle, name)
+
+
+def _unread(properties: Mapping[str, str]) -> Iterator[str]:
+    """What a slide's properties show that OpenSlide does not draw."""
+
+    def count(name: str) -> float:
+        return text.number(properties.get(name)) or 0
+
+    yield from (phrase for name, (most, phrase) in _MOST_DRAWN.items() if count(name) > most)
+    if "FLUORESCENCE" in properties.get("mirax.GENERAL.SLIDE_TYPE", ""):
+        yield _CHANNELS
+    for name, value in properties.items():
+        layer = _MIRAX_LAYER.fullmatch(name)
+        if layer and value == "Microscope focus level" and count(f"{layer[1]}COUNT") > 1:
+            yield _PLANES

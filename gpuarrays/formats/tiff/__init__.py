@@ -8,12 +8,11 @@ from gpuarrays.formats.tiff import (
     aperio,
     generic,
     holes,
-    imagej,
     leica,
     ndpi,
     ome,
     philips,
-    previews,
+    refusals,
     stitched,
     unread,
 )
@@ -28,15 +27,16 @@ _DIALECTS = (
     akoya,
     ndpi,
     aperio,
-    imagej,
 )
 
 
 def read_layout(files: Files, series: Choice) -> Layout:
     with opened(files, files.main) as tiff:
-        previews.refuse(tiff)
+        refusals.check_for_previews(tiff)
         dialect = next((each for each in _DIALECTS if each.recognises(tiff)), generic)
         layout: Layout = dialect.read_layout(tiff, series)
+        if dialect is generic and tiff.is_imagej:
+            refusals.check_imagej_stack(tiff)
         if dialect in (ome, philips, leica, akoya):
             phrases = dict.fromkeys((*unread.of(tiff.pages.first), *layout.unread))
             layout = replace(layout, unread=tuple(phrases))

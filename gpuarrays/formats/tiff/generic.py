@@ -5,8 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
-from gpuarrays.formats.base import UnreadableError, choose, series_names
-from gpuarrays.formats.memo import Memo
+from gpuarrays.formats.base import Memo, UnreadableError, choose, series_names
 from gpuarrays.formats.tiff import dialect, microscopes, pyramids, tags, unread
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.microscopes.notes import Notes

@@ -8,7 +8,7 @@ from tifffile import TiffPage
 
 from gpuarrays.errors import OpenError
 from gpuarrays.formats import limits, openslide
-from gpuarrays.formats.openslide.staging import Plan
+from gpuarrays.formats.openslide.handle import Plan
 from gpuarrays.formats.tiff import dialect, tags
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.model import Choice, Layout

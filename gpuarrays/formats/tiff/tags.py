@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from tifffile import DATATYPE, PHOTOMETRIC, TiffPage
 
 from gpuarrays.formats import text, units
-from gpuarrays.formats.tiff import ifds
 from gpuarrays.formats.tiff.encoding import decodes_to_rgb
+from gpuarrays.formats.tiff.file import short_ndpi_text
 from gpuarrays.model import Calibration, Channel, Description, Level
 from gpuarrays.model.layout import RGB_NAMES
 
@@ -31,8 +31,8 @@ def describe(page: TiffPage, level: Level) -> Description:
     """From the first page of level 0."""
     properties = {f"tiff.{name}": value for name in _TEXT_TAGS if (value := text_of(page, name))}
     properties["tiff.PhotometricInterpretation"] = getattr(page.photometric, "name", "unknown")
-    if isinstance(turn := page.tags.valueof("Orientation"), int) and turn != 1:
-        properties["tiff.Orientation"] = str(int(turn))
+    if isinstance(orientation := page.tags.valueof("Orientation"), int) and orientation != 1:
+        properties["tiff.Orientation"] = str(int(orientation))
     channels = tuple(map(Channel, _channel_names(page, level)))
     if "c" not in level.axes and (colour := palette_colour(page)):
         channels = (Channel(colour=colour),)
@@ -63,7 +63,7 @@ def text_of(page: TiffPage, tag: int | str = "ImageDescription") -> str:
     in_ndpi = page.parent.tiff.is_ndpi
     if in_ndpi and found and found.dtype == DATATYPE.ASCII and found.count <= _INLINE_BYTES:
         file = cast(BinaryIO, page.parent.filehandle)
-        value = ifds.short_ndpi_text(file, page.offset, found.offset) or value
+        value = short_ndpi_text(file, page.offset, found.offset) or value
     if isinstance(value, bytes):
         return text.decode(value).strip("\0")
     return value if isinstance(value, str) else ""

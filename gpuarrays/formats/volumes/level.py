@@ -65,20 +65,20 @@ class Volume:
         )
 
     def _level(self, axes: str, fortran: bool) -> Level:
-        turn = slice(None, None, -1 if fortran else 1)
+        order = slice(None, None, -1 if fortran else 1)
         as_tiles = not fortran and re.search("yx.?$", axes)
         tiled = self._tiled(axes if as_tiles else guess_axes(self.shape))
         if tiled and as_tiles:
             return tiled
-        common = NAME, axes, self.shape[turn], self.dtype.newbyteorder("="), 0
+        common = NAME, axes, self.shape[order], self.dtype.newbyteorder("="), 0
         if tiled:
-            return TransposedLevel(*common, tiled, tuple(range(len(axes)))[turn])
+            return TransposedLevel(*common, tiled, tuple(range(len(axes)))[order])
 
         def read(region: Region) -> NDArray[Any]:
-            pixels = self._read(Region(region.spans[turn]))
+            pixels = self._read(Region(region.spans[order]))
             return np.ascontiguousarray(pixels.T) if fortran else pixels
 
-        return DelegatedLevel(*common, self._grain[turn], self.parts[0].codec, "NumPy", read)
+        return DelegatedLevel(*common, self._grain[order], self.parts[0].codec, "NumPy", read)
 
     @property
     def _share(self) -> int:

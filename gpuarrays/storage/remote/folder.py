@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 from gpuarrays.errors import MissingFileError, OpenPermissionError
 from gpuarrays.model import FileKey, Url
 from gpuarrays.storage.folder import folded
-from gpuarrays.storage.remote import copies, keys, ranges, stream
+from gpuarrays.storage.remote import copies, keys, ranges
 from gpuarrays.storage.systems import explained
 
 _ELSEWHERE = re.compile(r"://|::|^//|^file:", re.IGNORECASE)
@@ -21,7 +21,7 @@ class RemoteFiles:
     _listings: dict[Url, list[str]] = field(default_factory=dict, compare=False, repr=False)
 
     def open(self, file: FileKey) -> AbstractContextManager[BinaryIO]:
-        return stream.opened(file)
+        return ranges.opened(file)
 
     def named(self, name: str) -> FileKey:
         if "\0" in name or not name:

@@ -15,8 +15,8 @@ from gpuarrays.errors import (
 )
 from gpuarrays.model import FileKey, Url
 from gpuarrays.model.zarr import ROOT_FILES
+from gpuarrays.storage.remote.ranges import keep_start
 from gpuarrays.storage.remote.requests import concurrently, link_to, retried
-from gpuarrays.storage.remote.stream import keep_start
 
 
 def identify(url: Url) -> FileKey:

@@ -69,7 +69,7 @@ class Link:
     def __init__(self, url: Url, system: Any, path: str) -> None:
         self.url, self.system, self.path = url, system, path
         # The others keep a position in an archive, or a single connection.
-        self._turn = nullcontext() if type(system).async_impl else threading.Lock()
+        self._lock = nullcontext() if type(system).async_impl else threading.Lock()
 
     def __truediv__(self, name: str) -> Self:
         """On the same file system, which may have taken long to open an archive."""
@@ -146,5 +146,5 @@ class Link:
         timeout = self.timeout * patience
         if type(self.system).async_impl:
             options["timeout"] = timeout
-        with self._turn:
+        with self._lock:
             return getattr(self.system, method)(self.path, **options)

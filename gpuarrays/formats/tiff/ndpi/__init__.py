@@ -11,8 +11,7 @@ from tifffile import TiffPage
 from gpuarrays.formats import text
 from gpuarrays.formats.base import UnreadableError, choose
 from gpuarrays.formats.tiff import dialect, tags, unread
-from gpuarrays.formats.tiff.file import Tiff
-from gpuarrays.formats.tiff.ifds import NDPI_TAG
+from gpuarrays.formats.tiff.file import NDPI_TAG, Tiff
 from gpuarrays.formats.tiff.ndpi.level import read_level
 from gpuarrays.model import Channel, Choice, Description, Layout, Level
 from gpuarrays.model.layout import RGB_NAMES

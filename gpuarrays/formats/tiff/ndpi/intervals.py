@@ -1,18 +1,85 @@
-"""Where a stream's restart intervals lie: from the McuStarts tags, or else from its markers."""
+"""A page's JPEG stream, and where its restart intervals lie: by McuStarts, or by its markers."""
+
+import struct
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from tifffile import COMPRESSION, TiffPage
 
-from gpuarrays.bitstreams.jpeg import RESTART_MARKERS, RST0
+from gpuarrays.bitstreams.jpeg import (
+    DRI,
+    FRAMES,
+    RESTART_MARKERS,
+    RST0,
+    START_OF_IMAGE,
+    Header,
+    segments,
+)
 from gpuarrays.formats.base import UnreadableError
-from gpuarrays.formats.tiff.ndpi.stream import Stream
 from gpuarrays.model.tiles import Column
 
+_HEADER_READS = (1 << 12, 1 << 22)
+"""A scanner's header fits the first. One with a colour profile may need the second."""
 _STARTS, _HIGH_WORDS = 65426, 65432
 _MARKER_BYTES = 2
 _PROBES = 4
 """Few, since each is a request if the file is at a URL."""
 _SEARCH_BYTES = 1 << 22
+
+
+@dataclass(frozen=True)
+class Stream:
+    page: TiffPage
+    offset: int
+    length: int
+
+    @classmethod
+    def of(cls, page: TiffPage) -> Self | None:
+        """From the tags, since tifffile rewrites the page's attributes if it has McuStarts."""
+        if page.compression != COMPRESSION.JPEG or page.jpegtables:
+            return None
+        match page.tags.valueof("StripOffsets"), page.tags.valueof("StripByteCounts"):
+            case (int(offset),), (int(length),) if min(offset, length) > 0:
+                return cls(page, offset, length)
+        return None
+
+    @property
+    def held(self) -> int:
+        """How many of its bytes lie in the file."""
+        return max(0, min(self.length, int(self.page.parent.filehandle.size) - self.offset))
+
+    def read(self, start: int, count: int) -> bytes:
+        if start >= self.held:
+            return b""
+        file = self.page.parent.filehandle
+        file.seek(self.offset + start)
+        return bytes(file.read(min(count, self.held - start)))
+
+    def header(self) -> Header | None:
+        """None if it is damaged. It gives zero for a length that 16 bits cannot hold."""
+        for count in _HEADER_READS:
+            with suppress(ValueError):
+                return Header.of(self.read(0, count))
+        return None
+
+
+def interval_shape(header: Header) -> tuple[int, int]:
+    return header.mcu_shape[0], header.mcu_shape[1] * header.interval
+
+
+def interval_header(header: Header) -> bytes:
+    """The header under which one interval is an image."""
+    parts = [START_OF_IMAGE]
+    for marker, start, stop in segments(header.text):
+        segment = header.text[start - 4 : stop]
+        if marker in FRAMES:
+            segment = segment[:5] + struct.pack(">HH", *interval_shape(header)) + segment[9:]
+        if marker != DRI:
+            parts.append(segment)
+    return b"".join(parts)
 
 
 def locate(name: str, stream: Stream, first: int, count: int) -> tuple[Column, Column]:

@@ -13,7 +13,7 @@ from gpuarrays.formats.base import UnreadableError
 from gpuarrays.formats.tiff import level as ordinary
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.ndpi import intervals
-from gpuarrays.formats.tiff.ndpi.stream import Stream, interval_header, interval_shape
+from gpuarrays.formats.tiff.ndpi.intervals import Stream, interval_header, interval_shape
 from gpuarrays.model import Jpeg, Level, TiledLevel, TileTable, grid_shape
 from gpuarrays.model.tiles import Column
 

@@ -9,8 +9,7 @@ from tifffile import TiffFileError
 
 from gpuarrays.errors import FormatError, MissingFileError, OpenError
 from gpuarrays.formats import text, xml
-from gpuarrays.formats.base import Files, UnreadableError
-from gpuarrays.formats.memo import Memo
+from gpuarrays.formats.base import Files, Memo, UnreadableError
 from gpuarrays.formats.tiff import tags
 from gpuarrays.formats.tiff.file import Tiff, opened
 from gpuarrays.formats.tiff.ome.document import Document, Source, last_part

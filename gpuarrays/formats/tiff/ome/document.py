@@ -1,16 +1,22 @@
 """An OME-XML document, indexed once for all its images."""
 
 import math
+import string
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import PureWindowsPath
 from typing import NamedTuple, Self
 from xml.etree.ElementTree import Element
 
-from gpuarrays.formats import limits, text
+from gpuarrays.formats import limits, text, xml
 from gpuarrays.formats.base import UnreadableError, series_names
 from gpuarrays.formats.photographs import Sketch, role_named, roles_of
-from gpuarrays.formats.tiff.ome import plate, unread
+from gpuarrays.formats.tiff.ome import unread
+from gpuarrays.model import Plate
+
+_MOST_ROWS = 1 << 16
+"""Or columns."""
 
 
 class Source(NamedTuple):
@@ -47,7 +53,7 @@ class Document:
         )
         """By their numbers as series. Series 0 is the slide even if the label precedes it."""
         listed = self.images[: len(images) - len(self.photographs)]
-        found = plate.fields_of(root, listed)
+        found = _plate_fields(root, listed)
         self.plate = found[0] if found else None
         self.names = series_names(found[1] if found else [each.get("Name") for each in listed])
 
@@ -127,3 +133,42 @@ def _sketch(image: Element) -> Sketch:
     is_calibrated = text.positive(pixels.get("PhysicalSizeX")) not in (None, 1)
     dtype = pixels.get("Type", "uint8").lower()
     return Sketch(image.get("Name", ""), y, x, c, z * t, dtype, is_calibrated)
+
+
+def _plate_fields(root: Element, images: Sequence[Element]) -> tuple[Plate, list[str]] | None:
+    """The plate and a name such as "B/2/0" for each image, if all are fields of that one plate."""
+    ids = [image.get("ID") for image in images]
+    for plate in root.iterfind("Plate"):
+        try:
+            wells = [
+                (xml.integer(well, "Row"), xml.integer(well, "Column"), well)
+                for well in plate.iterfind("Well")
+            ]
+            rows = _line_names(plate, "Row", "letter", [row for row, _, _ in wells])
+            columns = _line_names(plate, "Column", "number", [column for _, column, _ in wells])
+        except xml.InvalidXmlError:
+            continue
+        names = {
+            reference.get("ID"): f"{rows[row]}/{columns[column]}/{field}"
+            for row, column, well in wells
+            for field, sample in enumerate(well.iterfind("WellSample"))
+            for reference in sample.iterfind("ImageRef")
+        }
+        if len({names[each] for each in ids if each in names}) == len(ids):
+            return Plate(rows, columns), [names[each] for each in ids]
+    return None
+
+
+def _line_names(plate: Element, axis: str, default: str, used: Sequence[int]) -> tuple[str, ...]:
+    count = max(xml.integer(plate, f"{axis}s", 0), max(used, default=-1) + 1)
+    if count > _MOST_ROWS:
+        raise xml.InvalidXmlError(f"its plate has {count} {axis.lower()}s")
+    convention = plate.get(f"{axis}NamingConvention", "").strip().lower()
+    in_letters = (convention if convention in ("letter", "number") else default) == "letter"
+    return tuple(_letters(n) if in_letters else str(n) for n in range(1, count + 1))
+
+
+def _letters(number: int) -> str:
+    """A for 1, and AA after Z."""
+    before, last = divmod(number - 1, len(string.ascii_uppercase))
+    return (_letters(before) if before else "") + string.ascii_uppercase[last]

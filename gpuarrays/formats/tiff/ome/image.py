@@ -1,25 +1,27 @@
-"""The images of an OME data set, as pyramids."""
+"""The images of an OME data set, as pyramids with each plane in its place on their axes."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 from xml.etree.ElementTree import Element
 
-from tifffile import TiffFrame, TiffPage
+from tifffile import TIFF, TiffFrame, TiffPage
 
-from gpuarrays.formats import limits, xml
+from gpuarrays.formats import limits, text, xml
 from gpuarrays.formats.base import choose
 from gpuarrays.formats.tiff import dialect
 from gpuarrays.formats.tiff import unread as tiff_unread
 from gpuarrays.formats.tiff.encoding import Pages, keyframe_of
 from gpuarrays.formats.tiff.level import read_level
-from gpuarrays.formats.tiff.ome import axes, metadata, unread
+from gpuarrays.formats.tiff.ome import metadata, unread
 from gpuarrays.formats.tiff.ome.dataset import Dataset
 from gpuarrays.formats.tiff.ome.pages import Plane, runs_of
 from gpuarrays.model import Choice, Layout, Level
 
 _Pyramid = list[list[TiffPage | TiffFrame | None]]
+T = TypeVar("T")
 
 
 def read_layout(dataset: Dataset, series: Choice) -> Layout:
@@ -45,7 +47,7 @@ def read_layout(dataset: Dataset, series: Choice) -> Layout:
 def _read(dataset: Dataset, image: Element, name: str | None = None) -> Layout:
     """With a `name`, only the full resolution."""
     pixels = image.findall("Pixels")[0]
-    declared = axes.declared_sizes(pixels)
+    declared = _declared_sizes(pixels)
     height, width = (xml.integer(pixels, f"Size{axis}") for axis in "YX")
     limits.check_shape("its XML", (*declared.values(), max(1, height), max(1, width)))
     entries = pixels.findall("TiffData") or [Element("TiffData")]
@@ -58,11 +60,9 @@ def _read(dataset: Dataset, image: Element, name: str | None = None) -> Layout:
                 f"its XML gives planes of {width} x {height} pixels, "
                 f"and they have {first.imagewidth} x {first.imagelength}"
             )
-        sizes = axes.in_planes(declared, max(1, first.samplesperpixel))
-        letters, shape = dialect.leading_axes(
-            axes.unfolded(sizes, dataset.document.annotations(image))
-        )
-        planes = axes.place(sizes, entries, runs)
+        sizes = _in_planes(declared, max(1, first.samplesperpixel))
+        letters, shape = dialect.leading_axes(_unfolded(sizes, dataset.document.annotations(image)))
+        planes = _place_planes(sizes, entries, runs)
         depth = min((len(plane.pages) for plane in planes if plane), default=0)
         if not depth:
             raise xml.InvalidXmlError("its XML places every plane outside the image")
@@ -132,3 +132,62 @@ def _photographs(dataset: Dataset, shown: Element) -> Iterator[tuple[str, Callab
     named = reversed(dataset.document.photographs.items())
     first_of_each = {name: image for image, name in named if image is not shown}
     return ((name, partial(read, image, name)) for name, image in first_of_each.items())
+
+
+def _declared_sizes(pixels: Element) -> dict[str, int]:
+    """Of c, z and t, slowest first."""
+    order = pixels.get("DimensionOrder", "").strip().upper()
+    sizes = {axis: xml.integer(pixels, f"Size{axis}", 1) for axis in "TZC"}
+    if 0 in sizes.values():
+        raise xml.InvalidXmlError("its XML gives an axis the length 0")
+    if order[:2] == "XY" and sorted(order[2:]) == sorted(sizes):
+        return {axis: sizes[axis] for axis in reversed(order[2:])}
+    if sum(size > 1 for size in sizes.values()) > 1:
+        raise xml.InvalidXmlError(f"its XML gives the DimensionOrder {order!r:.40}")
+    return sizes
+
+
+def _in_planes(sizes: Mapping[str, int], samples: int) -> dict[str, int]:
+    """SizeC counts samples. Writers get SamplesPerPixel wrong, so `samples` is the page's."""
+    channels, left_over = divmod(sizes["C"], samples)
+    return dict(sizes) if left_over else {**sizes, "C": channels}
+
+
+def _place_planes(
+    sizes: Mapping[str, int], entries: Sequence[Element], runs: Sequence[Sequence[T]]
+) -> list[T | None]:
+    """Each entry's run of planes, laid from its first c, z and t onwards."""
+    starts: list[int | None] = [0] * len(entries)
+    for axis, size in sizes.items():
+        firsts = [xml.integer(entry, f"First{axis}", 0) for entry in entries]
+        origin = int((min(firsts), max(firsts)) == (1, size))  # Some writers count from 1.
+        # ImageJ keeps the entries of planes that it has cropped away.
+        starts = [
+            None if start is None or first - origin >= size else start * size + first - origin
+            for start, first in zip(starts, firsts, strict=True)
+        ]
+    planes: list[T | None] = [None] * math.prod(sizes.values())
+    for start, run in zip(starts, runs, strict=True):
+        if start is not None:
+            planes[start : start + len(run)] = run[: len(planes) - start]
+    return planes
+
+
+def _unfolded(sizes: Mapping[str, int], notes: Sequence[Element]) -> Iterator[tuple[str, int]]:
+    """With the axes, such as angle or lifetime, that a Modulo annotation folds into c, z or t."""
+    for axis, size in sizes.items():
+        along = next((e for note in notes for e in note.iter(f"ModuloAlong{axis}")), None)
+        if along is not None and (inner := _modulo_length(along)) and size % inner == 0:
+            letter = TIFF.AXES_CODES.get(along.get("Type", ""), "Q").lower()
+            yield axis.lower(), size // inner
+            yield "q" if letter in "tczyxs" else letter, inner
+        else:
+            yield axis.lower(), size
+
+
+def _modulo_length(along: Element) -> int:
+    start, end = text.number(along.get("Start")), text.number(along.get("End"))
+    if start is None or end is None:
+        return len(along.findall("Label"))
+    steps = (end - start) / (text.number(along.get("Step")) or 1)
+    return math.floor(steps + 1e-6) + 1 if 0 <= steps < math.inf else 0

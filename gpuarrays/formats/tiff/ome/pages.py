@@ -6,19 +6,65 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
-from tifffile import TiffFileError, TiffFrame, TiffPage
+from tifffile import TIFF, TiffFileError, TiffFrame, TiffPage
 
 from gpuarrays.formats import xml
 from gpuarrays.formats.base import UnreadableError
 from gpuarrays.formats.tiff import dialect
 from gpuarrays.formats.tiff.encoding import keyframe_of
 from gpuarrays.formats.tiff.file import Tiff, opened
-from gpuarrays.formats.tiff.frames import Frames
 from gpuarrays.formats.tiff.ome.dataset import Dataset
 from gpuarrays.formats.tiff.ome.document import Source
 
+_LAYOUT_TAGS = frozenset(
+    TIFF.TAGS[name]
+    for name in (
+        *("ImageWidth", "ImageLength", "ImageDepth", "RowsPerStrip"),
+        *("TileWidth", "TileLength", "TileDepth", "PlanarConfiguration"),
+        *("SamplesPerPixel", "BitsPerSample", "SampleFormat", "ExtraSamples", "FillOrder"),
+        *("Compression", "Predictor", "PhotometricInterpretation", "YCbCrSubSampling"),
+    )
+)
+_MOST_SAMPLES = 1 << 16
 _MOST_LEVELS = 64
 _HEADER_BYTES = 8
+
+
+class _Frames:
+    """Reads a stack's directories quickly: of those that are alike, only the first in full.
+
+    tifffile's own frames are taken on trust to be like their keyframe. These are compared.
+    """
+
+    def __init__(self, tiff: Tiff) -> None:
+        self._tiff = tiff
+        self._keyframes: dict[tuple[object, ...], TiffPage] = {}
+
+    def at(self, offset: int, index: tuple[int, ...]) -> TiffPage | TiffFrame:
+        tiff = self._tiff
+        layout = tuple(self._layout(offset))
+        if (keyframe := self._keyframes.get(layout)) is not None and not tiff.tiff.is_ndpi:
+            # Given its keyframe, a frame would take the lengths of its tiles from there.
+            own = TiffFrame(tiff, index, offset=offset)
+            tiles = {"dataoffsets": own.dataoffsets, "databytecounts": own.databytecounts}
+            if len(own.databytecounts) == len(keyframe.databytecounts):  # Else a page mends them.
+                frame = TiffFrame(tiff, index, offset=offset, keyframe=keyframe, **tiles)
+                frame.subifds, frame.jpegtables = own.subifds, own.jpegtables
+                return frame
+        tiff.filehandle.seek(offset)
+        page = tiff.pages.first if index == (0,) else TiffPage(tiff, index=index)
+        self._keyframes.setdefault(layout, page)
+        return page
+
+    def _layout(self, offset: int) -> Iterator[tuple[int, int | bytes]]:
+        """The tags that say how pixels are stored, with their values."""
+        file, inline = self._tiff.filehandle, 8 if self._tiff.is_bigtiff else 4
+        for code, _, length, value in self._tiff.entries(offset):
+            if code in _LAYOUT_TAGS and 2 * length <= inline:
+                yield code, value
+            elif code in _LAYOUT_TAGS:  # Those with several values are all of 16 bits.
+                file.seek(min(value, file.size))
+                yield code, file.read(2 * min(length, _MOST_SAMPLES))
 
 
 @dataclass(frozen=True)
@@ -49,7 +95,7 @@ def runs_of(dataset: Dataset, entries: Sequence[Element], most: int) -> Iterator
                     tiff = stack.enter_context(opened(dataset.files, keys[source]))
                     dataset.check_member(tiff, source)
                 planes: dict[int, Plane] = {}
-                frames = Frames(tiff)
+                frames = _Frames(tiff)
                 for number in numbers:
                     span = _span(tiff, entries[number], most)
                     if (total := total + len(span)) > dialect.MOST_PLANES:
@@ -86,7 +132,7 @@ def _span(tiff: Tiff, entry: Element, most: int) -> range:
     return range(start, min(stop, stored))
 
 
-def _plane(tiff: Tiff, frames: Frames, number: int) -> Plane:
+def _plane(tiff: Tiff, frames: _Frames, number: int) -> Plane:
     base, size = frames.at(tiff.directories[number], (number,)), tiff.key.size
     offsets = (base.subifds or ())[:_MOST_LEVELS]
     reduced = [

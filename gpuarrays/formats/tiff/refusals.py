@@ -1,4 +1,4 @@
-"""Files that are valid TIFF, though their pages are only previews of pixels that lie elsewhere."""
+"""Refuses files that tifffile would open as a different image from the one that they hold."""
 
 from gpuarrays.formats.base import UnreadableError
 from gpuarrays.formats.tiff import dialect
@@ -6,9 +6,11 @@ from gpuarrays.formats.tiff.file import Tiff
 
 _AFTER_THE_HEADER = 8
 _OLYMPUS, _CANON = b"\x18\0IS", b"CR\2\0"
+_SPARE_BYTES = 1024
 
 
-def refuse(tiff: Tiff) -> None:
+def check_for_previews(tiff: Tiff) -> None:
+    """Some files are valid TIFF, though their pages only preview pixels that lie elsewhere."""
     tiff.filehandle.seek(_AFTER_THE_HEADER)
     mark = tiff.filehandle.read(4)
     if mark == _OLYMPUS and _is_vsi(tiff):
@@ -43,3 +45,15 @@ def _is_imaris(tiff: Tiff) -> bool:
     strips = page.tags.get("StripOffsets")
     whole = page.rowsperstrip >= page.imagelength
     return whole and strips is not None and bool(strips.count > page.samplesperpixel)
+
+
+def check_imagej_stack(tiff: Tiff) -> None:
+    """tifffile takes ImageJ's stack for its first page if the rest is cut off.
+
+    A page that was copied out of a stack may still have its description, but no pixels follow it.
+    """
+    page, count = tiff.pages.first, (tiff.imagej_metadata or {}).get("images")
+    if isinstance(count, int) and page.is_contiguous and tiff.series[0].size == page.size:
+        after = tiff.key.size - page.dataoffsets[0] - page.nbytes
+        if page.offset < page.dataoffsets[0] and _SPARE_BYTES < after < (count - 1) * page.nbytes:
+            raise UnreadableError(f"it is cut off, and cannot hold its {count} pages")

@@ -1,0 +1,1 @@
+"""What the suites share: slides with known pixels, timing, checks, and the records of runs."""

@@ -1,0 +1,373 @@
+"""Every benchmark runs at a tiny size, its checks notice faults, and the page shows the results."""
+
+import itertools
+import json
+import mmap
+import os
+import shutil
+import subprocess
+import sys
+import time
+from argparse import Namespace
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import tifffile
+
+import gpuarrays as ga
+from benchmarks import report
+from benchmarks.__main__ import SUITES, main
+from benchmarks.harness import chart, limits, ours, processes, slides, starting, tables, timing
+from benchmarks.harness.processes import FailedError, Process, attempt
+from benchmarks.harness.records import Figure, Record, Run
+from benchmarks.suites import analysis, soak, stages, volume
+from tests.support import ROOT, files
+from tests.support.executors import Inline
+
+OLD = Run("", "1111111", {"GPU": "old"}, {"dask": "1"})
+NEW = Run("", "2222222", {"GPU": "new"}, {"dask": "2"})
+MODULE = ["-m", "benchmarks"]
+INLINE = [
+    "-c",
+    "from benchmarks.harness import processes; from tests.support.executors import Inline; "
+    "from benchmarks.__main__ import main; "
+    "processes.ProcessPoolExecutor = Inline; raise SystemExit(main())",
+]
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    path = tmp_path_factory.mktemp("source") / "small.tif"
+    return files.jpeg_tiff(path, (512, 1024, 3), (256, 256))[0]
+
+
+@pytest.fixture(scope="module")
+def options(source, tmp_path_factory):
+    return Namespace(source=source, size=600, keep=tmp_path_factory.mktemp("kept"))
+
+
+@pytest.fixture(scope="module")
+def mosaics(options):
+    return slides.from_arguments(options, options.keep, ["ycbcr"])
+
+
+@pytest.fixture
+def measure(tmp_path, monkeypatch):
+    """Runs a subcommand and gives its figures by cell. `python` runs it apart, with no GPU."""
+    monkeypatch.setattr(processes, "ProcessPoolExecutor", Inline)
+
+    def run(*words, python=None, status=0):
+        saved = tmp_path / "run.json"
+        words = [*map(str, words), "--json", str(saved), "--scratch", str(tmp_path)]
+        if python:
+            env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+            subprocess.run([sys.executable, *python, *words], cwd=ROOT, env=env, check=True)
+        else:
+            assert main(words) == status
+        assert str(tmp_path.parent) not in saved.read_text()
+        return {(figure.row, figure.column): figure for figure in Record.load(saved).figures}
+
+    return run
+
+
+def assert_fills_the_page(subcommand, figures, *names):
+    """A new run has these tables, and every row and column of them that the page shows."""
+    published = Record.load(report.RESULTS / f"{subcommand}.json").tables()
+    cells = {figure.cell for figure in figures.values() if figure.value is not None}
+    assert {figure.cell for name in names for figure in published[name]} <= cells
+
+
+def test_the_page_and_its_chart_show_the_results():
+    for path, text in report.outputs().items():
+        assert path.read_text() == text, "run python -m benchmarks report"
+    records = {path.stem: Record.load(path) for path in report.RESULTS.iterdir()}
+    assert all(name == record.subcommand and name in SUITES for name, record in records.items())
+    shown = set(report.MARKED.findall(report.PAGE.read_text()))
+    assert {name for name, _ in shown} == records.keys() - {"soak"}
+
+
+def test_a_merged_figure_keeps_its_own_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "RESULTS", shutil.copytree(report.RESULTS, tmp_path / "results"))
+    (page := tmp_path / "page.md").write_text(report.PAGE.read_text())
+    monkeypatch.setattr(report, "PAGE", page)
+    before = Record.load(report.RESULTS / "compare.json").figures
+    retaken = Figure(tables.COMPARISON, "CPU: read", "gpuarrays", "GPix/s", 7.25, run=NEW)
+    absent = replace(retaken, column="cuCIM", role="peer", value=None, note="not run")
+    newer = tmp_path / "new.json"
+
+    Record("compare", [replace(retaken, failed=True)]).save(newer)
+    with pytest.raises(SystemExit, match="failed a check"):
+        main(["report", "--merge", str(newer)])
+    Record("compare", [retaken, absent]).save(newer)
+    assert main(["report", "--merge", str(newer)]) == 0
+    after = Record.load(report.RESULTS / "compare.json").figures
+    assert after == [retaken if figure.cell == retaken.cell else figure for figure in before]
+    assert "| CPU: read, GPix/s | 7.25<sup>" in page.read_text()
+    assert "</sup>*Commit 2222222. GPU: new." in page.read_text()
+    assert "from another run" in page.with_suffix(".svg").read_text()
+
+
+def test_a_record_is_rounded_and_leaves_out_reasons(tmp_path):
+    record = Record("volume")
+    record.add(Figure("T", "a", "Rate", "GB/s", np.float64(12.345)), OLD)
+    record.add(Figure("T", "b", "Rate", "GB/s", note="not run", reason="no /some/path"), OLD)
+    record.add(Figure("T", "a", "Other", "px", 61_441), OLD)
+    record.add(Figure("T", "b", "Other", "s", 3e-8, failed=True), NEW)
+    record.save(tmp_path / "a.json")
+    assert "/some/path" not in (tmp_path / "a.json").read_text()
+    assert tables.table(Record.load(tmp_path / "a.json").figures).splitlines() == [
+        "| T | Rate, GB/s | Other |",
+        "|---|---|---|",
+        "| a | 12.3 | 61,441 px |",
+        "| b | not run | 3e-8 s (failed its check)<sup>1</sup> |",
+        "",
+        "*Commit 1111111. GPU: old.*",
+        "",
+        "<sup>1</sup>*Commit 2222222. GPU: new.*",
+    ]
+
+
+def test_a_row_of_times_and_its_chart():
+    def figure(name, role, value=None, difference=None, note=""):
+        return Figure(
+            tables.COMPARISON, "A < B", name, "ms", value, role, difference, note, run=OLD
+        )
+
+    row = [figure("gpuarrays", "ours", 2, 0), figure("gone", "peer", note="not run")]
+    row += [figure("slow", "peer", 16, 44), figure("fast", "peer", 8, 0, "512 px")]
+    row += [figure("loose", "limit", 0.1), figure("tight", "limit", 0.5)]
+    peers = "gone not run; slow 16 (off by 44); fast 8 (512 px)"
+    assert f"| A < B, ms | 2 | {peers} | loose 0.1; tight 0.5 | 25% |" in tables.table(row)
+    bars = ElementTree.fromstring(chart.draw(row)).findall(".//{*}rect")
+    lengths = np.array([float(bar.get("width")) for bar in bars])
+    assert (lengths / lengths[0]).tolist() == [1, 0.25, 4]
+
+
+def test_only_gpuarrays_has_to_be_right():
+    mine, peer = Figure("T", "a", "b"), Figure("T", "a", "b", role="peer")
+    wrong = [partial(timing.Result, 1, 1), partial(timing.Result, 1, np.nan), partial(int, "x")]
+    assert not attempt(mine, partial(timing.Result, 1, 0)).failed
+    assert not attempt(mine, partial(__import__, "no_such_peer")).failed
+    assert all(attempt(mine, measure, 1e-3).failed for measure in wrong)
+    assert not any(attempt(peer, measure).failed for measure in wrong)
+
+
+def test_a_peer_that_dies_is_replaced():
+    with closing(Process(patience=120)) as process:
+        with pytest.raises(timing.UnavailableError, match="no_such_peer"):
+            process(__import__, "no_such_peer")
+        with pytest.raises(FailedError, match="died"):
+            process(os._exit, 1)
+        assert process(abs, -3) == 3
+
+
+def test_an_isolated_call_has_a_process_of_its_own():
+    assert processes.isolated(os.getpid) != os.getpid()
+
+
+def test_the_benchmarks_notice_one_wrong_pixel(reader, mosaics):
+    mosaic = mosaics["scanner"]
+    wrong = replace(mosaic, pattern=mosaic.pattern.copy())
+    wrong.pattern[20, 30, 1] ^= 4
+    block = reader.open(mosaic.path).read_region((10, 5), (300, 200))
+    where = [{"array-location": [(5, 205), (10, 310), (0, 3)]}]
+    assert [ours._difference(block, m, where).item() for m in (mosaic, wrong)] == [0, 4]
+
+
+def test_the_benchmarks_of_latency(device, mosaics):
+    mosaic = mosaics["scanner"]
+    assert ours.region(mosaic, timing.random_boxes(mosaic, 100, 10), device.device).difference == 0
+    assert starting.ours(mosaic, device.device).difference == 0
+
+
+def test_a_cold_read_refuses_a_file_that_stays_cached(mosaics):
+    path = mosaics["scanner"].path
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+        mapped.read()
+        with pytest.raises(timing.UnavailableError, match="keeps 100%"):
+            timing.cold_rate(path, [path.read_bytes])
+
+
+def test_the_bytes_under_regions(mosaics):
+    with tifffile.TiffFile(mosaics["ycbcr"].path) as tiff:
+        lengths = np.array(tiff.pages.first.databytecounts)
+    groups = [[(256, 0, 256, 256)], [(255, 0, 2, 1), (0, 255, 1, 2)]]
+    assert limits.stored_bytes(mosaics["ycbcr"], groups) == [lengths[1], lengths[[0, 1, 3]].sum()]
+
+
+def test_slides_are_kept(options, mosaics):
+    times = {path: path.stat().st_mtime_ns for path in options.keep.iterdir()}
+    again = slides.from_arguments(options, options.keep, ["ycbcr"])
+    assert times == {path: path.stat().st_mtime_ns for path in options.keep.iterdir()}
+    assert again["ycbcr"].total() == ga.open(again["ycbcr"].path, device="cpu")[0].sum().compute()
+
+
+def test_the_slide_of_distinct_tiles(tmp_path):
+    tifffile.imwrite(source := tmp_path / "small.tif", files.picture(256, 256))
+    mosaic = slides.distinct(source, tmp_path / "a.tif", 1100)
+    assert ours.read(mosaic, "cpu", summed=True).difference == 0
+    assert len({*map(files.digest, files.cut(mosaic.pattern, (256, 256)))}) == 2 * 5
+
+
+def test_compare(measure, source, tmp_path):
+    small, options = tmp_path / "small.svs", {"level": 35, "reversible": False}
+    pixels = files.picture(300, 200)
+    tifffile.imwrite(small, pixels, tile=(64, 64), compression=33005, compressionargs=options)
+    rows = ["cpu-read", "cpu-jpeg2000", "cpu-gaussian"]
+    found = measure(
+        "compare", source, "--size", 600, "--jpeg2000", small, "--rows", *rows, python=MODULE
+    )
+    assert found["jpeg2000", "Edge"].value == 300
+    assert found["CPU: read", "gpuarrays"].difference == 0
+    assert found["CPU: read JPEG 2000", "gpuarrays"].difference == 0
+    assert 0 < found["CPU: Gaussian, sigma 4, RGB, then sum", "gpuarrays"].difference < 1e-3
+    assert {("CPU: read", "cuCIM"), ("CPU: read", "libvips")} <= found.keys()
+    (run,) = json.loads((tmp_path / "run.json").read_text())["runs"]
+    assert run["command"] == (
+        "python -m benchmarks compare small.tif --scratch FOLDER --size 600 --jpeg2000 small.svs "
+        f"--rows {' '.join(rows)}"
+    )
+    assert run["machine"]["GPU"] == "none"
+    assert run["versions"]["gpuarrays"] == ga.__version__
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("compare --rows jpeg2000", "need --jpeg2000"),
+        ("cluster --parts model", "needs the batches"),
+        ("soak --passes 7", "at least 8"),
+    ],
+)
+def test_options_that_cannot_work(measure, words, message):
+    with pytest.raises(SystemExit, match=message):
+        measure(*words.split())
+
+
+def test_stages(kernels, measure, source, mosaics, monkeypatch):
+    def clock(run):
+        start = time.perf_counter()
+        return run(), time.perf_counter() - start
+
+    if on_host := kernels.xp is np:
+        monkeypatch.setattr(stages, "why_no_gpu", lambda: None)
+        monkeypatch.setattr(stages, "with_events", clock)
+    monkeypatch.setattr(limits, "fetch_rate", lambda path: 1e6)
+    monkeypatch.setattr(limits, "device_rate", lambda: 1e9)
+    monkeypatch.setattr(stages, "Job", partial(stages.Job, repeats=1))
+    found = measure("stages", source, "--size", 600, "--rows", "gaussian")
+    spent = {row: figure.value for (row, column), figure in found.items() if column == "gaussian"}
+    launched = sum(ms for name, ms in spent.items() if name.startswith("`"))
+    assert spent[stages.KERNELS] == pytest.approx(launched, rel=0.01)  # Each has three digits.
+    assert min(launched, spent[stages.FETCH], spent[stages.PYTHON]) > 0
+    assert on_host or spent[stages.SUM] > 0
+    stored = mosaics["scanner"].path.stat().st_size
+    assert found[stages.FETCH, "Floor of gaussian"].value == float(f"{stored / 1e3:.3g}")
+
+
+def test_patches(measure):
+    """With no source, it generates one."""
+    found = measure("patches", "--size", 600, "--batch", 8, "--readers", "cpu")
+    assert found["`patches`, CPU", "Rate"].value > 0
+    assert found["`patches`, CPU", "Rate"].difference == 0
+
+
+def test_readers(measure, source):
+    found = measure("readers", source, "--size", 600, "--readers", "cpu")
+    assert [found["gpuarrays, CPU", name].difference for name in ("scanner", "ycbcr")] == [0, 0]
+    assert_fills_the_page("readers", found, "In a new process")
+
+
+def test_encodings(measure, source):
+    found = measure("encodings", source, "--size", 512, "--readers", "cpu")
+    assert [figure.difference for (_, column), figure in found.items() if column == "CPU"] == [
+        0
+    ] * 6
+
+
+def test_volume(measure, monkeypatch):
+    def seconds(read, header, total):
+        """Only a GPU can take the timed reads."""
+        if read is volume.pinned:
+            raise ImportError("no CuPy")
+        assert ga.open(header, device="cpu")[0].sum().compute() == total
+        return 2 * volume.EDGE**2 / 1e9, volume.EDGE**2 / 1e9
+
+    monkeypatch.setattr(volume, "isolated", lambda _, *arguments: seconds(*arguments))
+    found = measure("volume", "--gigabytes", 0.02)
+    assert [found["gpuarrays, auto", column].value for column in ("Cold", "Warm")] == [3, 6]
+    assert found["One pinned buffer", "Cold"].note == "not run"
+
+
+def test_analysis(measure, source):
+    found = measure(
+        "analysis", source, "--size", 600, "--no-peers", "--job", "ycbcr", python=INLINE
+    )
+    assert found["rgb2hed, Gaussian, threshold, count", "Relative error"].value == 0
+    assert found["ycbcr", "Relative error of the power"].value < 1e-3
+    assert found["ycbcr", "Largest error in the Zarr"].value < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("error", "peak", "status"), [(0, 4e9, 0), (0, 4.001e9, 1), (1e-5, 0, 1), (np.nan, 0, 1)]
+)
+def test_analysis_fails_on_an_error_or_a_broken_budget(
+    measure, source, monkeypatch, error, peak, status
+):
+    monkeypatch.setattr(analysis, "isolated", lambda *_: analysis.Outcome(1, error, peak))
+    words = ["--size", 256, "--no-peers", "--operations", "gaussian"]
+    measure("analysis", source, *words, status=status)
+
+
+def test_convert(measure, source, tmp_path):
+    words = ["--size", 2048, "--ways", "cpu", "--peers", "--disk", tmp_path]
+    found = measure("convert", source, *words)
+    assert sum(figure.value > 0 for (row, _), figure in found.items() if row == "gpuarrays") == 5
+    assert_fills_the_page("convert", found, "To a disk")
+
+
+def test_cluster(measure, source):
+    words = ["--size", 768, "--gpus", 2, "--parts", "one", "batches", "spilling", "model"]
+    found = measure("cluster", source, *words, python=INLINE)
+    assert found["20 slides, summed", "Rate"].value > 0
+    assert found["Summing it then", "Measured"].value > 0
+    assert sum(figure.value > 0 for (row, _), figure in found.items() if row == "2, modelled") == 4
+
+
+def test_security(measure, source):
+    found = measure("security", source, "--size", 600, "--rounds", 1, python=INLINE)
+    assert_fills_the_page("security", found, "Security")
+
+
+def test_soak(measure, source):
+    found = measure("soak", source, "--size", 600, "--passes", 8, "--threads", 4, python=INLINE)
+    assert found["Host, resident", "At the end"].value > 0
+
+
+def test_the_soak_detects_a_wrong_and_a_changed_result():
+    def faults(*tasks):
+        return [(figure.row, figure.note) for figure in soak.soak(tasks, [], 8, 2) if figure.failed]
+
+    calls = itertools.count()
+    steady = soak.Task("steady", partial(np.ones, 3), np.all)
+    wrong = soak.Task("wrong", partial(np.zeros, 3), np.all)
+    drifting = soak.Task("drifting", lambda: np.array([next(calls) < 5]), np.all)
+    assert faults(steady) == []
+    assert faults(steady, wrong) == [("wrong", "in pass 1, it differs from the reference")]
+    assert faults(steady, drifting) == [("drifting", "in pass 6, it differs from pass 1")]
+
+
+def test_the_soak_detects_a_leak(device):
+    held = []
+
+    def leak():
+        held.append(device.xp.ones(32 * soak.MB, np.uint8))
+        return held[-1][:8]
+
+    figures = soak.soak([soak.Task("leak", leak, np.all)], soak.gauges_of(device.device), 8, 2)
+    gauge = "Host, resident" if device.device == "cpu" else "GPU, in CuPy's arrays"
+    assert (gauge, "Growth") in [(f.row, f.column) for f in figures if f.failed]

@@ -173,10 +173,10 @@ def test_a_workers_fallback_reaches_the_client(tmp_path, sample):
     def pretend():
         import onnxruntime
 
-        from gpuarrays.interop.onnx import chain
+        from gpuarrays.interop.onnx import stage
 
         onnxruntime.get_available_providers = lambda: ["CPUExecutionProvider"]
-        chain.gpu_of = lambda array: 0
+        stage.gpu_of = lambda array: 0
 
     model = Model(encoder(tmp_path))
     with ga.cluster(device="cpu", n_workers=1, dashboard_address=None) as client:

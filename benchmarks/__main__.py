@@ -95,7 +95,8 @@ def _measure(options: argparse.Namespace, command: str) -> int:
     for group in record.tables().values():
         print(f"\n{tables.table(group)}")
     failed = any(figure.failed for figure in record.figures)
-    print(f"\n{'FAILED' if failed else 'Passed'}. The figures are in {options.json}.")
+    verdict = "A check FAILED" if failed else "No check failed"
+    print(f"\n{verdict}. The figures are in {options.json}.")
     return int(failed)
 
 

@@ -1,3 +1,5 @@
+"""``gpuarrays worker``."""
+
 import signal
 import sys
 from pathlib import Path

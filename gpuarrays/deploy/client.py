@@ -31,7 +31,7 @@ class OwningClient(Client):
 
     def _repr_html_(self) -> str:
         """Without distributed's links for the scheduler and each worker, which lead nowhere."""
-        html = Client._repr_html_(self)  # type: ignore[no-untyped-call]
+        html = Client._repr_html_(self)
         return _DASHBOARD.sub(lambda link: link[0] if link[1] == self._link else "", html)
 
     def own(self, resources: ExitStack, scheduler_loop: Any, dashboard_link: str) -> None:

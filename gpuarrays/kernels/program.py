@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
-from gpuarrays._util.raising import raise_alone
+from gpuarrays._util.faults import raise_alone
 from gpuarrays.errors import ArgumentError, KernelError
 from gpuarrays.kernels.parameters import Parameter
 from gpuarrays.kernels.source import with_line_numbers

@@ -16,7 +16,7 @@ from gpuarrays.storage import gds
 from gpuarrays.storage.location import key_of
 from gpuarrays.workers.local import current_client
 from gpuarrays.workers.survey import survey
-from gpuarrays.workers.target import settle
+from gpuarrays.workers.target import resolve_device
 
 
 def open(
@@ -81,7 +81,7 @@ def settle_for(
     file: FileKey, device: Literal["auto", "cuda", "cpu"], transport: Transport
 ) -> tuple[Device, bool]:
     """The device, and whether it is a cluster's. A transport that cannot work is refused."""
-    settled = settle(device)
+    settled = resolve_device(device)
     clustered = (client := current_client()) is not None
     if clustered and device == "cpu" and file.url:
         survey(client, wait=False)  # It hands the workers the settings for requests.

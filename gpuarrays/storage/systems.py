@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gpuarrays._util.raising import raise_alone
+from gpuarrays._util.faults import raise_alone
 from gpuarrays.errors import (
     ArgumentError,
     GPUArraysError,

@@ -25,7 +25,7 @@ _ON_WORKERS = _Limits(1536 << 20, 48)
 """There a block costs twice as much, fewer tasks run at once, and results can spill."""
 
 
-def settle(device: str) -> Device:
+def resolve_device(device: str) -> Device:
     """Turn "auto" into a device. "cuda" stands even with no GPU in sight: one may yet join."""
     if choice("device", device, ("auto", "cuda", "cpu")) == "cpu":
         return "cpu"
@@ -37,14 +37,14 @@ def settle(device: str) -> Device:
     reason = next(lacking, None) if reports else why_no_gpu()
     if reason:
         fall_back("device", f"using the CPU because {reason}")
-    settled: Device = "cpu" if reason else "cuda"
+    resolved: Device = "cpu" if reason else "cuda"
     if client and not reports:
         message = (
-            f"the cluster has no worker yet, so device is {settled!r}, as it would be on this "
+            f"the cluster has no worker yet, so device is {resolved!r}, as it would be on this "
             "machine. Pass device=, or call client.wait_for_workers(1) first"
         )
         warnings.warn(message, ClusterWarning, stacklevel=3)
-    return settled
+    return resolved
 
 
 def block_size(device: Device) -> int:

@@ -19,7 +19,8 @@ from gpuarrays.model import Url
 from gpuarrays.model.zarr import ATTRIBUTE, OME_XML
 from gpuarrays.storage.location import canonical, locate
 from gpuarrays.storage.versions import stamp
-from gpuarrays.writing import labels, ngff, schedule
+from gpuarrays.workers import schedule
+from gpuarrays.writing import labels, ngff
 from gpuarrays.writing.arrays import ZarrArray
 from gpuarrays.writing.image import Image, Stamps
 from gpuarrays.writing.output import Collection, Output

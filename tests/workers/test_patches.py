@@ -49,9 +49,10 @@ def test_the_parts_of_a_worker(path):
         install._install_on(worker_without(path))
 
 
-@pytest.mark.parametrize("key", ["actual_exception", "exception", "exception_text"])
+@pytest.mark.parametrize("key", ["result", "actual_exception", "exception", "exception_text"])
 def test_the_outcome_of_a_task(key, monkeypatch):
-    monkeypatch.delitem(distributed.worker.RunTaskFailure.__annotations__, key)
+    outcome = getattr(distributed.worker, "RunTaskSuccess" if key == "result" else "RunTaskFailure")
+    monkeypatch.delitem(outcome.__annotations__, key)
     with lacking(distributed, key):
         install._install_on(worker_without(None))
 

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, TypeVar
 
+from gpuarrays._util.faults import raise_alone
 from gpuarrays._util.process import per_process
-from gpuarrays._util.raising import raise_alone
 from gpuarrays._util.settings import count_setting
 from gpuarrays.errors import GPUArraysError, MissingFileError
 from gpuarrays.model import Url

@@ -20,6 +20,7 @@ from gpuarrays.errors import (
     TruncatedFileWarning,
 )
 from gpuarrays.formats import xml
+from gpuarrays.formats.text import decode
 from gpuarrays.model import Calibration
 from tests.support import files, omes
 from tests.support.omes import document, element, entry, image, planes, write
@@ -362,6 +363,11 @@ def test_a_palette_gives_the_colour_that_the_xml_does_not(path, attributes, colo
     text = document(image(element("Channel", **attributes) + entry(), Type="uint8"))
     layout = layout_of(write(path, text, planes(1, dtype="u1"), colormap=green))
     assert (layout.description.channels[0].colour, layout.unread) == (colour, ())
+
+
+def test_xml_in_utf_16_keeps_its_ascii():
+    data = '<?xml version="1.0"?><a b="c"/>'.encode("utf-16")
+    assert xml.parse(decode(data)).get("b") == "c"
 
 
 def test_a_byte_that_is_not_utf_8_spoils_only_the_text(path):

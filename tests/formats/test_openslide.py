@@ -146,6 +146,13 @@ def test_ordinary_variation(openslide, copy):
     np.testing.assert_array_equal(slide[0].compute(), scene)
 
 
+def test_a_header_in_utf_16(openslide, copy):
+    path, scene = copy("mirax")
+    header = header_of(path)
+    header.write_bytes(header.read_bytes().decode("utf-8-sig").encode("utf-16"))
+    np.testing.assert_array_equal(pixels_of(path), scene)
+
+
 @pytest.mark.parametrize("vendor", VENDORS[1:])
 def test_a_missing_extension(openslide, copy, vendor):
     path, scene = copy(vendor)

@@ -221,3 +221,10 @@ def test_files_that_cannot_hold_the_array(tmp_path):
         ga.from_raw(tmp_path / "absent", 1, "u1")
     with pytest.raises(TransportError, match="device is 'cpu'"):
         ga.from_raw(path, 1, "u1", device="cpu", transport="gds")
+
+
+def test_a_malformed_npy_header(tmp_path):
+    np.save(path := tmp_path / "a.npy", np.zeros((2, 3)))
+    path.write_bytes(path.read_bytes().replace(b"'shape'", b"'sizes'"))
+    with pytest.raises(FormatError, match=r"a\.npy cannot be read: its header is malformed"):
+        ga.open(path)

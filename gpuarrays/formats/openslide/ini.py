@@ -12,7 +12,7 @@ Ini: TypeAlias = dict[str, dict[str, str]]
 LONGEST = 1 << 20
 """In bytes. OpenSlide refuses more."""
 _STRAY = re.compile("[\0-\x08\x0b-\x1f\x7f\ufeff]")
-_GROUP = re.compile(r"\[([^\[\]]+)\]")
+_GROUP = re.compile(r"[^!-~]*\[([^\[\]]+)\]")
 _KEY = re.compile(r"\w[\w .,()-]*", re.ASCII)
 
 

@@ -130,7 +130,7 @@ def _has_ndpi_offsets(stream: BinaryIO, size: int) -> bool:
         return False
     if size > 1 << 32:
         return True
-    # Other writers copy the tags into a plain TIFF file, where anything may _follow_directories a link.
+    # Other writers copy the tags into a plain TIFF file, where anything may follow a link.
     high_words = stream.read(8 + 4 * count)[8:]
     return len(high_words) == 4 * count and not any(high_words)
 

@@ -141,7 +141,7 @@ class ModelError(GPUArraysError, RuntimeError):
 
 
 class MissingLibraryError(GPUArraysError, ModuleNotFoundError):
-    """An optional library is not installed. The message says how to install it."""
+    """A library is not installed, or lacks a part that is needed. The message says what to do."""
 
 
 class GPUArraysWarning(UserWarning):

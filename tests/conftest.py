@@ -1,6 +1,5 @@
 import os
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
 import dask
@@ -11,6 +10,7 @@ import pytest
 import gpuarrays as ga
 from gpuarrays.runtime.gpus import why_no_gpu
 from tests.support import shim
+from tests.support.backends import Backend
 
 pytest_plugins = ["tests.support.servers"]
 
@@ -61,21 +61,6 @@ def _allocate_alone(size):
         return cuda.MemoryPointer(cuda.Memory(size), 0)
     except cuda.runtime.CUDARuntimeError as error:
         raise cuda.memory.OutOfMemoryError(size, 0) from error
-
-
-@dataclass(frozen=True)
-class Backend:
-    device: str
-    xp: object
-
-    def open(self, path, **options):
-        return ga.open(path, device=self.device, **options)
-
-    def host(self, array):
-        """Computes an array, checks that it lives on this backend, and returns it as NumPy."""
-        array = array.compute() if hasattr(array, "compute") else array
-        assert isinstance(array, self.xp.ndarray | np.generic)
-        return ga.to_numpy(array)
 
 
 def _backend(name, monkeypatch):

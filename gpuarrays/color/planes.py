@@ -16,7 +16,7 @@ def blur(planes: Plane, sigma: float, order: tuple[int, int] = (0, 0)) -> Plane:
 
 
 def widen(area: Plane, reach: int) -> Plane:
-    return ndimage.maximum_filter(area, 2 * reach + 1)
+    return ndimage.maximum_filter(area, [2 * min(reach, n) + 1 for n in area.shape])
 
 
 def narrow(area: Plane, reach: int) -> Plane:

@@ -9,7 +9,7 @@ from gpuarrays._util.docstrings import shared_parameters
 from gpuarrays._util.settings import choice
 from gpuarrays.color.pipeline import convert
 from gpuarrays.color.stages import Stage, affine
-from gpuarrays.graph import settled
+from gpuarrays.graph import fused
 from gpuarrays.model import along
 
 _LUMINANCE = (0.2125, 0.7154, 0.0721)
@@ -56,7 +56,7 @@ def rgb2gray(rgb: Any, *, channel_axis: int = -1, dtype: DTypeLike | None = None
     It is ``0.2125 * red + 0.7154 * green + 0.0721 * blue``.
     """
     grey = convert(rgb, [affine([_LUMINANCE] * 3)], channel_axis, dtype, channels=1)
-    return settled(grey[along(channel_axis % grey.ndim, 0)])
+    return fused(grey[along(channel_axis % grey.ndim, 0)])
 
 
 @_documented

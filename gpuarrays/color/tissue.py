@@ -9,18 +9,19 @@ import dask.array as da
 import numpy as np
 
 from gpuarrays._util.progress import progress
-from gpuarrays.color.overview import Overview, Picture, overview_of
+from gpuarrays.color.overview import Picture, overview_of
 from gpuarrays.color.planes import enlarge
 from gpuarrays.color.section import find_section
 from gpuarrays.errors import ArgumentError, GPUArraysWarning
-from gpuarrays.graph import LevelSource, Source
+from gpuarrays.graph import BlockOp, map_regions
 from gpuarrays.graph.arguments import as_integer, as_number
-from gpuarrays.model import Block, Region
+from gpuarrays.graph.windows import Window
+from gpuarrays.model import Block, Device, Region
 from gpuarrays.runtime.arrays import module_for, to_device
 from gpuarrays.workers.warn import warn
 
 _COARSE_EDGE = 1024
-_GRAIN = 256
+_CHUNK_EDGE = 256
 
 
 def tissue_mask(
@@ -70,8 +71,10 @@ def tissue_mask(
         warn(GPUArraysWarning(f"{message}; its mask is whatever is not black"))
     if not isinstance(grid.array, da.Array):
         return to_device(enlarge(section.tissue, overview.factor, grid.shape), overview.device)
-    mask = _Enlarged.of(section.tissue, overview, judged.shape, grid.shape)
-    return mask.to_dask(tuple(grid.array.chunks[axis] for axis in grid.plane))
+    mask, device = section.tissue, overview.device
+    bits = zlib.compress(np.packbits(mask, axis=1).tobytes())
+    op = _Enlarge(grid.shape, mask.dtype, device, bits, len(mask), overview.factor, judged.shape)
+    return map_regions(op, chunks=[grid.array.chunks[axis] for axis in grid.plane], device=device)
 
 
 def is_slide(image: Any) -> bool:
@@ -86,10 +89,11 @@ def coarse_picture(image: Any, channel_axis: int) -> Picture:
     return next((at for at in reversed(levels) if max(at.shape) >= _COARSE_EDGE), levels[0])
 
 
-@dataclass(frozen=True)
-class _Enlarged(Source):
-    """An overview's mask on another grid. As a source, it joins the tasks of a chain."""
+@dataclass(frozen=True, eq=False)
+class _Enlarge(BlockOp):
+    """An overview's mask on another grid. It has no input, so it joins the tasks of any chain."""
 
+    device: Device
     bits: bytes = field(repr=False)
     """Row by row, and compressed, since they travel with every task."""
     rows: int
@@ -97,22 +101,13 @@ class _Enlarged(Source):
     judged: tuple[int, ...]
     """The shape of the picture that the overview was made from."""
 
-    @classmethod
-    def of(
-        cls, mask: Any, overview: Overview, judged: tuple[int, ...], shape: tuple[int, ...]
-    ) -> "_Enlarged":
-        bits = zlib.compress(np.packbits(mask, axis=1).tobytes())
-        return cls(shape, mask.dtype, overview.device, bits, len(mask), overview.factor, judged)
-
-    @property
-    def origins(self) -> tuple[LevelSource, ...]:
+    def needs(self, region: Region) -> Sequence[Window]:
         return ()
 
-    @property
-    def grain(self) -> tuple[int, ...]:
-        return tuple(min(length, _GRAIN) for length in self.shape)
+    def native_chunks(self, *inputs: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(min(length, _CHUNK_EDGE) for length in self.shape)
 
-    def read(self, region: Region) -> Block:
+    def apply(self, region: Region, *windows: Block) -> Block:
         xp = module_for(self.device)
         if not region.size:
             return xp.empty(region.shape, bool)

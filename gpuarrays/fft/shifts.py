@@ -1,23 +1,38 @@
 """Moving the zero frequency to the centre and back."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import dask.array as da
-from dask.base import tokenize
-
+from gpuarrays.graph import BlockOp, map_regions
 from gpuarrays.graph.arguments import Axes, as_array, as_axes
-from gpuarrays.graph.gather import Inputs
-from gpuarrays.model import Region
-from gpuarrays.runtime.arrays import compact, module_of
+from gpuarrays.graph.windows import Window
+from gpuarrays.model import Block, Region
 
 
 def fftshift(x: Any, axes: Axes = None) -> Any:
-    """Move the zero frequency to the centre, as `numpy.fft.fftshift`. The chunks stay the same."""
+    """Move the zero frequency to the centre, as `numpy.fft.fftshift`. The chunks stay the same.
+
+    Parameters
+    ----------
+    x
+        A dask, CuPy or NumPy array.
+    axes
+        The axes to shift; by default all.
+    """
     return _roll(as_array(x), axes, 1)
 
 
 def ifftshift(x: Any, axes: Axes = None) -> Any:
-    """The inverse of `fftshift`, as `numpy.fft.ifftshift`."""
+    """The inverse of `fftshift`, as `numpy.fft.ifftshift`.
+
+    Parameters
+    ----------
+    x
+        A dask, CuPy or NumPy array.
+    axes
+        The axes to shift; by default all.
+    """
     return _roll(as_array(x), axes, -1)
 
 
@@ -26,15 +41,21 @@ def _roll(array: Any, axes: Axes, sign: int) -> Any:
     shifts = [sign * (n // 2) * (axis in axes) for axis, n in enumerate(array.shape)]
     if not (any(shifts) and array.size):
         return array.copy()
-    if not isinstance(array, da.Array):
-        return module_of(array).roll(array, shifts, tuple(range(array.ndim)))
-    name = f"fftshift-{tokenize(array, shifts)}"
-    inputs = Inputs(name, [array])
-    tasks = {
-        (name, *index): inputs.task(compact, list(map(_from, region, shifts, array.shape)), 0)
-        for index, region in Region.grid(array.chunks).items()
-    }
-    return da.Array(inputs.graph(tasks), name, array.chunks, meta=array._meta)
+    return map_regions(_Roll(array.shape, array.dtype, tuple(shifts)), array)
+
+
+@dataclass(frozen=True, eq=False)
+class _Roll(BlockOp):
+    shifts: tuple[int, ...]
+
+    def needs(self, region: Region) -> Sequence[Window]:
+        return [list(map(_from, region, self.shifts, self.shape))]
+
+    def apply(self, region: Region, *windows: Block) -> Block:
+        return windows[0]
+
+    def working_bytes(self, region: Region) -> int:
+        return 0
 
 
 def _from(span: range, shift: int, length: int) -> list[range]:

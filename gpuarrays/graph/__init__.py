@@ -1,20 +1,22 @@
-"""From sources to dask arrays and back, with halos, summaries and the choice of blocks."""
+"""From files to dask arrays and back: regions, halos, passes and the choice of blocks."""
 
-from gpuarrays.graph.arrays import settled, small_array, to_numpy, with_chunks
+from gpuarrays.graph.arrays import fused, small_array, to_numpy, with_chunks
 from gpuarrays.graph.chunks import choose_chunks
 from gpuarrays.graph.halo import Stencil, apply_stencil
 from gpuarrays.graph.overlap import map_overlap
-from gpuarrays.graph.source import Derived, LevelSource, Source
+from gpuarrays.graph.regions import map_regions
+from gpuarrays.graph.source import BlockOp, LevelSource, Source
 
 __all__ = [
-    "Derived",
+    "BlockOp",
     "LevelSource",
     "Source",
     "Stencil",
     "apply_stencil",
     "choose_chunks",
+    "fused",
     "map_overlap",
-    "settled",
+    "map_regions",
     "small_array",
     "to_numpy",
     "with_chunks",

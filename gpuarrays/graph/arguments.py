@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from gpuarrays.errors import ArgumentError
+from gpuarrays.graph.build import require_task_graphs
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import device_of
 
@@ -18,6 +19,8 @@ Axes = int | Sequence[int] | None
 
 def as_array(array: Any) -> Any:
     """Check that an operation's input is a dask, CuPy or NumPy array of numbers."""
+    if isinstance(array, da.Array):
+        require_task_graphs()
     unmasked(getattr(array, "_meta", array))
     if not isinstance(array, da.Array) and device_of(array) == "cpu":
         # Converting anything else, such as a slide, could compute far more than was meant.

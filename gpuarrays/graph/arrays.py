@@ -1,5 +1,6 @@
 """Moving arrays to the host, and to other chunks."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, overload
 
@@ -10,8 +11,9 @@ from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_array, unmasked
-from gpuarrays.graph.find_source import source_for, source_of
-from gpuarrays.graph.source import Derived
+from gpuarrays.graph.build import require_task_graphs
+from gpuarrays.graph.find_source import chain_for, source_of
+from gpuarrays.graph.source import LevelSource, Source
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import to_host
 
@@ -23,6 +25,11 @@ def to_numpy(array: object) -> NDArray[Any]: ...
 def to_numpy(array: Any) -> Any:
     """Move an array to the host: a lazy one block by block, an eager one at once.
 
+    Parameters
+    ----------
+    array
+        A dask, CuPy or NumPy array.
+
     Examples
     --------
     >>> pixels = ga.to_numpy(slide[2]).compute()
@@ -30,8 +37,10 @@ def to_numpy(array: Any) -> Any:
     """
     if not isinstance(array, da.Array):
         return to_host(array if np.isscalar(array) else as_array(array))
+    require_task_graphs()
     if source := source_of(array):
-        return _OnHost(source.shape, source.dtype, "cpu", source).to_dask(array.chunks)
+        moved = _OnHost(source.shape, source.dtype, "cpu", source)
+        return (source if source.device == "cpu" else moved).to_dask(array.chunks)
     # A NumPy meta does not rule out CuPy blocks: a client with no GPU can make no other.
     return array.map_blocks(to_host_unmasked, meta=np.empty((0,) * array.ndim, array.dtype))
 
@@ -40,12 +49,24 @@ def to_host_unmasked(block: Block) -> NDArray[Any]:
     return to_host(unmasked(block))
 
 
-@dataclass(frozen=True)
-class _OnHost(Derived):
-    def read(self, region: Region) -> Block:
+@dataclass(frozen=True, eq=False)
+class _OnHost(Source):
+    """It starts a chain of its own, so that work on the host holds none of the device's budget."""
+
+    source: Source
+
+    @property
+    def origins(self) -> list[LevelSource]:
+        return self.source.origins
+
+    @property
+    def native_chunks(self) -> tuple[int, ...]:
+        return self.source.native_chunks
+
+    def step(self, region: Region, results: Mapping[Any, Any], *windows: Block) -> Block:
         return to_host(self.source[region.key])
 
-    def working_bytes(self, region: Region) -> int:
+    def step_bytes(self, region: Region) -> int:
         return region.size * self.dtype.itemsize
 
 
@@ -58,7 +79,7 @@ def small_array(name: str, values: Any) -> NDArray[Any]:
     return np.array(to_numpy(array))
 
 
-def settled(array: Any) -> Any:
+def fused(array: Any) -> Any:
     """The same array. If it has a source, its graph becomes that source's one task a block."""
     source = isinstance(array, da.Array) and source_of(array)
     return source.to_dask(array.chunks) if source else array
@@ -66,7 +87,7 @@ def settled(array: Any) -> Any:
 
 def with_chunks(array: da.Array, chunks: Any) -> da.Array:
     """Rechunk. A source is cut anew instead, where that suits it."""
-    if source := source_for(array, normalize_chunks(chunks, array.shape)):
+    if (source := chain_for(array, normalize_chunks(chunks, array.shape))) and not source.keys:
         return source.to_dask(chunks)
     # The other method would send every piece through the host's disk.
     rechunked: da.Array = array.rechunk(chunks, method="tasks")

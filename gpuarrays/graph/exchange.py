@@ -16,16 +16,17 @@ import dask.array as da
 import numpy as np
 from dask.base import tokenize
 
+from gpuarrays.graph.build import new_array
 from gpuarrays.graph.chunks import without_empty
-from gpuarrays.graph.find_source import source_for
+from gpuarrays.graph.find_source import chain_for
 from gpuarrays.graph.gather import Inputs
 from gpuarrays.graph.windows import Grid, join, window_of
 from gpuarrays.model import Block, Chunks, Device, Region
-from gpuarrays.runtime.arrays import device_of, finish, meta_for, to_device, to_host
+from gpuarrays.runtime.arrays import device_of, finish, to_device, to_host
 from gpuarrays.runtime.memory import device_budget, require_room, reserve
 from gpuarrays.workers.tasks import task
 
-_MOST_PARCELS = 64
+_MOST_PIECES = 64
 """For each block, on average. Each is a task, so beyond this an exchange goes in two rounds."""
 _SHARE_HELD = 4
 """An array stays on the device if it takes no more than the budget divided by this."""
@@ -42,7 +43,7 @@ class Step:
     """The function's peak memory, over the size of its argument."""
 
 
-class _Parcel(NamedTuple):
+class _Piece(NamedTuple):
     """What one block sends to another."""
 
     values: Block
@@ -50,50 +51,51 @@ class _Parcel(NamedTuple):
     """Where it came from, and is going."""
 
 
-def waits_on_host(nbytes: float) -> bool:
+def _waits_on_host(nbytes: float) -> bool:
     return nbytes > device_budget() // _SHARE_HELD
 
 
 def run_steps(array: da.Array, steps: Sequence[Step], label: str) -> da.Array:
     """Run the steps on an array that is not empty."""
-    if steps[0].takes != array.chunks and not source_for(array, steps[0].takes):
+    if steps[0].takes != array.chunks and not chain_for(array, steps[0].takes):
         steps = [_passing_on(without_empty(array.chunks), array.dtype), *steps]
     steps = [steps[0], *(step for pair in itertools.pairwise(steps) for step in _rounds(*pair))]
     token = tokenize(array, steps)
     inputs = Inputs(f"{label}-{token}", [array], steps[0].takes)
     tasks: dict[Any, Any] = {}
-    parcels: dict[tuple[int, ...], list[Any]] = {}
+    pieces: dict[tuple[int, ...], list[Any]] = {}
     for n, step in enumerate(steps):
         last = n == len(steps) - 1
         name = f"{label}-{token}" if last else f"{label}-step{n}-{token}"
-        arrived, parcels = parcels, {}
+        arrived, pieces = pieces, {}
         senders, receivers = Grid(steps[n - 1].gives), Grid(steps[0 if last else n + 1].takes)
         results = Region.grid(step.gives)
         total = math.prod(map(sum, step.gives)) * step.dtype.itemsize
         for index, region in Region.grid(step.takes).items():
             work: Callable[[Block], Any] = step.function
             if not last:
-                sizes, pieces = receivers.cut(window_of(results[index]))
+                sizes, targets = receivers.cut(window_of(results[index]))
                 work = partial(_send, work, sizes, total)
-                for number, (receiver, _) in enumerate(pieces):
-                    key = (f"{label}-parcel{n}-{token}", *index, number)
+                for number, (receiver, _) in enumerate(targets):
+                    key = (f"{label}-piece{n}-{token}", *index, number)
                     tasks[key] = (operator.getitem, (name, *index), number)
-                    parcels.setdefault(receiver, []).append(key)
+                    pieces.setdefault(receiver, []).append(key)
             if n == 0:
-                tasks[(name, *index)] = inputs.task(work, window_of(region), step.bytes_per_value)
+                size = step.bytes_per_value * region.size
+                tasks[(name, *index)] = inputs.task(work, [window_of(region)], size)
             else:
                 sizes, _ = senders.cut(window_of(region))
                 receive = partial(_receive, work, sizes, step.bytes_per_value)
                 tasks[(name, *index)] = (receive, arrived[index])
-    meta = meta_for(device_of(array._meta), array.ndim, steps[-1].dtype)
-    return da.Array(inputs.graph(tasks), name, steps[-1].gives, meta=meta)
+    layer, device = inputs.with_borders(tasks), device_of(array._meta)
+    return new_array(name, layer, [array], step.gives, step.dtype, device)
 
 
 def _rounds(before: Step, after: Step) -> list[Step]:
-    """From n rows to n columns takes n^2 parcels, but by way of squares only 2 n^1.5."""
+    """From n rows to n columns takes n^2 pieces, but by way of squares only 2 n^1.5."""
     pairs = list(zip(before.gives, after.takes, strict=True))
     blocks = max(math.prod(map(len, chunks)) for chunks in (before.gives, after.takes))
-    if math.prod(len(a) + len(b) - 1 for a, b in pairs) <= _MOST_PARCELS * blocks:
+    if math.prod(len(a) + len(b) - 1 for a, b in pairs) <= _MOST_PIECES * blocks:
         return [after]
     between = []
     for coarse, fine in (sorted(pair, key=len) for pair in pairs):
@@ -110,23 +112,23 @@ def _unchanged(block: Block) -> Block:
     return block
 
 
-def _send(work: Callable[[Block], Block], sizes: Chunks, total: int, block: Block) -> list[_Parcel]:
+def _send(work: Callable[[Block], Block], sizes: Chunks, total: int, block: Block) -> list[_Piece]:
     result = work(block)
     device = device_of(result)
-    spills = device == "cuda" and waits_on_host(total)
+    spills = device == "cuda" and _waits_on_host(total)
     parts = (result[region.key] for region in Region.grid(sizes).values())
-    return [_Parcel(to_host(part) if spills else part.copy(), device) for part in parts]
+    return [_Piece(to_host(part) if spills else part.copy(), device) for part in parts]
 
 
 @task
 def _receive(
-    work: Callable[[Block], Any], sizes: Chunks, bytes_per_value: int, parcels: list[_Parcel]
+    work: Callable[[Block], Any], sizes: Chunks, bytes_per_value: int, pieces: list[_Piece]
 ) -> Any:
-    device, itemsize = parcels[0].device, parcels[0].values.itemsize
+    device, itemsize = pieces[0].device, pieces[0].values.itemsize
     count = math.prod(map(sum, sizes))
     require_room(device, count * itemsize)
     with reserve(device, count * (itemsize + bytes_per_value)):
-        block = join(sizes, (to_device(parcel.values, device) for parcel in parcels))
+        block = join(sizes, (to_device(piece.values, device) for piece in pieces))
         result = work(block)
         finish(block)
         return result

@@ -1,16 +1,18 @@
-"""Finds the source behind a dask array, through indexing and elementwise arithmetic.
+"""Finds the source behind a dask array, through indexing, transposes and elementwise arithmetic.
 
-This is the only module that looks inside dask's layers. `source_of` is an optimisation: where
-it finds nothing, callers work on the array's blocks and get the same values.
+This is the only module that depends on what is inside dask's layers. Finding a source is an
+optimisation: where there is none, callers work on the array's blocks and get the same values.
 """
 
 import itertools
+import logging
+import math
 import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -19,15 +21,30 @@ from dask.array.core import getter
 from dask.blockwise import Blockwise, blockwise_token
 from dask.task_spec import TaskRef
 
-from gpuarrays.graph.source import LevelSource, Source
-from gpuarrays.graph.views import Arithmetic, Call, Indexed, Pick, Result, reads_apart
+from gpuarrays.graph.source import Computed, LevelSource, Source, TaskResult
+from gpuarrays.graph.views import (
+    MOST_PLANES,
+    Elementwise,
+    Indexed,
+    Operand,
+    Pick,
+    Transposed,
+    indexed,
+    reads_apart,
+)
 from gpuarrays.model import Chunks, Device, Region
 from gpuarrays.runtime.arrays import device_of
 
-_LONGEST_CHAIN = 32
+_log = logging.getLogger("gpuarrays.graph")
+
+_LONGEST_CHAIN, _MOST_LAYERS = 64, 256
 """Halos add up along a chain. A loop that builds a longer one goes on by exchanging them."""
-MOST_BRANCHES = 4
-"""Each branch of an expression reads the file for itself, and a loop would double them."""
+_MOST_REPEATS = 8
+"""After ``x = x + laplace(x)``, dask holds a chain for each round, and each repeats the last."""
+_MOST_PLACES = 64
+"""A task reads each place that indexing leads to, and a loop of differences doubles them."""
+_SMALL = 1024
+"""An operand of one block and up to this many values is computed by a task of its own."""
 _OPERATORS = "add sub mul truediv floordiv mod pow neg pos abs lt le gt ge eq ne and_ or_ xor"
 _ELEMENTWISE = (
     *(getattr(operator, name) for name in f"{_OPERATORS} invert lshift rshift".split()),
@@ -35,28 +52,38 @@ _ELEMENTWISE = (
 )
 
 
-def source_of(array: da.Array) -> Source | None:
-    """A source that has this array's values."""
+def chain_of(array: da.Array) -> Source | None:
+    """A source that has this array's values. It may need the results of other tasks."""
     try:
-        source, _ = _Walk(_layers(array), getattr(array.dask, "dependencies", {})).find(array.name)
-    except _UnknownError:
+        walk = _Walk(_layers(array), array.dask.dependencies)
+        source = walk.find(array.name)
+        _expect((source.shape, source.dtype) == (array.shape, array.dtype))
+        _expect(source.depth < _LONGEST_CHAIN, "its chain is too long")
+        _expect(walk.count_repeats() <= _MOST_REPEATS, "it is a long loop")
+        _places(source, {})
+    except _UnknownError as error:
+        _log.debug("%s is computed from its blocks, not from a file: %s", array.name, error)
         return None
-    same = source.shape == array.shape and source.dtype == array.dtype
-    modest = source.steps < _LONGEST_CHAIN and len(source.origins) <= MOST_BRANCHES
-    return source if same and modest else None
+    return source
+
+
+def source_of(array: da.Array) -> Source | None:
+    """A source that has this array's values, and needs no other task."""
+    return source if (source := chain_of(array)) and not source.keys else None
 
 
 def planned_device(array: da.Array) -> Device:
     """The device to choose sizes for. A client with no GPU has only a NumPy `meta` to go by."""
-    source = source_of(array)
+    source = chain_of(array)
     return source.device if source else device_of(array._meta)
 
 
-def source_for(array: da.Array, chunks: Chunks) -> Source | None:
+def chain_for(array: da.Array, chunks: Chunks) -> Source | None:
     """The array's source, unless reading it in these chunks would decode strips many times."""
-    if (source := source_of(array)) and chunks != array.chunks:
-        for sizes, grain in zip(chunks, source.grain, strict=True):
-            if len(sizes) > 1 and max(sizes) < grain:
+    if (source := chain_of(array)) and chunks != array.chunks:
+        for sizes, edge in zip(chunks, source.native_chunks, strict=True):
+            if len(sizes) > 1 and max(sizes) < edge:
+                _log.debug("%s is cut from its blocks: it is stored in larger ones", array.name)
                 return None
     return source
 
@@ -73,99 +100,124 @@ def share_work(arrays: Sequence[da.Array]) -> bool:
 
 
 def _layers(array: da.Array) -> Mapping[str, Any]:
-    return getattr(array.dask, "layers", {})
-
-
-def _array_in(layer: object) -> Any:
-    """What a layer of ``from_array(..., inline_array=True)`` reads."""
-    if isinstance(layer, Blockwise) and getattr(layer.task, "func", None) is getter:
-        return layer.indices[0][0]
-    return None
+    return array.dask.layers  # type: ignore[no-any-return]
 
 
 def _source_in(layer: object) -> Source | None:
-    return candidate if isinstance(candidate := _array_in(layer), Source) else None
+    """What one of our layers computes, or what ``from_array(..., inline_array=True)`` reads."""
+    found = getattr(layer, "source", None)
+    if isinstance(layer, Blockwise) and getattr(layer.task, "func", None) is getter:
+        found = layer.indices[0][0]
+    return found if isinstance(found, Source) else None
+
+
+def _places(source: Source, known: dict[Source, set[int]]) -> set[int]:
+    """A number for each way in which indexing leads from a source to its files."""
+    if source not in known:
+        below = {place for each in source.inputs for place in _places(each, known)} or {0}
+        _expect(len(below) <= _MOST_PLACES, "each block would read too many places")
+        moves = isinstance(source, Computed) and isinstance(source.op, Indexed)
+        known[source] = {hash((source.token, place)) for place in below} if moves else below
+    return known[source]
 
 
 class _UnknownError(Exception):
     """A layer does something else, or is not laid out as expected."""
 
 
-def _expect(condition: object) -> None:
+def _expect(condition: object, otherwise: str = "a layer is not laid out as expected") -> None:
     if not condition:
-        raise _UnknownError
+        raise _UnknownError(otherwise)
+
+
+class _Declared(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    chunks: Chunks
 
 
 @dataclass
 class _Walk:
     layers: Mapping[str, Any]
     dependencies: Mapping[str, set[str]]
+    found: dict[str, Source] = field(default_factory=dict)
     visited: int = 0
 
-    def find(self, name: str) -> tuple[Source, Chunks]:
-        layer = self._visit(name)
-        if source := _source_in(layer):
-            (slices,) = layer.io_deps.values()
-            return source, slices.chunks
+    def find(self, name: str) -> Source:
+        if name not in self.found:
+            self.visited += 1
+            _expect(name in self.layers and self.visited < _MOST_LAYERS, "its graph is too large")
+            self.found[name] = _source_in(self.layers[name]) or self._operation(name)
+        return self.found[name]
+
+    def count_repeats(self) -> int:
+        """How many of the layers that compute a source are also steps of another's."""
+        ours = [source for name in self.found if (source := _source_in(self.layers[name]))]
+        steps = {step.token for source in ours for step in source.chain[1:]}
+        return sum(source.token in steps for source in ours if source.inputs)
+
+    def _operation(self, name: str) -> Source:
+        layer = self.layers[name]
         if _is_elementwise(layer):
-            return self._arithmetic(name)
-        _expect(name.startswith("getitem-") and not isinstance(layer, Blockwise))
-        _expect(len(self.dependencies[name]) == 1)
+            return self._elementwise(name, layer)
+        function = getattr(getattr(layer, "task", None), "func", None)
+        is_indexing = name.startswith("getitem-") and not isinstance(layer, Blockwise)
+        _expect(is_indexing or function is np.transpose, f"{name} cannot be fused")
+        _expect(len(self.dependencies[name]) == 1, f"{name} has a lazy index")
         (parent,) = self.dependencies[name]
-        return _indexed(name, layer, parent, *self.find(parent))
+        source = self.find(parent)
+        if is_indexing:
+            return _indexed(name, layer, parent, source, self._declared(parent).chunks)
+        axes = tuple(map(int, layer.task.kwargs["axes"]))
+        shape = tuple(source.shape[axis] for axis in axes)
+        return Computed.of(Transposed(shape, source.dtype, axes), [source], source.device)
 
-    def _visit(self, name: str) -> Any:
-        self.visited += 1
-        _expect(name in self.layers and self.visited < 4 * _LONGEST_CHAIN)
-        return self.layers[name]
+    def _declared(self, name: str) -> _Declared:
+        notes = getattr(self.layers.get(name), "collection_annotations", None) or {}
+        _expect(notes.keys() >= set(_Declared._fields) and not math.isnan(sum(notes["shape"])))
+        return _Declared(*(notes[each] for each in _Declared._fields))
 
-    def _arithmetic(self, last: str) -> tuple[Source, Chunks]:
-        """All the elementwise layers that lead up to one."""
-        program: list[Source | Call] = []
-        results: dict[str, Result] = {}
-        layouts = set()
+    def _elementwise(self, name: str, layer: Any) -> Source:
+        result = self._declared(name)
+        given = {blockwise_token(n): pair for n, pair in enumerate(layer.indices)}
+        _expect(self.dependencies[name] <= {value for value, at in layer.indices if at is not None})
+        _expect(all(isinstance(item, TaskRef) for item in layer.task.args))
+        arguments, operands = [], []
+        for value, index in (given[item.key] for item in layer.task.args):
+            if index is not None:
+                _expect(index == layer.output_indices[len(result.shape) - len(index) :])
+                operands.append(self._operand(value, result))
+            arguments.append(_scalar(value) if index is None else Operand(operands[-1].shape))
+        devices = {each.device for each in operands if not isinstance(each, TaskResult)}
+        _expect(len(devices) == 1, f"the operands of {name} are not from files on one device")
+        call = layer.task.func, tuple(arguments), layer.task.kwargs
+        return Computed.of(Elementwise(result.shape, result.dtype, *call), operands, devices.pop())
 
-        def add(name: str) -> Result:
-            if name not in results:
-                layer = self._visit(name)
-                program.append(call(name, layer) if _is_elementwise(layer) else leaf(name))
-                results[name] = Result(len(program) - 1)
-            return results[name]
-
-        def leaf(name: str) -> Source:
-            source, chunks = self.find(name)
-            layouts.add((source.device, chunks))
-            return source
-
-        def call(name: str, layer: Any) -> Call:
-            operands = {
-                blockwise_token(n): _scalar(value) if index is None else add(value)
-                for n, (value, index) in enumerate(layer.indices)
-            }
-            _expect(self.dependencies[name] <= results.keys())
-            _expect(all(isinstance(item, TaskRef) for item in layer.task.args))
-            arguments = tuple(operands[item.key] for item in layer.task.args)
-            return Call(layer.task.func, arguments, layer.task.kwargs)
-
-        add(last)
-        _expect(len(layouts) == 1)
-        return Arithmetic.of(program), layouts.pop()[1]
+    def _operand(self, name: str, result: _Declared) -> Source:
+        shape, dtype, chunks = self._declared(name)
+        if shape == result.shape:
+            return self.find(name)
+        if math.prod(shape) <= _SMALL and all(len(sizes) == 1 for sizes in chunks):
+            return TaskResult(shape, dtype, "cpu", (name, *[0] * len(shape)))
+        repeated = math.prod(map(len, result.chunks)) > math.prod(map(len, chunks))
+        _expect(not repeated, f"several blocks would each compute {name}")
+        return self.find(name)
 
 
 def _is_elementwise(layer: object) -> bool:
     if not isinstance(layer, Blockwise) or layer.new_axes:
         return False
-    function = getattr(layer.task, "func", None)
+    keywords = getattr(layer.task, "kwargs", {})
+    # dask wraps the function if an operand is a lazy scalar.
+    function = keywords.get("enforce_dtype_function", getattr(layer.task, "func", None))
     is_ufunc = isinstance(function, np.ufunc) and function.signature is None and function.nout == 1
-    indices = {index for _, index in layer.indices if index is not None}
-    known = is_ufunc or any(function is other for other in _ELEMENTWISE)
-    return known and indices == {layer.output_indices}
+    return is_ufunc or any(function is other for other in _ELEMENTWISE)
 
 
 def _scalar(value: Any) -> Any:
     in_numpy = isinstance(value, np.generic | np.ndarray) and value.ndim == 0
-    _expect(not isinstance(value, np.ma.MaskedArray))
-    _expect(in_numpy or value is None or isinstance(value, Number))
+    _expect(not isinstance(value, np.ma.MaskedArray), "an operand is masked")
+    _expect(in_numpy or value is None or isinstance(value, Number), "an operand is not a number")
     return value
 
 
@@ -173,14 +225,31 @@ def _scalar(value: Any) -> Any:
 class _Probe:
     """Stands in for a block, to learn which of the array's indices a task picks from it."""
 
-    picks: tuple[Pick, ...]
+    picks: tuple[Any, ...]
+
+    @property
+    def kept(self) -> list[int]:
+        return [axis for axis, pick in enumerate(self.picks) if not isinstance(pick, int)]
 
     def __getitem__(self, key: tuple[Any, ...]) -> "_Probe":
-        _expect(len(key) == sum(not isinstance(pick, int) for pick in self.picks))
-        items = iter(key)
-        return _Probe(
-            tuple(p if isinstance(p, int) else _picked(p, next(items)) for p in self.picks)
-        )
+        _expect(sum(item is not None for item in key) == len(self.kept))
+        picks: list[Pick] = []
+        items = list(key)
+        for pick in self.picks:
+            while items and items[0] is None and not isinstance(pick, int):
+                picks.append(items.pop(0))
+            picks.append(pick if isinstance(pick, int) else _picked(pick, items.pop(0)))
+        return _Probe((*picks, *items))
+
+    def __array_function__(self, function: Any, types: Any, given: Any, options: Any) -> "_Probe":
+        """dask gathers a list of indices from several blocks with `concatenate` and `take`."""
+        _expect(function in (np.concatenate, np.take))
+        axis = self.kept[options["axis"]]
+        if function is np.take:
+            pick = _picked(self.picks[axis], given[1])
+        else:
+            pick = tuple(index for probe in given[0] for index in probe.picks[axis])
+        return _Probe((*self.picks[:axis], pick, *self.picks[axis + 1 :]))
 
 
 def _picked(indices: range | tuple[int, ...], item: Any) -> Pick:
@@ -192,7 +261,7 @@ def _picked(indices: range | tuple[int, ...], item: Any) -> Pick:
 
 def _indexed(
     name: str, layer: Mapping[Any, Any], parent: str, source: Source, chunks: Chunks
-) -> tuple[Source, Chunks]:
+) -> Source:
     """Runs the tasks along each axis on probes, and joins what they pick."""
     spans = Region.spans_of(chunks)
 
@@ -201,39 +270,38 @@ def _indexed(
             return _Probe(tuple(axis[n] for axis, n in zip(spans, key[1:], strict=True)))
         try:
             return layer[key]({needed: run(needed) for needed in layer[key].dependencies})
-        except Exception:  # Such as a task that concatenates.
-            raise _UnknownError from None
+        except Exception:
+            raise _UnknownError(f"{name} does more than pick indices") from None
 
-    def picks_of(block: tuple[int, ...]) -> tuple[Pick, ...]:
+    def probe_of(block: tuple[int, ...]) -> _Probe:
         _expect(isinstance(probe := run((name, *block)), _Probe))
-        return tuple(probe.picks)
+        return probe  # type: ignore[no-any-return]
 
     first = next((key[1:] for key in layer if isinstance(key, tuple) and key[0] == name), ())
     corner = (0,) * len(first)
-    picks = list(picks_of(corner))
-    kept = [axis for axis, pick in enumerate(picks) if not isinstance(pick, int)]
-    _expect(kept and len(kept) == len(corner))
-    sizes = []
-    for n, axis in enumerate(kept):
+    picks, kept = list(probe_of(corner).picks), probe_of(corner).kept
+    _expect(kept and len(kept) == len(corner), f"{name} is a single value")
+    for n, at in enumerate(kept):
+        if picks[at] is None:
+            continue
         line = ((*corner[:n], i, *corner[n + 1 :]) for i in itertools.count())
         blocks = itertools.takewhile(lambda block: (name, *block) in layer, line)
-        parts: list[Any] = [picks_of(block)[axis] for block in blocks]
-        picks[axis] = pick = _joined(parts)
-        # Or a region would read far more than its size.
+        picks[at] = pick = _joined([probe_of(block).picks[at] for block in blocks])
+        axis = at - picks[:at].count(None)
         bounded = len(chunks[axis]) == 1 or reads_apart(source, axis, len(pick))
-        _expect(isinstance(pick, range) or bounded)
-        sizes.append(tuple(map(len, parts)))
-    return Indexed.of(source, picks), tuple(sizes)
+        is_run = isinstance(pick, range) and abs(pick.step) == 1
+        _expect(is_run or bounded, f"{name} would read far more than it keeps")
+    return indexed(source, picks)
 
 
 def _joined(parts: Sequence[Sequence[int]]) -> range | tuple[int, ...]:
-    _expect(all(parts))
-    first, last = parts[0][0], parts[-1][-1]
-    run = range(first, last + 1) if first <= last else range(first, last - 1, -1)
-    rest = run
+    """Ranges are not spelt out, which would take much memory along an axis of a slide."""
+    _expect(all(parts), "a block is empty")
+    first, *more = itertools.islice(itertools.chain(*parts), 2)
+    step, count = more[0] - first if more else 1, sum(map(len, parts))
+    rest = run = range(first, first + count * step, step or 1)
     for part in parts:
-        # Ranges compare without being spelt out, which matters along an axis of a slide.
         due, rest = rest[: len(part)], rest[len(part) :]
         if part != (due if isinstance(part, range) else tuple(due)):
             return tuple(itertools.chain(*parts))
-    return run
+    return run if abs(step) == 1 or count > MOST_PLANES else tuple(run)

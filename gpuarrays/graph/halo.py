@@ -3,28 +3,46 @@
 A block's window is the block and its halo, cut off at the edges of the array. The function meets
 those edges just as it would on the whole array, so it applies its own boundary mode there. Only
 wrapping looks at the far side, and the window then continues there.
-
-On a source the window is read from the source, in one task for each block. On any other array it
-is cut from the block and its neighbours' rims, in two.
 """
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.base import tokenize
 
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph.find_source import source_of
-from gpuarrays.graph.gather import Inputs
-from gpuarrays.graph.source import Derived
-from gpuarrays.graph.windows import Window, box_of, read_window
-from gpuarrays.model import Block, Chunks, Region
-from gpuarrays.runtime.arrays import compact, device_of, meta_for, module_of
+from gpuarrays.graph.regions import map_regions
+from gpuarrays.graph.source import BlockOp
+from gpuarrays.graph.windows import Window, shape_of
+from gpuarrays.model import Block, Region
+from gpuarrays.runtime.arrays import compact, module_of
+
+
+@dataclass(frozen=True)
+class Halo:
+    """The margin round any region of an array. `Stencil` describes the fields."""
+
+    shape: tuple[int, ...]
+    depth: tuple[int, ...]
+    wraps: tuple[int, ...]
+    whole: tuple[int, ...]
+
+    def window(self, region: Region) -> tuple[Window, Region]:
+        """A region's window, and the region's place in it."""
+        windows = [
+            ([range(length)], span)
+            if axis in self.whole
+            else _window(span, length, self.depth[axis], axis in self.wraps)
+            for axis, (span, length) in enumerate(zip(region, self.shape, strict=True))
+        ]
+        return [spans for spans, _ in windows], Region(tuple(place for _, place in windows))
+
+    def native_chunks(self, given: Sequence[int]) -> tuple[int, ...]:
+        return tuple(self.shape[n] if n in self.whole else edge for n, edge in enumerate(given))
 
 
 @dataclass(frozen=True)
@@ -41,41 +59,46 @@ class Stencil:
     whole: tuple[int, ...] = ()
     """The axes that the function has to see whole, such as that of the colours."""
 
-    def window(self, region: Region, shape: Sequence[int]) -> tuple[Window, Region]:
-        """A region's window, and the region's place in it."""
-        windows = [
-            ([range(length)], span)
-            if axis in self.whole
-            else _window(span, length, self.depth[axis], axis in self.wraps)
-            for axis, (span, length) in enumerate(zip(region, shape, strict=True))
-        ]
-        return [spans for spans, _ in windows], Region(tuple(place for _, place in windows))
-
-    def apply(self, place: Region, window: Block) -> Block:
-        if not place.size:
-            return module_of(window).empty(place.shape, self.dtype)
-        return compact(self.function(window, place))
-
 
 def apply_stencil(stencil: Stencil, array: Any, box: Region | None = None) -> Any:
-    """Lazy in, lazy out; eager in, eager out.
+    """The result for a `box` in the array's coordinates, by default the array's own.
 
-    The result is that for a `box` in the array's coordinates, by default the array's own. It may
-    stick out by the stencil's depth. The chunks are the array's, as far as the box allows.
+    The box may stick out by the stencil's depth. The chunks are the array's, as far as it allows.
     """
     if not array.ndim:
         raise ArgumentError("expected an array of at least one dimension")
-    box = box or Region.whole(array.shape)
-    if not isinstance(array, da.Array):
-        return stencil.apply(box, array)
-    chunks = tuple(
-        (len(span),) if axis in stencil.whole else _cut(sizes, span)
-        for axis, (sizes, span) in enumerate(zip(array.chunks, box, strict=True))
-    )
-    if source := source_of(array):
-        filtered = _Filtered(box.shape, stencil.dtype, source.device, source, stencil, box.start)
-        return filtered.to_dask(chunks)
-    return _exchange(stencil, array, box, chunks)
+    box, chunks = box or Region.whole(array.shape), None
+    if isinstance(array, da.Array):
+        chunks = tuple(
+            (len(span),) if axis in stencil.whole else _cut(sizes, span)
+            for axis, (sizes, span) in enumerate(zip(array.chunks, box, strict=True))
+        )
+    halo = Halo(array.shape, stencil.depth, stencil.wraps, stencil.whole)
+    op = _Filter(box.shape, stencil.dtype, stencil, halo, box.start)
+    return map_regions(op, array, chunks=chunks)
+
+
+@dataclass(frozen=True, eq=False)
+class _Filter(BlockOp):
+    stencil: Stencil
+    halo: Halo
+    start: tuple[int, ...]
+
+    def needs(self, region: Region) -> Sequence[Window]:
+        return [self.halo.window(region.shift(self.start))[0]]
+
+    def apply(self, region: Region, *windows: Block) -> Block:
+        if not region.size:
+            return module_of(windows[0]).empty(region.shape, self.dtype)
+        _, place = self.halo.window(region.shift(self.start))
+        return compact(self.stencil.function(windows[0], place))
+
+    def working_bytes(self, region: Region) -> int:
+        return math.prod(shape_of(self.needs(region)[0])) * self.stencil.bytes_per_value
+
+    def native_chunks(self, *inputs: tuple[int, ...]) -> tuple[int, ...]:
+        pairs = enumerate(zip(self.shape, inputs[0], strict=True))
+        return tuple(length if axis in self.halo.whole else own for axis, (length, own) in pairs)
 
 
 def _cut(sizes: tuple[int, ...], span: range) -> tuple[int, ...]:
@@ -97,40 +120,3 @@ def _window(span: range, length: int, depth: int, wraps: bool) -> tuple[list[ran
     if stop > length:
         return [range(start, length), range(stop - length)], place
     return [range(start, stop)], place
-
-
-@dataclass(frozen=True)
-class _Filtered(Derived):
-    stencil: Stencil
-    start: tuple[int, ...]
-
-    @property
-    def grain(self) -> tuple[int, ...]:
-        pairs = enumerate(zip(self.shape, self.source.grain, strict=True))
-        return tuple(length if axis in self.stencil.whole else own for axis, (length, own) in pairs)
-
-    @property
-    def steps(self) -> int:
-        """Wrapping doubles the reads at an edge, for each axis, so it counts as several."""
-        return self.source.steps + 1 + 5 * len(self.stencil.wraps)
-
-    def read(self, region: Region) -> Block:
-        window, place = self.stencil.window(region.shift(self.start), self.source.shape)
-        return self.stencil.apply(place, read_window(self.source, window))
-
-    def working_bytes(self, region: Region) -> int:
-        window, _ = self.stencil.window(region.shift(self.start), self.source.shape)
-        box = box_of(window)
-        filtering = box.size * (self.source.dtype.itemsize + self.stencil.bytes_per_value)
-        return max(self.source.working_bytes(box), filtering)
-
-
-def _exchange(stencil: Stencil, array: da.Array, box: Region, chunks: Chunks) -> da.Array:
-    name = f"stencil-{tokenize(array, stencil, box)}"
-    inputs, tasks = Inputs(name, [array]), {}
-    for index, region in Region.grid(chunks).items():
-        window, place = stencil.window(region.shift(box.start), array.shape)
-        function = partial(stencil.apply, place)
-        tasks[(name, *index)] = inputs.task(function, window, stencil.bytes_per_value)
-    meta = meta_for(device_of(array._meta), array.ndim, stencil.dtype)
-    return da.Array(inputs.graph(tasks), name, chunks, meta=meta)

@@ -1,11 +1,14 @@
 """Sources: small picklable arrays that compute any region on demand.
 
-An operation on a source is another source, so a block of a whole chain is still one task.
+An operation on sources is another source, so a block of a whole chain is still one task.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 import dask.array as da
 import numpy as np
@@ -13,67 +16,138 @@ from dask.array.core import normalize_chunks
 from dask.tokenize import normalize_token, tokenize
 
 from gpuarrays import reader
+from gpuarrays.graph.arguments import unmasked
+from gpuarrays.graph.build import read_in_blocks
+from gpuarrays.graph.plan import Call, Plan
+from gpuarrays.graph.windows import Window, window_of
 from gpuarrays.model import Block, Device, FileKey, Layout, Level, Region, Series, Url
-from gpuarrays.runtime.arrays import compact, finish, meta_for
+from gpuarrays.runtime.arrays import compact, finish
 from gpuarrays.runtime.memory import require_room, reserve
 from gpuarrays.workers.tasks import Portable, task
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class BlockOp(ABC):
+    """An operation that computes any region of its result from a window of each input."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @abstractmethod
+    def needs(self, region: Region) -> Sequence[Window]:
+        """For each input, the window that a region of the result depends on."""
+
+    @abstractmethod
+    def apply(self, region: Region, *windows: Block) -> Block:
+        """The region's values. Other operations may share the windows, so it changes none."""
+
+    @abstractmethod
+    def working_bytes(self, region: Region) -> int:
+        """About how much memory `apply` takes beside its windows, the result included."""
+
+    def native_chunks(self, *inputs: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of what is computed together, given that of each input."""
+        return inputs[0]
+
+    def __dask_tokenize__(self) -> object:
+        return type(self).__name__, normalize_token([getattr(self, f.name) for f in fields(self)])
+
+
+@dataclass(frozen=True, eq=False)
 class Source(Portable, ABC):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     device: Device
 
-    @abstractmethod
-    def read(self, region: Region) -> Block:
-        """The values of a region that lies in the array."""
-
-    @abstractmethod
-    def working_bytes(self, region: Region) -> int:
-        """About how much memory `read` holds at its peak."""
-
     @property
     @abstractmethod
-    def origins(self) -> tuple["LevelSource", ...]:
-        """The level at the start of the chain, once for each branch that reads one."""
-
-    @property
-    @abstractmethod
-    def grain(self) -> tuple[int, ...]:
+    def native_chunks(self) -> tuple[int, ...]:
         """The shape of what is decoded together. A smaller read costs as much."""
 
+    @abstractmethod
+    def step(self, region: Region, results: Mapping[Any, Any], *windows: Block) -> Block:
+        """The values of a region, from the windows that it `needs` and other tasks' results."""
+
+    @abstractmethod
+    def step_bytes(self, region: Region) -> int:
+        """About how much memory `step` takes beside its windows, the result included."""
+
+    def needs(self, region: Region) -> Sequence[tuple["Source", Window]]:
+        return ()
+
     @property
-    def steps(self) -> int:
-        """How many operations lie between the level and this."""
-        return 0
+    def inputs(self) -> Sequence["Source"]:
+        return ()
+
+    @cached_property
+    def token(self) -> str:
+        """It is the same for sources that have the same values."""
+        return tokenize(type(self).__name__, [getattr(self, f.name) for f in fields(self)])
+
+    @cached_property
+    def depth(self) -> int:
+        """The most operations that lie between a file and this."""
+        return max((source.depth + 1 for source in self.inputs), default=0)
+
+    @property
+    def chain(self) -> list["Source"]:
+        """This source and all that it is computed from, each once."""
+        found, seen = [self], {id(self)}
+        for source in found:
+            new = {id(each): each for each in source.inputs if id(each) not in seen}
+            found += new.values()
+            seen |= new.keys()
+        return found
+
+    @property
+    def origins(self) -> list["LevelSource"]:
+        """The levels that it reads."""
+        starts = (source for source in self.chain[1:] if not source.inputs)
+        return [level for source in starts for level in source.origins]
+
+    @property
+    def keys(self) -> list[Any]:
+        """Those of the other tasks whose results it needs."""
+        return [source.key for source in self.chain if isinstance(source, TaskResult)]
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    def working_bytes(self, region: Region) -> int:
+        """About how much memory it takes to compute a region."""
+        return self._plan(region).peak_bytes
 
     @task
     def __getitem__(self, key: Any) -> Block:
         """What a task runs. dask folds a slice of the array into `key`."""
         region, rest = Region.around(key, self.shape)
         require_room(self.device, region.size * self.dtype.itemsize)
-        with reserve(self.device, self.working_bytes(region)):
-            return finish(compact(self.read(region)[rest]))
+        plan = self._plan(region)
+        with reserve(self.device, plan.peak_bytes):
+            return finish(compact(plan.run()[0][rest]))
+
+    def _plan(self, region: Region) -> Plan:
+        return Plan([Call(lambda block: block, [(self, window_of(region))])], {})
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle is the same whatever has been cached, since its digest proves a resume."""
+        state = super().__getstate__() | {"token": self.token}
+        return {
+            name: value for name, value in state.items() if name not in ("depth", "native_chunks")
+        }
 
     def __dask_tokenize__(self) -> object:
-        return type(self).__name__, normalize_token([getattr(self, f.name) for f in fields(self)])
+        return self.token
 
     def to_dask(self, chunks: Any) -> da.Array:
-        meta = meta_for(self.device, self.ndim, self.dtype)
+        """For a source that needs no `keys`."""
         chunks = normalize_chunks(chunks, self.shape, dtype=self.dtype)
-        name = f"array-{tokenize(self, chunks, [each.file.revision for each in self.origins])}"
-        array: da.Array = da.from_array(
-            self, chunks, name, inline_array=True, asarray=False, meta=meta
-        )
-        return array
+        revisions = sorted({origin.file.revision for origin in self.origins})
+        return read_in_blocks(f"array-{tokenize(self, chunks, revisions)}", self, chunks)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LevelSource(Source):
     """One level of a file. It carries the file's key, and finds the tile index when first read."""
 
@@ -83,8 +157,8 @@ class LevelSource(Source):
     options: reader.Options
 
     @property
-    def origins(self) -> tuple["LevelSource", ...]:
-        return (self,)
+    def origins(self) -> list["LevelSource"]:
+        return [self]
 
     @property
     def layout(self) -> Layout:
@@ -108,30 +182,63 @@ class LevelSource(Source):
         return self.layout.description.is_discrete(self.dtype)
 
     @property
-    def grain(self) -> tuple[int, ...]:
-        return self.level.grain
+    def native_chunks(self) -> tuple[int, ...]:
+        return self.level.native_chunks
 
-    def read(self, region: Region) -> Block:
+    def step(self, region: Region, results: Mapping[Any, Any], *windows: Block) -> Block:
         return reader.read(self.file, self.level, region, self.device, self.options)
 
-    def working_bytes(self, region: Region) -> int:
+    def step_bytes(self, region: Region) -> int:
         return reader.working_bytes(self.level, region)
 
 
-@dataclass(frozen=True)
-class Derived(Source):
-    """An operation on another source."""
+@dataclass(frozen=True, eq=False)
+class TaskResult(Source):
+    """A small array that another task computes, such as the mean in ``x - mean(x)``."""
 
-    source: Source
-
-    @property
-    def origins(self) -> tuple[LevelSource, ...]:
-        return self.source.origins
+    key: Any
 
     @property
-    def grain(self) -> tuple[int, ...]:
-        return self.source.grain
+    def native_chunks(self) -> tuple[int, ...]:
+        return (1,) * self.ndim
+
+    def step(self, region: Region, results: Mapping[Any, Any], *windows: Block) -> Block:
+        value = unmasked(results[self.key])
+        return value[region.key] if self.shape else value
+
+    def step_bytes(self, region: Region) -> int:
+        return 0
+
+
+@dataclass(frozen=True, eq=False)
+class Computed(Source):
+    """An operation on other sources."""
+
+    op: BlockOp
+    operands: tuple[Source, ...]
+
+    @staticmethod
+    def of(op: BlockOp, operands: Sequence[Source], device: Device) -> "Computed":
+        """The same operation on the same objects gives one object, which keeps pickles small."""
+        source = Computed(op.shape, op.dtype, device, op, tuple(operands))
+        return _existing.setdefault((source.token, *map(id, operands)), source)
 
     @property
-    def steps(self) -> int:
-        return self.source.steps + 1
+    def inputs(self) -> Sequence[Source]:
+        return self.operands
+
+    @cached_property
+    def native_chunks(self) -> tuple[int, ...]:
+        return self.op.native_chunks(*(source.native_chunks for source in self.operands))
+
+    def needs(self, region: Region) -> Sequence[tuple[Source, Window]]:
+        return list(zip(self.operands, self.op.needs(region), strict=True))
+
+    def step(self, region: Region, results: Mapping[Any, Any], *windows: Block) -> Block:
+        return self.op.apply(region, *windows)
+
+    def step_bytes(self, region: Region) -> int:
+        return self.op.working_bytes(region)
+
+
+_existing: WeakValueDictionary[tuple[Any, ...], Computed] = WeakValueDictionary()

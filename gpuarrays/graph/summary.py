@@ -7,12 +7,15 @@ from typing import Any
 import dask.array as da
 from dask.base import tokenize
 from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
 from dask.utils import funcname
+from numpy.typing import DTypeLike
 
+from gpuarrays.graph.build import as_lazy, new_array
 from gpuarrays.graph.gather import Inputs
+from gpuarrays.graph.passes import Pass, Summary, array_kind
+from gpuarrays.graph.recompute import after
 from gpuarrays.graph.windows import window_of
-from gpuarrays.model import Region
+from gpuarrays.model import Device, Region
 from gpuarrays.runtime.arrays import device_of, to_device
 
 _FAN_IN = 16
@@ -27,29 +30,31 @@ def summarise(
 ) -> Any:
     """Merge ``function(region, *blocks, *earlier)`` over the regions of the first array's blocks.
 
-    `merge` takes a list of such results and returns another. A source is read anew by each
-    summary, so no block is kept for what else needs it, such as ``x - mean(x)``.
+    `merge` takes a list of such results and returns another. Any further axes of the other arrays
+    arrive whole. `bytes_per_value` is the function's memory over the size of a region.
     """
     if not any(isinstance(array, da.Array) for array in arrays):
         blocks = [to_device(array, device_of(arrays[0])) for array in arrays]
         return merge([function(Region.whole(blocks[0].shape), *blocks, *earlier)])
 
     name = f"{funcname(function).strip('_')}-{tokenize(function, merge, arrays, earlier)}"
-    inputs = Inputs(name, [as_lazy(array) for array in arrays])
-    regions = [region for region in Region.grid(inputs.chunks).values() if region.size]
-    tasks: dict[Any, Any] = {
-        (name, 0, n): inputs.task(
-            partial(function, region), window_of(region), bytes_per_value, *(e.key for e in earlier)
-        )
-        for n, region in enumerate(regions or [Region.whole(arrays[0].shape)])
-    }
+    given = [as_lazy(array) for array in arrays]
+    lazy, chunks = [after(array, [*given, *earlier]) for array in given], given[0].chunks
+    inputs, tasks = Inputs(name, lazy, chunks), dict[Any, Any]()
+    regions = [region for region in Region.grid(chunks).values() if region.size]
+    for n, region in enumerate(regions or [Region.whole(lazy[0].shape)]):
+        whole = (Region((*region, *map(range, array.shape[len(chunks) :]))) for array in lazy)
+        size, keys = bytes_per_value * region.size, [each.key for each in earlier]
+        windows = list(map(window_of, whole))
+        tasks[name, 0, n] = inputs.task(partial(function, region), windows, size, *keys)
     keys = list(tasks)
     while len(keys) > _FAN_IN:
         groups = [keys[n : n + _FAN_IN] for n in range(0, len(keys), _FAN_IN)]
         keys = [(name, keys[0][1] + 1, n) for n in range(len(groups))]
         tasks |= {key: (merge, group) for key, group in zip(keys, groups, strict=True)}
     tasks[name] = (merge, keys)
-    return Delayed(name, inputs.graph(tasks, *earlier))
+    layer = Pass(inputs, tasks, chunks, name)
+    return Summary(name, layer, [*lazy, *earlier])
 
 
 def then(function: Callable[..., Any], *summaries: Any) -> Any:
@@ -58,9 +63,13 @@ def then(function: Callable[..., Any], *summaries: Any) -> Any:
         return function(*summaries)
     name = f"{funcname(function).strip('_')}-{tokenize(function, summaries)}"
     task = (function, *(summary.key for summary in summaries))
-    return Delayed(name, HighLevelGraph.from_collections(name, {name: task}, summaries))
+    return Summary(name, {name: task}, summaries)
 
 
-def as_lazy(array: Any) -> da.Array:
-    lazy: da.Array = array if isinstance(array, da.Array) else da.from_array(array, name=False)
-    return lazy
+def as_one_block(summary: Any, shape: Sequence[int], dtype: DTypeLike, device: Device) -> Any:
+    """A summary that is an array, as a dask array if it is lazy."""
+    if not isinstance(summary, Delayed):
+        return summary
+    name, chunks = f"array-{tokenize(summary)}", tuple((length,) for length in shape)
+    tasks = {(name, *[0] * len(shape)): summary.key}
+    return new_array(name, tasks, [summary], chunks, dtype, device, array_kind(summary))

@@ -1,146 +1,131 @@
-"""Sources that stand for what dask does between our operations: indexing and arithmetic."""
+"""Operations that stand for what dask does between ours: indexing, transposing and arithmetic."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuarrays.graph.source import Derived, LevelSource, Source
-from gpuarrays.graph.windows import Window, box_of, read_window
+from gpuarrays.graph.source import BlockOp, Computed, Source
+from gpuarrays.graph.windows import Window, window_of
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import module_of
 
-Pick = int | range | tuple[int, ...]
-"""Which indices of an axis are kept. An integer drops the axis, and a range has a step of ±1."""
+Pick = int | range | tuple[int, ...] | None
+"""Which indices of an axis are kept. An integer drops the axis, and None adds one."""
 
-_MOST_PLANES = 64
+MOST_PLANES, _DEEPEST_CHUNK = 64, 8
 
 
 def reads_apart(source: Source, axis: int, count: int) -> bool:
     """Whether to read that many indices of an axis one by one, and not all that lie between."""
-    return source.grain[axis] == 1 and count <= _MOST_PLANES
+    depth = source.native_chunks[axis]
+    return depth <= _DEEPEST_CHUNK and depth < source.shape[axis] and count <= MOST_PLANES
 
 
-@dataclass(frozen=True)
-class Indexed(Derived):
-    picks: tuple[Pick, ...]
-    """One for each of the source's axes."""
-
-    @classmethod
-    def of(cls, source: Source, picks: Sequence[Pick]) -> Self:
-        shape = tuple(len(pick) for pick in picks if not isinstance(pick, int))
-        return cls(shape, source.dtype, source.device, source, tuple(picks))
-
-    @property
-    def grain(self) -> tuple[int, ...]:
-        pairs = zip(self.source.grain, self.picks, strict=True)
-        return tuple(length for length, pick in pairs if not isinstance(pick, int))
-
-    def read(self, region: Region) -> Block:
-        window, items = self._under(region)
-        block = read_window(self.source, window)
-        for axis, item in enumerate(items):
-            if isinstance(item, list):
-                block = block.take(module_of(block).asarray(item), axis)
-        return block[tuple(slice(None) if isinstance(item, list) else item for item in items)]
-
-    def working_bytes(self, region: Region) -> int:
-        window, _ = self._under(region)
-        return self.source.working_bytes(box_of(window)) + region.size * self.dtype.itemsize
-
-    def _under(self, region: Region) -> tuple[Window, list[Any]]:
-        """What to read, and for each axis the index into that."""
-        parts = iter(region.key)
-        picks = (pick if isinstance(pick, int) else pick[next(parts)] for pick in self.picks)
-        plans = [self._along(axis, pick) for axis, pick in enumerate(picks)]
-        return [spans for spans, _ in plans], [item for _, item in plans]
-
-    def _along(self, axis: int, pick: Pick) -> tuple[list[range], Any]:
-        if isinstance(pick, int):
-            return [range(pick, pick + 1)], 0
-        if not pick:
-            return [range(0)], slice(None)
-        if isinstance(pick, range):
-            first, last = sorted((pick[0], pick[-1]))
-            return [range(first, last + 1)], slice(None, None, pick.step)
-        if reads_apart(self.source, axis, len(pick)):
-            return [range(index, index + 1) for index in pick], slice(None)
-        first = min(pick)
-        return [range(first, max(pick) + 1)], [index - first for index in pick]
-
-
-@dataclass(frozen=True)
-class Result:
-    """An operand that a source or an earlier call gave: the number of that step."""
-
-    number: int
-
-
-@dataclass(frozen=True)
-class Call:
-    function: Callable[..., Block]
-    operands: tuple[Any, ...]
-    keywords: Mapping[str, Any]
+def indexed(source: Source, picks: Sequence[Pick]) -> Source:
+    shape = tuple(1 if p is None else len(p) for p in picks if not isinstance(p, int))
+    old = enumerate(pick for pick in picks if pick is not None)
+    apart = tuple(n for n, p in old if isinstance(p, tuple) and reads_apart(source, n, len(p)))
+    return Computed.of(Indexed(shape, source.dtype, tuple(picks), apart), [source], source.device)
 
 
 @dataclass(frozen=True, eq=False)
-class Arithmetic(Source):
-    """Elementwise calls on scalars and on sources of one shape."""
+class Indexed(BlockOp):
+    picks: tuple[Pick, ...]
+    apart: tuple[int, ...]
+    """The input's axes whose picks are read one by one."""
 
-    program: tuple[Source | Call, ...]
-    """The last step gives the values."""
-    bytes_per_value: int
+    def needs(self, region: Region) -> Sequence[Window]:
+        return [[spans for spans, _ in self._under(region)]]
 
-    @classmethod
-    def of(cls, program: Sequence[Source | Call]) -> Self:
-        def nothing(source: Source) -> Block:
-            return np.empty((0,) * source.ndim, source.dtype)
-
-        results = [_evaluate(program[: n + 1], nothing) for n in range(len(program))]
-        sources = [step for step in program if isinstance(step, Source)]
-        size = (len(sources) + 2) * max(result.itemsize for result in results)
-        return cls(sources[0].shape, results[-1].dtype, sources[0].device, tuple(program), size)
-
-    @property
-    def sources(self) -> list[Source]:
-        return [step for step in self.program if isinstance(step, Source)]
-
-    @property
-    def origins(self) -> tuple[LevelSource, ...]:
-        return tuple(origin for source in self.sources for origin in source.origins)
-
-    @property
-    def grain(self) -> tuple[int, ...]:
-        return tuple(np.max([source.grain for source in self.sources], axis=0).tolist())
-
-    @property
-    def steps(self) -> int:
-        return 1 + max(source.steps for source in self.sources)
-
-    def read(self, region: Region) -> Block:
-        return _evaluate(self.program, lambda source: source.read(region))
+    def apply(self, region: Region, *windows: Block) -> Block:
+        (block,), items = windows, [item for _, item in self._under(region)]
+        for axis, item in enumerate(items):
+            if isinstance(item, list):
+                block = block.take(module_of(block).asarray(item), axis)
+        rest = (slice(None) if isinstance(item, list) else item for item in items)
+        block = block[tuple(None if pick is None else next(rest) for pick in self.picks)]
+        return block[Region.whole(region.shape).key]  # A new axis may be wanted empty.
 
     def working_bytes(self, region: Region) -> int:
-        reading = max(source.working_bytes(region) for source in self.sources)
-        earlier = sum(source.dtype.itemsize for source in self.sources[:-1])
-        return max(reading + region.size * earlier, region.size * self.bytes_per_value)
+        return region.size * self.dtype.itemsize
+
+    def native_chunks(self, *inputs: tuple[int, ...]) -> tuple[int, ...]:
+        edges = iter(inputs[0])
+        pairs = [(1 if pick is None else next(edges), pick) for pick in self.picks]
+        return tuple(edge for edge, pick in pairs if not isinstance(pick, int))
+
+    def _under(self, region: Region) -> list[tuple[list[range], Any]]:
+        """For each of the input's axes, what to read, and the index into that."""
+        parts, plans = iter(region.key), []
+        for pick in self.picks:
+            part = None if isinstance(pick, int) else next(parts)
+            if isinstance(pick, int):
+                plans.append(([range(pick, pick + 1)], 0))
+            elif pick is not None and part:
+                plans.append(_along(pick[part], apart=len(plans) in self.apart))
+        return plans
 
 
-def _evaluate(program: Sequence[Source | Call], read: Callable[[Source], Block]) -> Block:
-    last_use = {
-        operand: number
-        for number, step in enumerate(program)
-        for operand in getattr(step, "operands", ())
-        if isinstance(operand, Result)
-    }
-    live: dict[Result, Block] = {}
-    for number, step in enumerate(program):
-        if isinstance(step, Source):
-            block = read(step)
-        else:
-            operands = (live[item] if isinstance(item, Result) else item for item in step.operands)
-            block = step.function(*operands, **step.keywords)
-        live = {name: value for name, value in live.items() if last_use.get(name, 0) > number}
-        live[Result(number)] = block
-    return block
+def _along(pick: range | tuple[int, ...], *, apart: bool) -> tuple[list[range], Any]:
+    if not pick:
+        return [range(0)], slice(None)
+    if isinstance(pick, range):
+        first, last = sorted((pick[0], pick[-1]))
+        return [range(first, last + 1)], slice(None, None, pick.step)
+    if apart:
+        return [range(index, index + 1) for index in pick], slice(None)
+    first = min(pick)
+    return [range(first, max(pick) + 1)], [index - first for index in pick]
+
+
+@dataclass(frozen=True, eq=False)
+class Transposed(BlockOp):
+    axes: tuple[int, ...]
+
+    def needs(self, region: Region) -> Sequence[Window]:
+        return [[[region.spans[self.axes.index(axis)]] for axis in range(len(self.axes))]]
+
+    def apply(self, region: Region, *windows: Block) -> Block:
+        return windows[0].transpose(self.axes)
+
+    def working_bytes(self, region: Region) -> int:
+        return 0
+
+    def native_chunks(self, *inputs: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(inputs[0][axis] for axis in self.axes)
+
+
+class Operand(NamedTuple):
+    """An argument that is an array."""
+
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Elementwise(BlockOp):
+    function: Callable[..., Block]
+    arguments: tuple[Any, ...]
+    """Scalars, and an `Operand` for each input. These broadcast as in NumPy."""
+    keywords: Mapping[str, Any]
+
+    def needs(self, region: Region) -> Sequence[Window]:
+        windows = []
+        for shape in (item.shape for item in self.arguments if isinstance(item, Operand)):
+            axes = zip(shape[::-1], self.shape[::-1], region.spans[::-1], strict=False)
+            spans = [span if own == length else range(1) for own, length, span in axes]
+            windows.append(window_of(Region(tuple(spans[::-1]))))
+        return windows
+
+    def apply(self, region: Region, *windows: Block) -> Block:
+        blocks = iter(windows)
+        given = (next(blocks) if isinstance(item, Operand) else item for item in self.arguments)
+        return self.function(*given, **self.keywords)
+
+    def working_bytes(self, region: Region) -> int:
+        return 2 * region.size * self.dtype.itemsize
+
+    def native_chunks(self, *inputs: tuple[int, ...]) -> tuple[int, ...]:
+        padded = [(1,) * (len(self.shape) - len(edges)) + edges for edges in inputs]
+        return tuple(np.max(padded, axis=0).tolist())

@@ -4,7 +4,6 @@ import itertools
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 
-from gpuarrays.graph.source import Source
 from gpuarrays.model import Block, Chunks, Region
 from gpuarrays.runtime.arrays import module_of
 
@@ -16,26 +15,28 @@ def window_of(region: Region) -> Window:
     return [[span] for span in region]
 
 
-def box_of(window: Window) -> Region:
-    """A region of the window's shape."""
-    return Region.whole([sum(map(len, spans)) for spans in window])
+def sizes_of(window: Window) -> Chunks:
+    return tuple(tuple(map(len, spans)) for spans in window)
+
+
+def shape_of(window: Window) -> tuple[int, ...]:
+    return tuple(map(sum, sizes_of(window)))
 
 
 def join(sizes: Chunks, parts: Iterable[Block]) -> Block:
     """Assemble a grid of arrays of these sizes, given in C order. A single one is not copied."""
+    if all(len(axis) == 1 for axis in sizes):
+        return next(iter(parts))
     places, whole = Region.grid(sizes).values(), None
     for place, part in zip(places, parts, strict=True):
-        if len(places) == 1:
-            return part
         if whole is None:
             whole = module_of(part).empty(tuple(map(sum, sizes)), part.dtype)
         whole[place.key] = part
     return whole
 
 
-def read_window(source: Source, window: Window) -> Block:
-    sizes = tuple(tuple(map(len, spans)) for spans in window)
-    return join(sizes, (source.read(Region(box)) for box in itertools.product(*window)))
+def cut_window(array: Block, window: Window) -> Block:
+    return join(sizes_of(window), (array[Region(box).key] for box in itertools.product(*window)))
 
 
 class Grid:
@@ -43,6 +44,11 @@ class Grid:
 
     def __init__(self, chunks: Chunks) -> None:
         self._edges = [[0, *itertools.accumulate(sizes)] for sizes in chunks]
+
+    def block_at(self, point: Sequence[int]) -> tuple[int, ...]:
+        """The index of the block that holds a point. Along further axes, it is the first."""
+        places = zip(self._edges, itertools.chain(point, itertools.repeat(0)), strict=False)
+        return tuple(min(bisect_right(edges, at), len(edges) - 1) - 1 for edges, at in places)
 
     def cut(self, window: Window) -> tuple[Chunks, list[tuple[tuple[int, ...], Region]]]:
         """The sizes that blocks cut a window into, and each piece's block and place in it."""

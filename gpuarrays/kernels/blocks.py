@@ -2,35 +2,38 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 import dask.array as da
 import numpy as np
-from dask.base import tokenize
 
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph import Stencil, apply_stencil
 from gpuarrays.graph.arguments import as_array, as_integer
-from gpuarrays.graph.gather import Inputs
-from gpuarrays.graph.overlap import Padding
+from gpuarrays.graph.overlap import Channels, Layout
 from gpuarrays.kernels.arguments import Values, check_dtype, typed
 from gpuarrays.kernels.grid import Pace, Size
 from gpuarrays.kernels.parameters import Array, Length, Parameter, arrays_among
-from gpuarrays.model import Block, Region
-from gpuarrays.runtime.arrays import compact, device_of, meta_for, module_of, to_device, to_host
+from gpuarrays.model import Block, Device
+from gpuarrays.runtime.arrays import device_of, module_of, to_host
 from gpuarrays.workers.warn import fall_back
-
-if TYPE_CHECKING:
-    from gpuarrays.kernels.kernel import Kernel
 
 _COPIES = 3
 """Of each array: padding or trimming holds two, and OpenCL may put a third on the same GPU."""
 
 
+class Launcher(Protocol):
+    """What an operation uses of a kernel."""
+
+    _parameters: dict[str, Parameter]
+
+    @property
+    def _blocks(self) -> Device: ...
+    def _launch(self, given: Values, size: Size, pace: Pace | None) -> None: ...
+
+
 @dataclass(frozen=True)
 class Operation:
-    kernel: "Kernel"
+    kernel: Launcher
     size: Size
     pace: Pace | None
     images: dict[str, Array]
@@ -41,7 +44,7 @@ class Operation:
     @classmethod
     def checked(
         cls,
-        kernel: "Kernel",
+        kernel: Launcher,
         size: Size,
         pace: Pace | None,
         count: int,
@@ -71,24 +74,15 @@ class Operation:
         return self.kernel._parameters[self.output].dtype
 
     def over(self, images: Sequence[Any], depth: Any, mode: Any, cval: Any) -> Any:
-        first, *others = arrays = [as_array(image) for image in images]
+        arrays = [as_array(image) for image in images]
         self._check(arrays)
-        padding, *_ = [Padding.checked(array, depth, mode, cval) for array in arrays]
-        whole, shape = padding.whole_axes(first), first.shape
+        given = output = Channels()
         if self.channels:
-            if padding.depth[-1]:
-                raise ArgumentError("with channels=, the depth of the last axis must be 0")
-            whole, shape = tuple(sorted({*whole, first.ndim - 1})), (*shape[:-1], self.channels)
-        result_bytes = -(-self.dtype.itemsize * shape[-1] // max(1, first.shape[-1]))
-        size = _COPIES * (sum(array.itemsize for array in arrays) + result_bytes)
-        function = _OnWindows(self, padding, whole)
-        stencil = Stencil(function, self.dtype, padding.depth, size, padding.wraps, whole)
-        if not others:
-            return apply_stencil(stencil, first, Region.whole(shape))
-        if isinstance(first, da.Array):
-            return _over_several(stencil, function, arrays, shape)
-        moved = (to_device(other, device_of(first)) for other in others)
-        return function.several(Region.whole(shape), first, *moved)
+            given, output = Channels(after=arrays[0].shape[-1:]), Channels(after=(self.channels,))
+            if not np.iterable(depth) and depth:
+                raise ArgumentError("with channels=, the depth of the channel axis must be 0")
+        layout = Layout.checked(arrays, [given] * len(arrays), depth, mode, cval)
+        return layout.apply(self, arrays, output, self.dtype, _COPIES * (len(arrays) + 1))
 
     def _check(self, arrays: Sequence[Any]) -> None:
         first = arrays[0]
@@ -109,7 +103,7 @@ class Operation:
             if isinstance(each, Length):
                 each.of(shapes)
 
-    def __call__(self, blocks: Sequence[Block]) -> Block:
+    def __call__(self, *blocks: Block) -> Block:
         first = blocks[0]
         if device_of(first) != self.kernel._blocks:
             kind = module_of(first).__name__
@@ -145,40 +139,3 @@ def _constants(parameters: Mapping[str, Parameter], given: Any) -> Values:
         else:
             constants[name] = typed(name, each.dtype, given[name])
     return constants
-
-
-@dataclass(frozen=True)
-class _OnWindows:
-    operation: Operation
-    padding: Padding
-    whole: tuple[int, ...]
-
-    def __call__(self, window: Block, place: Region) -> Block:
-        return self.several(place, window)
-
-    def several(self, place: Region, *windows: Block) -> Block:
-        if not (place.size and windows[0].size):
-            return module_of(windows[0]).zeros(place.shape, self.operation.dtype)
-        wide = place
-        for axis in self.whole:
-            wide = wide.replace(axis, range(windows[0].shape[axis]))
-        result = self.operation([self.padding.around(window, wide) for window in windows])
-        return compact(self.padding.trim(result)[place.within(wide)])
-
-
-def _over_several(
-    stencil: Stencil, function: _OnWindows, arrays: Sequence[da.Array], shape: tuple[int, ...]
-) -> da.Array:
-    """A stencil has one source. Here each task reads its window of every image."""
-    first, name = arrays[0], f"kernel-{tokenize(stencil, *arrays)}"
-    chunks = tuple(
-        (shape[axis],) if axis in stencil.whole else sizes
-        for axis, sizes in enumerate(first.chunks)
-    )
-    inputs, tasks = Inputs(name, arrays), {}
-    for index, region in Region.grid(chunks).items():
-        window, place = stencil.window(region, first.shape)
-        run = partial(function.several, place)
-        tasks[(name, *index)] = inputs.task(run, window, stencil.bytes_per_value)
-    meta = meta_for(device_of(first._meta), first.ndim, stencil.dtype)
-    return da.Array(inputs.graph(tasks), name, chunks, meta=meta)

@@ -27,7 +27,7 @@ class Level(ABC):
 
     @property
     @abstractmethod
-    def grain(self) -> tuple[int, ...]:
+    def native_chunks(self) -> tuple[int, ...]:
         """The shape of what is decoded together."""
 
     @property
@@ -111,7 +111,7 @@ class TiledLevel(Level):
     holes: Holes | None = None
 
     @property
-    def grain(self) -> tuple[int, ...]:
+    def native_chunks(self) -> tuple[int, ...]:
         depth = self.encoding.depth if isinstance(self.encoding, Wrapped) else (1,) * self.y_axis
         return (*depth, *self.tile_shape, *self.shape[self.y_axis + 2 :])
 
@@ -128,7 +128,7 @@ class TiledLevel(Level):
     @property
     def depth(self) -> int:
         """How many planes' tiles are stored as one."""
-        return math.prod(self.grain[: self.y_axis])
+        return math.prod(self.native_chunks[: self.y_axis])
 
     @property
     def samples(self) -> int:
@@ -163,8 +163,8 @@ class TransposedLevel(Level):
     """For each axis of `stored`, which of this level's it is."""
 
     @property
-    def grain(self) -> tuple[int, ...]:
-        return tuple(self.stored.grain[axis] for axis in np.argsort(self.order))
+    def native_chunks(self) -> tuple[int, ...]:
+        return tuple(self.stored.native_chunks[axis] for axis in np.argsort(self.order))
 
     @property
     def codec(self) -> str:
@@ -192,7 +192,7 @@ class DelegatedLevel(Level):
     """Those that hold it, if the layout does not list them."""
 
     @property
-    def grain(self) -> tuple[int, ...]:
+    def native_chunks(self) -> tuple[int, ...]:
         return self.chunk_shape
 
     @property

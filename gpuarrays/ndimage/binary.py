@@ -19,8 +19,8 @@ from gpuarrays.graph.arguments import (
     as_real_array,
     unmasked,
 )
+from gpuarrays.graph.build import as_lazy
 from gpuarrays.graph.find_source import planned_device
-from gpuarrays.graph.summary import as_lazy
 from gpuarrays.model import Block, Region
 from gpuarrays.ndimage.arguments import PARAMETERS, Integers, Output, in_rising_order
 from gpuarrays.ndimage.footprint import Footprint

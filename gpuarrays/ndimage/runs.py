@@ -10,23 +10,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays.graph.objects import runs_of
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import module_of, to_host
 
 BYTES_PER_VALUE = 32
 """Enough for objects that cover a block. Noise, whose runs are single pixels, needs more."""
-
-
-def runs_of(labels: Block) -> tuple[Block, Block, Block]:
-    """The label, the flat index of the first pixel, and the length of each run but background's."""
-    xp, flat = module_of(labels), labels.ravel()
-    is_edge = xp.empty(flat.size + 1, bool)
-    xp.not_equal(flat[1:], flat[:-1], out=is_edge[1:-1])
-    is_edge[:: max(labels.shape[-1], 1)] = True
-    edges = xp.flatnonzero(is_edge)
-    kept = xp.flatnonzero(flat[edges[:-1]])
-    starts = edges[kept]
-    return flat[starts], starts, edges[kept + 1] - starts
 
 
 @dataclass(frozen=True)

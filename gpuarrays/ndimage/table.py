@@ -3,13 +3,8 @@
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import dask.array as da
-
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph import to_numpy
 from gpuarrays.graph.arguments import as_array, as_real_array
-from gpuarrays.graph.exchange import waits_on_host
-from gpuarrays.graph.find_source import source_of
 from gpuarrays.graph.summary import summarise, then
 from gpuarrays.ndimage.runs import BYTES_PER_VALUE, Totals
 
@@ -59,13 +54,6 @@ def measure(labels: Any, intensity: Any = None) -> Any:
                 f"intensity is {intensity.shape}; it must be {labels.shape}, as the labels are, "
                 "with channels last if it has any"
             )
-    if (
-        isinstance(intensity, da.Array)
-        and waits_on_host(intensity.nbytes)
-        and not source_of(intensity)
-    ):
-        # dask may compute all of it before the first label is known.
-        arrays[1] = to_numpy(intensity)
     return then(partial(_table, means), summarise(Totals.of, Totals.merge, arrays, BYTES_PER_VALUE))
 
 

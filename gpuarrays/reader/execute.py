@@ -96,7 +96,7 @@ def read(
 
 def working_bytes(level: TiledLevel, region: Region) -> int:
     """For a region that is not empty."""
-    spans = zip(region, level.grain, level.shape, strict=True)
+    spans = zip(region, level.native_chunks, level.shape, strict=True)
     # Callers may pass a region of the right shape only, so it counts as badly aligned.
     chunks = math.prod(min((len(s) + 2 * e - 2) // e, -(-n // e)) for s, e, n in spans)
     decoded = chunks * level.depth * level.tile_bytes

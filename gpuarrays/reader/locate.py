@@ -52,8 +52,12 @@ def _in_table(table: TileTable, tiles: Tiles) -> Located:
 
 def _in_shards(store: FileKey, level: TiledLevel, shards: Shards, tiles: Tiles) -> Located:
     axes = level.y_axis + 2
-    chunks = np.stack(level.places(tiles.number), axis=1) // (*level.grain[: axes - 2], 1, 1)
-    per_shard = np.floor_divide(shards.shape[:axes], level.grain[:axes])
+    chunks = np.stack(level.places(tiles.number), axis=1) // (
+        *level.native_chunks[: axes - 2],
+        1,
+        1,
+    )
+    per_shard = np.floor_divide(shards.shape[:axes], level.native_chunks[:axes])
     places, within = np.divmod(chunks, per_shard)
     entry = np.ravel_multi_index(tuple(within.T), tuple(per_shard))
     shard_of = np.ravel_multi_index(tuple(places.T), tuple(places.max(axis=0) + 1))

@@ -126,7 +126,7 @@ def _from_chunks(
 ) -> None:
     """Of each chunk, the box round what the patches need is read."""
     plane = operator.itemgetter(level.y_axis, level.x_axis)
-    size, chunk = plane(out.shape[1:]), [n * -(-_THINNEST // n) for n in plane(level.grain)]
+    size, chunk = plane(out.shape[1:]), [n * -(-_THINNEST // n) for n in plane(level.native_chunks)]
     patches, cells = plan.cells_under(level, corners, size, chunk)
     starts = np.maximum(corners[patches], cells * chunk)
     stops = np.minimum(corners[patches] + size, (cells + 1) * chunk)

@@ -10,7 +10,7 @@ import numpy as np
 from gpuarrays.model import FileKey, Level, Raw, Reads, Region, Runs, TiledLevel, Tiles
 from gpuarrays.model.tiles import Column
 
-_LONG_RUN = 1 << 20
+_LONG_RUN = 1 << 18
 
 
 def tiles_of(level: TiledLevel, region: Region) -> Tiles:

@@ -99,13 +99,13 @@ def _delegate(
         _raise_unless_damage(error)
         pixels = np.full(region.shape, level.background, level.dtype)
     # Chunk by chunk, to find which are damaged.
-    for spans in itertools.product(*map(_cut, region, level.grain)):
+    for spans in itertools.product(*map(_cut, region, level.native_chunks)):
         part = Region(spans)
         try:
             pixels[part.within(region)] = level.read(part)
         except CorruptTileError as error:
             _raise_unless_damage(error)
-            place = tuple(np.floor_divide(part.start, level.grain).tolist())
+            place = tuple(np.floor_divide(part.start, level.native_chunks).tolist())
             options.report(file, level, f"chunk {place}", str(error))
     return pixels
 

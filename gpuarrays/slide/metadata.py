@@ -135,7 +135,10 @@ def summary_of(slide: Metadata, route: Callable[[Level], str]) -> dict[str, Any]
             {
                 "shape": level.shape,
                 "downsample": downsample,
-                "tile_shape": (level.grain[level.y_axis], level.grain[level.x_axis]),
+                "tile_shape": (
+                    level.native_chunks[level.y_axis],
+                    level.native_chunks[level.x_axis],
+                ),
                 "encoding": level.codec,
                 "route": route(level),
             }

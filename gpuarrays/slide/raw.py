@@ -3,7 +3,6 @@
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import dask.array as da
@@ -13,8 +12,9 @@ from numpy.typing import DTypeLike
 from gpuarrays import reader
 from gpuarrays._util.settings import choice
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph import Derived, LevelSource, choose_chunks
-from gpuarrays.model import Block, RawArray, Region, Transport
+from gpuarrays.graph import LevelSource, choose_chunks
+from gpuarrays.graph.views import indexed
+from gpuarrays.model import RawArray, Transport
 from gpuarrays.slide.opening import settle_for
 from gpuarrays.storage.location import key_of
 
@@ -78,23 +78,9 @@ def from_raw(
         return source.to_dask(choose_chunks(level, settled, chunks))
     if chunks is not None and not isinstance(chunks, str):
         chunks = (1, *chunks) if isinstance(chunks, tuple | list) else (1, chunks)
-    row = _Row(array.shape, level.dtype, settled, source)
-    return row.to_dask(choose_chunks(level, settled, chunks)[1:])
-
-
-@dataclass(frozen=True)
-class _Row(Derived):
-    """A line of values. A level has two axes at least, so it holds them as its only row."""
-
-    @property
-    def grain(self) -> tuple[int, ...]:
-        return self.source.grain[1:]
-
-    def read(self, region: Region) -> Block:
-        return self.source.read(Region((range(1), *region))).reshape(region.shape)
-
-    def working_bytes(self, region: Region) -> int:
-        return self.source.working_bytes(Region((range(1), *region)))
+    # A level has two axes at least, so it holds a line of values as its only row.
+    line = indexed(source, (0, range(array.shape[0])))
+    return line.to_dask(choose_chunks(level, settled, chunks)[1:])
 
 
 def _shape(shape: Any) -> tuple[int, ...]:

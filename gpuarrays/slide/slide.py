@@ -48,7 +48,9 @@ class Slide(Metadata, MigrationHints, Sequence[da.Array]):
     ) -> None:
         if file.member:
             layout = reader.layout_of(file, series)
-            count = sum(math.prod(grid_shape(each.shape, each.grain)) for each in layout.levels)
+            count = sum(
+                math.prod(grid_shape(each.shape, each.native_chunks)) for each in layout.levels
+            )
             file = replace(file, revision=revision(file.inside(layout.group), count))
         super().__init__(file, series)
         self._device, self._options, self._clustered = device, options, clustered

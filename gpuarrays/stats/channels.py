@@ -13,14 +13,13 @@ from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import Axes, as_axes
-from gpuarrays.graph.summary import summarise, then
+from gpuarrays.graph.summary import as_one_block, summarise, then
 from gpuarrays.model import Block, Device, Region
 from gpuarrays.runtime.arrays import (
     as_computable,
     computable,
     device_of,
     finish,
-    meta_for,
     module_of,
     to_device,
 )
@@ -120,10 +119,7 @@ class Channels:
     ) -> Any:
         """The array that `function` makes of some summaries, the first of which is a table."""
         value = then(partial(_deliver, function, tuple(shape), np.dtype(dtype)), *summaries)
-        if not isinstance(self.array, da.Array):
-            return value
-        meta = meta_for(self.device, len(shape), dtype)
-        return da.from_delayed(value, tuple(shape), meta=meta)
+        return as_one_block(value, shape, dtype, self.device)
 
 
 def _tabulate(

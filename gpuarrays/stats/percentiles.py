@@ -13,12 +13,14 @@ from gpuarrays._util.settings import choice
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import small_array, with_chunks
 from gpuarrays.graph.arguments import Axes, as_real_array, unmasked
+from gpuarrays.graph.find_source import planned_device
 from gpuarrays.graph.summary import then
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import device_of, meta_for, to_device, to_host
 from gpuarrays.stats.channels import Channels, Rows, Table
 from gpuarrays.stats.counts import MOST_WIDE_ROWS, digit_bits, first_digits, is_narrow, later_digits
 from gpuarrays.stats.keys import values_of
+from gpuarrays.workers.target import block_size
 
 _SHORT = 1 << 20
 """A channel of this many values is cheaper to sort than to count many times."""
@@ -131,7 +133,9 @@ def _by_sorting(channels: Channels, q: Any, method: str, keepdims: bool, dtype: 
     array, function = channels.array, partial(_sort, q, channels.reduced, method, dtype)
     if isinstance(array, da.Array):
         whole = tuple(-1 if axis in channels.reduced else "auto" for axis in range(array.ndim))
-        array = with_chunks(array, array.rechunk(whole).chunks)
+        # The values are sorted as doubles.
+        limit = block_size(planned_device(array)) * array.itemsize // 8
+        array = with_chunks(array, array.rechunk(whole, block_size_limit=limit).chunks)
         chunks = [(1,) if n in channels.reduced else own for n, own in enumerate(array.chunks)]
         result = array.map_blocks(
             function,

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gpuarrays.graph import Source
 from gpuarrays.graph.arguments import unmasked
-from gpuarrays.graph.views import Indexed, Pick
+from gpuarrays.graph.views import Pick, indexed
 from gpuarrays.model import Block, Region, along
 from gpuarrays.runtime.arrays import cast, module_of, to_host
 from gpuarrays.viewer.cost import graph_cost
@@ -39,7 +39,7 @@ class Cutout:
     def cost(self) -> int:
         """About how many bytes are worked through to compute it."""
         if self.source:
-            picked = Indexed.of(self.source, self.picks)
+            picked = indexed(self.source, self.picks)
             return picked.working_bytes(Region.whole(picked.shape))
         if isinstance(self.array, da.Array):
             return graph_cost(self._channels(self._rectangle()))
@@ -47,10 +47,10 @@ class Cutout:
         return int(self._rectangle().nbytes) if on_disk else 0
 
     @property
-    def grain(self) -> float:
+    def native_edge(self) -> float:
         """The longer edge of what is computed together. A smaller cutout may cost as much."""
         if self.source:
-            pairs = zip(self.source.grain, self.picks, strict=True)
+            pairs = zip(self.source.native_chunks, self.picks, strict=True)
             return max(edge for edge, pick in pairs if isinstance(pick, range))
         return math.inf if isinstance(self.array, da.Array) else 1
 
@@ -79,11 +79,11 @@ class Cutout:
     def _pieces(self) -> da.Array:
         """The rectangle, in blocks whose edges are multiples of the step."""
         if self.source:
-            picked = Indexed.of(self.source, self.picks)
+            picked = indexed(self.source, self.picks)
             # A small block may stand for much work, as one of a value for each window does.
             pairs = zip(self.array.chunksize, self.picks, strict=True)
             blocks = (min(edge, _PIECE) for edge, pick in pairs if not isinstance(pick, int))
-            edges = [max(pair) for pair in zip(blocks, picked.grain, strict=True)]
+            edges = [max(pair) for pair in zip(blocks, picked.native_chunks, strict=True)]
             return picked.to_dask(normalize_chunks(self._aligned(edges), picked.shape))
         cut: da.Array = self._channels(self._rectangle())
         if self.step > 1:

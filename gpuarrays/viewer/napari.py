@@ -97,8 +97,8 @@ def _level(array: Any, image: Image) -> Any:
     axes = image.axes
     if isinstance(array, da.Array) and (source := source_of(array)):
         chunks = [
-            grain * math.ceil(_CHUNK_EDGE / grain) if axis in "yx" else grain
-            for axis, grain in zip(axes, source.grain, strict=True)
+            edge * math.ceil(_CHUNK_EDGE / edge) if axis in "yx" else edge
+            for axis, edge in zip(axes, source.native_chunks, strict=True)
         ]
         if image.rgb:
             chunks[axes.index("c")] = -1

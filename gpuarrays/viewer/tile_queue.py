@@ -132,7 +132,7 @@ class TileQueue:
                 tiles = [tile for tile in tiles if tile in allowed]
             if tiles and cost:
                 self._replies.work(tiles, cost, whole=fills_cache or cutout.spans_the_plane)
-        if tiles and cutout.grain > edge * cutout.step:
+        if tiles and cutout.native_edge > edge * cutout.step:
             return [_Job(layer, tiles, fills_cache)]
         return [_Job(layer, [tile], fills_cache) for tile in tiles]
 

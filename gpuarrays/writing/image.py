@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from importlib import metadata
+from itertools import starmap
 from typing import Any, Self
 
 import dask.array as da
@@ -13,7 +14,7 @@ from dask.base import tokenize
 from gpuarrays.graph import LevelSource, Source
 from gpuarrays.graph.find_source import source_of
 from gpuarrays.graph.provenance import Provenance, provenance_of
-from gpuarrays.model import Description, Device, Url
+from gpuarrays.model import Description, Device, Region, Url
 from gpuarrays.model.axes import MOST_SAMPLES
 from gpuarrays.runtime.arrays import device_of
 from gpuarrays.storage.versions import Stamp
@@ -68,12 +69,21 @@ class Image:
         return source.device if source else device_of(getattr(self.array, "_meta", self.array))
 
     @property
-    def grain(self) -> tuple[int, ...]:
+    def native_chunks(self) -> tuple[int, ...]:
         """The shape of what is computed together."""
         if not isinstance(self.array, da.Array):
             return tuple(n if n <= MOST_SAMPLES else 1 for n in self.array.shape)
-        source = self._found_source
-        return source.grain if source else tuple(map(int, self.array.chunksize))
+        block = Region.whole(self.array.chunksize)
+        if not (source := self._found_source) or not block.size:
+            return block.shape
+
+        def edge(axis: int, native: int) -> int:
+            """With a halo, a thin slice of a block costs far more than its share."""
+            thin = block.replace(axis, block.spans[axis][:native])
+            share = source.working_bytes(block) * thin.size / block.size
+            return block.shape[axis] if source.working_bytes(thin) > 1.5 * share else native
+
+        return tuple(starmap(edge, enumerate(source.native_chunks)))
 
     @property
     def dtype(self) -> np.dtype[Any]:

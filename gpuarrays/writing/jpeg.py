@@ -53,7 +53,7 @@ class CopiedJpeg:
 
     @property
     def chunk(self) -> tuple[int, ...]:
-        return tuple(_tiled(self.source).grain[axis] for axis in self.order)
+        return tuple(_tiled(self.source).native_chunks[axis] for axis in self.order)
 
     def metadata(self, zarr_format: int) -> Any:
         jpeg = _jpeg(_tiled(self.source))
@@ -182,9 +182,9 @@ def _shared_tables(jpeg: Jpeg) -> bytes | None:
 
 def _numbers(level: TiledLevel, region: Region) -> NDArray[np.intp]:
     """Of the tiles under a region, with an axis for each of the level's."""
-    spans = zip(region, level.grain, strict=True)
+    spans = zip(region, level.native_chunks, strict=True)
     places = np.ix_(*(range(s.start // edge, math.ceil(s.stop / edge)) for s, edge in spans))
-    return np.ravel_multi_index(places, grid_shape(level.shape, level.grain))
+    return np.ravel_multi_index(places, grid_shape(level.shape, level.native_chunks))
 
 
 def _around(level: TiledLevel, number: Any) -> Region:
@@ -192,4 +192,8 @@ def _around(level: TiledLevel, number: Any) -> Region:
     *leading, row, column = map(int, level.places(number))
     start = (*leading, row // 2 * 2, column // 2 * 2, 0)[: len(level.shape)]
     shape = (*(1,) * len(leading), *np.multiply(2, level.tile_shape), level.samples)[: len(start)]
-    return Region.whole(shape).shift(np.multiply(start, level.grain).tolist()).clip(level.shape)
+    return (
+        Region.whole(shape)
+        .shift(np.multiply(start, level.native_chunks).tolist())
+        .clip(level.shape)
+    )

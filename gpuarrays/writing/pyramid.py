@@ -124,9 +124,9 @@ def _array(
     options: Options,
 ) -> ZarrArray:
     dtype = image.dtype
-    shape, grain = (
+    shape, native = (
         tuple(1 if axis is None else lengths[axis] for axis in order)
-        for lengths in (image.array.shape, image.grain)
+        for lengths in (image.array.shape, image.native_chunks)
     )
     codec: Codec
     if options.codec == "copy":
@@ -137,7 +137,7 @@ def _array(
         chunk = choose_chunk(
             shape, plane, dtype.itemsize, options.chunks, sharded=options.zarr_format == 3
         )
-    shard = choose_shard(shape, plane, chunk, grain, options.shard_size // dtype.itemsize)
+    shard = choose_shard(shape, plane, chunk, native, options.shard_size // dtype.itemsize)
     zarr_format = options.zarr_format
     return ZarrArray(path, zarr_format, axes, shape, dtype, image.fill, plane, chunk, shard, codec)
 
@@ -163,12 +163,12 @@ def choose_shard(
     shape: Sequence[int],
     plane: Sequence[int],
     chunk: Sequence[int],
-    grain: Sequence[int],
+    native: Sequence[int],
     most: int,
 ) -> tuple[int, ...]:
     """Up to `most` values, or else a few chunks.
 
-    It first takes in the planes that the input makes together, as `grain` tells. Then it doubles
+    It first takes in the planes that the input makes together, as `native` tells. Then it doubles
     along y and x, so that one level's shards halve into the next one's, and then along the rest.
     """
     shard, whole = list(chunk), _cover(shape, chunk)
@@ -180,7 +180,7 @@ def choose_shard(
     for axis in plane:  # An odd edge would not halve.
         shard[axis] = min(whole[axis], shard[axis] * (1 + shard[axis] % 2))
     for axis in reversed(range(plane[0])):
-        grow(axis, grain[axis])
+        grow(axis, native[axis])
     while short := [axis for axis in reversed(plane) if shard[axis] < whole[axis]]:
         axis = min(short, key=shard.__getitem__)
         doubled = min(whole[axis], 2 * shard[axis])

@@ -19,6 +19,7 @@ from dask.highlevelgraph import HighLevelGraph
 from gpuarrays import reader
 from gpuarrays.codecs import encode
 from gpuarrays.errors import ArgumentError, CorruptTileError, ResumeError
+from gpuarrays.graph.build import new_array
 from gpuarrays.graph.gather import Inputs
 from gpuarrays.graph.windows import Grid, join, window_of
 from gpuarrays.model import Block, Chunks, Device, Region
@@ -44,12 +45,8 @@ class Tasks:
         self._pyramid, self._attempt, self._finished = pyramid, attempt, finished
         self._token, self._device = uuid.uuid4().hex, pyramid.image.device
         chunks = _as_input(pyramid.order, pyramid.levels[0].shards)
-        self._inputs = Inputs(
-            f"to-zarr-{self._token}",
-            [_lazy(pyramid.image.array, chunks)],
-            chunks,
-            from_blocks=shared,
-        )
+        self._name, array = f"to-zarr-{self._token}", _lazy(pyramid.image.array, chunks)
+        self._inputs = Inputs(self._name, [array], chunks, from_blocks=shared)
         self._halves = [
             Grid((*level.shards[:-2], *(tuple(map(halved, axis)) for axis in level.shards[-2:])))
             for level in pyramid.levels
@@ -64,7 +61,10 @@ class Tasks:
 
     @property
     def graph(self) -> HighLevelGraph:
-        return self._inputs.graph(self._tasks)
+        arrays: Any = self._inputs.arrays
+        return HighLevelGraph.from_collections(
+            self._name, self._inputs.with_borders(self._tasks), arrays
+        )
 
     def _is_finished(self, number: int, index: Index) -> bool:
         return shard_name(self._pyramid.levels[number], index) in self._finished
@@ -98,7 +98,7 @@ class Tasks:
             method = pyramid.method if len(pyramid.levels) > 1 else None
             work = partial(_first_level, pyramid.order, None if finished else shard, method)
             size = encode.working_bytes(region.size * shard.array.dtype.itemsize)
-            self._tasks[key] = self._inputs.task(work, window_of(region), size // region.size)
+            self._tasks[key] = self._inputs.task(work, [window_of(region)], size)
         return key
 
     def _block(self, number: int, index: Index) -> Key:
@@ -199,4 +199,4 @@ def _lazy(array: Any, chunks: Chunks) -> da.Array:
     name = f"array-{uuid.uuid4().hex}"
     plain = np.asarray(array) if isinstance(array, np.memmap) else array
     views = {(name, *index): plain[region.key] for index, region in Region.grid(chunks).items()}
-    return da.Array(views, name, chunks, meta=np.empty((0,) * array.ndim, array.dtype))
+    return new_array(name, views, [], chunks, array.dtype, "cpu")

@@ -1,6 +1,7 @@
 """Tissue is what is darker than the slide's own glass, and is not a mark on it."""
 
 import io
+import tracemalloc
 
 import dask.array as da
 import numpy as np
@@ -336,3 +337,15 @@ def test_real_fields_of_tissue(public_data):
 def test_real_fluorescence_in_an_rgb_file_keeps_every_patch(public_data):
     slide = ga.open(public_data / "slides/ndpi/test3-TRITC.ndpi", device="cpu")
     assert len(locations(slide, 512)) == 80
+
+
+def test_a_long_thin_image_takes_no_more_memory_than_a_square_one():
+    def peak(shape):
+        tracemalloc.start()
+        try:
+            assert not ga.color.tissue_mask(np.full((*shape, 3), 200, "u1")).any()
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak((16, 90_000)) < 2 * peak((1200, 1200))

@@ -172,8 +172,9 @@ def test_a_forked_child_leaves_the_workers_alone():
 
 
 BUSY = """
-    import time, gpuarrays as ga
+    import signal, time, gpuarrays as ga
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
     client = ga.cluster(device="cpu", n_workers=1, dashboard_address=None)
     client.submit(lambda: print("busy", flush=True) or time.sleep(600)).result()
 """

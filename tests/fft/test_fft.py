@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError
 from tests.support.arrays import MODES, Case, axes_of, cases, check, counting, forms, from_file
+from tests.support.backends import Backend
 
 REAL = ["u1", "f4", "f8"]
 norms = st.sampled_from([None, "ortho", "forward"])
@@ -109,8 +110,6 @@ def test_a_large_transform_keeps_its_blocks_small_and_its_tasks_few():
 @pytest.mark.parametrize("route", ["file", "blocks"])
 def test_a_spectrum_twice_the_budget(tmp_path, peak_device_memory, route):
     import cupy
-
-    from tests.conftest import Backend
 
     values, budget = Case((4096, 4096), (), "u1").values, 32 << 20
     expected = abs(np.fft.rfft2(values.astype("f4"))).sum(axis=0, dtype=float)

@@ -184,6 +184,10 @@ def test_huge_files_open_in_little_memory_with_contiguous_blocks(tmp_path, shape
         tracemalloc.stop()
     assert x[(-1,) * len(shape)].compute() == 7
     for block in Region.grid(x.chunks).values():
+        if {5000, 9000} & {*shape}:  # A volume's blocks are deep, and contiguous in each plane.
+            z = len(shape) - 3 - (shape[-1] == 3)
+            assert len(block.spans[z]) > 32
+            block = block.replace(z, block.spans[z][:1])
         first, last = (
             np.ravel_multi_index([span[end] for span in block], shape) for end in (0, -1)
         )

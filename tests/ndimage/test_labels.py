@@ -85,13 +85,13 @@ def test_the_table(device, tmp_path, case, channels):
             same_table(ga.ndimage.measure(array, image), reference(labels, intensity))
 
 
-def test_a_large_intensity_waits_on_the_host(device):
+def test_a_large_intensity_is_computed_again(device):
     values = Case((60, 60), (), "f8").values
-    array = da.from_array(device.xp.asarray(values), 20)
-    with dask.config.set({"gpuarrays.device-budget": values.nbytes}):
+    array, calls = counting(da.from_array(device.xp.asarray(values), 20))
+    with dask.config.set({f"gpuarrays.block-size.{device.device}": values.nbytes // 2}):
         table = ga.ndimage.measure(ga.ndimage.label(array > 50)[0], array)
-    assert any(name.startswith("to_host") for name in table.dask.layers)
     same_table(table, reference(scipy.ndimage.label(values > 50)[0], values))
+    assert len(calls) == 2 * array.npartitions
 
 
 def test_from_a_slide_to_a_table_of_nuclei(device, public_data):

@@ -6,10 +6,12 @@ import re
 import sys
 from types import SimpleNamespace
 
+import aiohttp
 import dask
 import dask.threaded
 import distributed
 import pytest
+import tifffile
 import tornado
 from distributed.node import ServerNode
 
@@ -90,3 +92,17 @@ def test_the_compiler_of_cupy(monkeypatch):
     monkeypatch.delattr(cupy.cuda.compiler, "_compile_module_with_cache")
     with lacking(cupy, "_compile_module_with_cache"):
         load_cupy.__wrapped__()
+
+
+@pytest.mark.parametrize("flag", ["is_scanimage", "is_ndtiff"])
+def test_the_flags_of_a_tiff_file(flag, monkeypatch, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", shape=(8, 8), dtype="u1")
+    monkeypatch.delattr(tifffile.TiffFile, flag)
+    with lacking(tifffile, flag):
+        ga.open(tmp_path / "a.tif", device="cpu")
+
+
+def test_the_retries_of_a_session(monkeypatch, web):
+    monkeypatch.setattr(aiohttp.ClientSession, "_retry_connection", property(None, print), False)
+    with lacking(aiohttp, "_retry_connection"):
+        ga.open(f"{web.url}/a.tif", device="cpu")

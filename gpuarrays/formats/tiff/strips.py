@@ -66,7 +66,11 @@ def in_bands(level: TiledLevel, page: TiffPage, *, uniform: bool) -> DelegatedLe
         shape=level.shape,
         dtype=level.dtype,
         background=level.background,
-        chunk_shape=(*level.grain[: level.y_axis], band, *level.grain[level.x_axis :]),
+        chunk_shape=(
+            *level.native_chunks[: level.y_axis],
+            band,
+            *level.native_chunks[level.x_axis :],
+        ),
         encoding=level.codec,
         reader="the decoder of huge strips",
         read=strips.read,

@@ -30,6 +30,8 @@ from gpuarrays.model.axes import guess_axes
 NAME = "level 0"
 
 _STRIP_BYTES = 1 << 20
+_THIN_STRIP_BYTES, _MOST_THIN_STRIPS = 1 << 16, 1 << 18
+"""A volume's blocks are deep and have few rows, so its strips are thin."""
 _LONGEST_ROW = 4 * _STRIP_BYTES
 _SMALL_TILE, _MOST_SMALL_TILES, _MOST_TILES = 1 << 12, 1 << 18, 1 << 22
 """Beyond these, a table of the tiles costs more than it saves."""
@@ -78,7 +80,9 @@ class Volume:
             pixels = self._read(Region(region.spans[order]))
             return np.ascontiguousarray(pixels.T) if fortran else pixels
 
-        return DelegatedLevel(*common, self._grain[order], self.parts[0].codec, "NumPy", read)
+        return DelegatedLevel(
+            *common, self._native_chunks[order], self.parts[0].codec, "NumPy", read
+        )
 
     @property
     def _share(self) -> int:
@@ -94,7 +98,9 @@ class Volume:
         parts, y = [part for part in self.parts if isinstance(part, Plain)], axes.index("y")
         plane, (row_bytes, pixel_bytes) = self.shape[y : y + 2], self._strides[y : y + 2]
         plane_bytes, planes = plane[0] * row_bytes, math.prod(self.shape[:y])
-        rows = even_step(plane[0], _STRIP_BYTES // row_bytes)
+        thin = max(_THIN_STRIP_BYTES, planes * plane_bytes // _MOST_THIN_STRIPS)
+        strip_bytes = min(thin, _STRIP_BYTES) if planes > 1 else _STRIP_BYTES
+        rows = even_step(plane[0], strip_bytes // row_bytes)
         whole_rows = row_bytes <= _LONGEST_ROW
         tile = rows, plane[1] if whole_rows else even_step(plane[1], _STRIP_BYTES // pixel_bytes)
         grid, tile_bytes = grid_shape(plane, tile), math.prod(tile) * pixel_bytes
@@ -122,7 +128,7 @@ class Volume:
         return TiledLevel(NAME, axes, self.shape, dtype, 0, tile, table, encoding)
 
     @property
-    def _grain(self) -> tuple[int, ...]:
+    def _native_chunks(self) -> tuple[int, ...]:
         """A box of about one strip's size, whose values follow one another."""
         steps = zip(self.shape, self._strides, strict=True)
         return tuple(even_step(length, _STRIP_BYTES // stride) for length, stride in steps)

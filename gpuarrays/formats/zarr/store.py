@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from zarr.abc.store import RangeByteRequest, Store
+from zarr.abc.store import Store
 from zarr.storage import WrapperStore
 
 from gpuarrays.errors import CorruptTileError, GPUArraysError, MissingFileError, StorageError
 from gpuarrays.formats.base import Files
 from gpuarrays.model import FileKey
-
-_FIRST_BYTE = RangeByteRequest(0, 1)
 
 
 def store_of(files: Files) -> Any:
@@ -64,7 +62,7 @@ class _Checked(WrapperStore[Any]):
         """
         file, again = self._file, await self._fetch(key, prototype, byte_range)
         if again is None and file.member not in ("", key):
-            if await self._fetch(file.member, prototype, _FIRST_BYTE) is None:
+            if await self._fetch(file.member, prototype, None) is None:
                 raise MissingFileError(f"{file.path} has gone, or its server has lost sight of it")
             again = await self._fetch(key, prototype, byte_range)
         if again is not None:

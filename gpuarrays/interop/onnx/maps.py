@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any, Literal
 
 import dask.array as da
@@ -9,15 +10,24 @@ import numpy as np
 
 from gpuarrays._util.settings import choice
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph.arguments import as_axis, as_integer, as_real_array, as_scalar, per_axis
+from gpuarrays.graph.arguments import (
+    as_axis,
+    as_integer,
+    as_number,
+    as_real_array,
+    as_scalar,
+    per_axis,
+)
 from gpuarrays.graph.boundary import as_mode, holds
 from gpuarrays.graph.find_source import planned_device
-from gpuarrays.interop.onnx.grid import Grid, Line, as_downsample, covering, overlapping
+from gpuarrays.graph.tile_grid import Line, TileGrid, covering, overlapping
+from gpuarrays.graph.tiles import Tiling, map_tiles
 from gpuarrays.interop.onnx.model import Model, chain_of
-from gpuarrays.interop.onnx.plans import Plan
-from gpuarrays.interop.onnx.spread import spread
 from gpuarrays.interop.onnx.stage import Chain, Shape
 from gpuarrays.runtime.arrays import device_of
+
+_FINEST = 64
+"""How many times a model may enlarge."""
 
 
 def map_windows(
@@ -73,8 +83,8 @@ def map_windows(
     strides = shapes[0][:2] if stride is None else _pair("stride", stride, 1)
     lines = [covering(x.shape[axes[n]], shapes[0][n], strides[n], partial) for n in (0, 1)]
     tiles = tuple(Line(line.count, 1, 1, line.count) for line in lines)
-    grid = Grid(tuple(lines)).within(mask)
-    return spread(Plan(chain, shapes, axes, grid, tiles, None, *beyond), x)
+    grid = TileGrid(tuple(lines)).within(mask)
+    return map_tiles(Tiling(chain, shapes, axes, grid, tiles, None, *beyond), x)
 
 
 def map_dense(
@@ -124,14 +134,16 @@ def map_dense(
         raise ArgumentError(f"{chain.dtype} results cannot be blended; use blend='crop'")
     beyond = _beyond(chain, x, mode, cval, fill)
     shapes, axes = _shapes(chain, x, size, channel_axis)
-    factor = as_downsample(downsample, shapes[0][:2], shapes[-1])
+    factor = _as_downsample(downsample, shapes[0][:2], shapes[-1])
     each = zip((x.shape[axis] for axis in axes), shapes[0], shapes[-1], overlaps, strict=False)
     lines, tiles = zip(*(overlapping(*axis, factor) for axis in each), strict=True)
-    return spread(Plan(chain, shapes, axes, Grid(lines).within(mask), tiles, blend, *beyond), x)
+    return map_tiles(
+        Tiling(chain, shapes, axes, TileGrid(lines).within(mask), tiles, blend, *beyond), x
+    )
 
 
 def _shapes(chain: Chain, x: Any, size: Any, channel_axis: Any) -> tuple[tuple[Shape, ...], Shape]:
-    """A plan's `shapes` and `axes`."""
+    """A tiling's `shapes` and `axes`."""
     if x.ndim not in (2, 3) or not x.size:
         raise ArgumentError(f"expected one image, with or without channels, not {x.shape}")
     channels = [as_axis(channel_axis, 3, "channel_axis")] * (x.ndim - 2)
@@ -144,7 +156,7 @@ def _shapes(chain: Chain, x: Any, size: Any, channel_axis: Any) -> tuple[tuple[S
 
 
 def _beyond(chain: Chain, x: Any, mode: Any, cval: Any, fill: Any) -> tuple[str, Any, Any]:
-    """A plan's `mode`, `cval` and `fill`."""
+    """A tiling's `mode`, `cval` and `fill`."""
     if (mode := as_mode(mode)) == "wrap":
         raise ArgumentError("windows do not wrap; use 'reflect', 'mirror', 'nearest', 'constant'")
     if fill is None:
@@ -161,3 +173,16 @@ def _value(name: str, value: Any, dtype: np.dtype[Any]) -> Any:
     if not (isinstance(number := as_scalar(value), int | float) and holds(dtype, number)):
         raise ArgumentError(f"{name}={value!r} is not a value of {dtype}")
     return number
+
+
+def _as_downsample(downsample: Any, size: tuple[int, ...], result: tuple[int, ...]) -> Fraction:
+    if len(result) not in (2, 3):
+        raise ArgumentError(f"the model gives {result} for a window, not a map; use map_windows")
+    if downsample is None and result[:2] != size:
+        raise ArgumentError(
+            f"the model gives a map of {result[:2]} for a window of {size}. Give downsample=1 if "
+            f"that is the window's centre, or downsample={size[0] / result[0]:g} if it is all of "
+            "it; or check the model's output_layout"
+        )
+    factor = as_number("downsample", 1 if downsample is None else downsample, 1 / _FINEST)
+    return Fraction(factor).limit_denominator(_FINEST)

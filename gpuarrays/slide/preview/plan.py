@@ -96,16 +96,16 @@ def _plane(level: Level) -> Region:
 
 def _cost(level: Level, region: Region) -> int:
     """The bytes that are decoded for a region that starts on the grid."""
-    tiles = math.prod(grid_shape(region.shape, level.grain))
-    return tiles * math.prod(map(min, level.grain, level.shape)) * level.dtype.itemsize
+    tiles = math.prod(grid_shape(region.shape, level.native_chunks))
+    return tiles * math.prod(map(min, level.native_chunks, level.shape)) * level.dtype.itemsize
 
 
 def _covering(level: Level, shape: tuple[int, int]) -> list[list[Span]]:
     spans, quick = [], _cost(level, _plane(level)) <= _QUICK_BYTES
     for axis, painted in zip((level.y_axis, level.x_axis), shape, strict=True):
-        length, grain = level.shape[axis], level.grain[axis]
-        step = grain * math.ceil(
-            max(_PIECE_EDGE if quick else _FINE_PIECE_EDGE, length / painted) / grain
+        length, tile = level.shape[axis], level.native_chunks[axis]
+        step = tile * math.ceil(
+            max(_PIECE_EDGE if quick else _FINE_PIECE_EDGE, length / painted) / tile
         )
         edges = [*range(0, length, step), length]
         found = (
@@ -125,18 +125,21 @@ def _sampling(level: Level, plane: Region, shape: tuple[int, int]) -> list[list[
         size = format_bytes(cost)
         raise NoPictureError(f"no level is small, and {level.name} is stored in pieces of {size}")
     lengths = level.height, level.width
-    grains = level.grain[level.y_axis], level.width if strips else level.grain[level.x_axis]
-    counts = list(map(min, grid_shape(lengths, grains), shape))
+    tiles = (
+        level.native_chunks[level.y_axis],
+        level.width if strips else level.native_chunks[level.x_axis],
+    )
+    counts = list(map(min, grid_shape(lengths, tiles), shape))
     while math.prod(counts) > most:
         counts[int(counts[1] / shape[1] > counts[0] / shape[0] and counts[1] > 1)] -= 1
-    return list(map(_spread, lengths, grains, counts, shape))
+    return list(map(_spread, lengths, tiles, counts, shape))
 
 
-def _spread(length: int, grain: int, count: int, painted: int) -> list[Span]:
+def _spread(length: int, tile: int, count: int, painted: int) -> list[Span]:
     """The tile in the middle of each of `count` equal pieces."""
-    starts = (int((n + 0.5) * length / count) // grain * grain for n in range(count))
+    starts = (int((n + 0.5) * length / count) // tile * tile for n in range(count))
     edges = pairwise(n * painted // count for n in range(count + 1))
     return [
-        Span(range(start, min(start + grain, length)), range(*pair))
+        Span(range(start, min(start + tile, length)), range(*pair))
         for start, pair in zip(starts, edges, strict=True)
     ]

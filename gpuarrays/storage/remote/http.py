@@ -16,6 +16,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 import aiohttp
 import yarl
 
+from gpuarrays._util.optional import internal
 from gpuarrays._util.process import per_process
 from gpuarrays.model import FileKey, Url
 from gpuarrays.storage.remote.link import BLOCK, PIECE, Found, TransientError, is_transient_status
@@ -141,6 +142,7 @@ class HttpLink(WatchedLink):
     @asynccontextmanager
     async def _get(self, address: str, part: str = "") -> AsyncIterator[aiohttp.ClientResponse]:
         session = await self.system.set_session()
+        internal("aiohttp", session, "_retry_connection")
         session._retry_connection = False  # aiohttp would repeat each attempt that is reset.
         options = {"timeout": aiohttp.ClientTimeout(), **self.system.kwargs}
         headers = {**options.pop("headers", {}), "Accept-Encoding": "identity"}

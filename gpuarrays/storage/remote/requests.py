@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gpuarrays._util.faults import raise_alone
-from gpuarrays._util.process import per_process
+from gpuarrays._util.process import TaskThreadPool, per_process
 from gpuarrays._util.settings import count_setting
 from gpuarrays.errors import GPUArraysError, MissingFileError
 from gpuarrays.model import Url
@@ -100,4 +100,4 @@ def concurrently(function: Callable[[T, threading.Event], R], items: Sequence[T]
 
 @per_process()
 def pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_CONCURRENCY, thread_name_prefix="gpuarrays-remote")
+    return TaskThreadPool(_CONCURRENCY, thread_name_prefix="gpuarrays-remote")

@@ -7,6 +7,7 @@ from typing import Any
 import aiohttp
 from botocore import exceptions, parsers
 
+from gpuarrays._util.optional import internal
 from gpuarrays._util.process import per_process
 from gpuarrays.model import FileKey, Url
 from gpuarrays.storage.remote.link import BLOCK, Found, TransientError, is_transient_status
@@ -57,7 +58,7 @@ class S3Link(WatchedLink):
         request = {"Bucket": bucket, "Key": key, "Range": byte_range(part), "VersionId": version}
         request = {name: value for name, value in request.items() if value} | self.system.req_kw
         try:
-            return await self.system._call_s3("get_object", **request)
+            return await internal("s3fs", self.system, "_call_s3")("get_object", **request)
         except OSError as error:
             if _status(error) == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                 return None
@@ -97,6 +98,7 @@ def _own(system: Any) -> Any:
         config_kwargs=config | {"retries": {"total_max_attempts": 1}},
         use_listings_cache=False,
     )
+    internal("s3fs", own, "retries")
     own.retries = 1
     return own
 

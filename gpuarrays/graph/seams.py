@@ -17,6 +17,8 @@ from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import to_host
 
 Integers = NDArray[np.int64]
+Pieces = tuple[Integers, NDArray[Any]]
+"""The position at which each of a block's pieces starts, and its kind."""
 
 _LABEL_BITS = 32
 
@@ -40,7 +42,7 @@ def positions(coordinates: Sequence[Any], region: Region, shape: Sequence[int]) 
 
 
 @dataclass(frozen=True)
-class Rim:
+class Border:
     """A block's pixels that belong to an object and face another block, in rising order."""
 
     position: Integers
@@ -67,36 +69,34 @@ class Rim:
         return cls(position, number << _LABEL_BITS | label[first])
 
 
-def links(directions: Integers, shape: Sequence[int], own: Rim, others: Sequence[Rim]) -> Integers:
-    """(links, 2): the pieces that a step from one block's rim leads from and to."""
+def links(
+    directions: Integers, shape: Sequence[int], own: Border, others: Sequence[Border]
+) -> Integers:
+    """(links, 2): the pieces that a step from one block's border leads from and to."""
     pairs = [np.empty((0, 2), np.int64)]
     coordinates = np.column_stack(np.unravel_index(own.position, shape))
     for step in directions:
         moved = coordinates + step
         inside = ((moved >= 0) & (moved < shape)).all(axis=1)
         targets, pieces = np.ravel_multi_index(tuple(moved[inside].T), shape), own.piece[inside]
-        for other in (rim for rim in others if rim.position.size):
+        for other in (each for each in others if each.position.size):
             at = np.searchsorted(other.position, targets).clip(max=other.position.size - 1)
             meets = other.position[at] == targets
             pairs.append(np.column_stack([pieces[meets], other.piece[at[meets]]]))
     return np.unique(np.concatenate(pairs), axis=0)
 
 
-def number(
-    dtype: np.dtype[Any], firsts: Sequence[Integers], links: Sequence[Integers]
-) -> list[Any]:
-    """The count of objects, and then for each block the final number of each of its labels.
-
-    `firsts` holds, for each block, the position at which each of its pieces starts.
-    """
+def number(dtype: np.dtype[Any], pieces: Sequence[Pieces], links: Sequence[Integers]) -> list[Any]:
+    """The count of objects, and then for each block the final number of each of its labels."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    first, pairs = np.concatenate(firsts), np.concatenate(links)
-    offsets = np.cumsum([0, *map(len, firsts)])
-    block, label = np.divmod(pairs, 1 << _LABEL_BITS)
-    ends = tuple((offsets[block] + label - 1).T)
-    graph = coo_array((np.ones(len(pairs), bool), ends), shape=(len(first),) * 2)
+    first, kind = map(np.concatenate, zip(*pieces, strict=True))
+    offsets = np.cumsum([0, *(len(firsts) for firsts, _ in pieces)])
+    block, label = np.divmod(np.concatenate(links), 1 << _LABEL_BITS)
+    ends = (offsets[block] + label - 1).T
+    ends = ends[:, kind[ends[0]] == kind[ends[1]]]
+    graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(len(first),) * 2)
     count, objects = connected_components(graph, directed=False)
     check_count(count, dtype)
     start = np.full(count, np.iinfo(np.int64).max)

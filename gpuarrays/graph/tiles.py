@@ -1,35 +1,68 @@
-"""How any region of a result follows from the windows under it.
+"""Runs a function on overlapping windows of one size, and stitches or tabulates its results.
 
 The windows lie on one grid over the whole image, and are combined in one order. So a value does not
 depend on the region that it is computed in.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
+import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.graph.boundary import surround
-from gpuarrays.interop.onnx.grid import Grid, Line
-from gpuarrays.interop.onnx.stage import Chain, Shape
+from gpuarrays.graph.find_source import planned_device
+from gpuarrays.graph.regions import map_regions
+from gpuarrays.graph.source import BlockOp
+from gpuarrays.graph.tile_grid import Line, TileGrid
+from gpuarrays.graph.windows import Window, window_of
 from gpuarrays.model import Block, Region
-from gpuarrays.runtime.arrays import compact, module_of
+from gpuarrays.runtime.arrays import compact, finish, module_of
+from gpuarrays.workers.target import block_size
 
+Shape = tuple[int, ...]
 Batches = Iterator[tuple[NDArray[np.intp], Block]]
 """The rows and columns of some windows, and their results."""
 
 
+class BatchFunction(Protocol):
+    """A function of windows that have any channels last. It chooses its own batches."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def results(
+        self, take: Callable[[slice], Block], count: int, like: Block, shape: Shape
+    ) -> Iterator[tuple[slice, Block]]:
+        """For parts of `count` windows, each `like` this one, their stacked results of `shape`.
+
+        `take` gives a part's windows as a stack.
+        """
+
+    def working_bytes(self, shapes: tuple[Shape, ...]) -> int:
+        """About how much memory a batch takes, given `Tiling.shapes`."""
+
+
+def map_tiles(tiling: "Tiling", array: Any) -> Any:
+    """Lazy in, lazy out; eager in, eager out."""
+    op = _Tiled(tiling.arranged(tiling.lengths), tiling.function.dtype, tiling, array.itemsize)
+    if not isinstance(array, da.Array):
+        return finish(map_regions(op, array))
+    return map_regions(op, array, chunks=_chunks(tiling, array))
+
+
 @dataclass(frozen=True)
-class Plan:
-    chain: Chain
+class Tiling:
+    function: BatchFunction
     shapes: tuple[Shape, ...]
-    """Of a window, with any channels last, and of each model's result for it."""
+    """Of a window, with any channels last, of what the function makes of it on the way, and of its
+    result."""
     axes: tuple[int, ...]
     """The image's y, x and any channel axis."""
-    grid: Grid
+    grid: TileGrid
     tiles: tuple[Line, ...]
     """Where the windows' results lie in the whole result."""
     blend: str | None
@@ -69,11 +102,11 @@ class Plan:
         return compact(values.transpose(np.argsort(self.order).tolist()))
 
     def working_bytes(self, region: Region, itemsize: int) -> int:
-        """The block, two copies as it is continued, the result with its sums, and a batch."""
+        """Two copies of the block as it is continued, the result with its sums, and a batch."""
         area = math.prod(region.shape[axis] for axis in self.order[:2])
-        result = area * (math.prod(self.lengths[2:]) + 1) * max(4, self.chain.dtype.itemsize)
+        result = area * (math.prod(self.lengths[2:]) + 1) * max(4, self.function.dtype.itemsize)
         pixels = self.under(region).size * itemsize
-        return 3 * pixels + 2 * result + self.chain.working_bytes(self.shapes)
+        return 2 * pixels + 2 * result + self.function.working_bytes(self.shapes)
 
     def _used(self, line: Line) -> range:
         """The part of each window's result that reaches the whole."""
@@ -108,7 +141,7 @@ class Plan:
             return module_of(image).stack(windows)
 
         like = image[: down.size, : across.size]
-        for part, values in self.chain.results(take, len(kept), like, self.shapes[-1]):
+        for part, values in self.function.results(take, len(kept), like, self.shapes[-1]):
             yield kept[part], values
 
     def _pieces(self, area: Region, batches: Batches) -> Iterator[tuple[Any, Any, Block]]:
@@ -123,7 +156,7 @@ class Plan:
                 yield place.key, part, values[n][part]
 
     def _placed(self, xp: Any, area: Region, batches: Batches) -> Block:
-        rest, dtype = self.lengths[2:], self.chain.dtype
+        rest, dtype = self.lengths[2:], self.function.dtype
         if self.blend:
             result = xp.full(area.shape + rest, self.fill, dtype)
             for place, _, values in self._pieces(area, batches):
@@ -135,7 +168,7 @@ class Plan:
         return result.reshape(area.shape + rest)
 
     def _blended(self, xp: Any, area: Region, batches: Batches) -> Block:
-        channels, dtype = self.lengths[2:], self.chain.dtype
+        channels, dtype = self.lengths[2:], self.function.dtype
         real, ones = np.promote_types(dtype, "f4"), (1,) * len(channels)
         weights = np.outer(*map(self._weights, self.tiles))
         weights = xp.asarray(weights.reshape(weights.shape + ones), real)
@@ -154,3 +187,38 @@ class Plan:
             return np.ones(line.size)
         inward = np.minimum(np.arange(line.size), np.arange(line.size)[::-1])
         return np.interp(inward, [-1, line.size - line.stride], [0, 1])
+
+
+def _chunks(tiling: Tiling, array: da.Array) -> Shape:
+    """Whole windows over about a block of the image, or fewer if their results would be larger."""
+    pairs = zip(tiling.axes, tiling.grid.lines, strict=False)
+    counts = [min(n.count, -(-max(array.chunks[axis]) // n.stride)) for axis, n in pairs]
+    down, across = (tile.stride for tile in tiling.tiles)
+    each = down * across * math.prod(tiling.lengths[2:]) * tiling.function.dtype.itemsize
+    most = max(1, block_size(planned_device(array)) // max(1, each))
+    while math.prod(counts) > most:
+        counts[counts.index(max(counts))] -= max(counts) // 2
+    steps = (counts[0] * down, counts[1] * across, *tiling.lengths[2:])
+    return tiling.arranged(steps)
+
+
+@dataclass(frozen=True, eq=False)
+class _Tiled(BlockOp):
+    tiling: Tiling
+    itemsize: int
+    """The input's."""
+
+    def needs(self, region: Region) -> Sequence[Window]:
+        return [window_of(self.tiling.under(region))]
+
+    def apply(self, region: Region, *windows: Block) -> Block:
+        return self.tiling.apply(region, *windows)
+
+    def working_bytes(self, region: Region) -> int:
+        return self.tiling.working_bytes(region, self.itemsize)
+
+    def native_chunks(self, *inputs: Shape) -> Shape:
+        tiling = self.tiling
+        each = zip(tiling.axes, tiling.grid.lines, tiling.tiles, strict=False)
+        plane = (-(-inputs[0][axis] // line.stride) * tile.stride for axis, line, tile in each)
+        return tiling.arranged((*plane, *tiling.lengths[2:]))

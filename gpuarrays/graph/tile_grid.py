@@ -10,12 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph import small_array
-from gpuarrays.graph.arguments import as_array, as_number
+from gpuarrays.graph.arguments import as_array
+from gpuarrays.graph.arrays import small_array
 
 _LARGEST_MASK = 1 << 28
-_FINEST = 64
-"""How many times a model may enlarge."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Grid:
+class TileGrid:
     lines: tuple[Line, ...]
     """Down and across."""
     mask: bytes | None = None
@@ -61,7 +59,7 @@ class Grid:
         found += (rows.start, columns.start)
         return found
 
-    def within(self, mask: Any) -> "Grid":
+    def within(self, mask: Any) -> "TileGrid":
         """Keep the windows that touch a true pixel of a mask, of any resolution, over the image."""
         if mask is None:
             return self
@@ -72,20 +70,7 @@ class Grid:
             high = -(-(starts + line.size).clip(0, line.length) * len(touched) // line.length)
             spans = zip(low, high, strict=True)
             touched = np.stack([touched[a:b].any(axis=0) for a, b in spans], axis=1)
-        return Grid(self.lines, zlib.compress(np.packbits(touched, axis=1).tobytes()))
-
-
-def as_downsample(downsample: Any, size: tuple[int, ...], result: tuple[int, ...]) -> Fraction:
-    if len(result) not in (2, 3):
-        raise ArgumentError(f"the model gives {result} for a window, not a map; use map_windows")
-    if downsample is None and result[:2] != size:
-        raise ArgumentError(
-            f"the model gives a map of {result[:2]} for a window of {size}. Give downsample=1 if "
-            f"that is the window's centre, or downsample={size[0] / result[0]:g} if it is all of "
-            "it; or check the model's output_layout"
-        )
-    factor = as_number("downsample", 1 if downsample is None else downsample, 1 / _FINEST)
-    return Fraction(factor).limit_denominator(_FINEST)
+        return TileGrid(self.lines, zlib.compress(np.packbits(touched, axis=1).tobytes()))
 
 
 def covering(length: int, size: int, stride: int, partial: bool) -> Line:

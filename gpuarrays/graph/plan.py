@@ -1,0 +1,175 @@
+"""Plans the work of one task, so that a region which several branches need is computed once.
+
+The plan works backwards from the windows that the task wants. At each source it joins the wanted
+regions that overlap, and then asks that source's inputs for what lies under them.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from gpuarrays.graph.windows import Window, join, shape_of, sizes_of
+from gpuarrays.model import Block, Region
+
+_LONGEST_ROUNDING = 1024
+"""Regions count as overlapping if they share a stored chunk, unless it is longer than this."""
+
+
+class Node(Protocol):
+    """What a plan uses of a `Source`, which describes each part."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def token(self) -> str: ...
+    @property
+    def depth(self) -> int: ...
+    @property
+    def native_chunks(self) -> tuple[int, ...]: ...
+    def needs(self, region: Region) -> Sequence[tuple["Node", Window]]: ...
+    def step_bytes(self, region: Region) -> int: ...
+    def step(self, region: Region, results: Mapping[Any, Any], *windows: Block) -> Block: ...
+
+
+class Call(NamedTuple):
+    """A function of some windows, with the memory that it takes beside them."""
+
+    function: Callable[..., Any]
+    windows: Sequence[tuple[Node, Window]]
+    working_bytes: int = 0
+
+
+@dataclass(eq=False)
+class _Step:
+    function: Callable[..., Any]
+    inputs: list["_Input"]
+    working_bytes: int
+    result_bytes: int = 0
+    region: Region | None = None
+    frees: list["_Step"] = field(default_factory=list)
+    """The steps whose results nothing needs after this one."""
+
+
+@dataclass(eq=False)
+class _Part:
+    """A region that something needs, and the step whose result holds it."""
+
+    region: Region
+    step: _Step = field(init=False)
+
+    def cut(self, results: Mapping[_Step, Block]) -> Block:
+        block, held = results[self.step], self.step.region
+        return block if held is None or held == self.region else block[self.region.within(held)]
+
+
+class _Input(NamedTuple):
+    source: Node
+    window: Window
+    parts: list[_Part]
+
+
+class Plan:
+    def __init__(self, calls: Sequence[Call], results: Mapping[Any, Any]) -> None:
+        """`results` are those of other tasks, by key, for the sources that stand for them."""
+        self._wanted: dict[str, tuple[Node, list[_Part]]] = {}
+        self._calls = [_Step(c.function, self._ask(c.windows), c.working_bytes) for c in calls]
+        while self._wanted:
+            # A source is deeper than its inputs, so all who need it have asked by now.
+            deepest = max(self._wanted, key=lambda token: self._wanted[token][0].depth)
+            source, parts = self._wanted.pop(deepest)
+            for region, served in _joined(source, parts):
+                function = partial(source.step, region, results)
+                inputs, size = self._ask(source.needs(region)), region.size * source.dtype.itemsize
+                step = _Step(function, inputs, source.step_bytes(region), size, region)
+                for part in served:
+                    part.step = step
+        self._order: dict[_Step, None] = {}
+        for call in self._calls:
+            self._schedule(call)
+        last_uses = {p.step: s for s in self._order for each in s.inputs for p in each.parts}
+        for step, user in last_uses.items():
+            user.frees.append(step)
+
+    @property
+    def peak_bytes(self) -> int:
+        held = peak = 0
+        for step in self._order:
+            copied = (each for each in step.inputs if len(each.parts) > 1)
+            copies = sum(math.prod(shape_of(c.window)) * c.source.dtype.itemsize for c in copied)
+            peak = max(peak, held + copies + step.working_bytes)
+            held += step.result_bytes - sum(done.result_bytes for done in step.frees)
+        return peak
+
+    def run(self) -> list[Any]:
+        """The result of each call."""
+        results: dict[_Step, Any] = {}
+        for step in self._order:
+            results[step] = step.function(*self._windows(step, results))
+        return [results[call] for call in self._calls]
+
+    def _ask(self, windows: Sequence[tuple[Node, Window]]) -> list[_Input]:
+        inputs = []
+        for source, window in windows:
+            parts = [_Part(Region(spans)) for spans in itertools.product(*window)]
+            self._wanted.setdefault(source.token, (source, []))[1].extend(parts)
+            inputs.append(_Input(source, window, parts))
+        return inputs
+
+    def _schedule(self, step: _Step) -> None:
+        """The longest branch goes first, so that few results wait for it."""
+        if step not in self._order:
+            for each in sorted(step.inputs, key=lambda each: -each.source.depth):
+                for part in each.parts:
+                    self._schedule(part.step)
+            self._order[step] = None
+
+    @staticmethod
+    def _windows(step: _Step, results: dict[_Step, Any]) -> list[Block]:
+        windows = [
+            join(sizes_of(each.window), (part.cut(results) for part in each.parts))
+            for each in step.inputs
+        ]
+        for done in step.frees:
+            del results[done]
+        return windows
+
+
+def _joined(source: Node, parts: list[_Part]) -> list[tuple[Region, list[_Part]]]:
+    """Regions that hold the parts. Two are joined if the box round both costs less than they do."""
+    if len(parts) == 1:
+        return [(parts[0].region, parts)]
+    steps = [edge if 0 < edge <= _LONGEST_ROUNDING else 1 for edge in source.native_chunks]
+
+    def cost(region: Region) -> int:
+        spans = zip(region, steps, strict=True)
+        return math.prod(-(-s.stop // n) - s.start // n if s else 0 for s, n in spans)
+
+    groups: list[tuple[Region, int, list[_Part]]] = []
+    for part in parts:
+        region, own, served = part.region, cost(part.region), [part]
+        while (group := _first_gain(groups, region, own, cost)) is not None:
+            other, _, theirs = groups.pop(group)
+            region, served = _box_round(region, other), theirs + served
+            own = cost(region)
+        groups.append((region, own, served))
+    return [(region, served) for region, _, served in groups]
+
+
+def _first_gain(
+    groups: Sequence[tuple[Region, int, object]],
+    region: Region,
+    own: int,
+    cost: Callable[[Region], int],
+) -> int | None:
+    gains = (cost(_box_round(region, other)) < own + theirs for other, theirs, _ in groups)
+    return next((n for n, gain in enumerate(gains) if gain), None)
+
+
+def _box_round(a: Region, b: Region) -> Region:
+    pairs = zip(a, b, strict=True)
+    return Region(tuple(range(min(s.start, t.start), max(s.stop, t.stop)) for s, t in pairs))

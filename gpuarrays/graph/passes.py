@@ -52,7 +52,8 @@ class Summary(Delayed):
     __dask_optimize__ = staticmethod(_optimize)
 
     def __init__(self, key: str, tasks: Mapping[Any, Any], inputs: Sequence[Any]) -> None:
-        super().__init__(key, HighLevelGraph.from_collections(key, tasks, inputs))
+        graph = HighLevelGraph.from_collections(key, tasks, inputs)
+        super().__init__(key, graph)  # type: ignore[no-untyped-call]
 
 
 class SummaryArray(da.Array):

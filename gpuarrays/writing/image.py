@@ -73,7 +73,7 @@ class Image:
         """The shape of what is computed together."""
         if not isinstance(self.array, da.Array):
             return tuple(n if n <= MOST_SAMPLES else 1 for n in self.array.shape)
-        block = Region.whole(self.array.chunksize)
+        block = Region.whole([int(edge) for edge in self.array.chunksize])
         if not (source := self._found_source) or not block.size:
             return block.shape
 

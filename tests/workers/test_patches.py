@@ -94,10 +94,12 @@ def test_the_compiler_of_cupy(monkeypatch):
         load_cupy.__wrapped__()
 
 
-@pytest.mark.parametrize("flag", ["is_scanimage", "is_ndtiff"])
-def test_the_flags_of_a_tiff_file(flag, monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    ("kind", "flag"), [("TiffPage", "is_scanimage"), ("TiffFile", "is_ndtiff")]
+)
+def test_the_flags_of_a_tiff_file(kind, flag, monkeypatch, tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", shape=(8, 8), dtype="u1")
-    monkeypatch.delattr(tifffile.TiffFile, flag)
+    monkeypatch.delattr(getattr(tifffile, kind), flag)
     with lacking(tifffile, flag):
         ga.open(tmp_path / "a.tif", device="cpu")
 

@@ -41,8 +41,8 @@ class Tiff(tifffile.TiffFile):  # type: ignore[misc]
         self.directories, self._lost_link = _chains.get(key, follow)
         stream.seek(0)
         # False would also keep tifffile from correcting the pages of a 16-bit NDPI file.
-        for flag in ("is_scanimage", "is_ndtiff"):
-            internal("tifffile", tifffile.TiffFile, flag)
+        for path in ("TiffPage.is_scanimage", "TiffFile.is_ndtiff"):
+            internal("tifffile", tifffile, path)
         flags: dict[str, Any] = {"is_ndpi": True} if is_ndpi else {}
         # Unless this is off while it opens, tifffile guesses at the frames, and drops the last.
         if key.size < _SCANIMAGE_LINKS_FAIL:

@@ -37,7 +37,6 @@ nav:
   - Contributing:
       - Development: development.md
       - Architecture: architecture.md
-      - Patches to other libraries: patched.md
 
 validation:
   omitted_files: warn

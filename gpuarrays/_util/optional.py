@@ -31,7 +31,7 @@ def internal(library: str, owner: Any, path: str) -> Any:
     """Look up something that `library` does not promise to keep, before using or replacing it.
 
     `path` leads from `owner` through attributes and the keys of dicts, as in "handlers.gather".
-    docs/patched.md lists every such use.
+    docs/architecture.md lists every such use.
     """
     found = owner
     try:

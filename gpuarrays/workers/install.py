@@ -1,7 +1,7 @@
 """Installs the handling of CuPy blocks on the dask workers of this process, whoever started them.
 
 That happens when a client opens a slide, and when one of our tasks or a block arrives. So a
-cluster needs no set-up, and nothing is left on its scheduler. docs/patched.md says why
+cluster needs no set-up, and nothing is left on its scheduler. docs/architecture.md says why
 distributed's public hooks do not serve.
 """
 

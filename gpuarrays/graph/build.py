@@ -1,6 +1,6 @@
 """The one place where dask arrays are built."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import dask.array as da
@@ -20,19 +20,15 @@ def require_task_graphs() -> None:
         )
 
 
-def new_array(
-    name: str,
-    tasks: Mapping[Any, Any],
-    inputs: Sequence[Any],
-    chunks: Chunks,
-    dtype: DTypeLike,
-    device: Device,
-    kind: type[da.Array] = da.Array,
-) -> da.Array:
-    """The array whose blocks are the tasks ``(name, *index)``, which may use those of `inputs`."""
+def new_array(name: str, graph: Any, chunks: Chunks, dtype: DTypeLike, device: Device) -> da.Array:
+    """The array whose blocks are the graph's tasks ``(name, *index)``."""
     require_task_graphs()
-    graph = HighLevelGraph.from_collections(name, tasks, inputs)
-    return kind(graph, name, chunks, meta=meta_for(device, len(chunks), dtype))
+    return da.Array(graph, name, chunks, meta=meta_for(device, len(chunks), dtype))
+
+
+def graph_of(name: str, tasks: Mapping[Any, Any], *inputs: Any) -> HighLevelGraph:
+    """A layer of tasks on top of the collections that they use."""
+    return HighLevelGraph.from_collections(name, tasks, inputs)
 
 
 def read_in_blocks(name: str, source: Any, chunks: Chunks) -> da.Array:

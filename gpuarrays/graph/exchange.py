@@ -87,8 +87,7 @@ def run_steps(array: da.Array, steps: Sequence[Step], label: str) -> da.Array:
                 sizes, _ = senders.cut(window_of(region))
                 receive = partial(_receive, work, sizes, step.bytes_per_value)
                 tasks[(name, *index)] = (receive, arrived[index])
-    layer, device = inputs.with_borders(tasks), device_of(array._meta)
-    return new_array(name, layer, [array], step.gives, step.dtype, device)
+    return new_array(name, inputs.graph(tasks), step.gives, step.dtype, device_of(array._meta))
 
 
 def _rounds(before: Step, after: Step) -> list[Step]:

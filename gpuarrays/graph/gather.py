@@ -13,10 +13,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import dask.array as da
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
 from gpuarrays.graph.arguments import unmasked
+from gpuarrays.graph.build import graph_of
 from gpuarrays.graph.find_source import chain_for
 from gpuarrays.graph.plan import Call, Plan
+from gpuarrays.graph.shared_read import SharedRead
 from gpuarrays.graph.source import Source
 from gpuarrays.graph.windows import Grid, Window, join, shape_of
 from gpuarrays.model import Block, Chunks, Device, Region
@@ -26,6 +30,7 @@ from gpuarrays.workers.tasks import Portable, task
 
 _THIN = 4
 """A part is copied out as a border if its block is this many times as large."""
+_MOST_SHARED_LEVELS = 2
 
 
 class Inputs:
@@ -43,7 +48,7 @@ class Inputs:
 
         With `from_blocks`, no source is read anew.
         """
-        self._name, self.arrays = name, arrays
+        self._name, self._arrays = name, arrays
         self.sources = [
             None if from_blocks else chain_for(array, chunks + array.chunks[len(chunks) :])
             for array in arrays
@@ -51,6 +56,20 @@ class Inputs:
         self._keys = [source.keys if source else [] for source in self.sources]
         self._grids = [Grid(array.chunks) for array in arrays]
         self._borders: defaultdict[tuple[Any, Any], set[Region]] = defaultdict(set)
+        self._shares: dict[str, str] = {}
+        """By a level's token, the name of the tasks that give a `SharedRead` for each block."""
+        self._count = 0
+
+    def share_reads(self, chunks: Chunks) -> None:
+        """Share with other layers that have a task for each of these blocks, in C order.
+
+        A layer that waits for other work does not, since the pixels would be held until it ran.
+        """
+        levels = {level.token: level for each in self.sources if each for level in each.origins}
+        if all(self.sources) and not any(self._keys) and len(levels) <= _MOST_SHARED_LEVELS:
+            grid = [sizes for sizes in chunks if len(sizes) > 1]
+            for token, level in levels.items():
+                self._shares[token] = f"shared-read-{tokenize(token, level.file.revision, grid)}"
 
     def task(
         self,
@@ -69,19 +88,36 @@ class Inputs:
         ]
         needed = [key for part in parts if isinstance(part, _Cut) for key, _ in part.pieces]
         needed += [key for each in self._keys for key in each]
-        job = Job(function, parts, working_bytes, keys, list(dict.fromkeys([*needed, *keys])))
+        shares = {token: (name, self._count) for token, name in self._shares.items()}
+        self._count += 1
+        # With a single input, dask would fuse it into the task, and other layers would not find it.
+        needed += [*shares.values(), *self._shares.values(), *keys]
+        job = _Job(function, parts, working_bytes, keys, shares, list(dict.fromkeys(needed)))
         return (job, *job.keys)
 
-    def with_borders(self, tasks: Mapping[Any, Any]) -> dict[Any, Any]:
-        """The whole layer: these tasks, and those that copy out the borders for them."""
-        borders = {
+    def graph(
+        self,
+        tasks: Mapping[Any, Any],
+        *others: Any,
+        layer: Callable[[dict[Any, Any]], MaterializedLayer] = MaterializedLayer,
+    ) -> HighLevelGraph:
+        """The graph of these tasks, which may also use the collections `others`.
+
+        A source's own layers stay in the graph, unused, to tell how much work it is.
+        """
+        own: dict[Any, Any] = {
             border: (partial(_copy_borders, sorted(parts, key=repr)), block)
             for (border, block), parts in self._borders.items()
         }
-        return {**borders, **tasks}
+        for name in self._shares.values():
+            own |= {name: (bool,)} | {(name, n): (SharedRead,) for n in range(self._count)}
+        graph = graph_of(self._name, layer({**own, **tasks}), *self._arrays, *others)
+        # Or dask would fuse these layers into the unused ones, and their keys would be gone.
+        graph.dependencies[self._name].update(key[0] for each in self._keys for key in each)
+        return graph
 
     def _cut(self, number: int, window: Window) -> "_Cut":
-        array, (sizes, found) = self.arrays[number], self._grids[number].cut(window)
+        array, (sizes, found) = self._arrays[number], self._grids[number].cut(window)
         pieces = []
         for index, part in found:
             key = block = (array.name, *index)
@@ -120,7 +156,7 @@ class _Cut(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Job(Portable):
+class _Job(Portable):
     """The function of one task. It is called with the results of `keys`."""
 
     function: Callable[..., Any]
@@ -128,42 +164,34 @@ class Job(Portable):
     working_bytes: int
     passed_on: Sequence[Any]
     """The keys whose results follow the windows among the function's arguments."""
+    shares: Mapping[str, Any]
+    """By a level's token, the key of its `SharedRead`."""
     keys: Sequence[Any]
 
-    def __call__(self, *results: Any) -> Any:
-        return self.together((), *results)[0]
-
     @task
-    def together(self, others: Sequence["Job"], *values: Any) -> list[Any]:
-        """Run this job and others, so that they share their reads. It takes the keys of each."""
-        jobs = self, *others
-        results = dict(zip((key for job in jobs for key in job.keys), values, strict=True))
-        devices = {
-            part.device(results) if isinstance(part, _Cut) else part.source.device
-            for job in jobs
-            for part in job.windows
-        }
+    def __call__(self, *values: Any) -> Any:
+        results = dict(zip(self.keys, values, strict=True))
+        results |= {token: results[key] for token, key in self.shares.items()}
+        reads = [part for part in self.windows if isinstance(part, _Read)]
+        cuts = [part for part in self.windows if isinstance(part, _Cut)]
+        devices = [part.source.device for part in reads] + [part.device(results) for part in cuts]
         device: Device = "cuda" if "cuda" in devices else "cpu"
-        require_room(device, max(sum(part.nbytes for part in job.windows) for job in jobs))
-        plan = Plan([job._call(results) for job in jobs], results)
+        require_room(device, sum(part.nbytes for part in self.windows))
+        size = self.working_bytes + sum(part.nbytes for part in cuts)
+        plan = Plan(Call(partial(self._run, results), reads, size), results)
         with reserve(device, plan.peak_bytes):
             return plan.run()
 
-    def _call(self, results: Mapping[Any, Any]) -> Call:
-        def run(*read: Block) -> Any:
-            blocks = iter(read)
-            first, *others = (
-                part.joined(results) if isinstance(part, _Cut) else next(blocks)
-                for part in self.windows
-            )
-            others = [to_device(other, device_of(first)) for other in others]
-            result = self.function(first, *others, *(results[key] for key in self.passed_on))
-            finish(first)
-            return result
-
-        cut = sum(part.nbytes for part in self.windows if isinstance(part, _Cut))
-        reads = [part for part in self.windows if isinstance(part, _Read)]
-        return Call(run, reads, self.working_bytes + cut)
+    def _run(self, results: Mapping[Any, Any], *read: Block) -> Any:
+        blocks = iter(read)
+        first, *others = (
+            part.joined(results) if isinstance(part, _Cut) else next(blocks)
+            for part in self.windows
+        )
+        others = [to_device(other, device_of(first)) for other in others]
+        result = self.function(first, *others, *(results[key] for key in self.passed_on))
+        finish(first)
+        return result
 
 
 @task

@@ -14,13 +14,14 @@ from typing import Any, Protocol
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
+from dask.delayed import Delayed
 from numpy.typing import NDArray
 
 from gpuarrays.graph import seams
-from gpuarrays.graph.build import new_array
+from gpuarrays.graph.build import graph_of, new_array
 from gpuarrays.graph.chunks import without_empty
 from gpuarrays.graph.gather import Inputs
-from gpuarrays.graph.passes import Pass, Summary, array_kind
+from gpuarrays.graph.passes import Pass
 from gpuarrays.graph.summary import as_one_block, then
 from gpuarrays.graph.windows import window_of
 from gpuarrays.model import Block, Device, Region
@@ -55,6 +56,7 @@ def label_objects(
     token, chunks = tokenize(labeller, array, dtype), without_empty(array.chunks)
     name = f"label-pieces-{token}"
     regions, inputs = Region.grid(chunks), Inputs(name, [array], chunks)
+    inputs.share_reads(chunks)
     directions = seams.directions_of(labeller.structure)
     neighbours = seams.neighbours_of(directions)
 
@@ -84,9 +86,9 @@ def label_objects(
     everything = ([key(kind, *index) for index in regions] for kind in ("starts", "links"))
     tasks[name] = (partial(seams.number, dtype), *everything)
 
-    numbers = Summary(name, Pass(inputs, tasks, chunks, name), [array])
+    numbers = Delayed(name, inputs.graph(tasks, layer=partial(Pass, end=name)))
     device, (last,) = device_of(array._meta), key("block")
-    labels = new_array(last, blocks, [numbers], chunks, dtype, device, array_kind(numbers))
+    labels = new_array(last, graph_of(last, blocks, numbers), chunks, dtype, device)
     return labels, as_one_block(then(operator.itemgetter(0), numbers), (), int, device)
 
 

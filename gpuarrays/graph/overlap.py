@@ -1,6 +1,8 @@
 """`map_overlap`: a user's function with a halo."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -18,6 +20,7 @@ from gpuarrays.graph.regions import map_regions
 from gpuarrays.graph.source import BlockOp
 from gpuarrays.graph.windows import Window, shape_of
 from gpuarrays.model import Block, Region
+from gpuarrays.model.axes import MOST_SAMPLES
 from gpuarrays.runtime.arrays import device_of, module_for, module_of, to_device
 
 _WORKING_COPIES = 4
@@ -44,7 +47,7 @@ def map_overlap(
         Takes a CuPy or NumPy block of each array, which it may change, and `kwargs`. It returns an
         array of the same shape, or one that drops, adds or resizes a channel axis. A result must
         depend only on values within `depth` of it, because slicing and later filters change where
-        the blocks are cut. For lazy arrays, `func` is first tried on a few ones.
+        the blocks are cut. It is first tried on a few ones.
     x
         A dask, CuPy or NumPy array, or a list of them. They have one shape, apart from a channel
         axis. The result is lazy if any of them is, and has the first one's device and chunks.
@@ -84,29 +87,25 @@ def map_overlap(
     several = isinstance(x, list | tuple) and all(getattr(each, "ndim", 0) for each in x)
     arrays = [as_array(each) for each in (x if several and x else [x])]
     function, given = partial(func, **kwargs), None if dtype is None else as_dtype("dtype", dtype)
-    is_eager = all(array.size and not isinstance(array, da.Array) for array in arrays)
-
-    layouts, errors = list(_layouts(arrays, depth, mode, cval)), list[Exception]()
-    for layout in layouts:
-        try:
-            output, result = layout.call(function, arrays if is_eager else _ones(layout, arrays))
-        except Exception as error:
-            errors.append(error)
-            continue
-        if errors and output == layout.inputs[0] and len(set(layout.inputs)) == 1:
-            continue  # The axis that was held back is not one of channels after all.
-        given = given or as_dtype("func's result", result.dtype)
-        if is_eager:
-            return result.astype(given)
-        break
-    else:
-        if is_eager or (isinstance(errors[0], ArgumentError) and not given):
-            raise errors[0]
-        if not given:
-            message = f"func raised {errors[0]!r} on a trial block; with dtype= that is ignored"
-            raise ArgumentError(message) from errors[0]
-        layout, output = layouts[0], layouts[0].inputs[0]
-    return layout.apply(function, arrays, output, given, _WORKING_COPIES)
+    layouts = list(_layouts(arrays, depth, mode, cval))
+    if all(array.size and not isinstance(array, da.Array) for array in arrays):
+        layout = layouts[0]
+        if len(layouts) > 1:
+            with suppress(Exception):
+                layout, _, _ = _try(function, layouts, arrays)
+        _, result = layout.call(function, arrays)
+        return result.astype(given or as_dtype("func's result", result.dtype))
+    try:
+        layout, output, found = _try(function, layouts, arrays)
+    except Exception as error:
+        if given:
+            return layouts[0].apply(function, arrays, layouts[0].inputs[0], given, _WORKING_COPIES)
+        if isinstance(error, ArgumentError):
+            raise
+        message = f"func raised {error!r} on a trial block; with dtype= that is ignored"
+        raise ArgumentError(message) from error
+    result_dtype = given or as_dtype("func's result", found)
+    return layout.apply(function, arrays, output, result_dtype, _WORKING_COPIES)
 
 
 class Channels(NamedTuple):
@@ -119,6 +118,10 @@ class Channels(NamedTuple):
     def of(cls, shape: tuple[int, ...], shared: tuple[int, ...]) -> Self | None:
         candidates = cls(), cls(after=shape[-1:]), cls(before=shape[:1])
         return next((each for each in candidates if each.around(shared) == shape), None)
+
+    @property
+    def length(self) -> int:
+        return math.prod(self.before + self.after)
 
     def around(self, shared: Sequence[Any], whole: Callable[[int], Any] = int) -> tuple[Any, ...]:
         """From a value for each shared axis to one for each of the array's."""
@@ -191,7 +194,7 @@ class Layout:
     ) -> Any:
         """The function on every block. It holds about `copies` of its blocks and its result."""
         pairs = zip([*self.inputs, output], [*(a.dtype for a in arrays), dtype], strict=True)
-        sizes = [sum(each.before + each.after or (1,)) * kind.itemsize for each, kind in pairs]
+        sizes = [each.length * kind.itemsize for each, kind in pairs]
         size, chunks = sum(sizes[:-1]) + copies * max(sizes), None
         if any(isinstance(array, da.Array) for array in arrays):
             number = next(n for n, array in enumerate(arrays) if isinstance(array, da.Array))
@@ -253,7 +256,7 @@ def _layouts(arrays: Sequence[Any], depth: Any, mode: Any, cval: Any) -> Iterato
         inputs = [held if shape == least else Channels.of(shape, shared) for shape in shapes]
         # One depth for all axes says nothing of which is the channel axis, so two must remain.
         guessed = len(shared) < 2 and not np.iterable(depth)
-        if None in inputs or (found and (guessed or sum(sum(held, ())) > _MOST_CHANNELS)):
+        if None in inputs or (found and (guessed or held.length > _MOST_CHANNELS)):
             continue
         try:
             yield Layout.checked(arrays, [each or held for each in inputs], depth, mode, cval)
@@ -263,6 +266,33 @@ def _layouts(arrays: Sequence[Any], depth: Any, mode: Any, cval: Any) -> Iterato
         found = True
     if not found:
         raise ArgumentError(f"the arrays must have one shape, apart from channels, not {shapes}")
+
+
+@np.errstate(all="ignore")
+def _try(
+    function: Callable[..., Block], layouts: Sequence[Layout], arrays: Sequence[Any]
+) -> tuple[Layout, Channels, np.dtype[Any]]:
+    """The layout that suits a function, and the channels and the dtype of its result.
+
+    An axis is held back if the function then changes it. That is tried first, because a padded axis
+    may by chance be as long as the result's.
+    """
+    plain, *held_back = layouts
+    colours = None
+    for layout in held_back:
+        with suppress(Exception):
+            output, result = layout.call(function, _ones(layout, arrays))
+            if output != layout.inputs[0]:
+                return layout, output, result.dtype
+            if output.length <= MOST_SAMPLES:
+                colours = colours or (layout, output, result.dtype)
+    try:
+        output, result = plain.call(function, _ones(plain, arrays))
+    except Exception:
+        if colours:  # The function mixes them, and so cannot take more.
+            return colours
+        raise
+    return plain, output, result.dtype
 
 
 def _ones(layout: Layout, arrays: Sequence[Any]) -> list[Block]:

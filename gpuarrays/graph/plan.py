@@ -13,16 +13,22 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from gpuarrays.graph.shared_read import SharedRead
 from gpuarrays.graph.windows import Window, join, shape_of, sizes_of
 from gpuarrays.model import Block, Region
+from gpuarrays.model.axes import MOST_SAMPLES
 
 _LONGEST_ROUNDING = 1024
 """Regions count as overlapping if they share a stored chunk, unless it is longer than this."""
+_MOST_SHARED = 4
+"""Regions of one source that a task leaves for others. They are held until it ends."""
 
 
 class Node(Protocol):
     """What a plan uses of a `Source`, which describes each part."""
 
+    @property
+    def shape(self) -> tuple[int, ...]: ...
     @property
     def dtype(self) -> np.dtype[Any]: ...
     @property
@@ -51,6 +57,7 @@ class _Step:
     working_bytes: int
     result_bytes: int = 0
     region: Region | None = None
+    is_shared: bool = False
     frees: list["_Step"] = field(default_factory=list)
     """The steps whose results nothing needs after this one."""
 
@@ -74,26 +81,26 @@ class _Input(NamedTuple):
 
 
 class Plan:
-    def __init__(self, calls: Sequence[Call], results: Mapping[Any, Any]) -> None:
-        """`results` are those of other tasks, by key, for the sources that stand for them."""
+    def __init__(self, call: Call, results: Mapping[Any, Any]) -> None:
+        """`results` are those of other tasks by key, and any `SharedRead` by its source's token."""
         self._wanted: dict[str, tuple[Node, list[_Part]]] = {}
-        self._calls = [_Step(c.function, self._ask(c.windows), c.working_bytes) for c in calls]
+        self._call = _Step(call.function, self._ask(call.windows), call.working_bytes)
         while self._wanted:
             # A source is deeper than its inputs, so all who need it have asked by now.
             deepest = max(self._wanted, key=lambda token: self._wanted[token][0].depth)
             source, parts = self._wanted.pop(deepest)
-            for region, served in _joined(source, parts):
-                function = partial(source.step, region, results)
-                inputs, size = self._ask(source.needs(region)), region.size * source.dtype.itemsize
-                step = _Step(function, inputs, source.step_bytes(region), size, region)
+            joined = _joined(source, parts)
+            shared = results.get(source.token) if len(joined) <= _MOST_SHARED else None
+            for region, served in joined:
+                step = self._step(source, region, results, shared)
                 for part in served:
                     part.step = step
         self._order: dict[_Step, None] = {}
-        for call in self._calls:
-            self._schedule(call)
+        self._schedule(self._call)
         last_uses = {p.step: s for s in self._order for each in s.inputs for p in each.parts}
         for step, user in last_uses.items():
-            user.frees.append(step)
+            if not step.is_shared:
+                user.frees.append(step)
 
     @property
     def peak_bytes(self) -> int:
@@ -105,12 +112,23 @@ class Plan:
             held += step.result_bytes - sum(done.result_bytes for done in step.frees)
         return peak
 
-    def run(self) -> list[Any]:
-        """The result of each call."""
+    def run(self) -> Any:
         results: dict[_Step, Any] = {}
         for step in self._order:
             results[step] = step.function(*self._windows(step, results))
-        return [results[call] for call in self._calls]
+        return results[self._call]
+
+    def _step(
+        self, source: Node, region: Region, results: Mapping[Any, Any], shared: SharedRead | None
+    ) -> _Step:
+        function = partial(source.step, region, results)
+        if shared:
+            if source.native_chunks[-1] == source.shape[-1] <= MOST_SAMPLES:
+                # All the colours are decoded anyway, and another task may want the rest.
+                region = region.replace(len(source.shape) - 1, range(source.shape[-1]))
+            function = partial(shared.get, region, lambda part: source.step(part, results))
+        inputs, size = self._ask(source.needs(region)), region.size * source.dtype.itemsize
+        return _Step(function, inputs, source.step_bytes(region), size, region, bool(shared))
 
     def _ask(self, windows: Sequence[tuple[Node, Window]]) -> list[_Input]:
         inputs = []

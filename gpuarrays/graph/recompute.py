@@ -10,7 +10,7 @@ from dask.core import flatten
 from dask.delayed import Delayed
 from dask.task_spec import DataNode, Task, TaskRef
 
-from gpuarrays.graph.build import new_array
+from gpuarrays.graph.build import graph_of, new_array
 from gpuarrays.graph.find_source import chain_of
 from gpuarrays.graph.passes import passes_in
 from gpuarrays.graph.windows import Grid
@@ -54,7 +54,7 @@ def after(array: da.Array, others: Sequence[Any]) -> da.Array:
     if not keys <= renamed.keys():
         return array  # It is in memory already.
     name = clone_key(array.name, token)
-    return new_array(name, tasks, [array, *late], array.chunks, array.dtype, device)
+    return new_array(name, graph_of(name, tasks, array, *late), array.chunks, array.dtype, device)
 
 
 def _tasks_under(key: Any, graph: Mapping[Any, Any], *skipped: Container[Any]) -> set[Any]:

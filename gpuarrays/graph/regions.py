@@ -46,8 +46,8 @@ def map_regions(op: BlockOp, *arrays: Any, chunks: Any = None, device: Device = 
         )
         for index, region in Region.grid(chunks).items()
     }
-    layer = _Layer(inputs.with_borders(tasks), source)
-    return new_array(name, layer, lazy, chunks, op.dtype, device_of(lazy[0]._meta))
+    graph = inputs.graph(tasks, layer=partial(_Layer, source=source))
+    return new_array(name, graph, chunks, op.dtype, device_of(lazy[0]._meta))
 
 
 def _apply(op: BlockOp, region: Region, *windows: Block) -> Block:

@@ -125,10 +125,10 @@ class Source(Portable, ABC):
         require_room(self.device, region.size * self.dtype.itemsize)
         plan = self._plan(region)
         with reserve(self.device, plan.peak_bytes):
-            return finish(compact(plan.run()[0][rest]))
+            return finish(compact(plan.run()[rest]))
 
     def _plan(self, region: Region) -> Plan:
-        return Plan([Call(lambda block: block, [(self, window_of(region))])], {})
+        return Plan(Call(lambda block: block, [(self, window_of(region))]), {})
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle is the same whatever has been cached, since its digest proves a resume."""

@@ -10,9 +10,10 @@ from dask.delayed import Delayed
 from dask.utils import funcname
 from numpy.typing import DTypeLike
 
-from gpuarrays.graph.build import as_lazy, new_array
+from gpuarrays.graph.build import as_lazy, graph_of, new_array
+from gpuarrays.graph.chunks import without_empty
 from gpuarrays.graph.gather import Inputs
-from gpuarrays.graph.passes import Pass, Summary, array_kind
+from gpuarrays.graph.passes import Pass, passes_in
 from gpuarrays.graph.recompute import after
 from gpuarrays.graph.windows import window_of
 from gpuarrays.model import Device, Region
@@ -41,6 +42,8 @@ def summarise(
     given = [as_lazy(array) for array in arrays]
     lazy, chunks = [after(array, [*given, *earlier]) for array in given], given[0].chunks
     inputs, tasks = Inputs(name, lazy, chunks), dict[Any, Any]()
+    if not passes_in(earlier):
+        inputs.share_reads(without_empty(chunks))
     regions = [region for region in Region.grid(chunks).values() if region.size]
     for n, region in enumerate(regions or [Region.whole(lazy[0].shape)]):
         whole = (Region((*region, *map(range, array.shape[len(chunks) :]))) for array in lazy)
@@ -53,8 +56,7 @@ def summarise(
         keys = [(name, keys[0][1] + 1, n) for n in range(len(groups))]
         tasks |= {key: (merge, group) for key, group in zip(keys, groups, strict=True)}
     tasks[name] = (merge, keys)
-    layer = Pass(inputs, tasks, chunks, name)
-    return Summary(name, layer, [*lazy, *earlier])
+    return Delayed(name, inputs.graph(tasks, *earlier, layer=partial(Pass, end=name)))
 
 
 def then(function: Callable[..., Any], *summaries: Any) -> Any:
@@ -63,7 +65,7 @@ def then(function: Callable[..., Any], *summaries: Any) -> Any:
         return function(*summaries)
     name = f"{funcname(function).strip('_')}-{tokenize(function, summaries)}"
     task = (function, *(summary.key for summary in summaries))
-    return Summary(name, {name: task}, summaries)
+    return Delayed(name, graph_of(name, {name: task}, *summaries))
 
 
 def as_one_block(summary: Any, shape: Sequence[int], dtype: DTypeLike, device: Device) -> Any:
@@ -72,4 +74,4 @@ def as_one_block(summary: Any, shape: Sequence[int], dtype: DTypeLike, device: D
         return summary
     name, chunks = f"array-{tokenize(summary)}", tuple((length,) for length in shape)
     tasks = {(name, *[0] * len(shape)): summary.key}
-    return new_array(name, tasks, [summary], chunks, dtype, device, array_kind(summary))
+    return new_array(name, graph_of(name, tasks, summary), chunks, dtype, device)

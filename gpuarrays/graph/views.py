@@ -46,7 +46,9 @@ class Indexed(BlockOp):
                 block = block.take(module_of(block).asarray(item), axis)
         rest = (slice(None) if isinstance(item, list) else item for item in items)
         block = block[tuple(None if pick is None else next(rest) for pick in self.picks)]
-        return block[Region.whole(region.shape).key]  # A new axis may be wanted empty.
+        block = block[Region.whole(region.shape).key]  # A new axis may be wanted empty.
+        # A view with a stride would hold far more memory than the plan counts.
+        return block.copy() if block.size < windows[0].size else block
 
     def working_bytes(self, region: Region) -> int:
         return region.size * self.dtype.itemsize

@@ -45,8 +45,8 @@ class Tasks:
         self._pyramid, self._attempt, self._finished = pyramid, attempt, finished
         self._token, self._device = uuid.uuid4().hex, pyramid.image.device
         chunks = _as_input(pyramid.order, pyramid.levels[0].shards)
-        self._name, array = f"to-zarr-{self._token}", _lazy(pyramid.image.array, chunks)
-        self._inputs = Inputs(self._name, [array], chunks, from_blocks=shared)
+        array = _lazy(pyramid.image.array, chunks)
+        self._inputs = Inputs(f"to-zarr-{self._token}", [array], chunks, from_blocks=shared)
         self._halves = [
             Grid((*level.shards[:-2], *(tuple(map(halved, axis)) for axis in level.shards[-2:])))
             for level in pyramid.levels
@@ -61,10 +61,7 @@ class Tasks:
 
     @property
     def graph(self) -> HighLevelGraph:
-        arrays: Any = self._inputs.arrays
-        return HighLevelGraph.from_collections(
-            self._name, self._inputs.with_borders(self._tasks), arrays
-        )
+        return self._inputs.graph(self._tasks)
 
     def _is_finished(self, number: int, index: Index) -> bool:
         return shard_name(self._pyramid.levels[number], index) in self._finished
@@ -199,4 +196,4 @@ def _lazy(array: Any, chunks: Chunks) -> da.Array:
     name = f"array-{uuid.uuid4().hex}"
     plain = np.asarray(array) if isinstance(array, np.memmap) else array
     views = {(name, *index): plain[region.key] for index, region in Region.grid(chunks).items()}
-    return new_array(name, views, [], chunks, array.dtype, "cpu")
+    return new_array(name, views, chunks, array.dtype, "cpu")

@@ -56,6 +56,9 @@ CHANNELS = {
     "adds": (["yx"], lambda xp, a: xp.stack([a, ranges(xp, a, (0, 1))], axis=-1)),
     "adds first": (["yx"], lambda xp, a: xp.stack([a, ranges(xp, a, (0, 1))])),
     "resizes": (["yxc"], lambda xp, a: ranges(xp, a @ xp.eye(3, 5), (0, 1))),
+    "as many as if padded": (["yxc"], lambda xp, a: a @ xp.eye(3, 7)),
+    "as many as the trial": (["cyx"], lambda xp, a: xp.concatenate([a[:4], a[:4]])),
+    "mixes colours": (["yxc"], lambda xp, a: ranges(xp, a @ xp.eye(3), (0, 1))),
     "keeps one": (["yxc"], lambda xp, a: a.sum(axis=-1, keepdims=True)),
     "drops first": (["cyx"], lambda xp, a: ranges(xp, a[1] - a[4], (0, 1))),
     "two": (["yx", "yx"], lambda xp, a, b: ranges(xp, a, (0, 1)) * ranges(xp, b, (0,))),
@@ -97,6 +100,12 @@ def test_several_arrays_of_one_file_are_one_read_a_block(device, tmp_path, reads
     found = ga.map_overlap(lambda a, b: a - b, [array, ga.ndimage.sobel(array)], 3)
     check(device, found, values - scipy.ndimage.sobel(values), array, atol=1e-9)
     assert len(reads) == tasks_in(found) == array.npartitions
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_trial_raises_no_warning():
+    array = da.full((4, 4), 2.0)
+    assert (ga.map_overlap(lambda block: 1 / (block - 1), array, 1).compute() == 1).all()
 
 
 def test_a_dtype_excuses_the_trial():

@@ -1,5 +1,8 @@
 import os
 import shutil
+import signal
+import zlib
+from collections import defaultdict
 from pathlib import Path
 
 import dask
@@ -24,14 +27,36 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+# A background job ignores Ctrl-C, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+QUICK_CASES = 4
+
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="fail, not skip, if there is no GPU")
+    parser.addoption(
+        "--quick",
+        action="store_true",
+        help=f"leave out tests marked slow, and all but {QUICK_CASES} cases of each other test",
+    )
     parser.addoption(
         "--sanitizer",
         choices=["memcheck", "racecheck"],
         help="suit this tool of compute-sanitizer: see docs/development.md",
     )
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--quick"):
+        return
+    cases = defaultdict(list)
+    for item in sorted(items, key=lambda item: zlib.crc32(item.nodeid.encode())):
+        if not item.get_closest_marker("slow"):
+            cases[item.function, bool(item.get_closest_marker("gpu"))].append(item)
+    kept = {item for each in cases.values() for item in each[:QUICK_CASES]}
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
 
 
 def pytest_runtest_setup(item):

@@ -84,10 +84,10 @@ class Source(Portable, ABC):
         """It is the same for sources that have the same values."""
         return tokenize(type(self).__name__, [getattr(self, f.name) for f in fields(self)])
 
-    @cached_property
+    @property
     def depth(self) -> int:
         """The most operations that lie between a file and this."""
-        return max((source.depth + 1 for source in self.inputs), default=0)
+        return 0
 
     @property
     def chain(self) -> list["Source"]:
@@ -129,13 +129,6 @@ class Source(Portable, ABC):
 
     def _plan(self, region: Region) -> Plan:
         return Plan(Call(lambda block: block, [(self, window_of(region))]), {})
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle is the same whatever has been cached, since its digest proves a resume."""
-        state = super().__getstate__() | {"token": self.token}
-        return {
-            name: value for name, value in state.items() if name not in ("depth", "native_chunks")
-        }
 
     def __dask_tokenize__(self) -> object:
         return self.token
@@ -216,20 +209,28 @@ class Computed(Source):
 
     op: BlockOp
     operands: tuple[Source, ...]
+    _depth: int
+    _native_chunks: tuple[int, ...]
 
     @staticmethod
     def of(op: BlockOp, operands: Sequence[Source], device: Device) -> "Computed":
         """The same operation on the same objects gives one object, which keeps pickles small."""
-        source = Computed(op.shape, op.dtype, device, op, tuple(operands))
+        depth = max((each.depth + 1 for each in operands), default=0)
+        native = op.native_chunks(*(each.native_chunks for each in operands))
+        source = Computed(op.shape, op.dtype, device, op, tuple(operands), depth, native)
         return _existing.setdefault((source.token, *map(id, operands)), source)
 
     @property
     def inputs(self) -> Sequence[Source]:
         return self.operands
 
-    @cached_property
+    @property
+    def depth(self) -> int:
+        return self._depth
+
+    @property
     def native_chunks(self) -> tuple[int, ...]:
-        return self.op.native_chunks(*(source.native_chunks for source in self.operands))
+        return self._native_chunks
 
     def needs(self, region: Region) -> Sequence[tuple[Source, Window]]:
         return list(zip(self.operands, self.op.needs(region), strict=True))

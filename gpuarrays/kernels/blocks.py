@@ -79,8 +79,9 @@ class Operation:
         given = output = Channels()
         if self.channels:
             given, output = Channels(after=arrays[0].shape[-1:]), Channels(after=(self.channels,))
-            if not np.iterable(depth) and depth:
-                raise ArgumentError("with channels=, the depth of the channel axis must be 0")
+            plain = Layout.checked(arrays, [Channels()] * len(arrays), depth, mode, cval)
+            if plain.halo.depth[-1]:
+                raise ArgumentError("with channels=, the depth of the last axis must be 0")
         layout = Layout.checked(arrays, [given] * len(arrays), depth, mode, cval)
         return layout.apply(self, arrays, output, self.dtype, _COPIES * (len(arrays) + 1))
 

@@ -71,6 +71,7 @@ def test_a_bad_file_is_one_line_of_plain_text(tmp_path, command):
     assert r"\x1b[2J[bold].svs is not in a format" in result.stderr
 
 
+@pytest.mark.slow
 def test_the_demo_on_slides_of_other_kinds(tmp_path):
     stack = np.stack([files.picture(90, 700, 1, seed) for seed in range(2)]).astype("u2") * 200
     tifffile.imwrite(tmp_path / "a.tif", stack, tile=(64, 64), metadata={"axes": "CYX"})

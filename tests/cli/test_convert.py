@@ -227,6 +227,7 @@ def test_a_terminal_gets_a_bar(sample, tmp_path):
     assert all(part in shown.decode() for part in ("━", "MPix/s", " left", "converted"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_the_same_command_finishes_after_a_kill(device, sample, tmp_path, how):
     out = tmp_path / "a.zarr"
@@ -247,6 +248,7 @@ def test_the_same_command_finishes_after_a_kill(device, sample, tmp_path, how):
     assert_array_equal(levels[1][:, :900], zarrs.quads(levels[0][:, :1800]).mean(axis=0).round())
 
 
+@pytest.mark.slow
 def test_a_cluster_does_the_work(device, scans, tmp_path):
     with ga.cluster(device=device.device, n_workers=2, threads_per_worker=2) as client:
         options = ["--scheduler", client.scheduler.address, "--shards", "16KiB", "--chunks", "32"]
@@ -262,6 +264,7 @@ def test_a_cluster_does_the_work(device, scans, tmp_path):
     zarrs.check_means(levels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("how", "status"), [("interrupt", 130), ("scheduler", 1)])
 def test_a_batch_on_a_cluster_says_why_it_waits_and_why_it_stops(scans, tmp_path, how, status):
     file = tmp_path / "scheduler.json"

@@ -204,5 +204,6 @@ def test_mutated_restart_intervals(kernels, tmp_path):
     assert mutate.run_bare(tmp_path, rounds=16).total() > 16 * 30
 
 
+@pytest.mark.slow
 def test_mutated_streams_under_address_sanitizer():
     assert "reported" in sanitised.run("tests.support.mutate", 84)

@@ -43,6 +43,7 @@ encodings = st.fixed_dictionaries(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     shape=st.tuples(st.integers(1, 150), st.integers(1, 150)),
@@ -77,6 +78,7 @@ def test_large_tiles_of_extreme_content(reader, tmp_path, sampling, content):
     assert_array_equal(read_one(reader, tmp_path, stream, pixels.shape), decode(stream))
 
 
+@pytest.mark.slow
 @given(options=st.lists(encodings, min_size=12, max_size=12), shared=st.booleans())
 def test_every_tile_may_differ(reader, tmp_path, options, shared):
     shape, tile = (100, 130, 3), (40, 36)

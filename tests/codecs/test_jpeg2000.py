@@ -50,6 +50,7 @@ depths = st.sampled_from([("u1", 8), ("u1", 5), ("i1", 8), ("u2", 16), ("u2", 12
 seeds = st.integers(0, 99)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(shapes, st.sampled_from([1, 3]), depths, st.booleans(), seeds)
 def test_lossless_streams_keep_their_pixels(reader, tmp_path, shape, samples, depth, mct, seed):
@@ -224,6 +225,7 @@ def test_a_tile_part_overrules_the_main_header(kernels, tmp_path, how):
     assert_array_equal(read_one(kernels, tmp_path, overruled, pixels), decode(stream))
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(st.lists(layouts, min_size=12, max_size=12), st.booleans())
 def test_every_tile_may_differ(reader, tmp_path, each, cropped):
@@ -344,6 +346,7 @@ def test_streams_of_other_encoders(kernels, tmp_path, name):
     check(kernels, tmp_path, next(frames))
 
 
+@pytest.mark.slow
 def test_the_real_slide(kernels, public_data):
     path = public_data / "slides/svs/tcga-j2k-33005.svs"
     slide = kernels.open(path)
@@ -442,5 +445,6 @@ def test_mutated_streams_on_the_gpu(tmp_path):
         assert mutate_jpeg2000.run(tmp_path, rounds=40)
 
 
+@pytest.mark.slow
 def test_mutated_streams_under_the_sanitisers():
     assert "reported" in sanitised.run("tests.support.mutate_jpeg2000", 20)

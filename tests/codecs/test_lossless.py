@@ -214,5 +214,6 @@ def test_mutated_lzw(kernels, tmp_path):
     assert mutate_lzw.run(tmp_path, rounds=6).total() == 6 * 44
 
 
+@pytest.mark.slow
 def test_mutated_lzw_under_address_sanitizer():
     assert "reported" in sanitised.run("tests.support.mutate_lzw", 24)

@@ -101,6 +101,7 @@ def test_macenko_turns_one_staining_into_another(reader):
     check(reader, fit.normalize(array), np.rint(expected).astype("u1").reshape(pale.shape), array)
 
 
+@pytest.mark.slow
 def test_macenko_on_real_slides_finds_real_stains_and_leaves_glass_clear(public_data):
     paths = sorted(public_data.glob("slides/svs/[Ct]*.svs"))
     first, second = (ga.color.Macenko.fit(ga.open(path, device="cpu")) for path in paths)
@@ -189,6 +190,7 @@ def test_wide_integers_are_refused(name, dtype):
         ON_A_SCALE[name](da.zeros((4, 4, 3), dtype=dtype))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [ga.color.Macenko, ga.color.Reinhard])
 def test_normalize_refuses_fewer_bits_but_not_dark_blocks(reader, sample, method):
     pixels = ga.open(sample, device="cpu").thumbnail(400)
@@ -213,6 +215,7 @@ def test_amounts_of_stain_may_pass_any_scale():
     assert_allclose(ga.color.hed2rgb(amounts), skimage.color.hed2rgb(amounts))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [ga.color.Macenko, ga.color.Reinhard])
 def test_patches_of_a_large_slide_fit_as_the_whole_does(device, sample, method, monkeypatch):
     slide = device.open(sample)

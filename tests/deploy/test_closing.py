@@ -3,6 +3,7 @@
 import logging
 import subprocess
 
+import pytest
 from distributed import Security
 
 from tests.support import clusters
@@ -31,6 +32,7 @@ STUCK = """
 """
 
 
+@pytest.mark.slow
 def test_only_a_running_cluster_logs_the_connections_that_it_loses(tmp_path):
     result = clusters.attempt_script(STUCK, clusters.environment("none", tmp_path, **PATIENT))
     running, _, closing = result.stderr.partition("closing\n")

@@ -17,6 +17,7 @@ from gpuarrays.errors import ArgumentError, ClusterError
 from tests.support import clusters
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gpu", clusters.GPUS)
 def test_a_node_joins_over_tls_and_leaves_with_its_scheduler(gpu, tmp_path):
     keys, file = Security.temporary(), tmp_path / "scheduler.json"
@@ -138,6 +139,7 @@ TWO_HOSTS = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gpu", clusters.GPUS)
 def test_two_hosts_one_of_which_lacks_a_file_and_is_then_cut_off(gpu, tmp_path):
     apart = ["unshare", "--net", "--mount", "--uts", "sh", "-ec", NETWORK, "sh"]

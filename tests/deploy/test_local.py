@@ -56,6 +56,7 @@ def scan(request, tmp_path):
     return files.jpeg_tiff(tmp_path / "scan.tif", (700, 2200, 3), (256, 256))[0]
 
 
+@pytest.mark.slow
 def test_the_main_job_as_a_plain_script(device, scan, tmp_path):
     (tmp_path / "job.py").write_text(JOB)
     hidden = {"CUDA_VISIBLE_DEVICES": ""} if device.device == "cpu" else {}
@@ -75,6 +76,7 @@ def test_the_main_job_as_a_plain_script(device, scan, tmp_path):
     assert_allclose(written, expected.transpose(2, 0, 1), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_blocks_and_errors_cross_between_workers(device, tmp_path, monkeypatch):
     for absent in ("rmm", "numba"):
         (tmp_path / f"{absent}.py").write_text("raise ImportError")
@@ -95,6 +97,7 @@ def test_blocks_and_errors_cross_between_workers(device, tmp_path, monkeypatch):
     assert_allclose(device.host(found), expected)
 
 
+@pytest.mark.slow
 def test_an_analysis_across_two_workers(device, tmp_path):
     path, pixels = files.jpeg_tiff(tmp_path / "a.tif")
 
@@ -154,6 +157,7 @@ def test_two_clusters_close_in_any_order_even_with_a_stuck_worker(monkeypatch):
     assert dask.delayed(abs)(-1).compute() == 1
 
 
+@pytest.mark.slow
 def test_a_forked_child_leaves_the_workers_alone():
     script = """
         import gc, os, gpuarrays as ga
@@ -172,14 +176,14 @@ def test_a_forked_child_leaves_the_workers_alone():
 
 
 BUSY = """
-    import signal, time, gpuarrays as ga
+    import time, gpuarrays as ga
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
     client = ga.cluster(device="cpu", n_workers=1, dashboard_address=None)
     client.submit(lambda: print("busy", flush=True) or time.sleep(600)).result()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("when", "how"), [("starting", "SIGINT"), ("busy", "SIGINT"), ("busy", "SIGKILL")]
 )
@@ -246,6 +250,7 @@ PINNED = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gpu", clusters.GPUS)
 def test_workers_are_born_pinned_behind_tls_and_show_on_the_dashboard(gpu, tmp_path):
     pytest.importorskip("bokeh")

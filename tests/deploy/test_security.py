@@ -75,6 +75,7 @@ def mode_of(path):
     return stat.S_IMODE(Path(path).stat().st_mode)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dashboard", ["127.0.0.1:0", None])
 def test_no_port_serves_a_program_without_the_key(dashboard):
     other = Security.temporary().get_connection_args("client")["ssl_context"]
@@ -130,6 +131,7 @@ def test_keys_and_scratch_are_private_and_go_with_the_cluster(keys, tmp_path):
     assert not any(each.exists() for each in (key, sockets, *map(Path, scratch)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["open", "link", "file"])
 def test_a_folder_that_is_not_private_is_not_used(how, keys, tmp_path):
     (elsewhere := tmp_path / "elsewhere").mkdir(0o700)
@@ -148,6 +150,7 @@ def test_a_folder_that_is_not_private_is_not_used(how, keys, tmp_path):
             assert second.submit(abs, -1).result() == 1
 
 
+@pytest.mark.slow
 def test_the_owners_clients_get_in():
     def inside(address):
         with distributed.worker_client() as own, Client(address, set_as_default=False) as plain:
@@ -169,6 +172,7 @@ def test_the_owners_clients_get_in():
             Client(address.replace("tls", "tcp"))
 
 
+@pytest.mark.slow
 def test_the_owners_commands_get_in_even_by_a_tcp_address(tmp_path):
     path, pixels = files.jpeg_tiff(tmp_path / "a.tif")
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -194,6 +198,7 @@ def test_the_owners_commands_get_in_even_by_a_tcp_address(tmp_path):
     assert_array_equal(zarr.open_array(tmp_path / "a.zarr/0", mode="r"), pixels.transpose(2, 0, 1))
 
 
+@pytest.mark.slow
 def test_a_command_without_the_key_is_told_at_once(keys, tmp_path, monkeypatch):
     with ga.cluster(**QUIET) as client:
         (key,), address = keys.iterdir(), client.scheduler.address
@@ -207,6 +212,7 @@ def test_a_command_without_the_key_is_told_at_once(keys, tmp_path, monkeypatch):
         assert find_scheduler(address, copied, "worker", 60) == (address, copied)
 
 
+@pytest.mark.slow
 def test_what_a_killed_cluster_leaves_misleads_nobody(keys):
     script = """
         import time, gpuarrays as ga
@@ -238,6 +244,7 @@ def test_keys_of_other_machines_are_told_apart(keys):
         assert find_key(address) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("long_path", [False, True])
 def test_blocks_go_round_tls_if_a_socket_can_be_made(device, long_path, tmp_path, monkeypatch):
     def families(server, peer):
@@ -273,6 +280,7 @@ def test_the_way_back(keys):
             ga.cluster(**wrong)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", ["argument", "settings"])
 def test_keys_of_ones_own(given, keys, tmp_path):
     own = Security.temporary()
@@ -333,6 +341,7 @@ BROWSE = """
 """
 
 
+@pytest.mark.slow
 def test_the_dashboard_in_a_browser(tmp_path):
     for module in ("bokeh", "playwright"):
         pytest.importorskip(module)
@@ -342,6 +351,7 @@ def test_the_dashboard_in_a_browser(tmp_path):
     assert (result.returncode, result.stdout) == (0, "[]\n"), result.stderr
 
 
+@pytest.mark.slow
 def test_the_slurm_job_is_closed_too(tmp_path):
     """Its lines run as written, with stand-ins for srun and the host's name."""
     if not shutil.which("openssl"):

@@ -44,6 +44,7 @@ def test_along_one_axis(device, tmp_path, name, case, size, data):
     agrees(device, tmp_path, case, name, size, n=n, axis=axis, norm=data.draw(norms))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fft2", "ifft2", "rfft2", "irfft2"])
 @settings(max_examples=15)
 @given(case=cases([*REAL, "c8"], least=2), size=block_sizes)
@@ -52,6 +53,7 @@ def test_along_the_last_two(device, tmp_path, name, case, size):
     agrees(device, tmp_path, case, name, size)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fftn", "ifftn", "rfftn", "irfftn"])
 @settings(max_examples=25)
 @given(case=cases([*REAL, "c8"], [2, 3, 4], least=2), size=block_sizes, data=st.data())
@@ -81,7 +83,7 @@ def test_a_round_trip_computes_each_block_once_and_exchanges_twice(device):
         back = ga.fft.irfft2(ga.fft.rfft2(array) * 2)
     check(device, back, 2 * values, array, atol=1e-3)
     assert len(calls) == 2
-    exchanges = {key[0] for key in back.dask if "parcel" in key[0]}
+    exchanges = {key[0] for key in back.dask if "piece" in key[0]}
     assert len([name for name in exchanges if name.startswith("ifft")]) == 1
 
 

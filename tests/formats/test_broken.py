@@ -33,6 +33,7 @@ def test_the_error_names_the_file_and_the_cause(outcomes, case):
     assert re.search(broken.CASES[case][1], message.removeprefix(str(path))), message
 
 
+@pytest.mark.slow
 def test_mutated_directories(tmp_path):
     rng, paths, pixels = np.random.default_rng(0), [], files.picture(40, 50)
     kinds = [{"compression": "lzw", "predictor": True}, {"tile": (16, 16)}, {"bigtiff": True}]

@@ -264,6 +264,7 @@ def test_fuzz(openslide, copy, vendor):
     assert refused
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("vendor", ["mirax", "vms"])
 def test_pickles_and_forks(openslide, originals, vendor):

@@ -157,6 +157,7 @@ def test_damage_gives_an_error_or_passes_the_checksum(tmp_path, codec):
     assert refused
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("codec", ["gzip", "zstd"])
 def test_a_fork_and_its_parent_leave_each_other_alone(tmp_path, codec):

@@ -52,6 +52,7 @@ def test_one_huge_strip_has_many_blocks(tmp_path, reader):
     np.testing.assert_array_equal(reader.host(array), pixels)
 
 
+@pytest.mark.slow
 def test_a_strip_over_2_gib(tmp_path):
     width, band = 1 << 16, np.arange(1 << 24, dtype=np.uint32) // 100_000
     data = band.astype(np.uint8).tobytes()

@@ -113,6 +113,7 @@ def test_a_loop_of_filters_reads_little(device, tmp_path, reads, step):
     assert len(reads) < 200 * array.npartitions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "first", [da.negative, lambda x: ga.ndimage.label(x)[0]], ids=["any", "labels"]
 )

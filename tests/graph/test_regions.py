@@ -36,6 +36,7 @@ class EveryOtherRowPlus(BlockOp):
         return region.size * self.dtype.itemsize
 
 
+@pytest.mark.slow
 @given(case=cases(["f4"]))
 def test_inputs_of_any_kinds_on_any_grids(device, tmp_path, case):
     a, b = Case((2 * case.shape[0], *case.shape[1:]), (), "f4", 100).values, case.values

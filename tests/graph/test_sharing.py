@@ -197,6 +197,7 @@ INPUTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("made", INPUTS)
 @pytest.mark.parametrize("name", TWO_PASSES)
 def test_two_passes_hold_few_blocks(device, tmp_path, name, made):

@@ -71,6 +71,7 @@ def test_a_nan_reaches_only_the_results_that_it_is_part_of(kernels, inner):
     np.testing.assert_array_equal(found, expected(line, block, range(900), real, real))
 
 
+@pytest.mark.slow
 def test_no_access_is_out_of_bounds():
     assert "checked" in sanitised.run("tests.ndimage.test_line")
 

@@ -37,6 +37,7 @@ def windows(draw, ndim, key="footprint"):
     return window | {"origin": origin, "axes": axes}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["median", "percentile", "minimum", "maximum"])
 @given(case=cases(DTYPES, least=2), data=st.data())
 def test_rank_filters(reader, tmp_path, name, case, data):

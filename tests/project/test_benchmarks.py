@@ -303,6 +303,7 @@ def test_volume(measure, monkeypatch):
     assert found["One pinned buffer", "Cold"].note == "not run"
 
 
+@pytest.mark.slow
 def test_analysis(measure, source):
     found = measure(
         "analysis", source, "--size", 600, "--no-peers", "--job", "ycbcr", python=INLINE
@@ -330,6 +331,7 @@ def test_convert(measure, source, tmp_path):
     assert_fills_the_page("convert", found, "To a disk")
 
 
+@pytest.mark.slow
 def test_cluster(measure, source):
     words = ["--size", 768, "--gpus", 2, "--parts", "one", "batches", "spilling", "model"]
     found = measure("cluster", source, *words, python=INLINE)
@@ -338,6 +340,7 @@ def test_cluster(measure, source):
     assert sum(figure.value > 0 for (row, _), figure in found.items() if row == "2, modelled") == 4
 
 
+@pytest.mark.slow
 def test_security(measure, source):
     found = measure("security", source, "--size", 600, "--rounds", 1, python=INLINE)
     assert_fills_the_page("security", found, "Security")
@@ -348,6 +351,7 @@ def test_soak(measure, source):
     assert found["Host, resident", "At the end"].value > 0
 
 
+@pytest.mark.slow
 def test_the_soak_detects_a_wrong_and_a_changed_result():
     def faults(*tasks):
         return [(figure.row, figure.note) for figure in soak.soak(tasks, [], 8, 2) if figure.failed]
@@ -361,6 +365,7 @@ def test_the_soak_detects_a_wrong_and_a_changed_result():
     assert faults(steady, drifting) == [("drifting", "in pass 6, it differs from pass 1")]
 
 
+@pytest.mark.slow
 def test_the_soak_detects_a_leak(device):
     held = []
 

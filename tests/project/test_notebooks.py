@@ -116,6 +116,7 @@ def test_it_is_stored_without_outputs_and_its_links_lead_somewhere(number):
     assert NOTEBOOKS[number].name in (ROOT / "notebooks/README.md").read_text()
 
 
+@pytest.mark.slow
 def test_files(run, pixels):
     (run.folder / "sample.tif").unlink()
     found = run(1, sums="sums", mean="mean", module="type(again).__module__")
@@ -129,6 +130,7 @@ def test_files(run, pixels):
     assert re.search(r"^GDS +(on|off)", found.text, re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_nuclei(run, pixels):
     pytest.importorskip("anywidget")
     found = run(
@@ -148,6 +150,7 @@ def test_nuclei(run, pixels):
     assert found.figures == 1
 
 
+@pytest.mark.slow
 def test_filters(run, pixels, request):
     if run.device == "cpu":
         drivers.need(request, None, "nbclient")
@@ -172,6 +175,7 @@ def test_filters(run, pixels, request):
     assert found.figures == 4
 
 
+@pytest.mark.slow
 def test_filters_finishes_with_a_driver_that_builds_nothing(sample, tmp_path, request, monkeypatch):
     drivers.need(request, "portable")
     for name, value in drivers.BROKEN_POCL.items():
@@ -190,6 +194,7 @@ def test_the_cuda_kernel_compiles():
     )
 
 
+@pytest.mark.slow
 def test_cluster(run, sample, pixels):
     found = run(4, table="table", failed="list(failures)", status="client.status")
     assert found.failed == ["output/scans/broken.tif"]
@@ -204,6 +209,7 @@ def test_cluster(run, sample, pixels):
     assert found.figures == 1
 
 
+@pytest.mark.slow
 def test_deep_learning(run, pixels):
     for module in OPTIONAL[1:]:
         pytest.importorskip(module)
@@ -228,6 +234,7 @@ def test_deep_learning(run, pixels):
     assert found.figures == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", range(1, 6))
 def test_twice_on_a_small_slide_with_no_pixel_size_and_no_extras(number, pixels, tmp_path):
     """Each run is in a namespace of its own, as after a restart."""

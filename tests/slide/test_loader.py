@@ -324,6 +324,7 @@ def test_tensors_of_other_types(device, torch, tmp_path, dtype):
     assert_array_equal(batch.pixels.cpu().numpy(), pixels.reshape(2, 10, 30), strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_worker_processes_share_the_batches_and_hear_of_epochs(three, torch, start):
     slides = [ga.open(path, device="cpu") for path in three[0]]

@@ -570,6 +570,7 @@ def test_a_forked_process_reads_it(client, tmp_path):
     assert process.exitcode == 0
 
 
+@pytest.mark.slow
 def test_workers_read_it(web, s3, bucket, options, tmp_path):
     path, pixels = noise(tmp_path / "a.tif")
     s3.put_file(str(path), url := f"{bucket}/a.tif")

@@ -72,11 +72,11 @@ def test_rows_that_follow_one_another_are_one_pread_into_the_block(
         calls.clear()
 
 
-def test_very_long_rows_are_read_end_to_end_and_by_the_kernels(kernels, tmp_path):
+def test_very_long_rows_are_read_in_pieces_by_the_kernels(kernels, tmp_path):
     values = np.arange(3 * 1_100_000, dtype="u4").reshape(3, -1)
     values.tofile(tmp_path / "a.raw")
     level = ga.from_raw(tmp_path / "a.raw", values.shape, "u4", device="cuda", chunks="6 MB")
-    assert level.chunksize == (1, 1_100_000)
+    assert level.chunksize == (3, 440_000)  # Blocks of one row would be all halo.
     with dask.config.set({"gpuarrays.fallback.codec": "raise"}):
         assert_array_equal(kernels.host(level[:, -9:]), values[:, -9:])
 

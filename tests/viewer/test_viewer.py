@@ -321,6 +321,7 @@ def test_other_work_is_announced_and_not_kept(path):
     assert [work["whole"] for work in screen.work] == [True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end", ["output", "replace", "close"])
 def test_a_kept_level_is_freed(path, end):
     slide = ga.open(path, device="cpu", chunks=512)
@@ -346,6 +347,7 @@ client, ready, stuck = Client(cluster), lambda: cluster.scheduler.tasks, abs
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NEVER_DONE)
 def test_a_view_that_is_computing_lets_the_interpreter_exit(name):
     code = f"""

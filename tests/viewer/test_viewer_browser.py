@@ -55,6 +55,7 @@ def tinted(pixels, mask, opacity):
     return np.where(mask[..., None], (1 - opacity) * pixels + opacity * GREEN, pixels)
 
 
+@pytest.mark.slow
 def test_panning_zooming_and_reading_out(lab):
     lab.show("view = show(slide)")
     lab.expect(RGB[::4, ::4])

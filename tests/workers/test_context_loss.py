@@ -31,6 +31,7 @@ class KillOnce(WorkerPlugin):
                 os.kill(os.getpid(), signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_changes_no_result(device, tmp_path):
     path, pixels = files.jpeg_tiff(tmp_path / "a.tif", (512, 768, 3))
     smooth = scipy.ndimage.gaussian_filter(pixels, 3, axes=(0, 1), output="f8")
@@ -53,7 +54,7 @@ def test_a_killed_worker_changes_no_result(device, tmp_path):
 
     options = {"n_workers": 2, "threads_per_worker": 2, "dashboard_address": None}
     with small, ga.cluster(device=device.device, **options) as client:
-        for job, prefix in {filtering: "stencil", transforming: "fft", converting: "level"}.items():
+        for job, prefix in {filtering: "filter", transforming: "fft", converting: "level"}.items():
             client.wait_for_workers(2, 120)
             before = set(client.nthreads())
             client.register_plugin(KillOnce(prefix, 12, tmp_path / prefix))
@@ -71,6 +72,7 @@ def store(tmp_path_factory):
     return clusters.Store.write(tmp_path_factory.mktemp("store") / "a.zarr")
 
 
+@pytest.mark.slow
 def test_a_worker_restarts_when_its_context_is_lost(gpu, store, tmp_path):
     def once(block):
         if not (flag := tmp_path / "flag").exists():
@@ -111,6 +113,7 @@ def test_a_worker_restarts_when_its_context_is_lost(gpu, store, tmp_path):
         assert_array_equal(ga.to_numpy(level).compute(), store.values)
 
 
+@pytest.mark.slow
 def test_a_restarted_worker_of_ours_has_its_key_and_its_socket_again(gpu, store, tmp_path):
     script = """
         import os, sys, pytest, gpuarrays as ga

@@ -144,6 +144,7 @@ def run_job(cluster, count, device, tmp_path):
     assert result.stdout.split() == [device, str(device == "cuda")]
 
 
+@pytest.mark.slow
 def test_dask_jobqueue(device, tmp_path):
     """Its local flavour makes the same job script as for SLURM, and runs it here."""
     pytest.importorskip("dask_jobqueue")
@@ -165,6 +166,7 @@ def test_dask_cuda(tmp_path):
     run_job(f"__import__('dask_cuda').LocalCUDACluster(**{clusters.LOCAL})", 1, "cuda", tmp_path)
 
 
+@pytest.mark.slow
 def test_a_worker_that_cannot_be_patched_says_so_and_stays(gpu, store, tmp_path):
     def rename(dask_worker):
         dask_worker.handlers["renamed"] = dask_worker.handlers.pop("gather")

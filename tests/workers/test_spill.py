@@ -57,6 +57,7 @@ def places(dask_worker):
     return {"device": data.device_bytes, "host": len(data.memory), "disk": len(data.disk)}
 
 
+@pytest.mark.slow
 def test_a_level_larger_than_the_gpu_is_persisted_and_used(client, store):
     level = ga.open(store.path, chunks=CHUNKS)[0]
     ask(client, limit_gpu, BUDGET)  # Going over the budget would now be an error.
@@ -87,6 +88,7 @@ def test_a_block_counts_until_the_steps_that_are_fused_onto_its_read_end(client,
     assert level.nbytes / 4 <= used.max() <= BUDGET
 
 
+@pytest.mark.slow
 def test_spilled_blocks_are_sent_without_visiting_the_gpu(client, store):
     kept = ga.open(store.path, chunks=CHUNKS)[0].persist()
     futures = sorted(client.futures_of(kept), key=lambda future: future.key)

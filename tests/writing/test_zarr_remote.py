@@ -24,6 +24,7 @@ def objects(s3, url):
     return {path.removeprefix(f"{root}/"): s3.cat_file(path) for path in s3.find(root)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [{}, {"format": "0.4"}, {"codec": "copy"}])
 def test_s3_holds_what_a_folder_does(s3, bucket, options, tmp_path, how):
     path, pixels = files.jpeg_tiff(tmp_path / "a.tif")
@@ -44,6 +45,7 @@ def test_s3_holds_what_a_folder_does(s3, bucket, options, tmp_path, how):
     assert SECRET not in f"{remote!r}{dict(remote[0].dask)}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["0.5", "0.4"])
 def test_a_kill_on_s3_leaves_one_whole_image_and_resumes(s3, bucket, options, tmp_path, format):
     old, new, url = files.picture(9, 9, 1), files.picture(64, 128, 1), f"{bucket}/a.zarr"
@@ -84,6 +86,7 @@ def test_a_kill_on_s3_leaves_one_whole_image_and_resumes(s3, bucket, options, tm
     assert kills > 3
 
 
+@pytest.mark.slow
 def test_workers_write_to_s3_and_a_failure_resumes_from_it(s3, bucket, options, tmp_path):
     values, flag = files.picture(128, 256, 1), tmp_path / "mended"
 

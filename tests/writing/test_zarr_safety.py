@@ -43,6 +43,7 @@ def shard_inodes(folder):
     return {str(path.relative_to(folder)): path.stat().st_ino for path in paths}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overwrite", [False, True])
 @pytest.mark.parametrize(
     "options",
@@ -88,6 +89,7 @@ def test_a_kill_at_any_step_loses_nothing(tmp_path, out, options, overwrite):
     assert step > 40
 
 
+@pytest.mark.slow
 def test_a_kill_at_each_step_of_a_replacement(out):
     def convert():
         ga.to_zarr(OLD + 1, out, overwrite=True)
@@ -213,6 +215,7 @@ def test_a_shard_that_is_damaged_after_it_was_finished_is_not_built_on(out):
         ga.to_zarr(values, out, levels=4, **SMALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost", ["*.partial/*/image/0/c", "*.partial/*/image", "a.zarr"])
 def test_what_is_deleted_after_a_kill_is_written_again(out, lost):
     def convert():

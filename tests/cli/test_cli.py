@@ -20,6 +20,7 @@ def run(*arguments, cwd=None):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_info(sample):
     summary = json.loads(run("info", sample, "--json").stdout)
     assert summary["mpp"] == [0.5, 0.5]
@@ -61,6 +62,7 @@ def test_a_path_may_start_with_a_tilde(sample, monkeypatch, command):
     assert "jpeg" in run(command, f"~/{sample.name}").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["info", "doctor", "demo"])
 def test_a_bad_file_is_one_line_of_plain_text(tmp_path, command):
     path = tmp_path / "\x1b[2J[bold].svs"

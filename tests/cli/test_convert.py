@@ -279,6 +279,7 @@ def test_a_batch_on_a_cluster_says_why_it_waits_and_why_it_stops(scans, tmp_path
         assert "resume" in process.stderr.read()
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_each_line_whole(tmp_path):
     (source := tmp_path / f"{'long ' * 30}name.svs").write_text("no slide")
     ours, theirs = pty.openpty()

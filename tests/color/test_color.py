@@ -33,6 +33,7 @@ STAINS = np.array([[0.60, 0.74, 0.30], [0.22, 0.90, 0.38]])
 STAINS /= np.linalg.norm(STAINS, axis=1, keepdims=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CONVERSIONS)
 @settings(max_examples=20)
 @given(case=cases(["u1", "u2", "i2", "?", "f4", "f8"], ndims=[1, 2, 3]), data=st.data())
@@ -136,6 +137,7 @@ def test_tinted_glass_is_measured_and_comes_out_clear(reader, method):
     assert not np.ptp(fit.normalize(tinted, fit)[100:], axis=2).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [ga.color.Macenko, ga.color.Reinhard])
 def test_the_glass_of_a_real_tinted_slide(public_data, method):
     slide = ga.open(public_data / "slides/dicom/camelyon-jpeg.dcm", device="cpu")

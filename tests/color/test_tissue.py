@@ -243,6 +243,7 @@ def locations(slide, size=64):
     return slide.patches(size).locations.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axes", ["yxc", "cyx", "czyx"])
 @pytest.mark.parametrize("dtype", ["u1", "u2"])
 def test_the_same_patches_from_an_array_with_no_channel_names(device, tmp_path, axes, dtype):

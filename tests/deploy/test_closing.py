@@ -41,6 +41,7 @@ def test_only_a_running_cluster_logs_the_connections_that_it_loses(tmp_path):
     assert "a real failure" in running
 
 
+@pytest.mark.slow
 def test_a_node_finishes_its_calls_before_it_leaves(tmp_path, caplog, monkeypatch):
     async def stick(dask_worker):
         heartbeat = dask_worker.periodic_callbacks["heartbeat"]

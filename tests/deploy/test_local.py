@@ -119,6 +119,7 @@ def test_an_analysis_across_two_workers(device, tmp_path):
             assert_allclose(found, expected, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_cluster_is_local_takes_settings_and_cleans_up(tmp_path):
     settings = {"gpuarrays.device-budget": np.int64(3e9), "temporary-directory": tmp_path}
     settings |= {"optimization.fuse.active": False, "callback": print}
@@ -143,6 +144,7 @@ def test_a_cluster_is_local_takes_settings_and_cleans_up(tmp_path):
     assert dask.config.get("scheduler", None) is None
 
 
+@pytest.mark.slow
 def test_two_clusters_close_in_any_order_even_with_a_stuck_worker(monkeypatch):
     monkeypatch.setattr(local, "plan_workers", lambda *_: [WorkerPlan(1, "0")])
     older = ga.cluster(dashboard_address=None)

@@ -267,6 +267,7 @@ def test_blocks_go_round_tls_if_a_socket_can_be_made(device, long_path, tmp_path
     assert used == {socket.AF_INET if long_path else socket.AF_UNIX}
 
 
+@pytest.mark.slow
 def test_the_way_back(keys):
     with ga.cluster(security=False, **ONE) as client:
         (worker,) = client.scheduler_info()["workers"].values()

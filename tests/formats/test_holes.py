@@ -44,6 +44,7 @@ def pyramid(pixels, step=4):
     return [pixels, middle := shrunk(pixels, step), shrunk(middle, step)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("description", [APERIO, None])
 def test_every_way_of_reading(reader, tmp_path, description):
     levels = pyramid(tissue())

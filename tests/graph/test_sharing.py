@@ -223,6 +223,7 @@ def test_what_is_in_memory_is_not_computed_again():
     assert len(calls) == array.npartitions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(1,), (1, 1), (1, 3)], ids=str)
 def test_memory_is_flat_for_a_long_thin_array(tmp_path, shape):
     def peak(length):

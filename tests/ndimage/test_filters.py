@@ -40,6 +40,7 @@ def test_gaussian(reader, tmp_path, case, sigma, options):
     agrees(reader, tmp_path, case, "gaussian_filter", sigma, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gaussian_laplace", "gaussian_gradient_magnitude"])
 @given(case=cases(DTYPES), data=st.data())
 def test_gaussian_derivatives(reader, tmp_path, name, case, data):
@@ -71,6 +72,7 @@ def test_uniform(reader, tmp_path, case, data):
     agrees(reader, tmp_path, case, "uniform_filter", sizes, origin=origin, axes=axes, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["correlate", "convolve"])
 @given(case=cases([*DTYPES, "c8"], least=2), data=st.data())
 def test_weights(reader, tmp_path, name, case, data):

@@ -72,6 +72,7 @@ def test_too_many_objects_for_the_output(device):
             dask.compute(ga.ndimage.label(array, output="u1"))
 
 
+@pytest.mark.slow
 @given(case=cases(["u1", "f8"], least=2), channels=st.sampled_from([(), (3,)]))
 def test_the_table(device, tmp_path, case, channels):
     """Here the labels have gaps, and objects come in several parts."""

@@ -55,6 +55,7 @@ def test_a_box_takes_a_mode_for_each_axis_and_any_length(reader, tmp_path, case,
     agrees(reader, tmp_path, case, "grey_closing", size=size, mode=mode, cval=1, axes=axes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @given(case=cases(DTYPES, least=2), data=st.data())
 def test_grey_morphology(reader, tmp_path, kind, case, data):
@@ -64,6 +65,7 @@ def test_grey_morphology(reader, tmp_path, kind, case, data):
     agrees(reader, tmp_path, case, f"grey_{kind}", 1e-3 * ("structure" in options), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @given(case=cases(["?", "?", "i1"]), data=st.data())
 def test_binary_morphology(reader, tmp_path, kind, case, data):

@@ -178,6 +178,7 @@ def test_the_benchmarks_notice_one_wrong_pixel(reader, mosaics):
     assert [ours._difference(block, m, where).item() for m in (mosaic, wrong)] == [0, 4]
 
 
+@pytest.mark.slow
 def test_the_benchmarks_of_latency(device, mosaics):
     mosaic = mosaics["scanner"]
     assert ours.region(mosaic, timing.random_boxes(mosaic, 100, 10), device.device).difference == 0
@@ -213,6 +214,7 @@ def test_the_slide_of_distinct_tiles(tmp_path):
     assert len({*map(files.digest, files.cut(mosaic.pattern, (256, 256)))}) == 2 * 5
 
 
+@pytest.mark.slow
 def test_compare(measure, source, tmp_path):
     small, options = tmp_path / "small.svs", {"level": 35, "reversible": False}
     pixels = files.picture(300, 200)
@@ -324,6 +326,7 @@ def test_analysis_fails_on_an_error_or_a_broken_budget(
     measure("analysis", source, *words, status=status)
 
 
+@pytest.mark.slow
 def test_convert(measure, source, tmp_path):
     words = ["--size", 2048, "--ways", "cpu", "--peers", "--disk", tmp_path]
     found = measure("convert", source, *words)
@@ -346,6 +349,7 @@ def test_security(measure, source):
     assert_fills_the_page("security", found, "Security")
 
 
+@pytest.mark.slow
 def test_soak(measure, source):
     found = measure("soak", source, "--size", 600, "--passes", 8, "--threads", 4, python=INLINE)
     assert found["Host, resident", "At the end"].value > 0

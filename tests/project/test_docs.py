@@ -145,6 +145,7 @@ def test_the_table_of_coverage_agrees_with_the_libraries():
     assert {*ours.values()} - covered == alone
 
 
+@pytest.mark.slow
 def test_the_readme(scan):
     names = run(examples("README.md"))
     expected = ndimage.gaussian_filter(scan, 4, axes=(0, 1), output="f4")
@@ -175,6 +176,7 @@ def test_migrating(scan):
     assert_array_equal(run(examples("docs/migrating.md"))["picture"], theirs.convert("RGB"))
 
 
+@pytest.mark.slow
 def test_a_cluster(scan):
     assert run(examples("docs/clusters.md")[:1], ga=ga)["total"] == scan.sum()
 
@@ -218,6 +220,7 @@ def test_a_file_read_into_the_gpu(tmp_path, monkeypatch):
     assert_array_equal(run(examples("docs/gds.md"))["buffer"][24:].get(), values[7:1007])
 
 
+@pytest.mark.slow
 def test_the_docstrings_of_operations(scan, monkeypatch):
     slide = ga.open("scan.svs")
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()

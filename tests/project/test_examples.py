@@ -28,6 +28,7 @@ def test_the_example_of_many_slides(device, tmp_path, monkeypatch, capsys):
     assert float(lines["c.svs"]) == pytest.approx((rgb2hed(pixels)[..., 0] > 0.05).mean())
 
 
+@pytest.mark.slow
 def test_the_examples_of_analysis(device, sample, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(ga, "open", partial(ga.open, device=device.device))

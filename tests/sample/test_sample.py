@@ -49,6 +49,7 @@ def test_it_is_pink_and_purple_tissue_on_clean_glass(sample):
         assert value[edge].min() > 0.94
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sigma", "factors"), [(1, (0.7, 1.4)), (2, (0.85, 1.4))])
 def test_the_count_holds_far_from_otsus_threshold(sample, haematoxylin, sigma, factors):
     smooth = ndimage.gaussian_filter(haematoxylin, sigma)

@@ -32,6 +32,7 @@ def each_channel(function, values, axis):
     return np.array([function(one.ravel()) for one in np.moveaxis(values, kept, 0)])
 
 
+@pytest.mark.slow
 @given(case=cases([*DTYPES, "?", "c8"], ndims=[1, 2, 3, 4]), data=st.data())
 def test_mean_and_std(reader, tmp_path, case, data):
     options = {"axis": data.draw(st.none() | axes_of(case.ndim)), "keepdims": case.seed % 2 == 0}
@@ -52,6 +53,7 @@ def test_a_small_spread_round_a_large_mean(reader):
     assert float(ga.stats.std(array, ddof=1)) == pytest.approx(values.std(ddof=1), rel=1e-6)
 
 
+@pytest.mark.slow
 @given(case=cases(DTYPES), data=st.data())
 def test_histogram(reader, tmp_path, case, data):
     axis, values = few_channels(data, case), case.values

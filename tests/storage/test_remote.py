@@ -134,6 +134,7 @@ def test_lossless_tiles_and_strips(reader, web, tmp_path, compression, layout):
     assert_array_equal(reader.host(level[33:, 50:99, 1:]), pixels[33:, 50:99, 1:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["http", "s3"], indirect=True)
 @pytest.mark.parametrize(
     "kind", ["svs", "tiff", "cog", "ome-tiff", "ndpi", "dicom", "metaimage", "nrrd"]
@@ -295,6 +296,7 @@ def test_refusals_are_not_retried(client, web, tmp_path, status, error):
     assert len({request.path for request in web.requests}) == len(web.requests)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["0.5", "0.4"])
 @pytest.mark.parametrize("fault", [503, "short", "stall", "silence"])
 def test_chunks_of_a_store_are_retried_too(client, web, tmp_path, fault, format):
@@ -311,6 +313,7 @@ def test_chunks_of_a_store_are_retried_too(client, web, tmp_path, fault, format)
         assert_array_equal(corner, pixels[:9, :9])
 
 
+@pytest.mark.slow
 def test_waiting_for_a_connection_is_no_stall(client, web, tmp_path, monkeypatch):
     path, pixels = noise(tmp_path / "a.tif")
     slide, timed, counts, sync = client.open(client.put(path)), [], [], watched.sync

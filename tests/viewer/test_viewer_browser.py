@@ -132,6 +132,7 @@ def test_tuning_an_overlay_keeps_the_place(lab):
     lab.expect(pixels)
 
 
+@pytest.mark.slow
 def test_channels_contrast_and_planes(lab):
     lab.show("view = show(ga.open('stack.ome.tif'))")
     lab.settle()

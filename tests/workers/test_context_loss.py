@@ -147,6 +147,7 @@ def test_a_worker_with_no_nanny_leaves_instead(gpu, store, tmp_path):
             assert process.wait(60) == 0
 
 
+@pytest.mark.slow
 def test_a_worker_in_the_users_process_never_ends_it(gpu, store, tmp_path):
     script = """
         import sys, distributed, pytest, gpuarrays as ga

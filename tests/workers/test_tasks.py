@@ -90,6 +90,7 @@ def on_worker(client, function, *arguments):
     return answer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "job",
     [

@@ -21,7 +21,7 @@ from gpuarrays.graph.source import BlockOp
 from gpuarrays.graph.windows import Window, shape_of
 from gpuarrays.model import Block, Region
 from gpuarrays.model.axes import MOST_SAMPLES
-from gpuarrays.runtime.arrays import device_of, module_for, module_of, to_device
+from gpuarrays.runtime.arrays import compact, device_of, module_for, module_of, to_device
 
 _WORKING_COPIES = 4
 """A guess at how many arrays of the result's size a function holds."""
@@ -191,15 +191,21 @@ class Layout:
         output: Channels,
         dtype: np.dtype[Any],
         copies: int,
+        *,
+        owns_result: bool = False,
     ) -> Any:
-        """The function on every block. It holds about `copies` of its blocks and its result."""
+        """The function on every block. It holds about `copies` of its blocks and its result.
+
+        A result is copied, since a function may reuse its memory, unless `owns_result` is true.
+        """
         pairs = zip([*self.inputs, output], [*(a.dtype for a in arrays), dtype], strict=True)
         sizes = [each.length * kind.itemsize for each, kind in pairs]
         size, chunks = sum(sizes[:-1]) + copies * max(sizes), None
         if any(isinstance(array, da.Array) for array in arrays):
             number = next(n for n, array in enumerate(arrays) if isinstance(array, da.Array))
             chunks = output.around(self.inputs[number].shared(arrays[number].chunks))
-        op = _Overlap(output.around(self.halo.shape), dtype, function, self, output, size)
+        shape = output.around(self.halo.shape)
+        op = _Overlap(shape, dtype, function, self, output, size, owns_result)
         return map_regions(op, *arrays, chunks=chunks)
 
 
@@ -213,6 +219,7 @@ class _Overlap(BlockOp):
     layout: Layout
     output: Channels
     bytes_per_pixel: int
+    owns_result: bool
 
     def needs(self, region: Region) -> Sequence[Window]:
         window, _ = self._window(region)
@@ -233,7 +240,7 @@ class _Overlap(BlockOp):
             )
         key = list(region.key)
         key[len(output.before) : len(key) - len(output.after)] = place.within(wide)
-        return result[tuple(key)].astype(self.dtype)
+        return compact(result[tuple(key)].astype(self.dtype, copy=not self.owns_result))
 
     def working_bytes(self, region: Region) -> int:
         return Region.whole(shape_of(self._window(region)[0])).size * self.bytes_per_pixel

@@ -83,7 +83,8 @@ class Operation:
             if plain.halo.depth[-1]:
                 raise ArgumentError("with channels=, the depth of the last axis must be 0")
         layout = Layout.checked(arrays, [given] * len(arrays), depth, mode, cval)
-        return layout.apply(self, arrays, output, self.dtype, _COPIES * (len(arrays) + 1))
+        copies = _COPIES * (len(arrays) + 1)
+        return layout.apply(self, arrays, output, self.dtype, copies, owns_result=True)
 
     def _check(self, arrays: Sequence[Any]) -> None:
         first = arrays[0]

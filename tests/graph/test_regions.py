@@ -164,3 +164,13 @@ def test_any_function_runs_on_overlapping_tiles():
     tiling = Tiling(Maximum(), ((16, 16),) * 2, (0, 1), grid, tiles, "crop", "reflect", 0, 0)
     for array in (values, da.from_array(values, 20)):
         assert (map_tiles(tiling, array) == scipy.ndimage.maximum_filter(values, 5)).all()
+
+
+def test_a_function_may_reuse_its_results_memory():
+    reused, values = np.empty((4, 4)), Case((8, 8), (), "f8").values
+
+    def negate(block):
+        return np.negative(block, out=reused)
+
+    found = ga.map_overlap(negate, da.from_array(values, 4), 0, dtype="f8")
+    assert (found.compute(scheduler="sync") == -values).all()

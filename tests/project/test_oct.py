@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.fft
 
 import gpuarrays as ga
 from examples.oct import spectra, with_cuda
@@ -78,6 +79,22 @@ def test_cufft_reads_the_memory_that_the_kernel_wrote(form, tmp_path, monkeypatc
     assert_right(np.asarray(ga.to_numpy(with_cuda.depth_profiles(given))))
     assert len(read) == getattr(given, "npartitions", 1)
     assert sorted(each.data.ptr for each in read) == sorted(each.data.ptr for each in written)
+
+
+@pytest.mark.parametrize("form", ["eager", "file", "persisted"])
+def test_nothing_copies_between_a_kernel_and_a_transform(form, tmp_path, monkeypatch):
+    """The same on the host, with a kernel that only notes where it would write."""
+    RECORDED.tofile(path := tmp_path / "spectra.raw")
+    lazy = ga.from_raw(path, RECORDED.shape, "int16", device="cpu", chunks=(10, 2048))
+    given = {"eager": RECORDED, "file": lazy, "persisted": lazy.persist()}[form]
+    written, read = [], []
+    monkeypatch.setattr(
+        CudaKernel, "_run", lambda _, values, *__: written.append(values["fringes"])
+    )
+    spy(monkeypatch, scipy.fft, "rfft", lambda data, *_: read.append(data))
+    np.asarray(with_cuda.depth_profiles(given))
+    assert len(read) == getattr(given, "npartitions", 1)
+    assert sorted(each.ctypes.data for each in read) == sorted(each.ctypes.data for each in written)
 
 
 @pytest.mark.gpu

@@ -115,8 +115,12 @@ class Channels(NamedTuple):
     after: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, shape: tuple[int, ...], shared: tuple[int, ...]) -> Self | None:
-        candidates = cls(), cls(after=shape[-1:]), cls(before=shape[:1])
+    def of(
+        cls, shape: tuple[int, ...], shared: tuple[int, ...], *, first: bool = False
+    ) -> Self | None:
+        """If all lengths are equal, the channel axis could be either, and `first` decides."""
+        sides = cls(after=shape[-1:]), cls(before=shape[:1])
+        candidates = cls(), *(sides[::-1] if first else sides)
         return next((each for each in candidates if each.around(shared) == shape), None)
 
     @property
@@ -165,7 +169,11 @@ class Layout:
         return cls(tuple(inputs), halo, modes, cval)
 
     def call(
-        self, function: Callable[..., Block], windows: Sequence[Block], place: Region | None = None
+        self,
+        function: Callable[..., Block],
+        windows: Sequence[Block],
+        place: Region | None = None,
+        expected: Channels | None = None,
     ) -> tuple[Channels, Block]:
         """The result for a place in the windows, by default all of them, and its channels."""
         place = place or Region.whole(self.inputs[0].shared(windows[0].shape))
@@ -176,7 +184,8 @@ class Layout:
             # A copy, so that changing it harms no other task.
             given.append(surround(to_device(window, device), wide, reach, modes, self.cval).copy())
         result, padded = function(*given), self.inputs[0].shared(given[0].shape)
-        if (output := Channels.of(shape := getattr(result, "shape", ()), padded)) is None:
+        shape, first = getattr(result, "shape", ()), bool((expected or self.inputs[0]).before)
+        if (output := Channels.of(shape, padded, first=first)) is None:
             raise ArgumentError(
                 f"func must keep the shape {given[0].shape}, apart from a channel axis, but it "
                 f"returned {shape or type(result).__name__}"
@@ -232,7 +241,7 @@ class _Overlap(BlockOp):
         wide, halo = place, self.layout.halo
         for axis in halo.whole:
             wide = wide.replace(axis, range(halo.shape[axis]))
-        output, result = self.layout.call(self.function, windows, wide)
+        output, result = self.layout.call(self.function, windows, wide, self.output)
         if output != self.output:
             raise ArgumentError(
                 f"func must give blocks of {self.output.around(wide.shape)} once the halo is "

@@ -174,3 +174,24 @@ def test_a_function_may_reuse_its_results_memory():
 
     found = ga.map_overlap(negate, da.from_array(values, 4), 0, dtype="f8")
     assert (found.compute(scheduler="sync") == -values).all()
+
+
+@pytest.mark.parametrize(
+    ("shape", "chunks"), [((5, 1), 1), ((20, 20, 5), (7, 20, 2)), ((9, 9, 5), -1), ((5, 5, 5), 5)]
+)
+def test_axes_of_equal_length_are_not_confused(shape, chunks):
+    values = Case(shape, (), "f8").values
+    for array in (values, da.from_array(values, chunks)):
+        for axis in range(values.ndim):
+            for depth in (2, {axis: 2}):
+                found = ga.map_overlap(
+                    scipy.ndimage.maximum_filter1d, array, depth, size=5, axis=axis
+                )
+                expected = scipy.ndimage.maximum_filter1d(values, 5, axis)
+                np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_a_block_may_be_as_long_as_its_channels():
+    values = Case((8, 8), (), "f8").values
+    found = ga.map_overlap(lambda block: np.stack([block] * 6), da.from_array(values, 4), 1)
+    np.testing.assert_array_equal(found, np.stack([values] * 6), strict=True)

@@ -39,8 +39,9 @@ def to_numpy(array: Any) -> Any:
         return to_host(array if np.isscalar(array) else as_array(array))
     require_task_graphs()
     if source := source_of(array):
-        moved = _OnHost(source.shape, source.dtype, "cpu", source)
-        return (source if source.device == "cpu" else moved).to_dask(array.chunks)
+        if source.device != "cpu":
+            source = _OnHost(source.shape, source.dtype, "cpu", source)
+        return source.to_dask(array.chunks)
     # A NumPy meta does not rule out CuPy blocks: a client with no GPU can make no other.
     return array.map_blocks(to_host_unmasked, meta=np.empty((0,) * array.ndim, array.dtype))
 

@@ -22,7 +22,7 @@ from gpuarrays.graph.find_source import chain_for
 from gpuarrays.graph.plan import Call, Plan
 from gpuarrays.graph.shared_read import SharedRead
 from gpuarrays.graph.source import Source
-from gpuarrays.graph.windows import Grid, Window, join, shape_of
+from gpuarrays.graph.windows import Grid, Window, count_values, join
 from gpuarrays.model import Block, Chunks, Device, Region
 from gpuarrays.runtime.arrays import device_of, finish, to_device
 from gpuarrays.runtime.memory import require_room, reserve
@@ -125,7 +125,7 @@ class Inputs:
                 key = (f"border{number}-{self._name}", *index)
                 self._borders[key, block].add(part)
             pieces.append((key, part))
-        return _Cut(sizes, pieces, math.prod(shape_of(window)) * array.itemsize)
+        return _Cut(sizes, pieces, count_values(window) * array.itemsize)
 
 
 class _Read(NamedTuple):
@@ -134,7 +134,7 @@ class _Read(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return math.prod(shape_of(self.window)) * self.source.dtype.itemsize
+        return count_values(self.window) * self.source.dtype.itemsize
 
 
 class _Cut(NamedTuple):

@@ -6,7 +6,6 @@ wrapping looks at the far side, and the window then continues there.
 """
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +16,7 @@ import numpy as np
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.regions import map_regions
 from gpuarrays.graph.source import BlockOp
-from gpuarrays.graph.windows import Window, shape_of
+from gpuarrays.graph.windows import Window, count_values
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import compact, module_of
 
@@ -94,7 +93,7 @@ class _Filter(BlockOp):
         return compact(self.stencil.function(windows[0], place))
 
     def working_bytes(self, region: Region) -> int:
-        return math.prod(shape_of(self.needs(region)[0])) * self.stencil.bytes_per_value
+        return count_values(self.needs(region)[0]) * self.stencil.bytes_per_value
 
     def native_chunks(self, *inputs: tuple[int, ...]) -> tuple[int, ...]:
         pairs = enumerate(zip(self.shape, inputs[0], strict=True))

@@ -86,7 +86,7 @@ def label_objects(
     everything = ([key(kind, *index) for index in regions] for kind in ("starts", "links"))
     tasks[name] = (partial(seams.number, dtype), *everything)
 
-    numbers = Delayed(name, inputs.graph(tasks, layer=partial(Pass, end=name)))
+    numbers = Delayed(name, inputs.graph(tasks, layer=Pass))
     device, (last,) = device_of(array._meta), key("block")
     labels = new_array(last, graph_of(last, blocks, numbers), chunks, dtype, device)
     return labels, as_one_block(then(operator.itemgetter(0), numbers), (), int, device)

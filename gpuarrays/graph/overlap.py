@@ -18,7 +18,7 @@ from gpuarrays.graph.boundary import as_cval, as_mode, holds, surround
 from gpuarrays.graph.halo import Halo
 from gpuarrays.graph.regions import map_regions
 from gpuarrays.graph.source import BlockOp
-from gpuarrays.graph.windows import Window, shape_of
+from gpuarrays.graph.windows import Window, count_values
 from gpuarrays.model import Block, Region
 from gpuarrays.model.axes import MOST_SAMPLES
 from gpuarrays.runtime.arrays import compact, device_of, module_for, module_of, to_device
@@ -252,7 +252,7 @@ class _Overlap(BlockOp):
         return compact(result[tuple(key)].astype(self.dtype, copy=not self.owns_result))
 
     def working_bytes(self, region: Region) -> int:
-        return Region.whole(shape_of(self._window(region)[0])).size * self.bytes_per_pixel
+        return count_values(self._window(region)[0]) * self.bytes_per_pixel
 
     def native_chunks(self, *inputs: tuple[int, ...]) -> tuple[int, ...]:
         return self.output.around(

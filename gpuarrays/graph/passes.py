@@ -3,19 +3,17 @@
 A pass over a source reads it anew, so that no block is held for what comes after.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from dask.highlevelgraph import MaterializedLayer
 
 
 class Pass(MaterializedLayer):
-    def __init__(self, tasks: Mapping[Any, Any], end: Any) -> None:
-        """The key `end` needs the whole array."""
-        super().__init__(tasks)
-        self.end = end
+    """Marks such a layer."""
 
 
-def passes_in(collections: Iterable[Any]) -> Sequence[Pass]:
-    layers = (layer for each in collections for layer in each.dask.layers.values())
-    return [layer for layer in layers if isinstance(layer, Pass)]
+def passes_in(collections: Iterable[Any]) -> dict[str, Pass]:
+    """By their names."""
+    layers = (item for each in collections for item in each.dask.layers.items())
+    return {name: layer for name, layer in layers if isinstance(layer, Pass)}

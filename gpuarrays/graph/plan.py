@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gpuarrays.graph.shared_read import SharedRead
-from gpuarrays.graph.windows import Window, join, shape_of, sizes_of
+from gpuarrays.graph.windows import Window, count_values, join, sizes_of
 from gpuarrays.model import Block, Region
 from gpuarrays.model.axes import MOST_SAMPLES
 
@@ -107,7 +107,7 @@ class Plan:
         held = peak = 0
         for step in self._order:
             copied = (each for each in step.inputs if len(each.parts) > 1)
-            copies = sum(math.prod(shape_of(c.window)) * c.source.dtype.itemsize for c in copied)
+            copies = sum(count_values(c.window) * c.source.dtype.itemsize for c in copied)
             peak = max(peak, held + copies + step.working_bytes)
             held += step.result_bytes - sum(done.result_bytes for done in step.frees)
         return peak

@@ -26,8 +26,7 @@ def after(array: da.Array, others: Sequence[Any]) -> da.Array:
     That is left out for a source, which is read anew anyway, and for an array that is small.
     """
     own, device = passes_in([array]), device_of(array._meta)
-    ends = {each.end for each in own}
-    late = [other for other in others if {each.end for each in passes_in([other])} - ends]
+    late = [other for other in others if passes_in([other]).keys() - own.keys()]
     if not late or array.nbytes <= block_size(device) or chain_of(array):
         return array
     keys = set(flatten(array.__dask_keys__()))
@@ -37,7 +36,7 @@ def after(array: da.Array, others: Sequence[Any]) -> da.Array:
     if annotated or not all(type(node).__module__.startswith("dask.") for node in graph.values()):
         return array
 
-    token, kept = tokenize(array, late), {key for each in own for key in each}
+    token, kept = tokenize(array, late), {key for each in own.values() for key in each}
     summaries = [each.key for each in late if isinstance(each, Delayed)]
     grids = {each.name: Grid(each.chunks) for each in late if isinstance(each, da.Array)}
     tasks: dict[Any, Any] = {}

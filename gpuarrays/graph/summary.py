@@ -56,7 +56,7 @@ def summarise(
         keys = [(name, keys[0][1] + 1, n) for n in range(len(groups))]
         tasks |= {key: (merge, group) for key, group in zip(keys, groups, strict=True)}
     tasks[name] = (merge, keys)
-    return Delayed(name, inputs.graph(tasks, *earlier, layer=partial(Pass, end=name)))
+    return Delayed(name, inputs.graph(tasks, *earlier, layer=Pass))
 
 
 def then(function: Callable[..., Any], *summaries: Any) -> Any:

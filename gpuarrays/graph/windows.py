@@ -1,6 +1,7 @@
 """Windows: parts of an array that may be in several pieces along an axis."""
 
 import itertools
+import math
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 
@@ -19,8 +20,8 @@ def sizes_of(window: Window) -> Chunks:
     return tuple(tuple(map(len, spans)) for spans in window)
 
 
-def shape_of(window: Window) -> tuple[int, ...]:
-    return tuple(map(sum, sizes_of(window)))
+def count_values(window: Window) -> int:
+    return math.prod(map(sum, sizes_of(window)))
 
 
 def join(sizes: Chunks, parts: Iterable[Block]) -> Block:

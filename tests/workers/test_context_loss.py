@@ -62,16 +62,6 @@ def test_a_killed_worker_changes_no_result(device, tmp_path):
             assert len(before - set(client.nthreads())) == 1
 
 
-@pytest.fixture(scope="module", params=clusters.GPUS)
-def gpu(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    return clusters.Store.write(tmp_path_factory.mktemp("store") / "a.zarr")
-
-
 @pytest.mark.slow
 def test_a_worker_restarts_when_its_context_is_lost(gpu, store, tmp_path):
     def once(block):

@@ -38,22 +38,6 @@ LAPTOP = """
 """
 
 
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    return clusters.Store.write(tmp_path_factory.mktemp("store") / "a.zarr")
-
-
-@pytest.fixture(scope="module", params=clusters.GPUS)
-def gpu(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def two_on_one_gpu(gpu, tmp_path_factory):
-    with clusters.workers_on_one_gpu(gpu, tmp_path_factory.mktemp("workers"), 2) as client:
-        yield client
-
-
 def test_a_block_passes_through_a_worker_that_never_ran_our_tasks(two_on_one_gpu, store):
     """Opened with no client, so that the workers are not even asked for their GPUs."""
     client, level = two_on_one_gpu, ga.open(store.path, device="cuda", chunks=200)[0]

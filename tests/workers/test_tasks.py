@@ -76,11 +76,6 @@ def second(first, monkeypatch):
         yield client
 
 
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    return clusters.Store.write(tmp_path_factory.mktemp("store") / "a.zarr")
-
-
 def acting_as(client, settings=None):
     return dask.config.set({"scheduler": client, **(settings or {})})
 

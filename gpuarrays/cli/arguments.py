@@ -12,15 +12,10 @@ _FLAGS = {
     "labels={}": "--no-labels",
     "Open with on_error='fill'": "Pass --on-error fill",
     "Open it with trusted=True": "Pass --trusted",
-    "trusted=True": "--trusted",
 }
 
 Trusted = Annotated[
-    bool,
-    typer.Option(
-        "--trusted",
-        help="Let nvCOMP decode unchecked data, and headers name files outside their folder.",
-    ),
+    bool, typer.Option("--trusted", help="Let a header name files outside its folder.")
 ]
 
 

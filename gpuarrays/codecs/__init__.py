@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from gpuarrays.bitstreams.jpeg2000 import on_host as jpeg2000_on_host
-from gpuarrays.codecs import compressed, inflate, raw
+from gpuarrays.codecs import compressed, decompress, raw
 from gpuarrays.codecs.batch import DamagedError, Decoder, Refusal, one_by_one
 from gpuarrays.codecs.jpeg import device as jpeg_device
 from gpuarrays.codecs.jpeg import host as jpeg_host
@@ -29,17 +29,17 @@ from gpuarrays.model.zarr import JPEG_CODEC
 __all__ = ["Refusal", "device_decoder", "host_decoder", "register_with_zarr", "why_not_on_device"]
 
 
-def why_not_on_device(level: TiledLevel, *, trusted: bool) -> str | None:
+def why_not_on_device(level: TiledLevel) -> str | None:
     """Why the GPU cannot decode a level, or None if it can."""
     if isinstance(level.encoding, Delegated):
         only_some = level.codec in (Jpeg.name, Jpeg2000.name)
         return "this kind of " * only_some + f"{level.codec} has no GPU decoder"
     if isinstance(level.encoding, Compressed):
-        return inflate.why_not_on_device(level.codec, level.tile_bytes, trusted=trusted)
+        return decompress.why_not_on_device(level.codec, level.tile_bytes)
     if isinstance(level.encoding, Jpeg2000):
         return jpeg2000_device.why_not_on_device(level)
-    if isinstance(level.encoding, Wrapped):
-        return compressed.why_chunks_not_on_device(level, level.encoding, trusted=trusted)
+    if isinstance(level.encoding, Wrapped) and (compression := level.encoding.compression):
+        return decompress.why_not_on_device(compression, level.depth * level.tile_bytes)
     return None
 
 

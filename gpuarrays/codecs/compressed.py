@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuarrays.codecs import checksums, inflate, raw
+from gpuarrays.codecs import checksums, decompress, raw
 from gpuarrays.codecs.batch import Decoder, Refusal, one_by_one
 from gpuarrays.model import Block, Compressed, Raw, TiledLevel, Tiles, Wrapped
 from gpuarrays.model.tiles import Column
@@ -17,7 +17,7 @@ from gpuarrays.model.zarr import CHECKSUM_BYTES
 def decode_on_device(
     level: TiledLevel, encoding: Compressed, data: Block, tiles: Tiles, out: Block
 ) -> list[Refusal]:
-    plain = inflate.batch(
+    plain = decompress.batch(
         encoding.name, data, tiles.offset, tiles.length, level.tile_bytes, on_device=True
     )
     refusals = [
@@ -34,20 +34,13 @@ def decode_on_host(
 ) -> list[Refusal]:
     """Through one buffer, which stays in the cache."""
     size = level.tile_bytes
-    buffer = np.empty(size + inflate.SLACK, np.uint8).data
+    buffer = np.empty(size + decompress.SLACK, np.uint8).data
 
     def decode(stream: memoryview, number: int) -> NDArray[Any]:
-        count = inflate.one(encoding.name, stream, buffer, size)
+        count = decompress.one(encoding.name, stream, buffer, size)
         return raw.decode_tile(level, encoding.inner, buffer[:count], number)
 
     return one_by_one(decode, data, tiles, out)
-
-
-def why_chunks_not_on_device(level: TiledLevel, encoding: Wrapped, *, trusted: bool) -> str | None:
-    if encoding.compression is None:
-        return None
-    size, sound = level.depth * level.tile_bytes, encoding.checksum or trusted
-    return inflate.why_not_on_device(encoding.compression, size, trusted=sound)
 
 
 def decode_chunks(
@@ -72,7 +65,7 @@ def decode_chunks(
         faults |= dict.fromkeys(np.flatnonzero(~sound), ("its checksum does not match", True))
     if encoding.compression:
         chunks = np.setdiff1d(np.arange(len(offsets)), list(faults))
-        plain = inflate.batch(
+        plain = decompress.batch(
             encoding.compression, data, offsets[chunks], lengths[chunks], size, on_device=on_device
         )
         faults |= {chunks[row]: (reason, not on_device) for row, reason in plain.faults.items()}

@@ -104,21 +104,10 @@ def _on_device(planes: Block, chunk: tuple[int, int], codec: Compression, checks
     elif checksum:
         sums = checksums.crc32c(rows, offsets, lengths)
     totals = lengths + CHECKSUM_BYTES * (sums is not None)
-    return Packed(repack(rows, offsets, lengths, totals, sums)[0], totals)
-
-
-def repack(
-    data: Block, offsets: Column, lengths: Column, room: Column, sums: Block | None = None
-) -> tuple[Block, Column]:
-    """On the device, lay stretches end to end, each in its `room`, with its checksum after it.
-
-    Returns the new buffer, and where each stretch starts in it.
-    """
-    xp, starts = module_of(data), np.cumsum(room) - room
-    moves = xp.asarray(np.column_stack((offsets, lengths, starts)))
-    out = xp.empty(int(room.sum()), np.uint8)
-    _PACK((len(room), _BLOCKS_PER_CHUNK), data, moves, 0 if sums is None else sums, out)
-    return out, starts
+    moves = xp.asarray(np.column_stack((offsets, lengths, np.cumsum(totals) - totals)))
+    packed = xp.empty(int(totals.sum()), np.uint8)
+    _PACK((len(rows), _BLOCKS_PER_CHUNK), rows, moves, 0 if sums is None else sums, packed)
+    return Packed(packed, totals)
 
 
 def _cut(planes: Block, chunk: tuple[int, int]) -> Block:

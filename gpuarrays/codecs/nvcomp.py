@@ -1,4 +1,4 @@
-"""nvCOMP's batched C functions, for versions 5.3 and 6.
+"""nvCOMP's batched compressors, for versions 5.3 and 6. Its decompressors trust their input.
 
 Its Python package wants an object for each chunk, which costs more than compressing the chunk.
 These calls take addresses, and run on the current stream.
@@ -6,7 +6,7 @@ These calls take addresses, and run on the current stream.
 
 import ctypes
 import importlib
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,11 +16,10 @@ from gpuarrays.model import Block
 from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.arrays import address_of, finish, module_of, to_host
 
-Algorithm = Literal["Zstd", "Gzip", "Deflate"]
-Size = TypeVar("Size", int, Column)
+Algorithm = Literal["Zstd", "Gzip"]
 
 ALIGNMENT = 8
-"""Of the uncompressed chunks, of deflate streams, and of the buffers that receive streams."""
+"""Of the uncompressed chunks, and of the buffers that receive streams."""
 SCRATCH_BYTES = 1200 << 20
 """What compressing takes on an H200 however little there is, beside 1.6 times the input."""
 
@@ -53,31 +52,13 @@ def compress(algorithm: Algorithm, chunks: Block, size: int) -> tuple[Block, Col
     results, scratch = xp.zeros((2, count), np.int64), _scratch(name, options, chunks, size)
     buffers = (scratch, scratch.size, table[2], results[0])
     _call(f"{name}Async", table[0], table[1], size, count, *buffers, options, results[1], _stream())
-    lengths, statuses = _lengths_and_statuses(results)
-    if statuses.any():
+    lengths, statuses = to_host(finish(results))
+    if (statuses := statuses.view(np.int32)[:count]).any():
         raise DeviceError(f"nvCOMP could not compress a chunk: status {statuses.max()}")
     return out, lengths
 
 
-def decompress(
-    algorithm: Algorithm, data: Block, offsets: Column, lengths: Column, out: Block, size: int
-) -> Column:
-    """Fill at most `size` bytes of each row. Returns how many each got, or -1 where that failed.
-
-    nvCOMP trusts its input: a damaged stream can hang the GPU, or write anywhere.
-    """
-    xp, count = module_of(out), len(out)
-    name, options = f"{algorithm}Decompress", _Options()
-    columns = [address_of(data) + offsets, lengths, np.full(count, size), _rows(out)]
-    table, results = xp.asarray(np.stack(columns)), xp.zeros((2, count), np.int64)
-    scratch = _scratch(name, options, out, size)
-    buffers = (results[0], count, scratch, scratch.size, table[3])
-    _call(f"{name}Async", table[0], table[1], table[2], *buffers, options, results[1], _stream())
-    written, statuses = _lengths_and_statuses(results)
-    return np.where((statuses == 0) & (written >= 0) & (written <= size), written, -1)
-
-
-def aligned(size: Size) -> Size:
+def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
@@ -93,11 +74,6 @@ def _scratch(name: str, options: _Options, chunks: Block, size: int) -> Block:
     else:
         _call(f"{name}GetTempSizeAsync", *arguments)
     return module_of(chunks).empty(needed.value, np.uint8)
-
-
-def _lengths_and_statuses(results: Block) -> tuple[Column, Column]:
-    lengths, statuses = to_host(finish(results))
-    return lengths, statuses.view(np.int32)[: len(lengths)]
 
 
 def _stream() -> int:

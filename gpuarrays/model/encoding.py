@@ -72,13 +72,14 @@ class Wrapped:
     inner: Raw | Jpeg
     depth: tuple[int, ...]
     """A chunk's extent along each leading axis. It holds that many planes' tiles, in C order."""
-    compression: Literal["zstd", "gzip"] | None
+    compression: str | None
+    """One of "zstd", "gzip", "zlib" and "lz4", or Blosc and its compressor, as in "blosc/zstd"."""
     checksum: bool
     """Whether a CRC32C follows each chunk."""
 
     @property
     def name(self) -> str:
-        return self.compression or self.inner.name
+        return (self.compression or self.inner.name).partition("/")[0]
 
 
 Encoding: TypeAlias = Raw | Compressed | Jpeg | Jpeg2000 | Delegated | Wrapped

@@ -53,7 +53,6 @@ class Options:
 
     transport: Transport = "auto"
     on_error: Literal["raise", "fill"] = "raise"
-    trusted: bool = False
     all_cores: bool = False
     """Spread host decoding over all cores, as an eager read should. Under dask, blocks do that."""
 
@@ -144,7 +143,7 @@ class Read:
     def decode_on_device(self, tiles: Tiles) -> None:
         level, transport = self.level, self.options.transport
         batches = plan.batches(level, tiles, device_batch_size())
-        if reason := codecs.why_not_on_device(level, trusted=self.options.trusted):
+        if reason := codecs.why_not_on_device(level):
             route.decode_on_host(self.file, level, reason, transport)
             for batch in batches:
                 self._decode_and_upload(batch)

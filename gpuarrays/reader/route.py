@@ -91,7 +91,7 @@ def describe_route(file: FileKey, level: Level, where: Device) -> str:
     on_host = "range requests" if file.url else "host preads"
     if where == "cpu":
         return f"{on_host}, decoded on the CPU"
-    if reason := codecs.why_not_on_device(level, trusted=file.trusted):
+    if reason := codecs.why_not_on_device(level):
         return f"{on_host}, decoded on the CPU{uploaded}: {reason}"
     transport = "pinned staging" if why_gds_off(file, level) else "GPUDirect Storage"
     return f"{on_host} and " * bool(file.url) + f"{transport}, decoded on the GPU"

@@ -55,9 +55,7 @@ def open(
         What a corrupt tile does: raise `CorruptTileError`, or become background and issue a
         `CorruptTileWarning`. With "fill", a file that has lost its later levels opens too.
     trusted
-        Let nvCOMP decode zstd and deflate that have no outer checksum, where the CPU otherwise
-        does. Damage may then crash the process or give wrong pixels. It also lets a header name
-        files outside its own folder.
+        Let a header name files outside its own folder.
     storage_options
         For a URL, the arguments of its fsspec file system.
 
@@ -69,9 +67,8 @@ def open(
     options = reader.Options(
         transport=choice("transport", transport, ("auto", "gds", "staged")),
         on_error=choice("on_error", on_error, ("raise", "fill")),
-        trusted=bool(trusted),
     )
-    file = key_of(path, storage_options, trusted=options.trusted)
+    file = key_of(path, storage_options, trusted=bool(trusted))
     settled, clustered = settle_for(file, device, transport)
     choice_of_series = series if isinstance(series, str | None) else operator.index(series)
     return Slide(*checked(file, choice_of_series, on_error), settled, options, chunks, clustered)

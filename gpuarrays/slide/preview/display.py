@@ -18,7 +18,6 @@ from dask.utils import format_bytes
 
 from gpuarrays import codecs, reader
 from gpuarrays._util.printing import listed, printable
-from gpuarrays.codecs import nvcomp
 from gpuarrays.errors import GPUArraysError
 from gpuarrays.graph import LevelSource
 from gpuarrays.model import Level, TiledLevel
@@ -39,7 +38,7 @@ _TRANSPORTS = {
 
 
 def as_html(slide: Metadata, source: LevelSource, *, clustered: bool) -> str:
-    summary = summary_of(slide, partial(_route, source, clustered))
+    summary = summary_of(slide, partial(_route, source))
     tables = _facts(summary, _series(slide, source), source, clustered) + _levels(summary["levels"])
     return (
         f"<div {_NO_MATHEMATICS}><p><b>{_quoted(slide.path)}</b></p>"
@@ -48,15 +47,14 @@ def as_html(slide: Metadata, source: LevelSource, *, clustered: bool) -> str:
     )
 
 
-def _route(source: LevelSource, clustered: bool, level: Level) -> str:
+def _route(source: LevelSource, level: Level) -> str:
     """Proving that GDS is on would start CUDA, and a client cannot answer for its workers."""
     file, stored = source.file, level.as_stored
-    if source.device == "cuda" and isinstance(stored, TiledLevel):
-        reason = codecs.why_not_on_device(stored, trusted=file.trusted)
-        if not reason or (clustered and reason == nvcomp.why_missing()):
-            transport = _TRANSPORTS[source.options.transport]
-            fetched = "range requests and pinned staging" if file.url else transport
-            return f"{fetched}, decoded on the GPU" + " if the workers have nvCOMP" * bool(reason)
+    on_gpu = source.device == "cuda"
+    if on_gpu and isinstance(stored, TiledLevel) and not codecs.why_not_on_device(stored):
+        transport = _TRANSPORTS[source.options.transport]
+        fetched = "range requests and pinned staging" if file.url else transport
+        return f"{fetched}, decoded on the GPU"
     return reader.describe_route(file, level, source.device)
 
 

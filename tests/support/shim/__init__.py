@@ -6,7 +6,6 @@ import gzip
 import subprocess
 import tempfile
 import threading
-import zlib
 from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
@@ -52,17 +51,6 @@ def _compress(algorithm, chunks, size):
     return rows, np.array([*map(len, streams)])
 
 
-def _decompress(algorithm, data, offsets, lengths, out, size):
-    """Fails the test where nvCOMP might crash."""
-    assert algorithm == "Zstd" or not (offsets % 4).any()
-    decode = {"Zstd": imagecodecs.zstd_decode, "Deflate": lambda s: zlib.decompress(s, -15)}
-    plain = [decode[algorithm](data[at:][:n]) for at, n in zip(offsets, lengths, strict=True)]
-    assert algorithm != "Zstd" or max(map(len, plain)) <= size
-    for row, values in zip(out, plain, strict=True):
-        row[: min(size, len(values))] = np.frombuffer(values[:size], np.uint8)
-    return np.array([len(values) if len(values) <= size else -1 for values in plain])
-
-
 def install(monkeypatch, flags=()):
     """Make ``device="cuda"`` work without a GPU. The host's compressors stand in for nvCOMP."""
 
@@ -79,7 +67,6 @@ def install(monkeypatch, flags=()):
     for name, stand_in in {
         "codecs.encode.side_stream": nullcontext,
         "codecs.nvcomp.compress": _compress,
-        "codecs.nvcomp.decompress": _decompress,
         "codecs.nvcomp.why_missing": lambda: None,
         "reader.regions.module_for": lambda device: np,
         "reader.execute.module_for": lambda device: np,

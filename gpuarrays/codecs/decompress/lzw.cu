@@ -4,7 +4,7 @@
 // width of the k-th code depends on k alone, so a round of THREADS codes can be read at once. And
 // the table entry that code k makes is its own string plus the first byte of the next one, so the
 // codes themselves are the table: code FIRST_ENTRY + k means string(k) + first(k + 1).
-#include "prefix_sum.cuh"
+#include "../prefix_sum.cuh"
 
 constexpr u32 CLEAR = 256, END = 257, FIRST_ENTRY = 258;
 constexpr u32 MOST_CODES = 3840;  // The last of them has to be a Clear: the table is full.

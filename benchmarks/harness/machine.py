@@ -13,7 +13,7 @@ from gpuarrays.runtime.gpus import visible_gpus, why_no_gpu
 
 _PACKAGES = re.compile(
     r"(cupy|kvikio|cucim|nvidia-(nvtiff|nvjpeg2k|nvimgcodec|libnvcomp))(-cu\w+)?"
-    r"|dask|numpy|scipy|pyvips(-binary)?|openslide-python|tensorstore|(ngff-|ome-)?zarr"
+    r"|dask|numpy|scipy|pyvips(-binary)?|openslide-python|tensorstore|tifffile|(ngff-|ome-)?zarr"
 )
 
 

@@ -13,6 +13,7 @@ import scipy.ndimage
 import gpuarrays as ga
 from benchmarks.harness import slides
 from benchmarks.harness.jobs import checked_box, smoothed, smoothing_error
+from benchmarks.harness.multiplex import Multiplex
 from benchmarks.harness.slides import Mosaic
 from benchmarks.harness.timing import (
     Box,
@@ -32,48 +33,55 @@ _LARGEST_ERROR = 1e-5
 _NOTHING = np.zeros((1, 1, 1), int)
 
 
-def open_on(device: str, mosaic: Mosaic, trusted: bool = False) -> Any:
+def open_on(device: str, mosaic: Mosaic | Multiplex) -> Any:
     if device == "cuda":
         require_gpu()
-    return ga.open(mosaic.path, device=device, trusted=trusted)
+    return ga.open(mosaic.path, device=device)
 
 
-def _level(mosaic: Mosaic, device: str, trusted: bool = False) -> Any:
-    return open_on(device, mosaic, trusted)[0][: mosaic.size, : mosaic.size]
+def _level(mosaic: Mosaic | Multiplex, device: str) -> Any:
+    level = open_on(device, mosaic)[0]
+    return level[: mosaic.size, : mosaic.size] if isinstance(mosaic, Mosaic) else level
 
 
 def _sum(level: Any, total: int) -> None:
     check_sum(int(level.sum().compute()), total)
 
 
-def read(mosaic: Mosaic, device: str, summed: bool, trusted: bool = False) -> Result:
-    """Every pixel is compared."""
-    level, total = _level(mosaic, device, trusted), mosaic.total()
+def read(mosaic: Mosaic | Multiplex, device: str, summed: bool) -> Result:
+    """GPix/s, or decoded GB/s of a multiplex image. Every pixel is compared."""
+    level, total = _level(mosaic, device), mosaic.total()
+    ones = {"chunks": (1,) * level.ndim, "meta": np.zeros((1,) * level.ndim, int)}
 
     def run() -> None:
         if summed:
             _sum(level, total)
         else:
-            level.map_blocks(lambda block: _NOTHING, chunks=(1, 1, 1), meta=_NOTHING).compute()
+            level.map_blocks(lambda block: _NOTHING, **ones).compute()
 
     seconds = median_seconds(run, repeats=9 if device == "cuda" else 3)
-    shared = dask.delayed(mosaic, traverse=False)
-    every_pixel = level.map_blocks(_difference, shared, chunks=(1, 1, 1), meta=_NOTHING)
+    every_pixel = level.map_blocks(_difference, dask.delayed(mosaic, traverse=False), **ones)
     # Each task holds three arrays of its block's size.
     differences = every_pixel.compute(**{"num_workers": 2} if device == "cuda" else {})
-    return Result(mosaic.size**2 / seconds / 1e9, int(differences.max()))
+    amount = mosaic.size**2 if isinstance(mosaic, Mosaic) else mosaic.nbytes
+    return Result(amount / seconds / 1e9, int(differences.max()))
 
 
-def _difference(block: Any, mosaic: Mosaic, block_info: Any = None) -> Any:
+def _difference(block: Any, mosaic: Mosaic | Multiplex, block_info: Any = None) -> Any:
     """Compares on the block's device, since fetching it would take longer than all the timing."""
-    xp, spans = module_of(block), block_info[0]["array-location"][:2]
-    expected = xp.asarray(mosaic.pattern)
+    xp, spans, pattern = module_of(block), block_info[0]["array-location"], mosaic.pattern
+    if block.ndim == 5:
+        pattern = pattern[None, :, None]
+    inside = [stop <= period for (_, stop), period in zip(spans, pattern.shape, strict=True)]
+    cut = (slice(*span) if fits else slice(None) for span, fits in zip(spans, inside, strict=True))
+    expected = xp.asarray(np.ascontiguousarray(pattern[tuple(cut)]))
     for axis, span in enumerate(spans):
-        expected = expected.take(xp.asarray(np.arange(*span) % expected.shape[axis]), axis)
+        if not inside[axis]:
+            expected = expected.take(xp.asarray(np.arange(*span) % expected.shape[axis]), axis)
     # As bytes, these need no other kind of reduction, which CuPy would take seconds to compile.
     if not int((block != expected).view(np.uint8).sum()):
-        return _NOTHING
-    return abs(ga.to_numpy(block) - ga.to_numpy(expected).astype("i2")).max(keepdims=True)
+        return np.zeros((1,) * block.ndim, int)
+    return abs(ga.to_numpy(block) - ga.to_numpy(expected).astype("i4")).max(keepdims=True)
 
 
 def cold(mosaic: Mosaic) -> Result:

@@ -83,13 +83,13 @@ def from_arguments(
     """The scanner slide, and the others that are wanted. Those that were kept are used again."""
     (folder := options.keep or scratch).mkdir(parents=True, exist_ok=True)
     source, size = source_of(options, scratch), options.size
-    stem = _stem(source, size)
-    mosaics = {"scanner": scanner(source, folder / f"scanner-{stem}.svs", size, reuse=True)}
+    named = stem(source, size)
+    mosaics = {"scanner": scanner(source, folder / f"scanner-{named}.svs", size, reuse=True)}
     if "ycbcr" in wanted:
-        mosaics["ycbcr"] = ycbcr(source, folder / f"ycbcr-{stem}.tif", size, reuse=True)
+        mosaics["ycbcr"] = ycbcr(source, folder / f"ycbcr-{named}.tif", size, reuse=True)
     for name, make in JPEG2000.items():
         if name in wanted:
-            path = folder / f"{name}-{_stem(options.jpeg2000, size // 2)}.svs"
+            path = folder / f"{name}-{stem(options.jpeg2000, size // 2)}.svs"
             mosaics[name] = make(options.jpeg2000, path, size // 2, reuse=True)
     return mosaics
 
@@ -167,7 +167,7 @@ JPEG2000 = {"jpeg2000": scanner, "jpeg2000-distinct": distinct}
 
 
 def lossless(source: Path, path: Path, size: int, codec: str, predictor: bool = False) -> Mosaic:
-    """The source's pixels as 256 px tiles, compressed with the codec's defaults."""
+    """The source's pixels as 256 px tiles, with the codec's defaults. A file is used again."""
     edge = 256
     pattern = _whole_tiles(tifffile.imread(source), edge)
     encode = getattr(imagecodecs, f"{codec.replace('deflate', 'zlib')}_encode")
@@ -177,7 +177,7 @@ def lossless(source: Path, path: Path, size: int, codec: str, predictor: bool = 
         tile = np.diff(tile, axis=1, prepend=np.uint8(0)) if predictor else tile
         streams[row, column] = bytes(encode(tile.tobytes()))
     tags = {"compression": codec, "photometric": "rgb", "predictor": predictor}
-    return _write(Mosaic(path, size, pattern), streams, edge, tags)
+    return _write(Mosaic(path, size, pattern), streams, edge, tags, reuse=True)
 
 
 def ndpi(source: Path, path: Path, size: int) -> Mosaic:
@@ -198,7 +198,7 @@ def index_only(path: Path) -> Path:
     return path
 
 
-def _stem(source: Path, size: int) -> str:
+def stem(source: Path, size: int) -> str:
     return f"{size}-{zlib.crc32(source.read_bytes()):08x}"
 
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from argparse import Namespace
+from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -21,9 +22,21 @@ import tifffile
 import gpuarrays as ga
 from benchmarks import report
 from benchmarks.__main__ import SUITES, main
-from benchmarks.harness import chart, limits, ours, processes, slides, starting, tables, timing
+from benchmarks.harness import (
+    batches,
+    chart,
+    limits,
+    multiplex,
+    ours,
+    processes,
+    slides,
+    starting,
+    tables,
+    timing,
+)
 from benchmarks.harness.processes import FailedError, Process, attempt
 from benchmarks.harness.records import Figure, Record, Run
+from benchmarks.peers import arrays, nvcomp
 from benchmarks.suites import analysis, soak, stages, volume
 from tests.support import ROOT, files
 from tests.support.executors import Inline
@@ -284,11 +297,59 @@ def test_readers(measure, source):
     assert_fills_the_page("readers", found, "In a new process")
 
 
-def test_encodings(measure, source):
-    found = measure("encodings", source, "--size", 512, "--readers", "cpu")
-    assert [figure.difference for (_, column), figure in found.items() if column == "CPU"] == [
-        0
-    ] * 6
+@pytest.fixture(scope="module")
+def fluorescence(source, tmp_path_factory):
+    """An image in each encoding, whose last tiles are partly outside it."""
+    folder = tmp_path_factory.mktemp("multiplex")
+    pattern = multiplex.simulate(source, folder / "pattern.npy")
+    names = {"zlib": "a.ome.tif", "zstd": "b.ome.tif", "blosc": "c.ome.zarr"}
+    return {c: multiplex.write(pattern, folder / name, 300, c) for c, name in names.items()}
+
+
+@pytest.mark.slow
+def test_encodings(measure, source, tmp_path):
+    words = ["encodings", source, "--size", 512, "--multiplex-size", 600]
+    words += ["--keep", tmp_path / "kept", "--readers"]
+    found = measure(*words, "cpu", "tifffile", "tensorstore")
+    exact = Counter(column for (_, column), figure in found.items() if figure.difference == 0)
+    assert exact == {"CPU": 10, "tifffile": 8, "TensorStore": 1}
+    assert [found[row, "CPU"].unit for row in ("zstd", "multiplex-zstd")] == ["GPix/s", "GB/s"]
+    times = {path: path.stat().st_mtime_ns for path in (tmp_path / "kept").iterdir()}
+    assert len(measure(*words, "--slides", "deflate", "multiplex-zlib", "multiplex-blosc")) == 3
+    assert times == {path: path.stat().st_mtime_ns for path in (tmp_path / "kept").iterdir()}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("codec", "peer"), [("zlib", arrays.with_tifffile), ("blosc", arrays.with_tensorstore)]
+)
+def test_one_wrong_pixel_of_a_multiplex_image_is_noticed(fluorescence, tmp_path, codec, peer):
+    image = fluorescence[codec]
+    pattern = image.pattern.copy()
+    pattern[5, 299, 7] += 3
+    pattern[2, 0, 0] -= 3  # So the sum is right.
+    np.save(tmp_path / "wrong.npy", pattern)
+    both = image, replace(image, pattern_file=tmp_path / "wrong.npy")
+    assert [ours.read(each, "cpu", summed=True).difference for each in both] == [0, 3]
+    assert [peer(each).difference for each in both] == [0, 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("codec", ["zlib", "zstd", "blosc"])
+def test_the_decoders_alone(kernels, fluorescence, monkeypatch, codec):
+    batch = batches.read(fluorescence[codec])
+    batch = batches.Batch.of(batch.codec, batch.streams[:2], copies=2)
+    monkeypatch.setattr(batches, "read", lambda image: batch)
+    monkeypatch.setattr(batches, "REPEATS", 1)
+    if kernels.xp is np:
+        monkeypatch.setattr(batches, "require_gpu", lambda: None)
+        monkeypatch.setattr(batches, "module_for", lambda device: np)
+    else:
+        pytest.importorskip("nvidia.libnvcomp")
+        assert nvcomp.decode(fluorescence[codec]).difference == 0
+    assert batches.kernels(fluorescence[codec]).difference == 0
+    batch.plain[1, -1] ^= 1
+    assert batches.kernels(fluorescence[codec]).difference == 1
 
 
 def test_volume(measure, monkeypatch):

@@ -24,6 +24,7 @@ from tests.support.arrays import tasks_in
 from tests.support.onnx_models import (
     EXACT,
     Model,
+    any_provider,
     close,
     convolution,
     correlated,
@@ -36,6 +37,8 @@ from tests.support.onnx_models import (
     save,
     unary,
 )
+
+pytestmark = any_provider
 
 PADS = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge", "constant": "constant"}
 MARGIN = 40

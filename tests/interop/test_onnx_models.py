@@ -15,8 +15,11 @@ from numpy.testing import assert_array_equal
 from gpuarrays.errors import ArgumentError, FileChangedError, MissingFileError, ModelError
 from tests.support.onnx_models import (
     EXACT,
+    HAS_CUDA,
+    NO_CUDA,
     WEIGHTS,
     Model,
+    any_provider,
     close,
     convolution,
     encoded,
@@ -26,6 +29,8 @@ from tests.support.onnx_models import (
     save,
     unary,
 )
+
+pytestmark = any_provider
 
 
 @pytest.fixture
@@ -156,7 +161,7 @@ def test_constants_are_bound_once(device, tmp_path, bound):
         close(device.host(other(device.xp.asarray(values))), values @ WEIGHTS[:, :2] * -2)
     names = [name for name, *_ in bound]
     assert (names.count("w"), names.count("t"), names.count("x")) == (2, 2, 12)
-    assert {where for _, where, *_ in bound} == {device.device}
+    assert {where for _, where, *_ in bound} == {device.device if HAS_CUDA else "cpu"}
 
 
 def test_constants_are_converted_only_where_their_values_survive(device, tmp_path):
@@ -190,6 +195,8 @@ def test_results_never_alias(device, tmp_path, operator, kind):
 
 
 def test_a_chain_binds_each_output_as_the_next_input(device, tmp_path, bound):
+    if device.device == "cuda" and not HAS_CUDA:
+        pytest.skip(NO_CUDA)
     first = Model(convolution(tmp_path, shape="N, 3, 8, 8", out="N, 2, 8, 8"), **EXACT)
     second = Model(unary(tmp_path, "Relu", "float[N, 2, 8, 8]"))
     batch = device.xp.asarray(pixels(4, 3, 8, 8).astype("f4"))

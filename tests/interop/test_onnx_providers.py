@@ -14,7 +14,9 @@ from gpuarrays.interop.onnx import providers
 from tests.support import clusters
 from tests.support.onnx_models import (
     EXACT,
+    HAS_CUDA,
     Model,
+    any_provider,
     close,
     convolution,
     correlated,
@@ -23,6 +25,7 @@ from tests.support.onnx_models import (
     level,
     map_dense,
     map_windows,
+    needs_cuda_provider,
     ort,
     pixels,
     save,
@@ -145,6 +148,7 @@ def test_a_client_needs_no_gpu_and_for_declared_shapes_no_runtime(tmp_path, samp
     assert printed.stdout.splitlines() == ["(8, 10, 5)", "set()", "(64, 80, 2)"], printed.stderr
 
 
+@any_provider
 def test_real_workers_load_one_session_each(device, tmp_path):
     def count_sessions():
         import onnxruntime
@@ -165,7 +169,7 @@ def test_real_workers_load_one_session_each(device, tmp_path):
         x = level(device, tmp_path, image, 32)
         for form in (x, x.persist()):
             close(device.host(map_dense(model, form, 18, overlap=2)), correlated(image))
-        expected = providers.CUDA if device.device == "cuda" else providers.CPU
+        expected = providers.CUDA if device.device == "cuda" and HAS_CUDA else providers.CPU
         assert [*client.run(report).values()] == [[expected]]
 
 
@@ -209,6 +213,7 @@ def slow_model(folder, columns):
 
 
 @pytest.mark.gpu
+@needs_cuda_provider
 @pytest.mark.parametrize("columns", ["2048", "K"])
 @pytest.mark.parametrize("own_streams", [False, True])
 def test_streams_are_ordered_both_ways_under_load(tmp_path, columns, own_streams):
@@ -234,6 +239,7 @@ def test_streams_are_ordered_both_ways_under_load(tmp_path, columns, own_streams
 
 
 @pytest.mark.gpu
+@needs_cuda_provider
 @pytest.mark.parametrize("size", ["16, 16", "H, W"])
 def test_a_chain_makes_no_host_copy(tmp_path, monkeypatch, size):
     import cupy
@@ -258,6 +264,7 @@ def test_a_chain_makes_no_host_copy(tmp_path, monkeypatch, size):
 
 
 @pytest.mark.gpu
+@needs_cuda_provider
 def test_the_default_precision(tmp_path):
     import cupy
 
@@ -269,6 +276,7 @@ def test_the_default_precision(tmp_path):
 
 
 @pytest.mark.gpu
+@needs_cuda_provider
 def test_an_operator_with_no_cuda_kernel_is_reported(tmp_path):
     import cupy
 
@@ -279,6 +287,7 @@ def test_an_operator_with_no_cuda_kernel_is_reported(tmp_path):
 
 
 @pytest.mark.gpu
+@needs_cuda_provider
 def test_arithmetic_on_shapes_is_no_fallback(tmp_path):
     import cupy
 
@@ -288,6 +297,7 @@ def test_arithmetic_on_shapes_is_no_fallback(tmp_path):
 
 
 @pytest.mark.gpu
+@needs_cuda_provider
 def test_the_cuda_providers_own_errors(tmp_path):
     import cupy
 

@@ -17,6 +17,14 @@ EXACT = {"provider_options": {"use_tf32": False}}
 WEIGHTS = np.random.default_rng(1).normal(size=(3, 5)).astype("f4")
 KERNEL = np.random.default_rng(2).normal(size=(2, 3, 3, 3)).astype("f4")
 
+HAS_CUDA = "CUDAExecutionProvider" in ort.get_available_providers()
+NO_CUDA = "this build of ONNX Runtime has no CUDA provider"
+needs_cuda_provider = pytest.mark.skipif(not HAS_CUDA, reason=NO_CUDA)
+any_provider = pytest.mark.filterwarnings(
+    f"{'error' if HAS_CUDA else 'ignore'}:.*{NO_CUDA}:gpuarrays.errors.FallbackWarning"
+)
+"""Lets a test run on CuPy's arrays with a build for the CPU. Any other fallback is an error."""
+
 
 def save(path, signature, body, weights=None, **options):
     """A model from ONNX's text format."""

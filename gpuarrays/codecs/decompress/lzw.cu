@@ -5,23 +5,11 @@
 // the table entry that code k makes is its own string plus the first byte of the next one, so the
 // codes themselves are the table: code FIRST_ENTRY + k means string(k) + first(k + 1).
 #include "../prefix_sum.cuh"
+#include "streams.cuh"
 
 constexpr u32 CLEAR = 256, END = 257, FIRST_ENTRY = 258;
 constexpr u32 MOST_CODES = 3840;  // The last of them has to be a Clear: the table is full.
 static_assert(MOST_CODES % THREADS == 0);
-
-struct Stream {
-  i64 offset, length;  // In LzwJob::data. The host has checked that it lies inside.
-};
-
-struct LzwJob {
-  const u8* data;
-  const Stream* streams;
-  u8* out;
-  i64 stride;    // From one stream's row of `out` to the next.
-  i64 capacity;  // How much of a row may be written.
-  i64* written;  // For each stream, or -1 for one that is left to the host.
-};
 
 struct Table {
   u16 code[MOST_CODES];
@@ -35,11 +23,11 @@ __device__ inline int bits_before(int k) {
 }
 
 // The k-th code from bit `start` on. A stream may stop without an END.
-__device__ inline u32 read_code(const u8* bytes, i64 length, i64 start, int k) {
+__device__ inline u32 read_code(Bytes in, i64 start, int k) {
   const i64 from = start + bits_before(k), to = start + bits_before(k + 1);
-  if (to > 8 * length) return END;
+  if (to > 8 * in.size) return END;
   const i64 at = from / 8;
-  const u32 window = bytes[at] << 16 | bytes[at + 1] << 8 | (at + 2 < length ? bytes[at + 2] : 0);
+  const u32 window = in.data[at] << 16 | in.data[at + 1] << 8 | in[at + 2];
   return window >> (8 * at + 24 - to) & ((1u << (to - from)) - 1);
 }
 
@@ -59,16 +47,15 @@ __device__ inline void spell(const Table& table, u32 code, u8* end) {
   *--end = code;
 }
 
-// Every thread returns the same.
-__device__ inline i64 decode(const u8* bytes, i64 length, u8* out, i64 capacity) {
+__device__ inline int decode(Bytes in, u8* out, int capacity) {
   __shared__ Table table;
   __shared__ u32 first_stop;
-  if (read_code(bytes, length, 0, 0) != CLEAR) return -1;
+  if (read_code(in, 0, 0) != CLEAR) return REFUSED;
   i64 start = bits_before(1), written = 0;
   u32 round_start = 0;
   // Real streams give over a hundred bytes a round. One of little but Clears would hold the GPU.
   for (i64 rounds = 16 + capacity / 32; rounds > 0 && round_start < MOST_CODES; --rounds) {
-    const u32 k = round_start + threadIdx.x, code = read_code(bytes, length, start, k);
+    const u32 k = round_start + threadIdx.x, code = read_code(in, start, k);
     if (threadIdx.x == 0) first_stop = MOST_CODES;
     table.code[k] = code;
     __syncthreads();
@@ -77,7 +64,7 @@ __device__ inline i64 decode(const u8* bytes, i64 length, u8* out, i64 capacity)
     const u32 stop = first_stop, stop_code = stop < MOST_CODES ? table.code[stop] : CLEAR;
     const u32 size = k < stop ? measure(table, k, round_start) : 0;
     const PrefixSum sum = prefix_sum(size);
-    if (stop_code >= FIRST_ENTRY || written + sum.total > capacity) return -1;
+    if (stop_code >= FIRST_ENTRY || written + sum.total > capacity) return REFUSED;
     if (size) spell(table, code, out + written + sum.before + size);
     written += sum.total;
     if (stop_code == END) return written;
@@ -87,12 +74,9 @@ __device__ inline i64 decode(const u8* bytes, i64 length, u8* out, i64 capacity)
       __syncthreads();  // The table starts anew.
     }
   }
-  return -1;
+  return REFUSED;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) decode_lzw(const LzwJob job) {
-  const Stream stream = job.streams[blockIdx.x];
-  u8* row = job.out + blockIdx.x * job.stride;
-  const i64 written = decode(job.data + stream.offset, stream.length, row, job.capacity);
-  if (threadIdx.x == 0) job.written[blockIdx.x] = written;
+extern "C" __global__ void __launch_bounds__(THREADS) decode_lzw(const Job job) {
+  decode_stream(job, decode);
 }

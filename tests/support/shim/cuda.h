@@ -9,6 +9,7 @@
 #include <cstring>
 #include <utility>
 
+#define __constant__ static const
 #define __device__
 #define __global__
 #define __shared__ static
@@ -18,6 +19,9 @@ using std::abs, std::cbrt, std::exp, std::log, std::max, std::min, std::pow, std
 
 struct alignas(8) uint2 {
   unsigned x, y;
+};
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
 };
 static uint2 threadIdx, blockIdx, gridDim;
 
@@ -131,6 +135,11 @@ static inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shi
   return (static_cast<unsigned long long>(high) << 32 | low) >> shift % 32;
 }
 
+static inline unsigned __brev(unsigned word) {
+  word = (word & 0x55555555) << 1 | (word >> 1 & 0x55555555);
+  word = (word & 0x33333333) << 2 | (word >> 2 & 0x33333333);
+  return __builtin_bswap32((word & 0x0F0F0F0F) << 4 | (word >> 4 & 0x0F0F0F0F));
+}
 static inline int __clz(unsigned word) { return word ? __builtin_clz(word) : 32; }
 static inline int __ffsll(long long word) { return __builtin_ffsll(word); }
 static inline int __popc(unsigned word) { return __builtin_popcount(word); }
@@ -149,6 +158,7 @@ static inline void atomicMax(unsigned long long* at, unsigned long long value) {
   *at = max(*at, value);
 }
 static inline void atomicOr(unsigned* at, unsigned value) { *at |= value; }
+static inline void atomicXor(unsigned* at, unsigned value) { *at ^= value; }
 template <class T>
 static inline T atomicAdd(T* at, T value) { return std::exchange(*at, *at + value); }
 static inline unsigned atomicCAS(unsigned* at, unsigned expected, unsigned value) {

@@ -70,6 +70,8 @@ def host_decoder(level: TiledLevel, encoding: Encoding) -> Decoder:
             return partial(jpeg_host.decode, level, encoding)
         case Jpeg2000():
             return host_decoder(level, jpeg2000_on_host(level, encoding))
+        case Wrapped(inner=Raw()):
+            return partial(compressed.raw_chunks_on_host, level, encoding)
         case Wrapped():
             inner = host_decoder(level, encoding.inner)
             return partial(compressed.decode_chunks, level, encoding, inner, on_device=False)

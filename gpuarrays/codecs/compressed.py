@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.codecs import checksums, decompress, raw
-from gpuarrays.codecs.batch import Decoder, Refusal, one_by_one
+from gpuarrays.codecs.batch import DamagedError, Decoder, Refusal, one_by_one
 from gpuarrays.model import Block, Compressed, Raw, TiledLevel, Tiles, Wrapped
 from gpuarrays.model.tiles import Column
 from gpuarrays.model.zarr import CHECKSUM_BYTES
+
+_MISMATCH = "its checksum does not match"
 
 
 def decode_on_device(
@@ -43,6 +45,48 @@ def decode_on_host(
     return one_by_one(decode, data, tiles, out)
 
 
+def raw_chunks_on_host(
+    level: TiledLevel, encoding: Wrapped, data: Block, tiles: Tiles, out: NDArray[Any]
+) -> list[Refusal]:
+    """Chunk by chunk through one buffer, which stays in the cache. Planes are copied together."""
+    tiles, first = tiles.by_chunk()
+    layers = np.broadcast_to(_layers(level, encoding, tiles), len(tiles))
+    starts = np.arange(len(tiles))
+    if not first.all():
+        steps = np.diff((tiles.plane, layers, tiles.top, tiles.left, tiles.rows, tiles.columns))
+        starts = starts[first | np.r_[True, (steps.T != (1, 1, 0, 0, 0, 0)).any(axis=1)]]
+    columns = (starts, np.diff(starts, append=len(tiles)), layers[starts], first[starts])
+    shape, size = (level.depth, *level.tile_shape, level.samples), level.depth * level.tile_bytes
+    swapped = isinstance(encoding.inner, Raw) and encoding.inner.swapped
+    dtype = level.dtype.newbyteorder() if swapped else level.dtype
+    buffer = np.empty(size + decompress.SLACK if encoding.compression else 0, np.uint8).data
+
+    def unwrapped(stored: NDArray[np.uint8]) -> NDArray[Any] | str:
+        if encoding.checksum and not checksums.holds(stored):
+            return _MISMATCH
+        plain = stored.data[: -CHECKSUM_BYTES if encoding.checksum else None]
+        if encoding.compression:
+            try:
+                plain = buffer[: decompress.one(encoding.compression, plain, buffer, size)]
+            except DamagedError as error:
+                return str(error)
+        return np.ndarray(shape, dtype, plain) if len(plain) == size else _misfit(len(plain), size)
+
+    refusals = []
+    for tile, start, count, layer, new in zip(
+        tiles[starts], *map(np.ndarray.tolist, columns), strict=True
+    ):
+        if new:
+            chunk = unwrapped(data[tile.offset : tile.offset + tile.length])
+        if isinstance(chunk, str):
+            numbers = tiles.number[start : start + count].tolist()
+            refusals += [Refusal(number, chunk, damaged=True) for number in numbers]
+        else:
+            (plane, *target), part = tile.overlap(out.shape)
+            out[plane : plane + count, *target] = chunk[layer : layer + count, *part]
+    return refusals
+
+
 def decode_chunks(
     level: TiledLevel,
     encoding: Wrapped,
@@ -62,7 +106,7 @@ def decode_chunks(
     if encoding.checksum:
         lengths = (lengths - CHECKSUM_BYTES).clip(0)
         sound = checksums.hold(data, tiles.offset[first], tiles.length[first], on_device=on_device)
-        faults |= dict.fromkeys(np.flatnonzero(~sound), ("its checksum does not match", True))
+        faults |= dict.fromkeys(np.flatnonzero(~sound), (_MISMATCH, True))
     if encoding.compression:
         chunks = np.setdiff1d(np.arange(len(offsets)), list(faults))
         plain = decompress.batch(
@@ -72,7 +116,7 @@ def decode_chunks(
         data, offsets[chunks], lengths[chunks] = plain.data, plain.offsets, plain.lengths
     if isinstance(encoding.inner, Raw):
         for chunk in np.flatnonzero(lengths != size).tolist():
-            faults.setdefault(chunk, (f"it has {lengths[chunk]} bytes, and needs {size}", True))
+            faults.setdefault(chunk, (_misfit(lengths[chunk], size), True))
         lengths = np.full_like(lengths, level.tile_bytes)
 
     chunk_of = np.cumsum(first) - 1
@@ -83,6 +127,10 @@ def decode_chunks(
     )
     refusals = [Refusal(int(tiles.number[row]), *faults[chunk_of[row]]) for row in bad.nonzero()[0]]
     return refusals + ([] if bad.all() else inner(data, tiles[~bad], out))
+
+
+def _misfit(count: int, size: int) -> str:
+    return f"it has {count} bytes, and needs {size}"
 
 
 def _layers(level: TiledLevel, encoding: Wrapped, tiles: Tiles) -> Column | int:

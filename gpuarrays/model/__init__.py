@@ -15,7 +15,7 @@ from gpuarrays.model.level import (
 )
 from gpuarrays.model.region import Region, along, even_step, grid_shape
 from gpuarrays.model.series import Choice, Entry, RawArray, Series, ZarrImage
-from gpuarrays.model.tiles import Reads, Runs, Tiles
+from gpuarrays.model.tiles import Reads, Tiles
 
 __all__ = [
     "Block",
@@ -40,7 +40,6 @@ __all__ = [
     "RawArray",
     "Reads",
     "Region",
-    "Runs",
     "Series",
     "Shards",
     "TileTable",

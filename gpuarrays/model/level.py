@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,18 +70,22 @@ class TileTable:
 
 @dataclass(frozen=True, eq=False)
 class Shards:
-    """The files of a sharded Zarr array, each of which holds its own table."""
+    """The files of a Zarr array: shards that each hold a table, or else one for each chunk."""
 
-    shape: tuple[int, ...]
-    """Of a shard, in pixels."""
-    key: Callable[[tuple[int, ...]], str]
-    """From a place in the grid of shards to a path in the store."""
+    key: Callable[..., str]
+    """From a file's place along each leading axis, y and x, to its path in the store."""
+    counts: tuple[int, ...]
+    """Of the chunks in a file, along those axes."""
+    steps: tuple[int, ...]
+    """How many entries of a table lie between neighbours along them."""
+    entries: int
+    """In a table. It is 0 if each file is a bare chunk."""
     table_at_end: bool
     table_checksum: bool
-    document: str = ""
-    """The path in the store of the array's metadata."""
-    dense: bool = False
-    """Whether its writer stored every shard, so that one which is absent has been lost."""
+    document: str
+    """The path in the store of the array's metadata, if it has any yet."""
+    dense: bool
+    """Whether its writer stored every file, so that one which is absent has been lost."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,8 +105,8 @@ class Holes:
 class TiledLevel(Level):
     """A level whose tiles the reader fetches itself. A strip is a tile as wide as the image.
 
-    Its axes are any number of leading ones, then y and x, then the interleaved samples if there
-    are several. Each position on the leading axes is a *plane* with its own grid of tiles.
+    Its axes are any number of leading ones, then y and x, then any that are interleaved, as
+    samples. Each position on the leading axes is a *plane* with its own grid of tiles.
     """
 
     tile_shape: tuple[int, int]
@@ -148,6 +152,11 @@ class TiledLevel(Level):
         """Tiles' positions on each leading axis, then their rows and columns."""
         return np.unravel_index(numbers, (*self.shape[: self.y_axis], *self.grid[1:]))
 
+    def chunk_places(self, numbers: Column) -> Column:
+        """A row for each tile: its chunk's place along each leading axis, y and x."""
+        depth = self.native_chunks[: self.y_axis]
+        return np.floor_divide(np.column_stack(self.places(numbers)), (*depth, 1, 1))
+
     def extent(self, number: int) -> tuple[int, int]:
         """How many of a tile's rows and columns lie in the image."""
         (_, row, column), (height, width) = self.locate(number), self.tile_shape
@@ -156,15 +165,19 @@ class TiledLevel(Level):
 
 @dataclass(frozen=True, eq=False)
 class TransposedLevel(Level):
-    """A level whose tiles interleave the channels, though its axes put them before y and x."""
+    """A level whose tiles hold its axes in another order."""
 
     stored: TiledLevel
     order: tuple[int, ...]
-    """For each axis of `stored`, which of this level's it is."""
+    """For each axis of `stored`, which of this level's it is.
+
+    An interleaved axis that is cut into chunks comes twice: as a leading axis that counts the
+    chunks, and as the samples within one.
+    """
 
     @property
     def native_chunks(self) -> tuple[int, ...]:
-        return tuple(self.stored.native_chunks[axis] for axis in np.argsort(self.order))
+        return self._joined(self.stored.native_chunks)
 
     @property
     def codec(self) -> str:
@@ -175,7 +188,30 @@ class TransposedLevel(Level):
         return self.stored
 
     def stored_region(self, region: Region) -> Region:
-        return Region(tuple(region.spans[axis] for axis in self.order))
+        """The box of `stored` that holds a region."""
+        spans = [region.spans[axis] for axis in self.order]
+        for inner, axis in enumerate(self.order):
+            if (outer := self.order.index(axis)) != inner:
+                span, edge = region.spans[axis], self.stored.shape[inner]
+                spans[outer] = range(span.start // edge, -(-span.stop // edge))
+                spans[inner] = range(edge)
+        return Region(tuple(spans))
+
+    def arranged(self, pixels: Any, region: Region) -> Any:
+        """A region, from the pixels of its `stored_region`, which may have more axes in front."""
+        extra = pixels.ndim - len(self.order)
+        moves = np.argsort(self.order, kind="stable") + extra
+        shape = (*pixels.shape[:extra], *self._joined(pixels.shape[extra:]))
+        spans = enumerate(zip(region, self.native_chunks, strict=True))
+        skips = [span.start % edge * (self.order.count(axis) - 1) for axis, (span, edge) in spans]
+        key = Region.whole(region.shape).shift(skips).key
+        return pixels.transpose(*range(extra), *moves.tolist()).reshape(shape)[..., *key]
+
+    def _joined(self, stored: Sequence[int]) -> tuple[int, ...]:
+        lengths = [1] * len(self.shape)
+        for axis, length in zip(self.order, stored, strict=True):
+            lengths[axis] *= length
+        return tuple(lengths)
 
 
 @dataclass(frozen=True, eq=False)

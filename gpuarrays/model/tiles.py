@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -74,59 +75,11 @@ class Tiles:
 
 
 @dataclass(frozen=True, eq=False)
-class Runs:
-    """Disjoint stretches of a file in ascending order, which lie end to end in one buffer."""
-
-    offset: Column
-    length: Column
-
-    @classmethod
-    def covering(
-        cls, offset: Column, length: Column, *, file_size: int, gap: int = 0, alignment: int = 1
-    ) -> Self:
-        """Merge ranges that overlap or lie at most `gap` bytes apart.
-
-        The runs start and end on multiples of `alignment`, or at the end of the file.
-        """
-        order = offset.argsort(kind="stable")
-        start = offset[order] // alignment * alignment
-        stop = np.minimum(-(-(offset + length)[order] // alignment) * alignment, file_size)
-        reach = np.maximum.accumulate(stop)
-        apart = np.ones(len(start) + 1, bool)
-        apart[1:-1] = start[1:] > reach[:-1] + gap
-        first, last = start[apart[:-1]], reach[apart[1:]]
-        return cls(first, last - first)
-
-    def __len__(self) -> int:
-        return len(self.offset)
-
-    def __iter__(self) -> Iterator[tuple[int, int, int]]:
-        """Each run's offset in the file, length, and position in the buffer."""
-        return zip(self.offset.tolist(), self.length.tolist(), self.position.tolist(), strict=True)
-
-    @property
-    def position(self) -> Column:
-        """Where each run starts in the buffer."""
-        ends: Column = self.length.cumsum()
-        return ends - self.length
-
-    @property
-    def size(self) -> int:
-        return int(self.length.sum())
-
-    def positions(self, offset: Column) -> Column:
-        """Where these offsets of the file lie in the buffer."""
-        shift: Column = self.position - self.offset
-        runs: Column = self.offset.searchsorted(offset, side="right") - 1
-        return offset + shift[runs]
-
-
-@dataclass(frozen=True, eq=False)
 class Reads:
-    """The runs that hold a batch of tiles, in one buffer, file after file."""
+    """The runs that hold a batch of tiles: stretches of files, and their places in one buffer."""
 
-    parts: Sequence[tuple[FileKey, Runs, int]]
-    """Each file, its runs, and where in the buffer they start."""
+    parts: Sequence[tuple[FileKey, Column]]
+    """Each file, with a row for each run: its offset, its length and its position in the buffer."""
     size: int
     offsets: Column
     """Where each tile lies in the buffer."""
@@ -135,15 +88,31 @@ class Reads:
     def covering(
         cls, files: Sequence[FileKey], tiles: Tiles, *, gap: int, alignment: int = 1
     ) -> Self:
-        parts, size, offsets = [], 0, np.empty_like(tiles.offset)
-        for number in distinct_in(tiles.file).tolist():
-            file, rows = files[number], tiles.file == number
-            ranges = tiles.offset[rows], tiles.length[rows]
-            runs = Runs.covering(*ranges, file_size=file.size, gap=gap, alignment=alignment)
-            start = size + -size % alignment
-            parts.append((file, runs, start))
-            offsets[rows], size = start + runs.positions(ranges[0]), start + runs.size
-        return cls(parts, size, offsets)
+        """Merge a file's ranges that overlap or lie at most `gap` bytes apart.
+
+        The runs ascend. They start on multiples of `alignment`, in the file and in the buffer, and
+        end on one or at the end of the file.
+        """
+        if not tiles:
+            return cls([], 0, tiles.offset)
+        # As if the files lay one after another, too far apart for a run to span two.
+        pitch = ((tiles.offset + tiles.length).max() + gap) // alignment * alignment + 2 * alignment
+        offset = tiles.file * pitch + tiles.offset
+        order = offset.argsort(kind="stable")
+        start = offset[order] // alignment * alignment
+        reach = np.maximum.accumulate(-(-(offset + tiles.length)[order] // alignment) * alignment)
+        apart = np.ones(len(start) + 1, bool)
+        apart[1:-1] = start[1:] > reach[:-1] + gap
+        first = start[apart[:-1]]
+        length = reach[apart[1:]] - first
+        position, (file, within) = length.cumsum() - length, np.divmod(first, pitch)
+        if alignment > 1:
+            length = np.minimum(length, [files[number].size for number in file.tolist()] - within)
+        runs = np.column_stack((within, length, position))
+        edges = pairwise([0, *(np.flatnonzero(file[1:] != file[:-1]) + 1).tolist(), len(runs)])
+        parts = [(files[file[begin]], runs[begin:end]) for begin, end in edges]
+        shift = (position - first)[first.searchsorted(offset, side="right") - 1]
+        return cls(parts, int(position[-1] + length[-1]), offset + shift)
 
     def __len__(self) -> int:
-        return sum(len(runs) for _, runs, _ in self.parts)
+        return sum(len(runs) for _, runs in self.parts)

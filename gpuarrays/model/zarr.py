@@ -24,5 +24,6 @@ METHODS = {
 ABSENT = 2**64 - 1
 """In a shard's table, the offset and the length of a chunk that is not stored."""
 LOST = "is missing, though gpuarrays wrote it"
+CUT = "is cut short"
 ENTRY_BYTES = 16
 CHECKSUM_BYTES = 4

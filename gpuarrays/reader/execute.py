@@ -17,12 +17,13 @@ from gpuarrays.codecs import raw
 from gpuarrays.errors import CorruptTileError, CorruptTileWarning
 from gpuarrays.model import (
     Block,
+    Compressed,
     Device,
     FileKey,
     Level,
     Raw,
-    Reads,
     Region,
+    Shards,
     TiledLevel,
     Tiles,
     Transport,
@@ -30,7 +31,7 @@ from gpuarrays.model import (
 )
 from gpuarrays.model.tiles import Column
 from gpuarrays.reader import plan, route
-from gpuarrays.reader.locate import locate
+from gpuarrays.reader.locate import fetch, locate
 from gpuarrays.runtime.arrays import module_for, module_of
 from gpuarrays.runtime.launch_lock import launching, waiting
 from gpuarrays.runtime.streams import side_stream
@@ -40,11 +41,14 @@ from gpuarrays.workers.warn import fall_back, warn
 
 _HOST_BATCH = 2 << 20
 """Small enough to spread a modest region over all cores."""
+_WARM_BATCH = 16 << 20
+"""Zarr's chunks are nearly as large stored as decoded. The allocator reuses a buffer for this many,
+where it would map a larger one anew."""
 _BATCHES_PER_CORE = 4
 _BLOCKS_PER_DEVICE_BATCH = 2
 """A block is one batch even with its halo and its stored bytes."""
-_SCRATCH, _INFLATE_SCRATCH = 1.5, {"lzw": 2.5, "deflate": 3, "zstd": 5}
-"""Over the size of a decoded batch."""
+_SCRATCH = 1.5
+"""Over the size of a decoded batch, for tiles that are decoded straight into place."""
 
 
 @dataclass(frozen=True)
@@ -79,8 +83,7 @@ def read(
         job = Read(file, level, options, found.files, out, parallel=options.all_cores or on_gpu)
         if not (whole := len(found.tiles) == len(wanted)):
             out.fill(level.background)
-        for refusal in found.lost:
-            job.report(refusal)
+        job.report(found.lost)
         straight = whole and plan.straight_reads(level, found.files, found.tiles, out.shape)
         if on_gpu:
             with side_stream():
@@ -99,7 +102,9 @@ def working_bytes(level: TiledLevel, region: Region) -> int:
     # Callers may pass a region of the right shape only, so it counts as badly aligned.
     chunks = math.prod(min((len(s) + 2 * e - 2) // e, -(-n // e)) for s, e, n in spans)
     decoded = chunks * level.depth * level.tile_bytes
-    scratch = _INFLATE_SCRATCH.get(level.codec, _SCRATCH)
+    scratch, encoding = _SCRATCH, level.encoding
+    if isinstance(encoding, Compressed) or (isinstance(encoding, Wrapped) and encoding.compression):
+        scratch = 3 if level.codec == "blosc" else 2  # The stored bytes, and each stack.
     return decoded + int(min(decoded, device_batch_size()) * scratch)
 
 
@@ -109,10 +114,10 @@ def device_batch_size() -> int:
 
 def _host_batch_size(level: TiledLevel, count: int, *, parallel: bool) -> int:
     """A batch costs about a millisecond of Python, for which all other threads wait."""
-    if isinstance(level.encoding, Wrapped) and level.encoding.compression:
-        return _HOST_BATCH  # It is decompressed and then copied, which a warm cache speeds up.
     large = 2 * block_size("cpu")
     share = count * level.tile_bytes // (_BATCHES_PER_CORE * CPU_COUNT)
+    if isinstance(level.encoding, Wrapped) and isinstance(level.encoding.inner, Raw):
+        large = min(large, _WARM_BATCH)
     return min(large, max(_HOST_BATCH, share)) if parallel else large
 
 
@@ -135,7 +140,7 @@ class Read:
         large = 2 * block_size("cpu")
         # A server answers slowly, so it is asked for much at once.
         for part in plan.batches(self.level, tiles, large) if self.file.url else [tiles]:
-            data, part = self._fetch(part) if self.file.url else (None, part)
+            data, part = self._download(part, out) if self.file.url else (None, part)
             batches = plan.batches(self.level, part, size)
             for refusals in spread(partial(self._decode_host_batch, out, data), batches):
                 self._give_up_on(tiles, refusals, out)
@@ -151,8 +156,8 @@ class Read:
 
         decode = codecs.device_decoder(level, level.encoding)
         for batch in batches:
-            data, offsets = route.fetch(self.files, batch, transport)
-            refusals = decode(data, replace(batch, offset=offsets), self.out)
+            data, fetched = self._fetch_to_device(batch)
+            refusals = decode(data, fetched, self.out) if fetched else []
             self._give_up_on(batch, [refusal for refusal in refusals if refusal.damaged], self.out)
             if left := [refusal for refusal in refusals if not refusal.damaged]:
                 self._decode_and_upload(batch[np.isin(batch.number, [r.number for r in left])])
@@ -178,13 +183,21 @@ class Read:
         stacked = replace(tiles, offset=slots * length, length=length)
         raw.decode_on_device(self.level, Raw(), stack, stacked, self.out)
 
-    def report(self, refusal: codecs.Refusal) -> None:
-        self.corrupt.add(refusal.number)
-        plane, row, column = self.level.locate(refusal.number)
-        place = f"row {row}, column {column}" + (f", plane {plane}" if self.level.y_axis else "")
-        self.options.report(
-            self.file, self.level, f"tile {refusal.number} ({place})", refusal.reason
-        )
+    def report(self, refusals: Sequence[codecs.Refusal]) -> None:
+        """The tiles of one chunk are reported as one."""
+        level, index, seen = self.level, self.level.index, set()
+        for number, reason in ((refusal.number, refusal.reason) for refusal in refusals):
+            self.corrupt.add(number)
+            if isinstance(index, Shards):
+                chunk = level.chunk_places(np.array([number]))[0]
+                if tuple(chunk) in seen:
+                    continue
+                seen.add(tuple(chunk))
+                place = f"in {index.key(*chunk // index.counts)}"
+            else:
+                plane, row, column = level.locate(number)
+                place = f"row {row}, column {column}" + f", plane {plane}" * bool(level.y_axis)
+            self.options.report(self.file, level, f"tile {number} ({place})", reason)
 
     def _decode_and_upload(self, tiles: Tiles) -> None:
         with waiting():
@@ -195,16 +208,31 @@ class Read:
         self, out: NDArray[Any], data: NDArray[np.uint8] | None, tiles: Tiles
     ) -> list[codecs.Refusal]:
         if data is None:
-            data, tiles = self._fetch(tiles)
+            data, tiles, _ = fetch(self.file, self.level, self.files, tiles)
         return codecs.host_decoder(self.level, self.level.encoding)(data, tiles, out)
 
-    def _fetch(self, tiles: Tiles) -> tuple[NDArray[np.uint8], Tiles]:
-        """The tiles' bytes on the host, and the tiles with their offsets there."""
-        reads = Reads.covering(self.files, tiles, gap=host.GAP)
-        return host.read_runs(reads), replace(tiles, offset=reads.offsets)
+    def _fetch_to_device(self, tiles: Tiles) -> tuple[Block, Tiles]:
+        """The tiles' bytes, and the tiles with their offsets there."""
+        if self.file.url and isinstance(self.level.index, Shards):
+            route.uses_gds([self.file], self.options.transport)
+            data, tiles = self._download(tiles, self.out)
+            return module_for("cuda").asarray(data), tiles
+        data, offsets = route.fetch(self.files, tiles, self.options.transport)
+        return data, replace(tiles, offset=offsets)
+
+    def _download(self, tiles: Tiles, out: Block) -> tuple[NDArray[np.uint8], Tiles]:
+        with waiting():
+            data, found, lost = fetch(self.file, self.level, self.files, tiles)
+        self.report(lost)
+        if len(found) < len(tiles):
+            self._blank(tiles[~np.isin(tiles.number, found.number)], out)
+        return data, found
 
     def _give_up_on(self, tiles: Tiles, damaged: list[codecs.Refusal], out: Block) -> None:
-        for refusal in damaged:
-            self.report(refusal)
-            (tile,) = tiles[tiles.number == refusal.number]
+        if damaged:
+            self.report(damaged)
+            self._blank(tiles[np.isin(tiles.number, [each.number for each in damaged])], out)
+
+    def _blank(self, tiles: Tiles, out: Block) -> None:
+        for tile in tiles:
             out[tile.overlap(out.shape)[0]] = self.level.background

@@ -57,11 +57,11 @@ def read_patches(
         stored, plane = level.stored, (level.y_axis, level.x_axis)
         tiled = level.order[stored.y_axis], level.order[stored.x_axis]
         if tiled in (plane, plane[::-1]):
-            moved = out.transpose(0, *(axis + 1 for axis in level.order))
-            pixels = module_of(out).empty(moved.shape, out.dtype)
+            whole = Region.whole(out.shape[1:])
+            pixels = module_of(out).empty((len(out), *level.stored_region(whole).shape), out.dtype)
             corners = corners if tiled == plane else corners[:, ::-1]
             read_patches(file, stored, corners, pixels, device, options)
-            moved[...] = pixels
+            out[...] = level.arranged(pixels, whole)
             return
     if isinstance(level, TiledLevel):
         with regions.reading(file, level):
@@ -94,8 +94,7 @@ def _from_tiles(
         if len(found.tiles) < len(wanted) or not inside.all():
             out.fill(level.background)
         job = execute.Read(file, level, options, found.files, out, parallel=on_gpu)
-        for refusal in found.lost:
-            job.report(refusal)
+        job.report(found.lost)
         if on_gpu:
             for batch in plan.batches(level, found.tiles, execute.device_batch_size()):
                 job.place(job.stack_of(batch, on_gpu=True), *plan.pieces_from(pieces, batch))

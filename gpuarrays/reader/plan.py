@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuarrays.model import FileKey, Level, Raw, Reads, Region, Runs, TiledLevel, Tiles
+from gpuarrays.model import FileKey, Level, Raw, Reads, Region, TiledLevel, Tiles
 from gpuarrays.model.tiles import Column
 
 _LONG_RUN = 1 << 18
@@ -92,10 +92,8 @@ def straight_reads(
     if len(firsts) > max(1, size // _LONG_RUN):
         return None
     position, lengths = np.cumsum(length) - length, np.add.reduceat(length, firsts)
-    parts = [
-        (files[tiles.file[first]], Runs(offset[[first]], lengths[[run]]), int(position[first]))
-        for run, first in enumerate(firsts)
-    ]
+    runs = np.column_stack((offset[firsts], lengths, position[firsts]))
+    parts = [(files[tiles.file[first]], runs[[run]]) for run, first in enumerate(firsts)]
     return Reads(parts, size, position)
 
 

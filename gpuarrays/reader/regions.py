@@ -36,7 +36,7 @@ def read(file: FileKey, level: Level, region: Region, device: Device, options: O
     if isinstance(level, TransposedLevel):
         pixels = read(file, level.stored, level.stored_region(region), device, options)
         # CuPy reduces an array that is not contiguous tens of times more slowly.
-        return xp.ascontiguousarray(pixels.transpose(np.argsort(level.order).tolist()))
+        return compact(xp.ascontiguousarray(level.arranged(pixels, region)))
     with reading(file, level):
         if isinstance(level, TiledLevel):
             return _from_tiles(file, level, region, device, options)
@@ -85,8 +85,9 @@ def _from_tiles(
     out = execute.read(file, level, region, device, options)
     if level.holes:
         fill_holes(file, level, plan.tiles_of(level, region), out, device, options)
-    if samples := region.spans[level.y_axis + 2 :]:
-        out = compact(out[..., samples[0].start : samples[0].stop])
+    if samples := region.key[level.y_axis + 2 :]:
+        out = out.reshape(*out.shape[:3], *level.shape[level.y_axis + 2 :])
+        out = compact(out[..., *samples])
     return out.reshape(region.shape)
 
 

@@ -34,7 +34,7 @@ _AT_A_URL = "it is at a URL"
 
 def fetch(files: Sequence[FileKey], tiles: Tiles, transport: Transport) -> tuple[Block, Column]:
     """Read tiles into one device buffer, and return it with their offsets there."""
-    direct = _uses_gds(files, transport)
+    direct = uses_gds(files, transport)
     if direct or (tiles.length.sum() >= _SMALL_BATCH and _kvikio_reads(files)):
         reads = Reads.covering(files, tiles, gap=_GAP, alignment=gds.ALIGNMENT)
         large = reads.size >= _SMALL_RUN * len(reads)
@@ -46,9 +46,9 @@ def fetch(files: Sequence[FileKey], tiles: Tiles, transport: Transport) -> tuple
 
 def fetch_into(out: Block, reads: Reads, transport: Transport) -> bool:
     """Read straight into a device array. Returns False if these files cannot be read so."""
-    if not _kvikio_reads(files := [file for file, _, _ in reads.parts]):
+    if not _kvikio_reads(files := [file for file, _ in reads.parts]):
         return False
-    device.pread_runs(reads, out.reshape(-1).view("u1"), direct=_uses_gds(files, transport))
+    device.pread_runs(reads, out.reshape(-1).view("u1"), direct=uses_gds(files, transport))
     return True
 
 
@@ -56,7 +56,7 @@ def _kvikio_reads(files: Sequence[FileKey]) -> bool:
     return not files[0].url and gds.has_kvikio()
 
 
-def _uses_gds(files: Sequence[FileKey], transport: Transport) -> bool:
+def uses_gds(files: Sequence[FileKey], transport: Transport) -> bool:
     """Whether device reads of these files are direct. A fallback is announced or refused."""
     if transport == "staged":
         return False
@@ -98,7 +98,7 @@ def describe_route(file: FileKey, level: Level, where: Device) -> str:
 
 
 def why_gds_off(file: FileKey, level: Level) -> str | None:
-    """Why GDS is off for a level's largest file, or for a store's first shard."""
+    """Why GDS is off for a level's largest file, or for a store's first chunk or shard."""
     level = level.as_stored
     if isinstance(level, DelegatedLevel):
         return f"{level.reader} reads it"
@@ -107,5 +107,5 @@ def why_gds_off(file: FileKey, level: Level) -> str | None:
     assert isinstance(level, TiledLevel)
     if isinstance(level.index, TileTable):
         return gds.why_off(_largest(level.index.files).path)
-    shard = Path(file.path, level.index.key((0,) * len(level.shape)))
+    shard = Path(file.path, level.index.key(*(0 for _ in level.index.counts)))
     return gds.why_off(str(shard) if shard.exists() else None)

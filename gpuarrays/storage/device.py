@@ -1,65 +1,87 @@
 """Reads into GPU memory."""
 
+from collections import deque
 from collections.abc import Sequence
-from contextlib import ExitStack
-from typing import Any
+from contextlib import nullcontext
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gpuarrays._util.process import per_process
-from gpuarrays.model import Block, FileKey, Reads, Runs
+from gpuarrays.model import Block, FileKey, Reads
 from gpuarrays.runtime.arrays import finish
 from gpuarrays.runtime.launch_lock import waiting
 from gpuarrays.storage import gds, host
 
 _FILES_AT_ONCE = 16
-"""Each takes three descriptors while it is read."""
+"""A read has two such groups open, so that one is in flight while it opens the next. A handle takes
+two descriptors, and four reads may run together."""
+_Pending: TypeAlias = tuple[FileKey, Any, list[tuple[Any, int]]]
+"""A file, the handle that has to outlive its preads, and their futures and lengths."""
 
 
 @per_process(maxsize=32)
 def _handle(file: FileKey, direct: bool) -> Any:
     """Handles close when their last user drops them, so eviction never interrupts a read."""
+    host.confirm(file)
     return gds.open_handle(file.path, "r", direct=direct)
+
+
+def _handles(files: Sequence[FileKey], direct: bool, *, keep: bool) -> list[Any]:
+    if keep:
+        return [_handle(file, direct) for file in files]
+    try:
+        with gds.opener(direct=direct) as open_file:
+            return [open_file(file.path, "r") for file in files]
+    except (OSError, RuntimeError):
+        for file in files:
+            host.confirm(file)
+        raise
 
 
 def pread_runs(reads: Reads, out: Block | None = None, *, direct: bool) -> Block:
     """Read each run with one KvikIO pread: by DMA if `direct`, else through its pinned buffers."""
-    import cupy
-
     if out is None:
+        import cupy
+
         # CuPy aligns to 512 bytes, and direct reads want the run's alignment in memory too.
         padded = cupy.empty(reads.size + gds.ALIGNMENT, np.uint8)
         out = padded[-padded.data.ptr % gds.ALIGNMENT :][: reads.size]
     # KvikIO writes outside any stream, and queued kernels may still use this memory.
     finish(out)
-    for first in range(0, len(reads.parts), _FILES_AT_ONCE):
-        _pread_files(reads.parts[first : first + _FILES_AT_ONCE], out, direct)
+    pending: deque[_Pending] = deque()
+    try:
+        for first in range(0, len(reads.parts), _FILES_AT_ONCE):
+            files, tables = zip(*reads.parts[first : first + _FILES_AT_ONCE], strict=True)
+            # The files of a read that has many are seldom read again, and would empty the cache.
+            handles = _handles(files, direct, keep=len(reads.parts) <= _FILES_AT_ONCE)
+            for file, handle, runs in zip(files, handles, tables, strict=True):
+                pending.append((file, handle, futures := []))
+                for offset, length, position in runs.tolist():
+                    futures.append((handle.pread(out[position:], length, offset), length))
+            _wait(pending, but=_FILES_AT_ONCE)
+    finally:
+        _wait(pending, but=0)
     return out
 
 
-def _pread_files(parts: Sequence[tuple[FileKey, Runs, int]], out: Block, direct: bool) -> None:
-    with ExitStack() as stack:
-        handles, pending = [], []
-        try:
-            for file, runs, start in parts:
-                stack.enter_context(host.opened(file))
-                handles.append(_handle(file, direct))
-                for offset, length, position in runs:
-                    future = handles[-1].pread(out[start + position :], length, offset)
-                    pending.append((file, future, length))
-        finally:
-            with waiting():
-                _wait_for_all(pending)
-
-
-def _wait_for_all(pending: list[tuple[FileKey, Any, int]]) -> None:
-    """Raise the first failure only when no read is left to write into the buffer."""
-    failures = []
-    for file, future, length in pending:
-        try:
-            host.check_count(file, future.get(), length)
-        except (OSError, RuntimeError) as error:
-            failures.append(error)
+def _wait(pending: deque[_Pending], *, but: int) -> None:
+    """For all files but the last few. It raises the first failure only when they are all done."""
+    failures: list[Exception] = []
+    with waiting() if len(pending) > but else nullcontext():
+        while len(pending) > but:
+            file, _, futures = pending[0]
+            while futures:
+                future, length = futures.pop()
+                try:
+                    host.check_count(file, future.get(), length)
+                except (OSError, RuntimeError) as error:
+                    failures.append(error)
+            pending.popleft()
+            try:
+                host.confirm(file)
+            except OSError as error:
+                failures.insert(0, error)
     if failures:
         raise failures[0]
 

@@ -7,7 +7,8 @@ nothing. GDS counts as on only where cuFile's own counters show a direct read.
 import os
 import re
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -59,11 +60,18 @@ def has_kvikio() -> bool:
 
 def open_handle(path: str, flags: str, *, direct: bool) -> Any:
     """A ``kvikio.CuFile`` that goes through cuFile if `direct`, else through pinned memory."""
+    with opener(direct=direct) as open_file:
+        return open_file(path, flags)
+
+
+@contextmanager
+def opener(*, direct: bool) -> Iterator[Any]:
+    """Gives ``kvikio.CuFile``, for opening several files as `open_handle` does."""
     kvikio = _kvikio()
     mode = kvikio.CompatMode.OFF if direct else kvikio.CompatMode.ON
     # A handle keeps the mode that it was opened under, and Python can only set that globally.
     with _compat_mode_lock, kvikio.defaults.set("compat_mode", mode):
-        return kvikio.CuFile(path, flags)
+        yield kvikio.CuFile
 
 
 def why_off(path: str | None = None) -> str | None:

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from numpy.typing import NDArray
 
 from gpuarrays._util.process import map_on_all_cores
 from gpuarrays.errors import FileChangedError, OpenError
-from gpuarrays.model import FileKey, Reads, Runs
+from gpuarrays.model import FileKey, Reads
+from gpuarrays.model.tiles import Column
 from gpuarrays.model.zarr import ROOT_FILES
 from gpuarrays.storage import scattered
 from gpuarrays.storage.remote import ranges
@@ -23,6 +25,8 @@ GAP = 256
 _MANY_RUNS = 16
 _SHARE = 4 << 20
 """Bytes that are worth another thread."""
+_FILES_IN_A_SHARE, _MOST_SHARES = 16, 8
+"""Each file takes the GIL four times, so more threads would only queue for it."""
 
 
 def identify(path: str | os.PathLike[str]) -> FileKey:
@@ -47,6 +51,19 @@ def root_file(folder: Path) -> str:
         raise OpenError.wrap(error) from None
 
 
+def chunk_file(path: str) -> FileKey | None:
+    """The key of a Zarr store's chunk or shard, unless it is absent."""
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise OpenError.wrap(error) from None
+    if not stat.S_ISREG(status.st_mode):
+        raise OpenError(f"{path} should hold chunks, and is not a regular file")
+    return FileKey(path, status.st_size, status.st_mtime_ns)
+
+
 @contextmanager
 def opened(file: FileKey) -> Iterator[int]:
     """A descriptor of the file. Raises if the file changes before or while it is used."""
@@ -65,10 +82,16 @@ def unchanged(store: FileKey) -> Iterator[None]:
         yield
     finally:
         if store.member and not store.url:
-            try:
-                _check(store, Path(store.path, store.member).stat())
-            except FileNotFoundError as error:
-                raise OpenError.wrap(error) from None
+            confirm(store)
+
+
+def confirm(file: FileKey) -> None:
+    """Raises unless the path still leads to this version of the file."""
+    try:
+        status = os.stat(f"{file.path}/{file.member}".removesuffix("/"))  # noqa: PTH116
+    except OSError as error:
+        raise OpenError.wrap(error) from None
+    _check(file, status)
 
 
 def _check(file: FileKey, status: os.stat_result) -> None:
@@ -78,15 +101,19 @@ def _check(file: FileKey, status: os.stat_result) -> None:
 
 @contextmanager
 def _opened(path: str) -> Iterator[int]:
-    try:
-        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # Or a named pipe would hang here.
-    except OSError as error:
-        raise OpenError.wrap(error) from None
+    fd = _open(path)
     try:
         os.set_blocking(fd, True)
         yield fd
     finally:
         os.close(fd)
+
+
+def _open(path: str) -> int:
+    try:
+        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # Or a named pipe would hang here.
+    except OSError as error:
+        raise OpenError.wrap(error) from None
 
 
 def read_into(fd: int, buffer: memoryview, offset: int) -> int:
@@ -102,28 +129,39 @@ def read_runs(
 ) -> NDArray[np.uint8]:
     """Read each run to its position in `out`, or in a new array."""
     out = np.empty(reads.size, np.uint8) if out is None else out
-    remote = []
-    for file, runs, start in reads.parts:
-        if file.url:
-            remote.append((file, [(offset, length, start + at) for offset, length, at in runs]))
-            continue
-        with opened(file) as fd:
-            into = out[start : start + runs.size]
-            left = runs if len(runs) < _MANY_RUNS else _read_together(fd, runs, into, all_cores)
-            for offset, length, position in left:
-                check_count(file, read_into(fd, into[position:][:length].data, offset), length)
-    if remote:
+    local = [part for part in reads.parts if not part[0].url]
+    count = min(CPU_COUNT, _MOST_SHARES, len(local) // _FILES_IN_A_SHARE) if all_cores else 1
+    if count > 1:
+        map_on_all_cores(partial(_read_files, out, False), (local[n::count] for n in range(count)))
+    else:
+        _read_files(out, all_cores, local)
+    if remote := [(file, runs.tolist()) for file, runs in reads.parts if file.url]:
         ranges.read(remote, ranges.into(out.data))
     return out
 
 
-def _read_together(fd: int, runs: Runs, out: NDArray[np.uint8], all_cores: bool) -> Any:
-    """Returns the offset, length and position of each run that it did not read whole."""
-    table = np.stack((runs.offset, runs.length, runs.position))
-    shares = np.array_split(table, min(CPU_COUNT, 1 + runs.size // _SHARE) if all_cores else 1, 1)
-    spread = map_on_all_cores if len(shares) > 1 else map
-    counts = np.concatenate([*spread(lambda share: scattered.read(fd, out, *share), shares)])
-    return table.T[counts != runs.length].tolist()
+def _read_files(out: NDArray[Any], all_cores: bool, parts: list[tuple[FileKey, Column]]) -> None:
+    """With the fewest system calls, since a store may have a file for every few kilobytes."""
+    buffer = out.data
+    for file, runs in parts:
+        fd = _open(file.path)
+        try:
+            left = runs if len(runs) < _MANY_RUNS else _read_together(fd, runs, out, all_cores)
+            for offset, length, at in left.tolist():
+                check_count(file, read_into(fd, buffer[at : at + length], offset), length)
+        finally:
+            try:
+                _check(file, os.fstat(fd))
+            finally:
+                os.close(fd)
+
+
+def _read_together(fd: int, runs: Column, out: NDArray[np.uint8], all_cores: bool) -> Column:
+    """Returns the runs that it did not read whole."""
+    count = min(CPU_COUNT, 1 + runs[:, 1].sum() // _SHARE) if all_cores else 1
+    spread, shares = map_on_all_cores if count > 1 else map, np.array_split(runs, count)
+    counts = np.concatenate([*spread(lambda share: scattered.read(fd, out, *share.T), shares)])
+    return runs[np.not_equal(counts, runs[:, 1])]
 
 
 def check_count(file: FileKey, count: int, expected: int) -> None:

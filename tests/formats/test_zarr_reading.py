@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+import warnings
 
 import dask
 import google_crc32c
@@ -10,15 +11,16 @@ import numpy as np
 import pytest
 import tensorstore
 import zarr
+from numcodecs import Delta
 from numpy.testing import assert_allclose, assert_array_equal
 from zarr.codecs import (
     BloscCodec,
     BytesCodec,
     Crc32cCodec,
-    GzipCodec,
     ShardingCodec,
     TransposeCodec,
     ZstdCodec,
+    numcodecs,
 )
 
 import gpuarrays as ga
@@ -54,7 +56,8 @@ def sharded(path, shape, chunk, shard, codecs, dtype="u2", at="end", **options):
     return values
 
 
-def test_public_stores_match_their_manifest(reader, public_data):
+def test_public_stores_match_their_manifest(reader, public_data, monkeypatch):
+    monkeypatch.delattr(zarr.Array, "__getitem__")
     for path, entry in public_files(public_data, "ome-zarr"):
         for series, expected in enumerate([entry, *entry["other_series"]]):
             slide, levels = reader.open(path, series=series), expected["levels"]
@@ -88,18 +91,11 @@ def test_shards_are_read_without_zarr_python(
     values = sharded(out, shape, chunk, shard, codecs, **options)
     monkeypatch.delattr(zarr.Array, "__getitem__")
     with dask.config.set(NO_FALLBACK):
-        slide = pickle.loads(pickle.dumps(reader.open(out, trusted=True)))
+        slide = pickle.loads(pickle.dumps(reader.open(out)))
         assert_array_equal(reader.host(slide[0]), values, strict=True)
         crop = tuple(slice(n // 3, n - 1) for n in shape)
         assert_array_equal(reader.host(slide[0][crop]), values[crop])
-        assert_array_equal(reader.host(reader.open(out, trusted=True, chunks=21)[0]), values)
-
-
-@pytest.mark.parametrize("codecs", [[GzipCodec()], [GzipCodec(), CRC]])
-def test_gzip_shards_are_read_without_zarr_python_too(reader, out, monkeypatch, codecs):
-    values = sharded(out, (5, 70, 90), (2, 16, 16), (4, 32, 32), [BytesCodec(), *codecs])
-    monkeypatch.delattr(zarr.Array, "__getitem__")
-    assert_array_equal(reader.host(reader.open(out)[0]), values)
+        assert_array_equal(reader.host(reader.open(out, chunks=21)[0]), values)
 
 
 def test_tensorstores_shards(reader, out):
@@ -112,10 +108,16 @@ def test_tensorstores_shards(reader, out):
         assert_array_equal(reader.host(reader.open(out)[0]), values)
 
 
-def test_zstd_with_no_checksum_stays_away_from_nvcomp_unless_trusted(kernels, out):
-    values = sharded(out, (5, 70, 90), (2, 16, 16), (4, 32, 32), [BytesCodec(), ZSTD])
+@pytest.mark.parametrize("shards", [None, (4, 32, 32)])
+@pytest.mark.parametrize("compressor", ["blosclz", "bz2"])
+def test_rare_codecs_are_decoded_on_the_host_visibly(kernels, out, compressor, shards):
+    values = np.random.default_rng(0).integers(0, 9, (5, 70, 90)).astype("u2")
+    with warnings.catch_warnings(action="ignore"):  # Of codecs that are not in the specification.
+        codec = BloscCodec(cname=compressor) if compressor == "blosclz" else numcodecs.BZ2()
+        zarr.create_array(out, data=values, chunks=(2, 16, 16), shards=shards, compressors=codec)
     assert_array_equal(kernels.host(kernels.open(out)[0]), values)
-    with dask.config.set(NO_FALLBACK), pytest.raises(FallbackError, match="trusted=True"):
+    reason = "blosclz" if compressor == "blosclz" else "zarr-python reads it"
+    with dask.config.set(NO_FALLBACK), pytest.raises(FallbackError, match=reason):
         kernels.open(out)[0].compute()
 
 
@@ -126,11 +128,13 @@ def test_zstd_with_no_checksum_stays_away_from_nvcomp_unless_trusted(kernels, ou
         {"zarr_format": 2, "compressors": None, "fill_value": None},
         {"compressors": BloscCodec(), "shards": (32, 32)},
         {"filters": TransposeCodec(order=(1, 0)), "shards": (32, 32)},
+        {"zarr_format": 2, "filters": [Delta("<u2")]},
+        {"compressors": [ZSTD, BloscCodec()], "shards": (32, 32)},
         {"dimension_names": ["x", "y"]},
         {"dimension_names": ["x", "y"], "shards": (32, 32)},
     ],
 )
-def test_anything_else_goes_through_zarr_python(reader, out, options):
+def test_regions_and_thumbnails_of_any_array(reader, out, options):
     values = np.random.default_rng(0).integers(0, 999, (70, 90)).astype("u2")
     zarr.create_array(out, shape=(70, 90), chunks=(16, 16), **{"dtype": "u2"} | options)[:] = values
     slide = reader.open(out, chunks=40)
@@ -210,12 +214,14 @@ def test_an_image_that_has_changed_opens_as_it_is_now(out):
     assert ga.open(out)[0].sum().compute() == 2 * 81
 
 
+@pytest.mark.parametrize("at_url", [False, True])
+@pytest.mark.parametrize("codecs", [[BloscCodec()], [BloscCodec(), BloscCodec()]])
 @pytest.mark.parametrize("rows", [slice(None), slice(50, 60)])
-def test_a_shard_with_its_table_first_that_is_cut_short(out, rows):
-    sharded(out, (64, 64), (16, 16), (64, 64), [BytesCodec(), BloscCodec()], at="start")
+def test_a_shard_with_its_table_first_that_is_cut_short(out, web, rows, codecs, at_url):
+    sharded(out, (64, 64), (16, 16), (64, 64), [BytesCodec(), *codecs], at="start")
     (out / "c/0/0").write_bytes((out / "c/0/0").read_bytes()[:2000])
     with pytest.raises(CorruptTileError, match="cut short"):
-        ga.open(out)[0][rows].compute()
+        ga.open(f"{web.url}/a.zarr" if at_url else out)[0][rows].compute()
 
 
 def test_a_plate_gives_its_fields_as_series(out):

@@ -25,7 +25,7 @@ from gpuarrays.errors import (
     DeviceMemoryError,
     FileChangedError,
 )
-from gpuarrays.model import Reads, Runs
+from gpuarrays.model import Reads
 from gpuarrays.storage import gds, host, scattered
 from tests.support import files, stitched
 from tests.support.files import patches_of
@@ -312,7 +312,7 @@ def scatter(tmp_path):
     """A file's key, 700 runs of it, and their bytes."""
     data = np.random.default_rng(0).integers(0, 256, (700, 9000), "u1")
     data.tofile(tmp_path / "a")
-    runs = Runs(np.arange(700) * 9000 + 3, np.full(700, 8000))
+    runs = np.arange(700)[:, None] * (9000, 0, 8000) + (3, 8000, 0)
     return host.identify(tmp_path / "a"), runs, data[:, 3:8003].ravel()
 
 
@@ -325,7 +325,7 @@ def test_scattered_reads_whatever_the_system_refuses(scatter, monkeypatch, refus
     else:
         monkeypatch.delattr(os, "preadv")
     monkeypatch.setattr(scattered, "_kernel", lambda: kernel)
-    reads = Reads([(file, runs, 5)], runs.size + 5, runs.offset)
+    reads = Reads([(file, np.add(runs, (0, 0, 5)))], expected.size + 5, runs[:, 2])
     assert_array_equal(host.read_runs(reads, all_cores=all_cores)[5:], expected)
 
 
@@ -337,14 +337,14 @@ def test_many_threads_leave_the_machine_queues_for_other_programs(scatter, monke
 
     (file, runs, expected), kernel = scatter, Slow()
     monkeypatch.setattr(scattered, "_kernel", lambda: kernel)
-    reads = Reads([(file, runs, 0)], runs.size, runs.offset)
+    reads = Reads([(file, runs)], expected.size, runs[:, 2])
     with ThreadPoolExecutor(24) as pool:
         assert all(pool.map(lambda _: np.array_equal(host.read_runs(reads), expected), range(24)))
     assert len(kernel.idle_queues) <= 16
 
 
 def test_a_scattered_read_that_comes_short_is_an_error(scatter):
-    file, runs, _ = scatter
-    runs = Runs(runs.offset + 1000, runs.length)
+    file, runs, expected = scatter
+    runs[:, 0] += 1000
     with pytest.raises(FileChangedError, match="7997 bytes where 8000"):
-        host.read_runs(Reads([(file, runs, 0)], runs.size, runs.offset))
+        host.read_runs(Reads([(file, runs)], expected.size, runs[:, 2]))

@@ -19,7 +19,7 @@ from PIL import Image
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, DeviceError, FallbackError
-from gpuarrays.model import Runs
+from gpuarrays.model import FileKey, Reads, Tiles
 from gpuarrays.storage import host
 from tests.support import files
 
@@ -67,30 +67,40 @@ def test_any_slice_of_any_chunking(reader, small, key, chunks):
 def test_a_slice_reads_only_its_tiles(small, monkeypatch, convert):
     path, _ = small
     read, read_runs = [], host.read_runs
-    monkeypatch.setattr(host, "read_runs", lambda r: read.extend(r.parts[0][1]) or read_runs(r))
+    monkeypatch.setattr(
+        host, "read_runs", lambda r: read.extend(r.parts[0][1].tolist()) or read_runs(r)
+    )
     level = convert(ga.open(path, device="cpu")[0])
     assert not read
     level[33:40, 40:70, 1].sum().compute()
     with tifffile.TiffFile(path) as tiff:
         page = tiff.pages[0]
-        assert read == [(page.dataoffsets[5], sum(page.databytecounts[5:7]), 0)]
+        assert read == [[page.dataoffsets[5], sum(page.databytecounts[5:7]), 0]]
 
 
 @given(
-    ranges=st.lists(st.tuples(st.integers(0, 900), st.integers(1, 99)), min_size=1, max_size=12),
+    ranges=st.lists(
+        st.tuples(st.integers(0, 2), st.integers(0, 900), st.integers(1, 99)),
+        min_size=1,
+        max_size=12,
+    ),
     gap=st.integers(0, 50),
     alignment=st.sampled_from([1, 64]),
 )
 def test_runs_hold_every_range(ranges, gap, alignment):
-    data = np.random.default_rng(0).bytes(999)
-    offsets, lengths = np.array(ranges).T
-    runs = Runs.covering(offsets, lengths, file_size=999, gap=gap, alignment=alignment)
-    buffer = b"".join(data[offset : offset + length] for offset, length, _ in runs)
-    assert len(buffer) == runs.size
-    for (offset, length), position in zip(ranges, runs.positions(offsets), strict=True):
-        assert buffer[position : position + length] == data[offset : offset + length]
-    assert all(offset % alignment == position % alignment == 0 for offset, _, position in runs)
-    assert (runs.offset[1:] > (runs.offset + runs.length)[:-1] + gap).all()
+    data = {FileKey(str(n), 999, 0): np.random.default_rng(n).bytes(999) for n in range(3)}
+    columns = np.array(ranges).T
+    tiles = Tiles(np.arange(len(ranges)), *columns, *np.zeros((5, len(ranges)), int))
+    reads = Reads.covering([*data], tiles, gap=gap, alignment=alignment)
+    buffer = bytearray(reads.size)
+    for file, runs in reads.parts:
+        for offset, length, position in runs.tolist():
+            memoryview(buffer)[position : position + length] = data[file][offset : offset + length]
+            assert offset % alignment == position % alignment == 0
+        assert (runs[1:, 0] > runs[:-1, :2].sum(axis=1) + gap).all()
+    assert reads.size == position + length <= len(reads) * (alignment - 1) + 999 * len(reads.parts)
+    for (file, offset, length), at in zip(ranges, reads.offsets, strict=True):
+        assert buffer[at : at + length] == [*data.values()][file][offset : offset + length]
 
 
 def test_a_slide_is_a_sequence_of_plain_dask_arrays(device, pyramid):

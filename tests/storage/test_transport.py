@@ -30,8 +30,8 @@ def calls(kernels, monkeypatch):
 
     def spy(name, function):
         def call(reads, *out, **options):
-            ((_, runs, _),) = reads.parts
-            seen.append((name, list(runs), options))
+            ((_, runs),) = reads.parts
+            seen.append((name, [*map(tuple, runs.tolist())], options))
             return function(reads, *out, **options)
 
         monkeypatch.setattr(device, name, call)

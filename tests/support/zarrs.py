@@ -46,6 +46,20 @@ def by_tensorstore(path):
     return tensorstore.open(spec, read=True).result().read().result()
 
 
+def write_array(path, metadata, key, values, *, by):
+    """An array with just this metadata, of which TensorStore or zarr-python writes a part."""
+    is_v3 = "codecs" in metadata
+    if by == "tensorstore":
+        spec = {"driver": "zarr3" if is_v3 else "zarr", "kvstore": f"file://{path}"}
+        array = tensorstore.open(spec | {"metadata": metadata}, create=True).result()
+    else:
+        path.mkdir()
+        kind = {"zarr_format": 3, "node_type": "array"} if is_v3 else {"zarr_format": 2}
+        (path / ("zarr.json" if is_v3 else ".zarray")).write_text(json.dumps(metadata | kind))
+        array = zarr.open_array(path)
+    array[key] = values
+
+
 def quads(level):
     """The four values under each pixel of the next level, along a new first axis."""
     padding = [(0, 0)] * (level.ndim - 2) + [(0, n % 2) for n in level.shape[-2:]]

@@ -27,7 +27,8 @@ def test_workers_share_their_gpu_and_follow_the_clients_settings(
         return visible_gpus()[0].memory, device_budget()
 
     path = tmp_path / "empty.zarr"
-    zarr.create_array(path, shape=(100_000, 100_000), chunks=(100, 100), dtype="u1", zarr_format=2)
+    layout = {"chunks": (100, 100), "compressors": {"id": "bz2"}, "zarr_format": 2}
+    zarr.create_array(path, shape=(100_000, 100_000), dtype="u1", **layout)
     with dask.config.set(scheduler=two_on_one_gpu):
         with dask.config.set(
             {"gpuarrays.device-budget": "1 GB", "gpuarrays.fallback.codec": "raise"}

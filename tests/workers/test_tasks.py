@@ -118,7 +118,8 @@ def test_tasks_that_run_at_once_keep_their_own_settings(first, second):
 
 def test_one_clients_strictness_and_budget_fail_only_its_own_reads(first, second, store, tmp_path):
     path = tmp_path / "a.zarr"  # zarr-python has to read it, on the CPU.
-    zarr.create_array(path, shape=(100_000, 100_000), chunks=(100, 100), dtype="u1", zarr_format=2)
+    layout = {"chunks": (100, 100), "compressors": {"id": "bz2"}, "zarr_format": 2}
+    zarr.create_array(path, shape=(100_000, 100_000), dtype="u1", **layout)
     strict = {"gpuarrays.fallback.codec": "raise", BUDGET: "500 kB"}
     with acting_as(first, strict):
         empty, whole = ga.open(path)[0], ga.open(store.path, chunks=-1)[0]

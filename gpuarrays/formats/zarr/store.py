@@ -6,9 +6,10 @@ from typing import Any
 from zarr.abc.store import Store
 from zarr.storage import WrapperStore
 
-from gpuarrays.errors import CorruptTileError, GPUArraysError, MissingFileError, StorageError
+from gpuarrays.errors import CorruptTileError, GPUArraysError, StorageError
 from gpuarrays.formats.base import Files
 from gpuarrays.model import FileKey
+from gpuarrays.model.zarr import CUT
 
 
 def store_of(files: Files) -> Any:
@@ -38,9 +39,12 @@ class _Checked(WrapperStore[Any]):
         return _Checked(store, self._file, self._needs, self._absent)
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        data = await self._fetch(key, prototype, byte_range)
-        if data is None and self._file.url:
-            await self._confirm_absent(key, prototype, byte_range)
+        try:
+            data = await self._store.get(key, prototype, byte_range)
+        except GPUArraysError:
+            raise
+        except OSError as error:
+            raise StorageError(f"cannot read {key} of {self._file.path}: {error}") from None
         if data is None:
             self._absent.add(key)
             return None
@@ -49,35 +53,9 @@ class _Checked(WrapperStore[Any]):
         else:
             span = getattr(byte_range, "end", 0) - getattr(byte_range, "start", 0)
             needed = getattr(byte_range, "suffix", span)
-            if len(data) > needed > 0:
-                raise StorageError(f"the server of {self._file.path} does not serve parts of files")
         if len(data) < needed:
-            raise CorruptTileError(f"{key} is cut short")
+            raise CorruptTileError(f"{key} {CUT}")
         return data
-
-    async def _confirm_absent(self, key: str, prototype: Any, byte_range: Any) -> None:
-        """To Zarr, an absent file means the fill value. So the server has to say so twice more.
-
-        In between it has to send the store's root, or it may be denying everything for a while.
-        """
-        file, again = self._file, await self._fetch(key, prototype, byte_range)
-        if again is None and file.member not in ("", key):
-            if await self._fetch(file.member, prototype, None) is None:
-                raise MissingFileError(f"{file.path} has gone, or its server has lost sight of it")
-            again = await self._fetch(key, prototype, byte_range)
-        if again is not None:
-            raise StorageError(
-                f"the server of {file.path} said that {key} does not exist, and then sent it; "
-                "a chunk that it withholds cannot be told from an empty one"
-            )
-
-    async def _fetch(self, key: str, prototype: Any, byte_range: Any) -> Any:
-        try:
-            return await self._store.get(key, prototype, byte_range)
-        except GPUArraysError:
-            raise
-        except OSError as error:
-            raise StorageError(f"cannot read {key} of {self._file.path}: {error}") from None
 
     def get_ranges(self, *arguments: Any, **options: Any) -> Any:
         """In newer versions of zarr-python, the wrapper has one that would go round `get`."""

@@ -57,7 +57,7 @@ class RemoteFiles:
     def store(self) -> Any:
         from gpuarrays.storage.remote.store import store_at
 
-        return store_at(self._url)
+        return store_at(self.main)
 
     def members(self, path: str) -> list[str]:
         return [

@@ -1,0 +1,143 @@
+"""Finds the bytes of a Zarr array's chunks, in files of their own or through the tables of shards.
+
+On disk, a file's size and time are looked up first. At a URL that would cost a request, so it only
+shows when the bytes are fetched that a chunk's own file is absent, or that a shard is cut short.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuarrays._util.process import per_process
+from gpuarrays.codecs import Refusal, checksums
+from gpuarrays.errors import MissingFileError
+from gpuarrays.model import FileKey, Reads, Shards, TiledLevel, Tiles
+from gpuarrays.model.tiles import Column
+from gpuarrays.model.zarr import CHECKSUM_BYTES, CUT, ENTRY_BYTES, LOST
+from gpuarrays.runtime.launch_lock import waiting
+from gpuarrays.storage import host
+from gpuarrays.storage.remote.members import WHOLE, Members
+
+_LARGEST_FILE, _MOST_GROWTH = 1 << 44, 1 << 20
+"""Bounds on what a table may say at a URL: no codec doubles a chunk, and adds this much besides."""
+
+
+def locate(
+    store: FileKey, level: TiledLevel, shards: Shards, tiles: Tiles
+) -> tuple[list[FileKey], Tiles, list[Refusal]]:
+    """The files, the tiles that lie in them, and those that should."""
+    places, within = np.divmod(level.chunk_places(tiles.number), shards.counts)
+    numbers = np.ravel_multi_index(tuple(places.T), tuple(places.max(axis=0) + 1))
+    _, first, file_of = np.unique(numbers, return_index=True, return_inverse=True)
+    keys, size = [shards.key(*p) for p in places[first].tolist()], level.depth * level.tile_bytes
+    files: list[FileKey | None]
+    if store.url:
+        bound = _LARGEST_FILE if shards.entries else size
+        files = [FileKey(store.path, bound, 0, key, store.url) for key in keys]
+    else:
+        files = [host.chunk_file(f"{store.path}/{key}") for key in keys]
+    tables = _tables(store, shards, files) if shards.entries else []
+    if store.url and tables:
+        files = [None if table is None else file for file, table in zip(files, tables, strict=True)]
+    sizes = np.array([file.size if file else -1 for file in files])
+    faults = _faults(store, shards, keys, sizes)
+
+    offset, length = np.zeros_like(file_of), sizes[file_of]
+    groups = np.split(np.argsort(file_of), np.bincount(file_of).cumsum()) if tables else []
+    for number, (table, rows) in enumerate(zip(tables, groups, strict=False)):
+        offset[rows] = length[rows] = -1
+        if isinstance(table, str):
+            faults[number] = f"the table of shard {keys[number]} {table}"
+        elif table is not None:
+            offset[rows], length[rows] = table[within[rows] @ shards.steps].T
+    found = (offset >= 0) & (length > 0) & (offset <= sizes[file_of] - length)
+    if store.url:
+        found &= length <= 2 * size + _MOST_GROWTH
+    tiles = replace(tiles, file=file_of, offset=offset, length=length)
+    lost = _refusals(tiles, faults)
+    for tile in tiles[~found & ((offset != -1) | (length != -1))] if tables else ():
+        reason = f"shard {keys[tile.file]} {CUT}, or its table is wrong: it has no {tile.length}"
+        lost.append(Refusal(tile.number, f"{reason} bytes at offset {tile.offset}", damaged=True))
+    tiles = replace(tiles, file=(np.cumsum(sizes >= 0) - 1)[file_of])
+    return [file for file in files if file], tiles[found], lost
+
+
+def download(
+    store: FileKey, shards: Shards, files: Sequence[FileKey], tiles: Tiles
+) -> tuple[NDArray[np.uint8], Tiles, list[Refusal]]:
+    """The bytes of tiles at a URL, the tiles that are among them, and those that should be."""
+    if shards.entries:
+        reads = Reads.covering(files, tiles, gap=0)
+        data, unread = Members(store).read_runs(reads)
+        tiles = replace(tiles, offset=reads.offsets)
+        begun = unread[:, 0].searchsorted(tiles.offset + tiles.length)
+        cut = begun > unread[:, 1].searchsorted(tiles.offset, side="right")
+        faults = {n: f"shard {files[n].member} {CUT}" for n in set(tiles.file[cut].tolist())}
+        return data, tiles[~cut], _refusals(tiles[cut], faults)
+    used, file_of = np.unique(tiles.file, return_inverse=True)
+    keys = [files[number].member for number in used.tolist()]
+    contents = Members(store).get_each(WHOLE, keys)
+    sizes = np.array([-1 if each is None else len(each) for each in contents])
+    offsets = sizes.clip(0).cumsum() - sizes
+    tiles = replace(tiles, file=file_of, offset=offsets[file_of], length=sizes[file_of])
+    data = np.frombuffer(b"".join(filter(None, contents)), np.uint8)
+    return data, tiles[tiles.length > 0], _refusals(tiles, _faults(store, shards, keys, sizes))
+
+
+def _faults(store: FileKey, shards: Shards, keys: list[str], sizes: Column) -> dict[int, str]:
+    """Of the files that are empty, or absent with a size of -1.
+
+    Other writers leave out a file that holds nothing but the fill value.
+    """
+    absent, document = np.flatnonzero(sizes < 0).tolist(), shards.document
+    if absent and document and not _has(store, document):
+        raise MissingFileError(f"{store.path} has gone, or has lost {document}")
+    faults = {number: f"{keys[number]} {LOST}" for number in absent if shards.dense}
+    return faults | {n: f"{keys[n]} {CUT}" for n in np.flatnonzero(sizes == 0).tolist()}
+
+
+def _has(store: FileKey, key: str) -> bool:
+    if not store.url:
+        return Path(store.path, key).exists()
+    with waiting():
+        return Members(store).get(WHOLE, key) is not None
+
+
+def _refusals(tiles: Tiles, faults: dict[int, str]) -> list[Refusal]:
+    lost = tiles[np.isin(tiles.file, list(faults))] if faults else ()
+    return [Refusal(tile.number, faults[tile.file], damaged=True) for tile in lost]
+
+
+def _tables(
+    store: FileKey, shards: Shards, files: Sequence[FileKey | None]
+) -> list[Column | str | None]:
+    """For each shard: its table, what is wrong with that, or None if it is absent."""
+    at_end, checksum = shards.table_at_end, shards.table_checksum
+    size = shards.entries * ENTRY_BYTES + checksum * CHECKSUM_BYTES
+    if not store.url:
+        return [file and _local_table(file, size, at_end, checksum) for file in files]
+    part = slice(-size, None) if at_end else slice(0, size)
+    with waiting():
+        found = Members(store).get_each(part, [file.member for file in files if file])
+    return [None if data is None else _table(data, size, checksum) for data in found]
+
+
+@per_process(maxsize=256)
+def _local_table(file: FileKey, size: int, at_end: bool, checksum: bool) -> Column | str:
+    data = bytearray(count := min(size, file.size))
+    with host.opened(file) as fd:
+        offset = (file.size - count) * at_end
+        host.check_count(file, host.read_into(fd, memoryview(data), offset), count)
+    return _table(bytes(data), size, checksum)
+
+
+def _table(data: bytes, size: int, checksum: bool) -> Column | str:
+    """The offset and the length of each chunk. Both are -1 if it is absent."""
+    if len(data) < size:
+        return f"{CUT}: it needs {size} bytes, and the shard has {len(data)}"
+    if checksum and not checksums.holds(data):
+        return "does not match its checksum"
+    return np.frombuffer(data, "<i8", size // ENTRY_BYTES * 2).reshape(-1, 2)

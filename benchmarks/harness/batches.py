@@ -17,7 +17,7 @@ from gpuarrays.codecs import decompress
 from gpuarrays.runtime.arrays import module_for, module_of, to_host
 
 REPEATS = 3
-_CODECS = {"ADOBE_DEFLATE": "deflate", "ZSTD": "zstd", "LZW": "lzw"}
+_CODECS = {"ADOBE_DEFLATE": "deflate", "DEFLATE": "deflate", "ZSTD": "zstd", "LZW": "lzw"}
 
 
 @dataclass(frozen=True)

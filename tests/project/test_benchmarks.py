@@ -352,6 +352,14 @@ def test_the_decoders_alone(kernels, fluorescence, monkeypatch, codec):
     assert batches.kernels(fluorescence[codec]).difference == 1
 
 
+@pytest.mark.parametrize("codec", ["deflate", "zstd", "lzw"])
+def test_a_batch_holds_all_the_tiles_of_a_slide(source, tmp_path, codec):
+    mosaic = slides.lossless(source, tmp_path / "a.tif", 1024, codec)
+    batch = batches.read(mosaic)
+    assert (batch.codec, len(batch.streams), batch.copies) == (codec, 8, 2)
+    assert batch.copies * batch.plain.sum() == mosaic.total()
+
+
 def test_volume(measure, monkeypatch):
     def seconds(read, header, total):
         """Only a GPU can take the timed reads."""

@@ -28,22 +28,21 @@ def test_info(sample):
     assert "(4096, 6144, 3), downsample 1, jpeg tiles of (256, 256)" in run("info", sample).stdout
 
 
-@pytest.mark.parametrize("trusted", [False, True])
-def test_info_gives_each_level_its_route(device, tmp_path, monkeypatch, trusted):
+def test_info_gives_each_level_its_route(device, tmp_path, monkeypatch):
     if device.device == "cpu":
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     pixels = files.picture(128, 128)
     with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
         tiff.write(pixels, tile=(32, 32), compression="zstd", subifds=1)
-        tiff.write(pixels[::2, ::2], tile=(32, 32), compression="lzw", subfiletype=1)
-    printed = run("info", tmp_path / "a.tif", "--json", *["--trusted"] * trusted).stdout
-    zstd, lzw = json.loads(printed)["levels"]
-    assert (zstd["encoding"], lzw["encoding"]) == ("zstd", "lzw")
+        tiff.write(pixels[::2, ::2], tile=(32, 32), compression="lzma", subfiletype=1)
+    printed = run("info", tmp_path / "a.tif", "--json").stdout
+    zstd, lzma = json.loads(printed)["levels"]
+    assert (zstd["encoding"], lzma["encoding"]) == ("zstd", "lzma")
     if device.device == "cpu":
-        assert zstd["route"] == lzw["route"] == "host preads, decoded on the CPU"
+        assert zstd["route"] == lzma["route"] == "host preads, decoded on the CPU"
     else:
-        assert lzw["route"].endswith("decoded on the GPU")
-        assert zstd["route"].endswith("decoded on the GPU" if trusted else "--trusted")
+        assert zstd["route"].endswith("decoded on the GPU")
+        assert lzma["route"].endswith("then uploaded: lzma has no GPU decoder")
 
 
 def test_doctor_says_which_route_and_why(sample, tmp_path):

@@ -11,7 +11,8 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from gpuarrays.errors import CorruptTileError, CorruptTileWarning, FallbackError
-from tests.support import files, mutate_lzw, sanitised
+from tests.support import files, mutate_lossless, sanitised
+from tests.support.streams import ENCODERS
 
 CODES = {"lzw": 5, "deflate": 8, "zstd": 50000, "packbits": 32773, "lzma": 34925}
 ON_THE_GPU = ("lzw", "deflate", "zstd")
@@ -62,7 +63,7 @@ def test_every_dtype_and_predictor(reader, tmp_path, no_fallback, dtype, byteord
             tifffile.imwrite(
                 path, pixels, photometric="minisblack", planarconfig="contig", **options, **layout
             )
-            level = reader.open(path, chunks=(30, 41), trusted=True)[0]
+            level = reader.open(path, chunks=(30, 41))[0]
             assert_same_bits(reader.host(level), pixels)
 
 
@@ -80,7 +81,7 @@ def test_predictor_2_takes_any_number_for_an_integer(reader, tmp_path, dtype, fo
     with tifffile.TiffFile(path, mode="r+") as tiff:
         tiff.pages.first.tags["Predictor"].overwrite(2)
         tiff.pages.first.tags["SampleFormat"].overwrite(form)
-    assert_same_bits(reader.host(reader.open(path, trusted=True)[0]), pixels)
+    assert_same_bits(reader.host(reader.open(path)[0]), pixels)
 
 
 @pytest.mark.parametrize("codec", CODES)
@@ -88,9 +89,7 @@ def test_planes(reader, tmp_path, codec):
     pixels, path = any_bits((2, 3, 40, 50), "u2"), tmp_path / "a.tif"
     options = {"photometric": "rgb", "planarconfig": "separate", "predictor": codec != "packbits"}
     tifffile.imwrite(path, pixels, compression=codec, tile=(32, 32), **options)
-    assert_array_equal(
-        reader.host(reader.open(path, trusted=True)[0][:, 1:, 3:]), pixels[:, 1:, 3:]
-    )
+    assert_array_equal(reader.host(reader.open(path)[0][:, 1:, 3:]), pixels[:, 1:, 3:])
 
 
 @pytest.mark.parametrize("compression", ["tiff_lzw", "tiff_adobe_deflate", "raw"])
@@ -99,7 +98,7 @@ def test_what_libtiff_writes(reader, tmp_path, no_fallback, compression, predict
     """Without compression, it keeps the predictor's tag and does not apply it."""
     pixels, path = files.picture(150, 300), tmp_path / "a.tif"
     Image.fromarray(pixels).save(path, compression=compression, tiffinfo={317: predictor})
-    assert_array_equal(reader.host(reader.open(path, trusted=True)[0]), pixels)
+    assert_array_equal(reader.host(reader.open(path)[0]), pixels)
 
 
 @pytest.mark.parametrize("values", [1, 2, 5, 256])
@@ -131,18 +130,11 @@ def test_lzw_of_little_but_clear_codes_is_left_to_the_host(kernels, tmp_path, no
         kernels.open(grey(tmp_path / "a.tif", "lzw", [stream], (1, 1), 1))[0].compute()
 
 
-@pytest.mark.parametrize("codec", ["deflate", "zstd"])
-def test_nvcomp_gets_only_trusted_files(kernels, tmp_path, no_fallback, codec):
-    tifffile.imwrite(tmp_path / "a.tif", files.picture(20, 20), compression=codec)
-    with pytest.raises(FallbackError, match="trusted=True"):
-        kernels.open(tmp_path / "a.tif")[0].compute()
-
-
-def test_deflate_is_held_to_its_checksum_even_if_trusted(reader, tmp_path):
+def test_deflate_is_held_to_its_checksum(reader, tmp_path):
     stream = zlib.compress(bytes(range(256)), 0).replace(b"abc", b"xyz")
     path = grey(tmp_path / "a.tif", "deflate", [stream], (16, 16), (16, 16))
     with pytest.raises(CorruptTileError, match="deflate cannot decompress"):
-        reader.open(path, trusted=True)[0].compute()
+        reader.open(path)[0].compute()
 
 
 @pytest.mark.parametrize("codec", CODES)
@@ -172,21 +164,20 @@ def zstd_frame(size, width, single_segment=False):
 
 
 @pytest.mark.parametrize("header", [(0, False), (1, True), (2, False), (4, True), (8, False)])
-def test_zstd_that_outgrows_its_tile_never_reaches_nvcomp(kernels, tmp_path, header):
+def test_zstd_that_outgrows_its_tile_is_an_error(kernels, tmp_path, header):
     edge = 8 if header[0] == 1 else 16
 
     def read(*sizes):
         frames = [zstd_frame(size, *header) for size in sizes]
         path = grey(files.fresh(tmp_path), "zstd", frames, (16, 2 * edge), (16, edge))
-        return kernels.host(kernels.open(path, trusted=True)[0])
+        return kernels.host(kernels.open(path)[0])
 
     with dask.config.set({"gpuarrays.fallback.codec": "raise"}):
         assert_array_equal(read(16 * edge, 16 * edge), np.ones((16, 2 * edge)))
     with pytest.raises(CorruptTileError, match=r"tile 0 .*inflates past"):
         read(20 * edge, 20 * edge)
-    if header[0]:
-        with pytest.raises(CorruptTileError, match=r"tile 1 .*inflates past"):
-            read(16 * edge, 20 * edge)
+    with pytest.raises(CorruptTileError, match=r"tile 1 .*inflates past"):
+        read(16 * edge, 20 * edge)
 
 
 @pytest.mark.parametrize("codec", ON_THE_GPU)
@@ -195,7 +186,7 @@ def test_the_last_strip_may_be_padded(reader, tmp_path, codec, height):
     pixels, encode = files.picture(16, 30, 1), getattr(imagecodecs, f"{codec}_encode")
     streams = [bytes(encode(pixels[y : y + 8].tobytes())) for y in range(0, height, 8)]
     path = grey(tmp_path / "a.tif", codec, streams, (height, 30), 8)
-    assert_array_equal(reader.host(reader.open(path, trusted=True)[0]), pixels[:height])
+    assert_array_equal(reader.host(reader.open(path)[0]), pixels[:height])
 
 
 @pytest.mark.parametrize("compression", [None, "lzw"])
@@ -210,10 +201,10 @@ def test_an_absent_strip_between_others(reader, tmp_path, compression):
     assert_array_equal(reader.host(reader.open(path)[0]), pixels)
 
 
-def test_mutated_lzw(kernels, tmp_path):
-    assert mutate_lzw.run(tmp_path, rounds=6).total() == 6 * 44
+def test_mutated_tiles(kernels, tmp_path):
+    assert mutate_lossless.run(tmp_path, rounds=9).total() == 9 * 44
 
 
 @pytest.mark.slow
-def test_mutated_lzw_under_address_sanitizer():
-    assert "reported" in sanitised.run("tests.support.mutate_lzw", 24)
+def test_mutated_streams_under_address_sanitizer():
+    assert sanitised.run("tests.support.mutate_lossless", 27).count("refused") == len(ENCODERS)

@@ -1,6 +1,9 @@
 """Decompresses one stream on the host, into no more than the room that it is given."""
 
+import gzip
+import io
 import struct
+import zlib
 from typing import Any
 
 import imagecodecs
@@ -11,6 +14,7 @@ from gpuarrays.codecs.batch import DamagedError
 SLACK = 8
 """Writers pad streams, and some codecs take that for a byte or two of data."""
 _LZW_END = f"{257:b}"
+_GZIP_FLAGS, _HAS_HEADER_CRC = 3, 2
 _BLOSC_SIZES = struct.Struct("<4xI4xI")
 """Of what a frame holds, and of the frame."""
 
@@ -21,7 +25,14 @@ def one(codec: str, stream: memoryview, out: memoryview, size: int) -> int:
     decode = _DECODERS.get(name) or getattr(imagecodecs, f"{name}_decode")
     try:
         count = len(decode(stream, out=out[: size + SLACK]))
-    except (RuntimeError, ValueError, struct.error) as error:
+    except (
+        RuntimeError,
+        ValueError,
+        EOFError,
+        gzip.BadGzipFile,
+        struct.error,
+        zlib.error,
+    ) as error:
         if cause := outside_cause(error):
             raise cause from None
         if not any(sign in str(error).upper() for sign in ("SMALL", "INSUFFICIENT")):
@@ -48,6 +59,16 @@ def _zlib(stream: memoryview, out: memoryview) -> Any:
     return imagecodecs.deflate_decode(stream, out=out)
 
 
+def _gzip(stream: memoryview, out: memoryview) -> Any:
+    """libdeflate skips the checksum of a header, and reads no more than one member."""
+    plain = imagecodecs.gzip_decode(stream, out=out)
+    if stream[_GZIP_FLAGS] & _HAS_HEADER_CRC:
+        zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(stream, 1)
+    if len(plain) + SLACK >= len(out):
+        return plain
+    return out[: gzip.GzipFile(fileobj=io.BytesIO(stream)).readinto(out)]
+
+
 def _lz4(stream: memoryview, out: memoryview) -> Any:
     """One block after its size, as numcodecs writes it."""
     (stated,) = struct.unpack_from("<I", stream)
@@ -68,4 +89,4 @@ def _blosc(stream: memoryview, out: memoryview) -> Any:
     return imagecodecs.blosc_decode(stream[:stored], numthreads=1, out=out[:stated])
 
 
-_DECODERS = {"lzw": _lzw, "zlib": _zlib, "lz4": _lz4, "blosc": _blosc}
+_DECODERS = {"lzw": _lzw, "zlib": _zlib, "gzip": _gzip, "lz4": _lz4, "blosc": _blosc}

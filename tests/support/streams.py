@@ -81,7 +81,7 @@ ENCODERS = {
 
 
 def on_device(xp, codec, streams, size, guard=0):
-    """What the kernels make of each stream, or None. `guard` bytes after each row stay as they are."""
+    """What the kernels make of each stream, or None. `guard` bytes follow each row, unchanged."""
     lengths = np.array([len(stream) for stream in streams])
     data = xp.asarray(np.frombuffer(b"".join(streams), "u1").copy())
     rows = xp.full((len(streams), size + guard), 0xA5, "u1")

@@ -46,7 +46,8 @@ __device__ inline bool read_codes(bool dynamic, u32& at) {
     for (u32 n = threadIdx.x; n < literals + distances; n += THREADS)
       lengths[n] = n < 144 ? 8 : n < 256 ? 9 : n < 280 ? 7 : n < 288 ? 8 : 5;
   }
-  return literal_code.build(lengths, literals) && distance_code.build(lengths + literals, distances);
+  return literal_code.build(lengths, literals) &&
+         distance_code.build(lengths + literals, distances);
 }
 
 // Symbols stand for ranges, which double in size every 2^`steps` symbols.
@@ -109,7 +110,8 @@ __device__ inline int write_shares(const Share& own, u8* out, int written, int c
     }
     writer.flush();
     const u32 left = matches.total - first;
-    if (threadIdx.x == 0 && left < SEQUENCES) sequences[left] = {end, end, int(literals.total - end), 0};
+    if (threadIdx.x == 0 && left < SEQUENCES)
+      sequences[left] = {end, end, int(literals.total - end), 0};
     written = write_sequences(min(left + 1, u32(SEQUENCES)), waiting, out, written);
     if (written == REFUSED) break;
   }
@@ -131,7 +133,8 @@ __device__ inline int inflate(Bytes& in, u8* out, int capacity) {
     const u32 is_last = take(at, 1), kind = take(at, 2);
     if (kind == STORED) {
       const u32 start = (at + 7) / 8 + 4, size = in.number(start - 4, 2);
-      if ((size ^ in.number(start - 2, 2)) != 0xFFFF || written + int(size) > capacity) return REFUSED;
+      if ((size ^ in.number(start - 2, 2)) != 0xFFFF || written + int(size) > capacity)
+        return REFUSED;
       copy(in.after(start).first(size), out + written);
       written += size, at = 8 * (start + size);
     } else {
@@ -156,7 +159,8 @@ __device__ inline int inflate(Bytes& in, u8* out, int capacity) {
 // As libtiff does, it ignores whatever follows the checksum.
 __device__ inline int unzlib(Bytes in, u8* out, int capacity) {
   constexpr u32 DEFLATE = 8, HAS_DICTIONARY = 0x20;
-  if ((in[0] & 0x8F) != DEFLATE || in[1] & HAS_DICTIONARY || (in[0] << 8 | in[1]) % 31) return REFUSED;
+  if ((in[0] & 0x8F) != DEFLATE || in[1] & HAS_DICTIONARY || (in[0] << 8 | in[1]) % 31)
+    return REFUSED;
   in = in.after(2);
   const int written = inflate(in, out, capacity);
   if (written == REFUSED || in.size < 4) return REFUSED;
@@ -172,7 +176,8 @@ __device__ inline int gunzip(Bytes in, u8* out, int capacity) {
   u32 at = 10;
   if (flags & HAS_EXTRA) at += 2 + header.number(at, 2);
   for (int text = HAS_NAME; text <= HAS_COMMENT; text *= 2)
-    while (flags & text && header[at++]) {}
+    while (flags & text && header[at++]) {
+    }
   if (header.number(0, 3) != 0x088B1F || flags & RESERVED || at >= header.size) return REFUSED;
   if (flags & HAS_CRC && u16(Crc32::of(in.data, at)) != in.number(at, 2)) return REFUSED;
   in = in.after(at + (flags & HAS_CRC ? 2 : 0));

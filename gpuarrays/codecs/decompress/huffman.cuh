@@ -26,7 +26,9 @@ __device__ inline void load_bytes(int words, Bytes in, int first) {
 }
 
 // The window's 32 bits from `at` on, with the first at the bottom.
-__device__ inline u32 peek(u32 at) { return __funnelshift_r(window[at / 32], window[at / 32 + 1], at); }
+__device__ inline u32 peek(u32 at) {
+  return __funnelshift_r(window[at / 32], window[at / 32 + 1], at);
+}
 
 __device__ inline u32 low_bits(u32 bits, u32 count) { return bits & ~(~0u << count); }
 

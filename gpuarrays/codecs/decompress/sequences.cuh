@@ -24,8 +24,11 @@ __device__ inline int first_piece(const u8* out, int begin) {
 }
 
 // Stores those of the bytes for `first` onwards that lie in [begin, end).
-__device__ inline void store_piece(const u32 (&bytes)[PIECE], u8* out, int first, int begin, int end) {
-  const auto word = [&](int k) { return bytes[k] | bytes[k + 1] << 8 | bytes[k + 2] << 16 | bytes[k + 3] << 24; };
+__device__ inline void store_piece(const u32 (&bytes)[PIECE], u8* out, int first, int begin,
+                                   int end) {
+  const auto word = [&](int k) {
+    return bytes[k] | bytes[k + 1] << 8 | bytes[k + 2] << 16 | bytes[k + 3] << 24;
+  };
   if (first >= begin && first + PIECE <= end) {
     *reinterpret_cast<uint4*>(out + first) = {word(0), word(4), word(8), word(12)};
     return;
@@ -63,7 +66,8 @@ __device__ inline int write_sequences(int count, const u8* literals, u8* out, in
   const int end = sequences[count - 1].end;
   bool unsound = false;
   for (int n = threadIdx.x; n < count; n += THREADS)
-    unsound |= sequences[n].match < sequences[n].end && sequences[n].distance - 1 >= u32(sequences[n].match);
+    unsound |= sequences[n].match < sequences[n].end &&
+               sequences[n].distance - 1 >= u32(sequences[n].match);
   if (__syncthreads_or(unsound)) return REFUSED;
 
   int first = first_piece(out, begin);
@@ -82,7 +86,8 @@ __device__ inline int write_sequences(int count, const u8* literals, u8* out, in
       const int from = is_literal ? at + sequence.shift : at - sequence.distance;
       const u32 within = from - slice;
       bytes[k] = inside ? LINK | (within % PIECE * THREADS + within / PIECE) : 0;
-      if (inside && (is_literal || from < max(slice, begin))) bytes[k] = (is_literal ? literals : out)[from];
+      if (inside && (is_literal || from < max(slice, begin)))
+        bytes[k] = (is_literal ? literals : out)[from];
     }
     for (;;) {
       u32 all = 0;

@@ -46,7 +46,9 @@ struct Bytes {
   }
 
   __device__ Bytes first(u32 count) const { return {data, min(count, size)}; }
-  __device__ Bytes after(u32 count) const { return {data + min(count, size), size - min(count, size)}; }
+  __device__ Bytes after(u32 count) const {
+    return {data + min(count, size), size - min(count, size)};
+  }
 };
 
 // The thread that does the serial work. Its warp varies, to load all of a processor's schedulers.

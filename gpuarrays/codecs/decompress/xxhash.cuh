@@ -18,15 +18,18 @@ __device__ inline u64 xxh64_of(Bytes in) {
     load_bytes(words, in, first);
     if (lane >= LANES) continue;
 #pragma unroll 4
-    for (u32 n = 2 * lane; n < words; n += 2 * LANES) sum = mixed(sum, u64(window[n + 1]) << 32 | window[n]);
+    for (u32 n = 2 * lane; n < words; n += 2 * LANES)
+      sum = mixed(sum, u64(window[n + 1]) << 32 | window[n]);
   }
   if (lane < LANES) lanes[lane] = sum;
   return by_leader([&] {
-    u64 hash = rotated(lanes[0], 1) + rotated(lanes[1], 7) + rotated(lanes[2], 12) + rotated(lanes[3], 18);
+    u64 hash =
+        rotated(lanes[0], 1) + rotated(lanes[1], 7) + rotated(lanes[2], 12) + rotated(lanes[3], 18);
     for (const u64 each : lanes) hash = (hash ^ mixed(0, each)) * P1 + P4;
     hash = (striped ? hash : P5) + in.size;
     u32 at = striped;
-    for (; at + 8 <= in.size; at += 8) hash = rotated(hash ^ mixed(0, in.number(at, 8)), 27) * P1 + P4;
+    for (; at + 8 <= in.size; at += 8)
+      hash = rotated(hash ^ mixed(0, in.number(at, 8)), 27) * P1 + P4;
     for (; at + 4 <= in.size; at += 4) hash = rotated(hash ^ in.word(at) * P1, 23) * P2 + P3;
     for (; at < in.size; ++at) hash = rotated(hash ^ in[at] * P5, 11) * P1;
     hash = (hash ^ hash >> 33) * P2;

@@ -11,9 +11,10 @@ constexpr int SEQUENCE_WORDS = SEQUENCES * MOST_SEQUENCE_BITS / 32 + 2;
 static_assert(SEQUENCE_WORDS <= WINDOW_WORDS);
 
 // Where each symbol's range of lengths starts.
-__constant__ u32 LITERAL_LENGTHS[] = {
-    0,  1,  2,  3,  4,  5,  6,  7,   8,   9,   10,   11,   12,   13,   14,    15,    16,    18,    20,
-    22, 24, 28, 32, 40, 48, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 65536, 131072};
+__constant__ u32 LITERAL_LENGTHS[] = {0,    1,    2,    3,     4,     5,     6,     7,   8,   9,
+                                      10,   11,   12,   13,    14,    15,    16,    18,  20,  22,
+                                      24,   28,   32,   40,    48,    64,    128,   256, 512, 1024,
+                                      2048, 4096, 8192, 16384, 32768, 65536, 131072};
 __constant__ u32 MATCH_LENGTHS[] = {
     3,  4,  5,  6,  7,  8,  9,  10,  11,  12,  13,   14,   15,   16,   17,    18,    19,    20,
     21, 22, 23, 24, 25, 26, 27, 28,  29,  30,  31,   32,   33,   34,   35,    37,    39,    41,
@@ -21,7 +22,8 @@ __constant__ u32 MATCH_LENGTHS[] = {
 __constant__ Distribution PREDEFINED[FIELDS] = {
     {6, 36, {4, 3, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 1, 1,  1,  2,  2,
              2, 2, 2, 2, 2, 2, 2, 3, 2, 1, 1, 1, 1, 1, -1, -1, -1, -1}},
-    {5, 29, {1, 1, 1, 1, 1, 1, 2, 2, 2, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, -1, -1, -1, -1, -1}},
+    {5, 29, {1, 1, 1, 1, 1, 1, 2, 2, 2, 1,  1,  1,  1,  1, 1,
+             1, 1, 1, 1, 1, 1, 1, 1, 1, -1, -1, -1, -1, -1}},
     {6, 53, {1, 4, 3, 2, 2, 2, 2, 2, 2, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,  1,  1,  1,  1,  1,  1, 1,
              1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, -1, -1, -1, -1, -1, -1, -1}}};
 
@@ -36,7 +38,10 @@ struct History {
   __device__ u32 distance(u32 value, bool has_literals) {
     const u32 repeat = value > 3 ? 4 : value - has_literals;
     if (!repeat) return offsets[0];
-    const u32 found = repeat == 4 ? value - 3 : repeat == 3 ? offsets[0] - 1 : repeat == 2 ? offsets[2] : offsets[1];
+    const u32 found = repeat == 4   ? value - 3
+                      : repeat == 3 ? offsets[0] - 1
+                      : repeat == 2 ? offsets[2]
+                                    : offsets[1];
     if (repeat > 1) offsets[2] = offsets[1];
     offsets[1] = offsets[0];
     return offsets[0] = found;
@@ -67,7 +72,9 @@ __device__ inline bool read_states(Bytes& in, bool has_states) {
   if (!size || modes % 4) return false;
   in = in.after(size);
   if (const int field = threadIdx.x; field < FIELDS && mode_of(field) != AS_BEFORE) {
-    State* states = field == LITERALS ? literal_states : field == OFFSET ? offset_states : match_states;
+    State* states = field == LITERALS ? literal_states
+                    : field == OFFSET ? offset_states
+                                      : match_states;
     const u32* lengths = field == LITERALS ? LITERAL_LENGTHS : MATCH_LENGTHS;
     build_states(distributions[field], states, [&](u32 symbol) {
       return field == OFFSET ? symbol : log2_of(lengths[symbol + 1] - lengths[symbol]);
@@ -80,7 +87,9 @@ __device__ inline bool read_states(Bytes& in, bool has_states) {
 __device__ inline int decode_block(Bytes in, u8* out, int written, int limit, History& history) {
   const Bytes literals = read_literals(in, out + limit, limit - written, history.has_code);
   const u32 header = in[0] < 128 ? 1 : in[0] < 255 ? 2 : 3;
-  const int total = header == 1 ? in[0] : header == 2 ? (in[0] - 128) << 8 | in[1] : in.number(1, 2) + 0x7F00;
+  const int total = header == 1   ? in[0]
+                    : header == 2 ? (in[0] - 128) << 8 | in[1]
+                                  : in.number(1, 2) + 0x7F00;
   if (!literals.data || header > in.size || (!total && in.size > header)) return REFUSED;
   in = in.after(header);
   if (total && !(history.has_states = read_states(in, history.has_states))) return REFUSED;
@@ -108,8 +117,10 @@ __device__ inline int decode_block(Bytes in, u8* out, int written, int limit, Hi
         const int length = MATCH_LENGTHS[match.symbol] + bits.take(match.extra);
         const int run = LITERAL_LENGTHS[literal.symbol] + bits.take(literal.extra);
         last = bits.left();  // The last sequence has no next states.
-        literal_state = bits.after(literal), match_state = bits.after(match), offset_state = bits.after(offset);
-        sequences[n] = {end + run, end + run + length, used - end, history.distance(value, run > 0)};
+        literal_state = bits.after(literal), match_state = bits.after(match),
+        offset_state = bits.after(offset);
+        sequences[n] = {end + run, end + run + length, used - end,
+                        history.distance(value, run > 0)};
         end += run + length, used += run;
       }
       const int unused = literals.size - used;
@@ -128,8 +139,10 @@ __device__ inline int decode_block(Bytes in, u8* out, int written, int limit, Hi
 __device__ inline int decode_frame(Bytes& in, u8* out, int capacity, int& blocks) {
   enum { HAS_CHECKSUM = 4, RESERVED = 8, ONE_SEGMENT = 32 };
   enum { PLAIN, REPEATED, COMPRESSED };
-  const u32 flags = in[4], has_window = !(flags & ONE_SEGMENT), dictionary_bytes = 1 << flags % 4 >> 1;
-  const u32 size_bytes = flags / 64 ? 1 << flags / 64 : !has_window, at = 5 + has_window + dictionary_bytes;
+  const u32 flags = in[4], has_window = !(flags & ONE_SEGMENT),
+            dictionary_bytes = 1 << flags % 4 >> 1;
+  const u32 size_bytes = flags / 64 ? 1 << flags / 64 : !has_window,
+            at = 5 + has_window + dictionary_bytes;
   const u64 size = in.number(at, size_bytes) + (size_bytes == 2 ? 256 : 0);
   const u64 reach = has_window ? (8ull + in[5] % 8) << (7 + in[5] / 8) : size;
   if (in.word(0) != 0xFD2FB528 || flags & RESERVED || reach >> 31) return REFUSED;
@@ -142,7 +155,8 @@ __device__ inline int decode_frame(Bytes& in, u8* out, int capacity, int& blocks
   for (bool is_last = false; !is_last;) {
     const u32 header = in.number(0, 3), kind = header / 2 % 4, count = header / 8;
     const u32 stored = kind == REPEATED ? 1 : count;
-    if (--blocks < 0 || kind > COMPRESSED || count > largest || 3 + stored > in.size) return REFUSED;
+    if (--blocks < 0 || kind > COMPRESSED || count > largest || 3 + stored > in.size)
+      return REFUSED;
     const Bytes block = in.after(3).first(stored);
     in = in.after(3 + stored), is_last = header % 2;
     if (kind == COMPRESSED) {

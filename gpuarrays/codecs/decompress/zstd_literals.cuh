@@ -51,7 +51,8 @@ __device__ inline bool read_literal_code(Bytes& in) {
     return lightest && most <= MOST_CODE_BITS && __popc(rest) == 1 ? most : 0;
   });
   if (!longest) return false;
-  for (int n = threadIdx.x; n < 256; n += THREADS) lengths[255 - n] = weights[n] ? longest + 1 - weights[n] : 0;
+  for (int n = threadIdx.x; n < 256; n += THREADS)
+    lengths[255 - n] = weights[n] ? longest + 1 - weights[n] : 0;
   in = in.after(1 + size);
   return literal_code.build(lengths, 256);
 }
@@ -104,7 +105,8 @@ __device__ inline Bytes read_literals(Bytes& in, u8* end, u32 room, bool& has_co
   body = body.after(2 * (streams - 1));
   for (u32 n = 0; n < streams; ++n) {
     const u32 length = n + 1 < streams ? lengths.number(2 * n, 2) : body.size;
-    if (!decode_literals(body.first(length), out + n * each, min(each, count - n * each))) return {};
+    if (!decode_literals(body.first(length), out + n * each, min(each, count - n * each)))
+      return {};
     body = body.after(length);
   }
   return {out, count};

@@ -52,7 +52,7 @@ def locate(
         if isinstance(table, str):
             faults[number] = f"the table of shard {keys[number]} {table}"
         elif table is not None:
-            offset[rows], length[rows] = table[within[rows] @ shards.steps].T
+            offset[rows], length[rows] = table[np.dot(within[rows], shards.steps)].T
     found = (offset >= 0) & (length > 0) & (offset <= sizes[file_of] - length)
     if store.url:
         found &= length <= 2 * size + _MOST_GROWTH
@@ -118,7 +118,7 @@ def _tables(
     at_end, checksum = shards.table_at_end, shards.table_checksum
     size = shards.entries * ENTRY_BYTES + checksum * CHECKSUM_BYTES
     if not store.url:
-        return [file and _local_table(file, size, at_end, checksum) for file in files]
+        return [_local_table(f, size, at_end, checksum) if f else None for f in files]
     part = slice(-size, None) if at_end else slice(0, size)
     with waiting():
         found = Members(store).get_each(part, [file.member for file in files if file])

@@ -49,7 +49,9 @@ def read(file: FileKey, level: Level, region: Region, device: Device, options: O
 def working_bytes(level: Level, region: Region) -> int:
     """About how much device memory `read` holds at its peak: the result, and scratch space."""
     if isinstance(level, TransposedLevel):
-        return working_bytes(level.stored, level.stored_region(region))
+        stored = level.stored_region(region)
+        copies = 2 + (len(level.order) > len(level.shape))  # Transposed, and then perhaps cropped.
+        return max(working_bytes(level.stored, stored), copies * stored.size * level.dtype.itemsize)
     if isinstance(level, TiledLevel) and region.size:
         return execute.working_bytes(level, region) + redraw.working_bytes(level)
     return region.size * level.dtype.itemsize

@@ -161,7 +161,7 @@ def _read_together(fd: int, runs: Column, out: NDArray[np.uint8], all_cores: boo
     count = min(CPU_COUNT, 1 + runs[:, 1].sum() // _SHARE) if all_cores else 1
     spread, shares = map_on_all_cores if count > 1 else map, np.array_split(runs, count)
     counts = np.concatenate([*spread(lambda share: scattered.read(fd, out, *share.T), shares)])
-    return runs[np.not_equal(counts, runs[:, 1])]
+    return runs.compress(counts != runs[:, 1], axis=0)
 
 
 def check_count(file: FileKey, count: int, expected: int) -> None:

@@ -163,7 +163,7 @@ def _tiled(source: LevelSource) -> TiledLevel:
     if not (isinstance(level, TiledLevel) and isinstance(_jpeg(level), Jpeg)) or _jpeg(level).bare:
         found = f"{level.codec} of {level.dtype}"
         if "jpeg" in level.codec.split(".") and level.dtype == np.uint8:
-            found = "JPEG at a URL, with over three components, or in restart intervals as NDPI has"
+            found = "JPEG with over three components, or in restart intervals as NDPI has"
         raise ArgumentError(
             f"codec='copy' needs tiles that are each an 8-bit JPEG, and {source.file.path} has "
             f"{found}; use another codec"

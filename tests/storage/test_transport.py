@@ -1,6 +1,10 @@
 """How bytes reach the GPU, and what is said about it."""
 
 import os
+import weakref
+from contextlib import nullcontext
+from pathlib import Path
+from types import SimpleNamespace
 
 import dask
 import numpy as np
@@ -9,8 +13,15 @@ import tifffile
 from numpy.testing import assert_array_equal
 
 import gpuarrays as ga
-from gpuarrays.errors import FallbackError, FallbackWarning, TransportError
-from gpuarrays.storage import device, gds
+from gpuarrays.errors import (
+    FallbackError,
+    FallbackWarning,
+    FileChangedError,
+    MissingFileError,
+    TransportError,
+)
+from gpuarrays.model import Reads
+from gpuarrays.storage import device, gds, host
 from tests.support import files
 from tests.support.clusters import run_script
 
@@ -128,6 +139,64 @@ def test_gds_is_refused_where_the_host_decodes(kernels, tmp_path):
     for where in ("cpu", "auto"):
         with pytest.raises(TransportError, match="is off"):
             ga.open(tmp_path / "a.tif", device=where, transport="gds")
+
+
+def small_files(folder, count):
+    data, parts = np.random.default_rng(0).integers(0, 256, (count, 50), "u1"), []
+    for number, row in enumerate(data):
+        row.tofile(path := folder / str(number))
+        parts.append((host.identify(path), np.array([[0, 50, 50 * number]])))
+    return data, Reads(parts, data.size, np.arange(count) * 50)
+
+
+class LateFile:
+    """Stands in for KvikIO's handle. A read happens when it is awaited, if the handle is alive."""
+
+    alive, most, unawaited = weakref.WeakSet(), 0, 0
+
+    def __init__(self, path, flags):
+        if not Path(path).exists():
+            raise RuntimeError("Unable to open file")
+        self.data = np.fromfile(path, "u1")
+        self.alive.add(self)
+        LateFile.most = max(LateFile.most, len(self.alive))
+
+    def pread(self, out, length, offset):
+        handle = weakref.ref(self)
+        LateFile.unawaited += 1
+
+        def get():
+            LateFile.unawaited -= 1
+            data = handle().data[offset:][:length]
+            out[: len(data)] = data
+            return len(data)
+
+        return SimpleNamespace(get=get)
+
+
+@pytest.mark.parametrize("count", [3, 100])
+@pytest.mark.parametrize("fault", [None, FileChangedError, MissingFileError])
+def test_preads_of_many_files_hold_few_handles_and_all_end(tmp_path, monkeypatch, count, fault):
+    monkeypatch.setattr(gds, "opener", lambda direct: nullcontext(LateFile))
+    data, reads = small_files(tmp_path, count)
+    out = np.zeros(data.size, "u1")
+    if fault:
+        path = tmp_path / str(count // 2)
+        path.unlink() if fault is MissingFileError else os.utime(path, ns=(1, 1))
+    before = LateFile.most = len(LateFile.alive)
+    with pytest.raises(fault) if fault else nullcontext():
+        assert_array_equal(device.pread_runs(reads, out, direct=False), data.ravel())
+    assert not LateFile.unawaited
+    assert LateFile.most <= before + 32
+
+
+def test_many_small_files_are_gathered_on_several_threads(tmp_path, monkeypatch):
+    monkeypatch.setattr(host, "CPU_COUNT", 4)
+    data, reads = small_files(tmp_path, 99)
+    assert_array_equal(host.read_runs(reads, all_cores=True), data.ravel())
+    os.utime(tmp_path / "70", ns=(1, 1))
+    with pytest.raises(FileChangedError, match="70 has changed"):
+        host.read_runs(reads, all_cores=True)
 
 
 @pytest.mark.gpu

@@ -7,8 +7,64 @@
 constexpr u32 END_OF_BLOCK = 256, LONGEST_MATCH = 285, MOST_DISTANCES = 30;
 constexpr int HEADER_WORDS = 144;  // The longest header of a block, and then some.
 
-__shared__ Code<288, 11> literal_code;  // Also the lengths of matches.
-__shared__ Code<32, 9> distance_code;
+constexpr u32 LITERAL_BITS = 11, DISTANCE_BITS = 9, LENGTH_BITS = 7;  // Of the tables.
+
+// A table's entry for a literal, a length or a distance. All are read by the same instructions.
+// It holds the bits to pass, a flag, from bit 8 those of the code alone, and from bit 16 the value
+// to which the others are added.
+enum : u32 {
+  BITS = 31,
+  IS_LITERAL = 1 << 5,
+  IS_END = 1 << 6,
+  IS_BAD = 1 << 7,
+  IS_LENGTH = 1 << 15
+};
+
+__shared__ Code codes[2];  // Literals and lengths, then distances.
+__shared__ u32 table[(1 << LITERAL_BITS) + (1 << DISTANCE_BITS)];
+
+// Symbols of lengths and distances stand for ranges, which double in size every four or two.
+__device__ inline u32 entry_of(Code::Found found, bool is_distance) {
+  const u32 n = is_distance ? found.symbol : found.symbol - END_OF_BLOCK - 1, bits = found.length;
+  const auto entry = [&](u32 flag, u32 value, u32 extra) {
+    return value << 16 | bits << 8 | flag | (bits + extra);
+  };
+  const auto range = [&](u32 flag, u32 least, u32 steps) {
+    const u32 extra = max(n >> steps, 1u) - 1;
+    return entry(flag, least + ((n - (extra << steps)) << extra), extra);
+  };
+  if (found.symbol > (is_distance ? MOST_DISTANCES - 1 : LONGEST_MATCH)) return entry(IS_BAD, 0, 0);
+  if (is_distance) return range(0, 1, 1);
+  if (found.symbol <= END_OF_BLOCK)
+    return entry(found.symbol < END_OF_BLOCK ? IS_LITERAL : IS_END, found.symbol, 0);
+  return found.symbol == LONGEST_MATCH ? entry(IS_LENGTH, 258, 0) : range(IS_LENGTH, 3, 2);
+}
+
+__device__ inline bool build_code(const u8* lengths, int symbols, bool is_distance) {
+  return codes[is_distance].build(lengths, symbols, table + (is_distance << LITERAL_BITS),
+                                  is_distance ? DISTANCE_BITS : LITERAL_BITS,
+                                  [&](Code::Found found) { return entry_of(found, is_distance); });
+}
+
+// One thread's place in the window, and the entry that it read last.
+struct Reader {
+  u32 at, entry = 0;
+
+  // A match is read to its end.
+  __device__ bool is_before(u32 limit) const {
+    return bool(entry & IS_LENGTH) | ((at < limit) & !(entry & (IS_END | IS_BAD)));
+  }
+
+  __device__ u32 next_value() {
+    const u32 bits = peek(at);
+    const bool is_distance = entry & IS_LENGTH;
+    entry = table[is_distance ? 1 << LITERAL_BITS | low_bits(bits, DISTANCE_BITS)
+                              : low_bits(bits, LITERAL_BITS)];
+    if (!entry) entry = entry_of(codes[is_distance].search(bits, DISTANCE_BITS + 1), is_distance);
+    at += entry & BITS;
+    return (entry >> 16) + (low_bits(bits, entry & BITS) >> (entry >> 8 & BITS));
+  }
+};
 
 __constant__ u8 LENGTH_ORDER[] = {16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15};
 
@@ -26,12 +82,14 @@ __device__ inline bool read_codes(bool dynamic, u32& at) {
     const u32 given = 4 + take(at, 4), n = threadIdx.x;
     if (n < sizeof LENGTH_ORDER) lengths[LENGTH_ORDER[n]] = n < given ? peek(at + 3 * n) % 8 : 0;
     at += 3 * given;
-    // The code for the lengths of the other codes borrows the place of one.
-    if (!distance_code.build(lengths, sizeof LENGTH_ORDER)) return false;
+    // The lengths have a code of their own, whose symbols are read as if they were literals.
+    const auto as_literal = [](Code::Found found) { return entry_of(found, false); };
+    if (!codes[0].build(lengths, sizeof LENGTH_ORDER, table, LENGTH_BITS, as_literal)) return false;
     at = by_leader([&]() -> u32 {
       for (u32 done = 0, length = 0; done < literals + distances;) {
-        const u32 symbol = distance_code.read(at);
-        if (symbol > 18 || (symbol == 16 && !done)) return 0;
+        const u32 entry = table[low_bits(peek(at), LENGTH_BITS)], symbol = entry >> 16;
+        at += entry & BITS;
+        if (!entry || (symbol == 16 && !done)) return 0;
         u32 times = 1;
         if (symbol < 16) length = symbol;
         else if (symbol == 16) times = 3 + take(at, 2);
@@ -46,45 +104,22 @@ __device__ inline bool read_codes(bool dynamic, u32& at) {
     for (u32 n = threadIdx.x; n < literals + distances; n += THREADS)
       lengths[n] = n < 144 ? 8 : n < 256 ? 9 : n < 280 ? 7 : n < 288 ? 8 : 5;
   }
-  return literal_code.build(lengths, literals) &&
-         distance_code.build(lengths + literals, distances);
-}
-
-// Symbols stand for ranges, which double in size every 2^`steps` symbols.
-__device__ inline u32 in_range(u32 symbol, u32 steps, u32& at) {
-  const u32 extra = max(symbol >> steps, 1u) - 1;
-  return ((symbol - (extra << steps)) << extra) + take(at, extra);
-}
-
-struct Match {
-  u32 length, distance;  // The length is zero if it is invalid.
-};
-
-// What follows the symbol of a length.
-__device__ inline Match read_match(u32 symbol, u32& at) {
-  if (symbol > LONGEST_MATCH) return {};
-  const u32 length = symbol == LONGEST_MATCH ? 258 : 3 + in_range(symbol - 257, 2, at);
-  symbol = distance_code.read(at);
-  return symbol < MOST_DISTANCES ? Match{length, 1 + in_range(symbol, 1, at)} : Match{};
+  return build_code(lengths, literals, false) && build_code(lengths + literals, distances, true);
 }
 
 __device__ inline Share scan(u32 start, u32 limit) {
-  Share share = {start, start};
-  while (share.end < limit) {
-    const u32 symbol = literal_code.read(share.end);
-    if (symbol < END_OF_BLOCK) {
-      ++share.literals;
-      continue;
-    }
-    const u32 length = symbol == END_OF_BLOCK ? 0 : read_match(symbol, share.end).length;
-    if (!length) {
-      share.stop = symbol == END_OF_BLOCK ? END_CODE : BAD_CODE;
-      break;
-    }
-    ++share.matches, share.bytes += length;
-  }
-  share.bytes += share.literals;
-  return share;
+  static_assert(SHARE_BITS < IS_LENGTH / IS_LITERAL);
+  Reader reader = {start};
+  u32 counts = 0, matched = 0;  // The sums of the flags count both literals and matches.
+  in_step([&] { return reader.is_before(limit); },
+          [&] {
+            const u32 value = reader.next_value();
+            counts += reader.entry & (IS_LITERAL | IS_LENGTH);
+            matched += reader.entry & IS_LENGTH ? value : 0;
+          });
+  const Stop stop = reader.entry & IS_END ? END_CODE : reader.entry & IS_BAD ? BAD_CODE : NO_STOP;
+  const u32 literals = counts % IS_LENGTH / IS_LITERAL;
+  return {start, reader.at, stop, literals, counts / IS_LENGTH, literals + matched};
 }
 
 // Decodes the shares again, and writes them from `written` on. Returns where they end.
@@ -97,17 +132,18 @@ __device__ inline int write_shares(const Share& own, u8* out, int written, int c
   // The literals wait at the end of the output.
   u8* waiting = out + capacity - literals.total;
   LiteralWriter writer = {waiting + literals.before};
-  u32 at = own.start, number = matches.before;
-  int place = written + bytes.before, shift = literals.before - place;
+  Reader reader = {own.start};
+  u32 number = matches.before;
+  int place = written + bytes.before, shift = literals.before - place, length = 0;
   for (u32 first = 0; first <= matches.total; first += SEQUENCES) {
-    while (at < own.end && number < first + SEQUENCES) {
-      const u32 symbol = literal_code.read(at);
-      if (symbol < END_OF_BLOCK) writer.put(symbol), ++place;
-      if (symbol <= END_OF_BLOCK) continue;
-      const Match match = read_match(symbol, at);
-      sequences[number++ - first] = {place, int(place + match.length), shift, match.distance};
-      place += match.length, shift -= match.length;
-    }
+    in_step([&] { return reader.is_before(own.end) & (number < first + SEQUENCES); },
+            [&] {
+              const u32 value = reader.next_value();
+              if (length) sequences[number++ - first] = {place, place + length, shift, value};
+              place += length, shift -= length;
+              length = reader.entry & IS_LENGTH ? value : 0;
+              if (reader.entry & IS_LITERAL) writer.put(value), ++place;
+            });
     writer.flush();
     const u32 left = matches.total - first;
     if (threadIdx.x == 0 && left < SEQUENCES)

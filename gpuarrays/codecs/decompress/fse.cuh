@@ -34,11 +34,17 @@ struct Distribution {
   }
 };
 
-struct alignas(4) State {
-  u32 symbol : 8;
-  u32 extra : 8;  // How many bits follow the symbol, to pick a value from its range.
-  u32 bits : 4;   // How many are added to `next`, to give the next state.
-  u32 next : 12;
+// The sum of three states holds the sums of their `bits` and `all_bits`.
+struct State {
+  u32 word;
+
+  __device__ u32 bits() const {
+    return word % 32;
+  }  // They are added to `next`, for the next state.
+  __device__ u32 all_bits() const { return word >> 8 & 0xFF; }
+  __device__ u32 extra() const { return all_bits() - bits(); }  // They pick from a symbol's range.
+  __device__ u32 symbol() const { return word >> 16 & 63; }
+  __device__ u32 next() const { return word >> 22; }
 };
 
 // It uses up the distribution's counts.
@@ -47,17 +53,18 @@ __device__ void build_states(Distribution& from, State* states, ExtraOf extra_of
   const int size = 1 << from.accuracy, step = size / 2 + size / 8 + 3;
   int common = size, at = 0;
   for (int symbol = 0; symbol < from.symbols; ++symbol)
-    if (from.counts[symbol] < 0) states[--common] = {u32(symbol)};
+    if (from.counts[symbol] < 0) states[--common] = {u32(symbol) << 16};
   for (int symbol = 0; symbol < from.symbols; ++symbol)
     for (int n = from.counts[symbol]; n > 0; --n) {
-      states[at] = {u32(symbol)};
+      states[at] = {u32(symbol) << 16};
       do at = (at + step) & (size - 1);
       while (at >= common);
     }
   for (at = 0; at < size; ++at) {
-    const u32 symbol = states[at].symbol, rank = at < common ? from.counts[symbol]++ : 1;
+    const u32 symbol = states[at].symbol(), rank = at < common ? from.counts[symbol]++ : 1;
     const u32 bits = from.accuracy - log2_of(rank);
-    states[at] = {symbol, u32(extra_of(symbol)), bits, (rank << bits) - size};
+    states[at] = {((rank << bits) - size) << 22 | symbol << 16 | (bits + extra_of(symbol)) << 8 |
+                  bits};
   }
 }
 
@@ -79,6 +86,6 @@ struct Backwards {
   }
 
   __device__ u32 take(u32 count) { return low_bits(peek(at -= count), count); }
-  __device__ u32 after(State state) { return state.next + take(state.bits); }
+  __device__ u32 after(State state) { return state.next() + take(state.bits()); }
   __device__ int left() const { return int(at) - start; }
 };

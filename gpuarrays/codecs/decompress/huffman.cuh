@@ -33,41 +33,38 @@ __device__ inline u32 peek(u32 at) {
 __device__ inline u32 low_bits(u32 bits, u32 count) { return bits & ~(~0u << count); }
 
 // A canonical code: shorter codes come first, and symbols of one length are in order.
-template <int SYMBOLS, int TABLE_BITS>
+//
+// Its user keeps a table of what the next few bits mean, with zero for a code that is longer.
 struct Code {
   static constexpr int MOST_BITS = 15;
   static constexpr u32 NO_SYMBOL = 0xFFF;
+  struct Found {
+    u32 symbol, length;
+  };
 
-  u16 table[1 << TABLE_BITS];  // What `search` gives, or zero for a longer code.
-  u16 sorted[SYMBOLS];
+  u16 sorted[288];
   u32 counts[MOST_BITS + 1];
   u32 limits[MOST_BITS + 1];  // The first code that is longer, padded to MOST_BITS.
   u32 shifts[MOST_BITS + 1];  // From a code to its place in `sorted`.
 
-  // The symbol times 16, plus the length of its code, which is at least `length`.
-  __device__ u32 search(u32 bits, int length) const {
+  // The code at the bottom of `bits`, which has at least `length`. Any thread may call this alone.
+  __device__ Found search(u32 bits, u32 length = 1) const {
     const u32 code = __brev(bits) >> (32 - MOST_BITS);
     while (length <= MOST_BITS && code >= limits[length]) ++length;
-    if (length > MOST_BITS) return NO_SYMBOL << 4 | MOST_BITS;
-    return sorted[(code >> (MOST_BITS - length)) + shifts[length]] << 4 | length;
-  }
-
-  // The symbol at bit `at` of the window, which it passes. Any thread may call this alone.
-  __device__ u32 read(u32& at) const {
-    const u32 bits = peek(at);
-    u32 entry = table[low_bits(bits, TABLE_BITS)];
-    if (!entry) entry = search(bits, TABLE_BITS + 1);
-    at += entry % 16;
-    return entry / 16;
+    if (length > MOST_BITS) return {NO_SYMBOL, MOST_BITS};
+    return {sorted[(code >> (MOST_BITS - length)) + shifts[length]], length};
   }
 
   // Returns false unless the code is complete, empty, or one symbol of one bit.
-  __device__ bool build(const u8* lengths, int symbols) {
+  template <class Entry, class EntryOf>
+  __device__ bool build(const u8* lengths, int symbols, Entry* table, u32 table_bits,
+                        EntryOf entry_of) {
     const u32 length = threadIdx.x;
     const bool takes_part = length >= 1 && length <= MOST_BITS;
     __syncthreads();
     if (takes_part) {
       u32 count = 0;
+#pragma unroll 8
       for (int symbol = 0; symbol < symbols; ++symbol) count += lengths[symbol] == length;
       counts[length] = count;
     }
@@ -78,20 +75,33 @@ struct Code {
         code = (code + counts[shorter]) * 2, place += counts[shorter];
       limits[length] = (code + counts[length]) << (MOST_BITS - length);
       shifts[length] = place - code;
+#pragma unroll 8
       for (int symbol = 0; symbol < symbols; ++symbol)
         if (lengths[symbol] == length) sorted[place++] = symbol;
     }
     __syncthreads();
     const u32 used = limits[MOST_BITS], all = 1 << MOST_BITS;
     if (used != all && (used > all || used != limits[1])) return false;
-    for (u32 bits = threadIdx.x; bits < 1 << TABLE_BITS; bits += THREADS) {
-      const u32 entry = search(bits, 1);
-      table[bits] = entry % 16 <= TABLE_BITS ? entry : 0;
+    // A thread's codes rise, so each is at least as long as the one before.
+    Found found = {0, 1};
+#pragma unroll 1
+    for (u32 code = threadIdx.x; code < 1 << table_bits; code += THREADS) {
+      const u32 bits = __brev(code) >> (32 - table_bits);
+      found = search(bits, found.length);
+      table[bits] = found.length <= table_bits ? entry_of(found) : 0;
     }
     __syncthreads();
     return true;
   }
 };
+
+// Runs `step` while `more`, with the warp together. A plain loop round a branch may be compiled so
+// that the threads part for good, which is ten times as slow.
+template <class More, class Step>
+__device__ void in_step(More more, Step step) {
+  for (bool active = more(); __any_sync(~0u, active);)
+    if (active) step(), active = more();
+}
 
 enum Stop : u32 { NO_STOP, END_CODE, BAD_CODE };
 
@@ -120,7 +130,8 @@ __device__ Shares share_out(u32 first, u32 last, Scan scan) {
   Share own;
   // Each turn settles at least one more thread.
   for (bool stale = true;;) {
-    if (stale) own = scan(start, limit);
+    const Share found = scan(start, stale ? limit : 0);
+    if (stale) own = found;
     if (thread == 0) last_thread = THREADS - 1;
     ends[thread] = own.end;
     __syncthreads();
@@ -142,12 +153,13 @@ struct LiteralWriter {
 
   __device__ void put(u32 byte) {
     word = word >> 8 | byte << 24, ++held;
-    if (reinterpret_cast<u64>(++at) % 4) return;
-    if (held < 4) return flush();
-    reinterpret_cast<u32*>(at)[-1] = word, held = 0;
+    const bool ends_word = reinterpret_cast<u64>(++at) % 4 == 0;
+    if (ends_word && held == 4) reinterpret_cast<u32*>(at)[-1] = word, held = 0;
+    if (ends_word && held) flush();
   }
 
   __device__ void flush() {
+#pragma unroll 1
     for (; held; --held) *(at - held) = word >> (32 - 8 * held);
   }
 };

@@ -61,45 +61,51 @@ __device__ inline void copy(Bytes in, u8* out) {
 // in `out`, as long as none lies before its own place.
 __device__ inline int write_sequences(int count, const u8* literals, u8* out, int begin) {
   constexpr u32 LINK = 1 << 15;
-  __shared__ u16 cells[SLICE];  // Byte k of thread t is at k * THREADS + t.
+  __shared__ union {
+    u16 cells[SLICE];
+    uint4 eights[SLICE / 8];
+  } shared;
   __syncthreads();
   const int end = sequences[count - 1].end;
   bool unsound = false;
+#pragma unroll 1
   for (int n = threadIdx.x; n < count; n += THREADS)
     unsound |= sequences[n].match < sequences[n].end &&
                sequences[n].distance - 1 >= u32(sequences[n].match);
   if (__syncthreads_or(unsound)) return REFUSED;
+  if (begin == end) return end;
 
   int first = first_piece(out, begin);
   for (int slice = first - PIECE * threadIdx.x; slice < end; slice += SLICE, first += SLICE) {
-    int n = 0;
-    for (int step = SEQUENCES / 2; step; step /= 2)
-      if (n + step < count && sequences[n + step - 1].end <= first) n += step;
-    Sequence sequence = sequences[n];
-    u32 bytes[PIECE];
+    u32 bytes[PIECE] = {};
+    if (first < end) {
+      const int unwritten = max(slice, begin);
+      int n = 0;
+      for (int step = SEQUENCES / 2; step; step /= 2)
+        if (sequences[min(n + step, count) - 1].end <= first) n += step;
+      Sequence sequence = sequences[n];
 #pragma unroll
-    for (int k = 0; k < PIECE; ++k) {
-      const int at = first + k;
-      const bool inside = at >= begin && at < end;
-      if (inside && at >= sequence.end) sequence = sequences[++n];
-      const bool is_literal = at < sequence.match;
-      const int from = is_literal ? at + sequence.shift : at - sequence.distance;
-      const u32 within = from - slice;
-      bytes[k] = inside ? LINK | (within % PIECE * THREADS + within / PIECE) : 0;
-      if (inside && (is_literal || from < max(slice, begin)))
-        bytes[k] = (is_literal ? literals : out)[from];
+      for (int k = 0; k < PIECE; ++k) {
+        const int at = min(max(first + k, begin), end - 1);  // Those outside are never stored.
+        if (at >= sequence.end) sequence = sequences[++n];
+        const bool is_literal = at < sequence.match;
+        const int from = is_literal ? at + sequence.shift : at - sequence.distance;
+        bytes[k] = LINK + from - slice;
+        if (is_literal | (from < unwritten)) bytes[k] = (is_literal ? literals : out)[u32(from)];
+      }
     }
     for (;;) {
       u32 all = 0;
 #pragma unroll
       for (int k = 0; k < PIECE; ++k) all |= bytes[k];
       if (!__syncthreads_or(all & LINK)) break;
-#pragma unroll
-      for (int k = 0; k < PIECE; ++k) cells[k * THREADS + threadIdx.x] = bytes[k];
+      const auto pair = [&](int k) { return bytes[k] | bytes[k + 1] << 16; };
+      shared.eights[2 * threadIdx.x] = {pair(0), pair(2), pair(4), pair(6)};
+      shared.eights[2 * threadIdx.x + 1] = {pair(8), pair(10), pair(12), pair(14)};
       __syncthreads();
 #pragma unroll
       for (int k = 0; k < PIECE; ++k)
-        if (bytes[k] & LINK) bytes[k] = cells[bytes[k] - LINK];
+        if (bytes[k] >= LINK) bytes[k] = shared.cells[bytes[k] - LINK];
     }
     store_piece(bytes, out, first, begin, end);
     __syncthreads();

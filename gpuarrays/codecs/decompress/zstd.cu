@@ -1,5 +1,5 @@
-// Zstandard (RFC 8878), without dictionaries. All threads decode a block's literals. Its sequences
-// depend on each other, so the leader reads them, and then all threads write them.
+// Zstandard (RFC 8878), without dictionaries. All threads decode a block's literals. The states
+// of its sequences depend on each other, so the leader follows those, and all threads do the rest.
 #include "blosc.cuh"
 #include "xxhash.cuh"
 #include "zstd_literals.cuh"
@@ -30,22 +30,41 @@ __constant__ Distribution PREDEFINED[FIELDS] = {
 __shared__ Distribution distributions[FIELDS];
 __shared__ State literal_states[512], offset_states[256], match_states[512];
 
+// The three most recent offsets. For a thread that does not know them yet, each may stand for
+// "the n-th of them before my sequences, less so much".
+struct Offsets {
+  static constexpr u32 UNKNOWN = 1 << 29, LESS = UNKNOWN - 1;
+  u32 first = UNKNOWN + LESS, second = 2 * UNKNOWN + LESS, third = 3 * UNKNOWN + LESS;
+
+  __device__ bool are_known() const { return (first | second | third) < UNKNOWN; }
+
+  __device__ u32 resolve(u32 offset) const {
+    const u32 n = offset / UNKNOWN;
+    return n ? (n == 1 ? first : n == 2 ? second : third) - (~offset & LESS) : offset;
+  }
+
+  __device__ Offsets then(Offsets later) const {
+    return {resolve(later.first), resolve(later.second), resolve(later.third)};
+  }
+
+  // The distance of a sequence's match, which becomes the most recent.
+  __device__ u32 use(u32 value, bool has_literals) {
+    const u32 repeat = value > 3 ? 4 : value - has_literals, before = first;
+    first = repeat == 4   ? min(value - 3, LONGEST + 1)
+            : repeat == 3 ? first - 1
+            : repeat == 2 ? third
+            : repeat      ? second
+                          : first;
+    if (repeat > 1) third = second;
+    if (repeat) second = before;
+    return first;
+  }
+};
+
 // What a block leaves to the next in its frame, beside the tables.
 struct History {
   bool has_code = false, has_states = false;
-  u32 offsets[3] = {1, 4, 8};  // The most recent. Only the leader's are kept up.
-
-  __device__ u32 distance(u32 value, bool has_literals) {
-    const u32 repeat = value > 3 ? 4 : value - has_literals;
-    if (!repeat) return offsets[0];
-    const u32 found = repeat == 4   ? value - 3
-                      : repeat == 3 ? offsets[0] - 1
-                      : repeat == 2 ? offsets[2]
-                                    : offsets[1];
-    if (repeat > 1) offsets[2] = offsets[1];
-    offsets[1] = offsets[0];
-    return offsets[0] = found;
-  }
+  Offsets offsets = {1, 4, 8};  // Only the last thread's are kept up.
 };
 
 // Takes the descriptions of the three codes off the start of `in`.
@@ -83,6 +102,65 @@ __device__ inline bool read_states(Bytes& in, bool has_states) {
   return true;
 }
 
+// The leader's part. For each sequence, it notes the three states and where their bits start.
+// Returns how many bits the last one took for the next states.
+__device__ inline int follow_states(Backwards& bits, u32 (&at)[FIELDS], int count) {
+  State sum = {0};
+#pragma unroll 2
+  for (int n = 0; n < count; ++n) {
+    const State literal = literal_states[at[LITERALS]], offset = offset_states[at[OFFSET]];
+    const State match = match_states[at[MATCH]];
+    sequences[n] = {int(literal.word), int(offset.word), int(match.word), bits.at};
+    sum = {literal.word + offset.word + match.word};
+    u32 next = peek(bits.at -= sum.all_bits());
+    at[OFFSET] = offset.next() + low_bits(next, offset.bits()), next >>= offset.bits();
+    at[MATCH] = match.next() + low_bits(next, match.bits()), next >>= match.bits();
+    at[LITERALS] = literal.next() + low_bits(next, literal.bits());
+  }
+  return sum.bits();
+}
+
+// All threads turn the leader's notes into sequences, and advance `end` and the `used` literals.
+__device__ inline void read_sequences(int count, int& end, int& used, Offsets& offsets) {
+  constexpr int EACH = SEQUENCES / THREADS;
+  __shared__ u32 changes[THREADS + 1][3];  // What each thread does to the offsets, after the known.
+  u32 values[EACH] = {}, runs[EACH] = {}, lengths[EACH] = {}, literals = 0, bytes = 0;
+  const int first = EACH * threadIdx.x;
+  Offsets own;
+#pragma unroll
+  for (int k = 0; k < EACH; ++k) {
+    if (first + k >= count) continue;
+    const Sequence note = sequences[first + k];
+    const State literal = {u32(note.match)}, offset = {u32(note.end)}, match = {u32(note.shift)};
+    Backwards bits = {note.distance};
+    values[k] = (1u << offset.extra()) + bits.take(offset.extra());
+    lengths[k] = MATCH_LENGTHS[match.symbol()] + bits.take(match.extra());
+    runs[k] = LITERAL_LENGTHS[literal.symbol()] + bits.take(literal.extra());
+    own.use(values[k], runs[k]);
+    literals += runs[k], bytes += runs[k] + lengths[k];
+  }
+  const auto note = [](u32* to, Offsets from) {
+    to[0] = from.first, to[1] = from.second, to[2] = from.third;
+  };
+  note(changes[threadIdx.x + 1], own);
+  if (threadIdx.x == THREADS - 1) note(changes[0], offsets);
+  const PrefixSum all_literals = prefix_sum(literals), all_bytes = prefix_sum(bytes);
+
+  offsets = {};
+  for (int n = threadIdx.x; n >= 0 && !offsets.are_known(); --n)
+    offsets = Offsets{changes[n][0], changes[n][1], changes[n][2]}.then(offsets);
+  int place = end + all_bytes.before, shift = used + all_literals.before - place;
+#pragma unroll
+  for (int k = 0; k < EACH; ++k) {
+    if (first + k >= count) continue;
+    const int match = place + runs[k];
+    place = match + lengths[k];
+    sequences[first + k] = {match, place, shift, offsets.use(values[k], runs[k])};
+    shift -= lengths[k];
+  }
+  end += all_bytes.total, used += all_literals.total;
+}
+
 // Writes a compressed block from `written` on, and returns where it ends: at `limit` or before.
 __device__ inline int decode_block(Bytes in, u8* out, int written, int limit, History& history) {
   const Bytes literals = read_literals(in, out + limit, limit - written, history.has_code);
@@ -95,40 +173,26 @@ __device__ inline int decode_block(Bytes in, u8* out, int written, int limit, Hi
   if (total && !(history.has_states = read_states(in, history.has_states))) return REFUSED;
   int left = total ? bits_in(in) : 0;
 
-  // These are the leader's alone.
-  u32 literal_state = 0, offset_state = 0, match_state = 0;
-  int used = 0;
+  u32 states[FIELDS] = {};  // The leader's alone.
   // The literals that remain make one more sequence.
-  for (int first = 0; first <= total; first += SEQUENCES) {
+  for (int first = 0, used = 0; first <= total; first += SEQUENCES) {
     if (left < 0) return REFUSED;
     const int count = min(total - first, SEQUENCES);
     Backwards bits = Backwards::load(count * MOST_SEQUENCE_BITS / 32 + 2, in, left);
     left = by_leader([&] {
-      if (total && !first) {
-        literal_state = bits.take(distributions[LITERALS].accuracy);
-        offset_state = bits.take(distributions[OFFSET].accuracy);
-        match_state = bits.take(distributions[MATCH].accuracy);
-      }
-      int end = written, last = bits.left();
-      for (int n = 0; n < count; ++n) {
-        const State literal = literal_states[literal_state], offset = offset_states[offset_state];
-        const State match = match_states[match_state];
-        const u32 value = (1u << offset.extra) + bits.take(offset.extra);
-        const int length = MATCH_LENGTHS[match.symbol] + bits.take(match.extra);
-        const int run = LITERAL_LENGTHS[literal.symbol] + bits.take(literal.extra);
-        last = bits.left();  // The last sequence has no next states.
-        literal_state = bits.after(literal), match_state = bits.after(match),
-        offset_state = bits.after(offset);
-        sequences[n] = {end + run, end + run + length, used - end,
-                        history.distance(value, run > 0)};
-        end += run + length, used += run;
-      }
-      const int unused = literals.size - used;
-      if (count < SEQUENCES) sequences[count] = {end + unused, end + unused, used - end, 0};
-      if (unused < 0 || end + unused > limit) return -1;
-      return first + count < total ? bits.left() : last ? -1 : 0;
+      if (total && !first)
+        for (int field = 0; field < FIELDS; ++field)
+          states[field] = bits.take(distributions[field].accuracy);
+      const int spare =
+          follow_states(bits, states, count);  // The last sequence has no next states.
+      return first + count < total ? bits.left() : bits.left() + spare ? -1 : 0;
     });
-    if (left < 0) return REFUSED;
+    int end = written;
+    read_sequences(count, end, used, history.offsets);
+    const int unused = literals.size - used;
+    if (left < 0 || unused < 0 || end + unused > limit) return REFUSED;
+    if (threadIdx.x == 0 && count < SEQUENCES)
+      sequences[count] = {end + unused, end + unused, used - end, 0};
     written = write_sequences(min(count + 1, SEQUENCES), literals.data, out, written);
     if (written == REFUSED) break;
   }

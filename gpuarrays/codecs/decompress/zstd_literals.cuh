@@ -9,7 +9,12 @@
 
 constexpr int MOST_CODE_BITS = 11, MOST_WEIGHTS = 255;
 
-__shared__ Code<256, MOST_CODE_BITS> literal_code;
+__shared__ u16 literal_table[1 << MOST_CODE_BITS];  // A literal times 256, plus its code's length.
+
+__device__ inline u32 read_literal(u32& at) {
+  const u32 entry = literal_table[low_bits(peek(at), MOST_CODE_BITS)];
+  return at += entry % 256, entry / 256;
+}
 
 // For the leader. Two states take turns, until the bits run out. Returns the number of weights.
 __device__ inline int decode_weights(Bytes in, Backwards bits, u8* weights) {
@@ -21,9 +26,9 @@ __device__ inline int decode_weights(Bytes in, Backwards bits, u8* weights) {
   bits.start += 8 * (size - in.size);
   u32 state = bits.take(distribution.accuracy), other = bits.take(distribution.accuracy);
   for (int count = 0; count + 2 <= MOST_WEIGHTS && bits.left() >= 0;) {
-    weights[count++] = states[state].symbol;
+    weights[count++] = states[state].symbol();
     const u32 next = bits.after(states[state]);
-    if (bits.left() < 0) return weights[count] = states[other].symbol, count + 1;
+    if (bits.left() < 0) return weights[count] = states[other].symbol(), count + 1;
     state = other, other = next;
   }
   return 0;
@@ -32,6 +37,7 @@ __device__ inline int decode_weights(Bytes in, Backwards bits, u8* weights) {
 // Takes the description of a code off the start of `in`.
 __device__ inline bool read_literal_code(Bytes& in) {
   __shared__ u8 weights[MOST_WEIGHTS + 1], lengths[256];
+  __shared__ Code code;
   const bool is_plain = in[0] >= 128;
   const u32 size = is_plain ? (in[0] - 126) / 2 : in[0];
   const Bytes description = in.after(1).first(size);
@@ -54,7 +60,8 @@ __device__ inline bool read_literal_code(Bytes& in) {
   for (int n = threadIdx.x; n < 256; n += THREADS)
     lengths[255 - n] = weights[n] ? longest + 1 - weights[n] : 0;
   in = in.after(1 + size);
-  return literal_code.build(lengths, 256);
+  const auto entry_of = [](Code::Found found) { return (255 - found.symbol) << 8 | found.length; };
+  return code.build(lengths, 256, literal_table, MOST_CODE_BITS, entry_of);
 }
 
 // A stream of exactly `count` codes.
@@ -68,13 +75,14 @@ __device__ inline bool decode_literals(Bytes in, u8* out, int count) {
     load_window(min(in.size / 4 + 1, u32(WINDOW_WORDS)), word_at);
     const Shares shares = share_out(at, 8 * in.size, [](u32 start, u32 limit) {
       Share share = {start, start};
-      for (; share.end < limit; ++share.literals) literal_code.read(share.end);
+      for (; share.end < limit; ++share.literals) read_literal(share.end);
       return share;
     });
     const PrefixSum literals = prefix_sum(shares.own.literals);
     if ((count -= literals.total) < 0) return false;
     LiteralWriter writer = {out + literals.before};
-    for (at = shares.own.start; at < shares.own.end;) writer.put(255 - literal_code.read(at));
+    at = shares.own.start;
+    in_step([&] { return at < shares.own.end; }, [&] { writer.put(read_literal(at)); });
     writer.flush();
     out += literals.total, at = shares.end;
   }

@@ -104,6 +104,7 @@ static inline void __syncwarp() { __syncthreads(); }
 
 // Each thread runs alone, as it may in a warp that has diverged.
 static inline unsigned __activemask() { return 1u << threadIdx.x % 32; }
+static inline int __any_sync(unsigned, int vote) { return vote; }
 static inline int __all_sync(unsigned, int vote) { return vote; }
 
 static inline int __syncthreads_or(int vote) {

@@ -54,9 +54,13 @@ def dicom(left):
     return write
 
 
-def store(folder, monkeypatch):
-    zarr.create_array(folder / "a.zarr", data=files.picture(40, 50), chunks=(32, 32, 3))
-    return folder / "a.zarr"
+def store(codec):
+    def write(folder, monkeypatch):
+        layout = {"chunks": (32, 32, 3), "zarr_format": 2, "compressors": {"id": codec}}
+        zarr.create_array(folder / "a.zarr", data=files.picture(40, 50), **layout)
+        return folder / "a.zarr"
+
+    return write
 
 
 ROUTES = {
@@ -67,7 +71,8 @@ ROUTES = {
     "a huge stream": (huge_strip("zstd"), "imagecodecs.zstd_decode"),
     "DICOM": (dicom(dicoms.TILE[1]), "imagecodecs.jpegls_decode"),
     "DICOM off the grid": (dicom(5), "imagecodecs.jpegls_decode"),
-    "Zarr": (store, "numcodecs.zstd.Zstd.decode"),
+    "Zarr": (store("zstd"), "imagecodecs.zstd_decode"),
+    "zarr-python": (store("bz2"), "numcodecs.bz2.BZ2.decode"),
 }
 
 

@@ -91,19 +91,24 @@ def test_other_writers_may_leave_chunks_out_even_with_our_attributes(tmp_path, o
 
 
 @pytest.mark.parametrize("on_error", ["raise", "fill"])
-@pytest.mark.parametrize("ours", [False, True])
-def test_a_store_at_a_url_that_goes_away(out, web, ours, on_error):
-    ga.to_zarr(PIXELS, out) if ours else zarr.create_array(out, data=PIXELS, zarr_format=2)
+@pytest.mark.parametrize("codec", ["ours", "zstd", "bz2"])
+def test_a_store_at_a_url_that_goes_away(out, web, codec, on_error):
+    if codec == "ours":
+        ga.to_zarr(PIXELS, out)
+    else:
+        zarr.create_array(out, data=PIXELS, zarr_format=2, compressors={"id": codec})
     slide = ga.open(f"{web.url}/a.zarr", on_error=on_error)
     web.always(404)
     with pytest.raises(MissingFileError, match="has gone"):
         slide[0].compute()
 
 
-@pytest.mark.parametrize("shards", [None, (64, 64)])
-def test_a_server_that_answers_404_now_and_then(out, web, shards):
+@pytest.mark.parametrize(
+    "options", [{}, {"shards": (64, 64)}, {"zarr_format": 2, "compressors": {"id": "bz2"}}], ids=str
+)
+def test_a_server_that_answers_404_now_and_then(out, web, options):
     values = PIXELS * (np.arange(300) < 128)
-    zarr.create_array(out, data=values, chunks=(32, 32), shards=shards)
+    zarr.create_array(out, data=values, chunks=(32, 32), **options)
     slide = ga.open(f"{web.url}/a.zarr")
     assert_array_equal(ga.to_numpy(slide[0]), values)
     count = itertools.count()

@@ -72,7 +72,8 @@ LAYOUTS = {
     "planes": (STACK, tiff(tile=(32, 48), compression="zstd", **GREY)),
     "host codec": ((200, 300, 3), tiff(tile=(32, 48), compression="png", photometric="rgb")),
     "deep chunks": (STACK, store(chunks=(1, 2, 32, 50), shards=(2, 4, 64, 100))),
-    "delegated": (STACK, store(chunks=(1, 2, 32, 50), compressors=zarr.codecs.BloscCodec())),
+    "chunk files": (STACK, store(chunks=(1, 2, 32, 50), compressors=zarr.codecs.BloscCodec())),
+    "delegated": (STACK, store(chunks=(1, 2, 32, 50), compressors=[zarr.codecs.ZstdCodec()] * 2)),
 }
 
 
@@ -80,7 +81,7 @@ LAYOUTS = {
 def test_each_way_of_storing(reader, tmp_path, layout):
     (shape, write), random = LAYOUTS[layout], np.random.default_rng(0)
     write(tmp_path / "a", pixels := random.integers(1, 60_000, shape, "u2"))
-    slide, locations = reader.open(tmp_path / "a", trusted=True), random.integers(-60, 320, (40, 2))
+    slide, locations = reader.open(tmp_path / "a"), random.integers(-60, 320, (40, 2))
     with dask.config.set({f"gpuarrays.block-size.{reader.device}": "30 kB"}):
         found = slide.read_patches(locations, (70, 41))
     expected = patches_of(pixels, locations, (70, 41), 0, slide.axes.index("y"))
@@ -151,7 +152,7 @@ def test_shards_that_were_never_written_are_background(reader, tmp_path):
     options = {"chunks": (1, 2, 32, 50), "shards": (2, 4, 64, 100), "dimension_names": [*"czyx"]}
     array = zarr.create_array(tmp_path / "a", shape=STACK, dtype="u2", fill_value=7, **options)
     array[1, 1:, :32, :50] = 9
-    slide = reader.open(tmp_path / "a", trusted=True)
+    slide = reader.open(tmp_path / "a")
     for locations in ([(150, 100)], [(150, 100), (40, 20)]):
         expected = patches_of(array[:], locations, (30, 30), 7, y_axis=2)
         assert_array_equal(reader.host(slide.read_patches(locations, 30)), expected)

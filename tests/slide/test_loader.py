@@ -194,7 +194,7 @@ def test_tissue_is_found_whatever_the_axes(device, section, tmp_path, axes):
 
 
 def test_a_loader_keeps_tile_indexes_and_no_other_librarys_reader(three, tmp_path):
-    zarr.create_array(tmp_path / "a", data=three[1][0], dimension_names=[*"yxc"])
+    zarr.create_array(tmp_path / "a", data=three[1][0], zarr_format=2, compressors={"id": "bz2"})
     slides = [ga.open(path, device="cpu") for path in (three[0][0], tmp_path / "a")]
     loader = ga.patches(slides, 64, tissue=0)
     (first,) = loader

@@ -127,7 +127,8 @@ class Store:
     @classmethod
     def write(cls, path, shape=(600, 800)):
         values = np.random.default_rng(0).integers(0, 2**15, shape, "u2")
-        zarr.create_array(path, data=values, chunks=(200, 200), zarr_format=2, compressors=None)
+        codec = {"id": "adler32"}  # It leaves reading to zarr-python, which needs no kernel.
+        zarr.create_array(path, data=values, chunks=(200, 200), zarr_format=2, compressors=codec)
         return cls(path, values)
 
 

@@ -86,7 +86,7 @@ def kernels(image: Mosaic | Multiplex) -> Result:
     arguments = batch.codec, *batch.upload(batch.streams), batch.plain.shape[1]
 
     def run() -> None:
-        last.append(decompress.batch(*arguments, on_device=True))
+        last.append(decompress.batch(*arguments))
 
     seconds = median_seconds(run, REPEATS, last.clear)
-    return batch.result(seconds, last[0].data, last[0].lengths)
+    return batch.result(seconds, last[0][0], last[0][2])

@@ -55,7 +55,7 @@ class Outcome:
     size: int
     peak: int
     """The process's resident bytes, by the end of its conversions."""
-    read_seconds: float | None
+    read_seconds: float
 
 
 def ours(
@@ -73,8 +73,7 @@ def ours(
         first = time.perf_counter() - start
         seconds = median_seconds(run, 3, partial(shutil.rmtree, out), warm=True)
         peak = peak_memory()
-        # Zarr v2 is read by zarr-python, which would take minutes.
-        read_seconds = None if "format" in options else median_seconds(read, 2)
+        read_seconds = median_seconds(read, 2)
     _check(mosaic, out, exact_levels=options.get("codec") != "copy")
     size = folder_size(out)
     shutil.rmtree(out)
@@ -152,8 +151,7 @@ def _way(key: str, mosaic: Mosaic, out: Path) -> Iterator[Figure]:
     yield figure("Time", "s", at.seconds)
     yield figure("First run", "s", at.first)
     yield figure("Times the source's size", "", at.size / mosaic.path.stat().st_size)
-    if at.read_seconds:
-        yield figure("Read back", "GPix/s", giga / at.read_seconds)
+    yield figure("Read back", "GPix/s", giga / at.read_seconds)
 
 
 def _peer(key: str, mosaic: Mosaic, out: Path) -> Iterator[Figure]:

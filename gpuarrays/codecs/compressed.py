@@ -1,4 +1,4 @@
-"""TIFF's lossless tiles and Zarr's chunks: inflated, and then decoded as other tiles are."""
+"""TIFF's lossless tiles and Zarr's chunks: decompressed, and then decoded as other tiles are."""
 
 import math
 from dataclasses import replace
@@ -14,21 +14,19 @@ from gpuarrays.model.tiles import Column
 from gpuarrays.model.zarr import CHECKSUM_BYTES
 
 _MISMATCH = "its checksum does not match"
+_REFUSED = "the GPU does not decode its {} stream"
 
 
 def decode_on_device(
     level: TiledLevel, encoding: Compressed, data: Block, tiles: Tiles, out: Block
 ) -> list[Refusal]:
-    plain = decompress.batch(
-        encoding.name, data, tiles.offset, tiles.length, level.tile_bytes, on_device=True
+    data, offsets, lengths = decompress.batch(
+        encoding.name, data, tiles.offset, tiles.length, level.tile_bytes
     )
-    refusals = [
-        Refusal(int(tiles.number[row]), reason, damaged=False)
-        for row, reason in plain.faults.items()
-    ]
-    sound = np.delete(np.arange(len(tiles)), list(plain.faults))
-    tiles = replace(tiles, offset=plain.offsets, length=plain.lengths)[sound]
-    return refusals + raw.decode_on_device(level, encoding.inner, plain.data, tiles, out)
+    reason = _REFUSED.format(encoding.name)
+    refusals = [Refusal(n, reason, damaged=False) for n in tiles.number[lengths < 0].tolist()]
+    tiles = replace(tiles, offset=offsets, length=lengths)[lengths >= 0]
+    return refusals + raw.decode_on_device(level, encoding.inner, data, tiles, out)
 
 
 def decode_on_host(
@@ -97,7 +95,10 @@ def decode_chunks(
     *,
     on_device: bool,
 ) -> list[Refusal]:
-    """Zarr's chunks are checked and inflated, and then `inner` decodes the tiles in them."""
+    """Zarr's chunks are checked and decompressed, and then `inner` decodes the tiles in them.
+
+    On the host it gets only JPEG, which is never compressed again.
+    """
     tiles, first = tiles.by_chunk()
     offsets, lengths = tiles.offset[first], tiles.length[first]
     size = level.depth * level.tile_bytes
@@ -109,11 +110,10 @@ def decode_chunks(
         faults |= dict.fromkeys(np.flatnonzero(~sound), (_MISMATCH, True))
     if encoding.compression:
         chunks = np.setdiff1d(np.arange(len(offsets)), list(faults))
-        plain = decompress.batch(
-            encoding.compression, data, offsets[chunks], lengths[chunks], size, on_device=on_device
+        data, offsets[chunks], lengths[chunks] = decompress.batch(
+            encoding.compression, data, offsets[chunks], lengths[chunks], size
         )
-        faults |= {chunks[row]: (reason, not on_device) for row, reason in plain.faults.items()}
-        data, offsets[chunks], lengths[chunks] = plain.data, plain.offsets, plain.lengths
+        faults |= dict.fromkeys(np.flatnonzero(lengths < 0), (_REFUSED.format(level.codec), False))
     if isinstance(encoding.inner, Raw):
         for chunk in np.flatnonzero(lengths != size).tolist():
             faults.setdefault(chunk, (_misfit(lengths[chunk], size), True))

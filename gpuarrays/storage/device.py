@@ -1,8 +1,9 @@
 """Reads into GPU memory."""
 
+import threading
 from collections import deque
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,9 +14,11 @@ from gpuarrays.runtime.arrays import finish
 from gpuarrays.runtime.launch_lock import waiting
 from gpuarrays.storage import gds, host
 
-_FILES_AT_ONCE = 16
-"""A read has two such groups open, so that one is in flight while it opens the next. A handle takes
-two descriptors, and four reads may run together."""
+_FILES_AT_ONCE, _FILES_IN_FLIGHT = 16, 48
+"""A read opens so many while the others are in flight. A handle takes two descriptors."""
+_turn = per_process()(threading.Lock)
+"""Reads of many files take turns. Together they would all end at once, and leave the disk idle
+while they are decoded."""
 _Pending: TypeAlias = tuple[FileKey, Any, list[tuple[Any, int]]]
 """A file, the handle that has to outlive its preads, and their futures and lengths."""
 
@@ -50,18 +53,21 @@ def pread_runs(reads: Reads, out: Block | None = None, *, direct: bool) -> Block
     # KvikIO writes outside any stream, and queued kernels may still use this memory.
     finish(out)
     pending: deque[_Pending] = deque()
-    try:
+    many = len(reads.parts) > _FILES_AT_ONCE
+    with ExitStack() as stack:
+        stack.callback(_wait, pending, but=0)
+        if many:
+            with waiting():
+                stack.enter_context(_turn())
         for first in range(0, len(reads.parts), _FILES_AT_ONCE):
             files, tables = zip(*reads.parts[first : first + _FILES_AT_ONCE], strict=True)
             # The files of a read that has many are seldom read again, and would empty the cache.
-            handles = _handles(files, direct, keep=len(reads.parts) <= _FILES_AT_ONCE)
+            handles = _handles(files, direct, keep=not many)
             for file, handle, runs in zip(files, handles, tables, strict=True):
                 pending.append((file, handle, futures := []))
                 for offset, length, position in runs.tolist():
                     futures.append((handle.pread(out[position:], length, offset), length))
-            _wait(pending, but=_FILES_AT_ONCE)
-    finally:
-        _wait(pending, but=0)
+            _wait(pending, but=_FILES_IN_FLIGHT)
     return out
 
 

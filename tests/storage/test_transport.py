@@ -187,7 +187,7 @@ def test_preads_of_many_files_hold_few_handles_and_all_end(tmp_path, monkeypatch
     with pytest.raises(fault) if fault else nullcontext():
         assert_array_equal(device.pread_runs(reads, out, direct=False), data.ravel())
     assert not LateFile.unawaited
-    assert LateFile.most <= before + 32
+    assert LateFile.most <= before + 64
 
 
 def test_many_small_files_are_gathered_on_several_threads(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""Launches the kernel for a kind of stream."""
+"""Decompresses a batch of streams on the device, each into a row of one array."""
 
 from pathlib import Path
 
@@ -23,6 +23,7 @@ _KERNELS = {
         "blosc/lz4": ("lz4", "blosc_lz4"),
     }.items()
 }
+_ALIGNMENT = 16
 _LARGEST_STREAM = 64 << 20
 """One thread block decodes a stream, more slowly than a core. A block holds few as large."""
 _BLOSC_SHARE, _MOST_SHARES = 128 << 10, 4096
@@ -36,6 +37,16 @@ def why_not_on_device(codec: str, size: int) -> str | None:
     if size > _LARGEST_STREAM and not codec.startswith("blosc"):
         return f"the CPU is faster on {codec} streams of over {_LARGEST_STREAM >> 20} MiB"
     return None
+
+
+def batch(
+    codec: str, data: Block, offsets: Column, lengths: Column, size: int
+) -> tuple[Block, Column, Column]:
+    """A buffer, and each stream's offset and length in it. That is -1 if it is left to the host."""
+    stride = -(-size // _ALIGNMENT) * _ALIGNMENT
+    rows = module_of(data).empty((len(offsets), stride), np.uint8)
+    counts = decode(codec, data, offsets, lengths, rows, size) if len(rows) else lengths
+    return rows.ravel(), np.arange(len(rows)) * stride, counts
 
 
 def decode(

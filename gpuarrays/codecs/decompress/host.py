@@ -54,12 +54,12 @@ def _lzw(stream: Any, out: memoryview) -> Any:
         return imagecodecs.lzw_decode(stream, out=out[:-SLACK])
 
 
-def _zlib(stream: memoryview, out: memoryview) -> Any:
+def _zlib(stream: Any, out: memoryview) -> Any:
     """By libdeflate, which is faster than zlib."""
     return imagecodecs.deflate_decode(stream, out=out)
 
 
-def _gzip(stream: memoryview, out: memoryview) -> Any:
+def _gzip(stream: Any, out: memoryview) -> Any:
     """libdeflate skips the checksum of a header, and reads no more than one member."""
     plain = imagecodecs.gzip_decode(stream, out=out)
     if stream[_GZIP_FLAGS] & _HAS_HEADER_CRC:
@@ -69,7 +69,7 @@ def _gzip(stream: memoryview, out: memoryview) -> Any:
     return out[: gzip.GzipFile(fileobj=io.BytesIO(stream)).readinto(out)]
 
 
-def _lz4(stream: memoryview, out: memoryview) -> Any:
+def _lz4(stream: Any, out: memoryview) -> Any:
     """One block after its size, as numcodecs writes it."""
     (stated,) = struct.unpack_from("<I", stream)
     if stated >= len(out):
@@ -79,7 +79,7 @@ def _lz4(stream: memoryview, out: memoryview) -> Any:
     return plain
 
 
-def _blosc(stream: memoryview, out: memoryview) -> Any:
+def _blosc(stream: Any, out: memoryview) -> Any:
     """c-blosc is not told the length of a frame, and believes its header."""
     stated, stored = _BLOSC_SIZES.unpack_from(stream)
     if not _BLOSC_SIZES.size <= stored <= len(stream):

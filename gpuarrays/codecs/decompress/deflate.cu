@@ -222,14 +222,14 @@ __device__ inline int gunzip(Bytes in, u8* out, int capacity) {
   return Crc32::of(out, written) == in.word(0) ? written : REFUSED;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 6) decode_zlib(const Job job) {
+extern "C" __global__ void __launch_bounds__(THREADS, 8) decode_zlib(const Job job) {
   decode_stream(job, unzlib);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 6) decode_gzip(const Job job) {
+extern "C" __global__ void __launch_bounds__(THREADS, 8) decode_gzip(const Job job) {
   decode_stream(job, gunzip);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 6) decode_blosc_zlib(const Job job) {
+extern "C" __global__ void __launch_bounds__(THREADS, 8) decode_blosc_zlib(const Job job) {
   decode_blosc(job, BLOSC_ZLIB, unzlib);
 }

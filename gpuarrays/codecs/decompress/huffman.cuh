@@ -6,7 +6,7 @@
 #pragma once
 #include "streams.cuh"
 
-constexpr int SHARE_WORDS = 17;  // Odd, which spreads the threads over the banks.
+constexpr int SHARE_WORDS = 9;  // Odd, which spreads the threads over the banks.
 constexpr int SHARE_BITS = 32 * SHARE_WORDS, WINDOW_WORDS = THREADS * SHARE_WORDS;
 constexpr int MARGIN_WORDS = 4;  // For the codes that start in the window and end beyond it.
 

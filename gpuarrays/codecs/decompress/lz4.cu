@@ -38,12 +38,12 @@ __device__ inline int decode_block(Bytes in, u8* out, int size) {
 }
 
 // As numcodecs writes it: the size, and then one block.
-extern "C" __global__ void __launch_bounds__(THREADS, 8) decode_lz4(const Job job) {
+extern "C" __global__ void __launch_bounds__(THREADS, 10) decode_lz4(const Job job) {
   decode_stream(job, [](Bytes in, u8* out, int capacity) {
     return in.word(0) <= u32(capacity) ? decode_block(in.after(4), out, in.word(0)) : REFUSED;
   });
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 8) decode_blosc_lz4(const Job job) {
+extern "C" __global__ void __launch_bounds__(THREADS, 10) decode_blosc_lz4(const Job job) {
   decode_blosc(job, BLOSC_LZ4, decode_block);
 }

@@ -6,7 +6,7 @@
 #pragma once
 #include "streams.cuh"
 
-constexpr int SEQUENCES = 512;
+constexpr int SEQUENCES = 256;
 constexpr int PIECE = 16, SLICE = THREADS * PIECE;  // The bytes of a thread, and of all threads.
 
 // It starts where the one before it ends. Only the last may be empty.

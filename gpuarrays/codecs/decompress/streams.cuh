@@ -51,17 +51,12 @@ struct Bytes {
   }
 };
 
-// The thread that does the serial work. Its warp varies, to load all of a processor's schedulers.
-__device__ inline bool leads() {
-  return threadIdx.x == ((blockIdx.x + blockIdx.y) * 0x9E3779B1u >> 30) % WARPS * WARP;
-}
-
-// The leader alone runs `work`, between two barriers, and every thread gets its result.
+// The leader, thread 0, alone runs `work`, between two barriers, and every thread gets its result.
 template <class Work>
 __device__ auto by_leader(Work work) {
   __shared__ decltype(work()) result;
   __syncthreads();
-  if (leads()) result = work();
+  if (threadIdx.x == 0) result = work();
   __syncthreads();
   return result;
 }

@@ -254,10 +254,10 @@ __device__ inline int unzstd(Bytes in, u8* out, int capacity) {
   return written;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 6) decode_zstd(const Job job) {
+extern "C" __global__ void __launch_bounds__(THREADS, 8) decode_zstd(const Job job) {
   decode_stream(job, unzstd);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 6) decode_blosc_zstd(const Job job) {
+extern "C" __global__ void __launch_bounds__(THREADS, 8) decode_blosc_zstd(const Job job) {
   decode_blosc(job, BLOSC_ZSTD, unzstd);
 }

@@ -61,8 +61,17 @@ __device__ inline u32 adler32_of(const u8* data, u32 length) {
   constexpr u32 MODULUS = 65521;
   __shared__ u32 plain, weighted;
   u64 a = 0, b = 0;
-#pragma unroll 8
-  for (u32 i = threadIdx.x; i < length; i += THREADS) a += data[i], b += u64(length - i) * data[i];
+  const u32 head = min(u32(-reinterpret_cast<u64>(data) % 16), length), tail = (length - head) % 16;
+  for (u32 at = head + 16 * threadIdx.x; at < length - tail; at += 16 * THREADS) {
+    const uint4 piece = *reinterpret_cast<const uint4*>(data + at);
+    const u32 words[] = {piece.x, piece.y, piece.z, piece.w};
+    u32 sum = 0, sums = 0;
+#pragma unroll
+    for (int k = 0; k < 16; ++k) sums += sum += words[k / 4] >> k % 4 * 8 & 0xFF;
+    a += sum, b += sums + u64(length - at - 16) * sum;
+  }
+  if (const u32 n = threadIdx.x, at = n < head ? n : length - tail + n - head; at < length)
+    a += data[at], b += u64(length - at) * data[at];
   __syncthreads();
   if (threadIdx.x == 0) plain = 1, weighted = length;
   __syncthreads();

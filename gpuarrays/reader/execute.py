@@ -41,7 +41,7 @@ from gpuarrays.workers.warn import fall_back, warn
 
 _HOST_BATCH = 2 << 20
 """Small enough to spread a modest region over all cores."""
-_WARM_BATCH = 16 << 20
+_WARM_BATCH = 64 << 20
 """Zarr's chunks are nearly as large stored as decoded. The allocator reuses a buffer for this many,
 where it would map a larger one anew."""
 _BATCHES_PER_CORE = 4

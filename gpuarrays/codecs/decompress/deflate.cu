@@ -10,15 +10,10 @@ constexpr int HEADER_WORDS = 144;  // The longest header of a block, and then so
 constexpr u32 LITERAL_BITS = 11, DISTANCE_BITS = 9, LENGTH_BITS = 7;  // Of the tables.
 
 // A table's entry for a literal, a length or a distance. All are read by the same instructions.
-// It holds the bits to pass, a flag, from bit 8 those of the code alone, and from bit 16 the value
-// to which the others are added.
-enum : u32 {
-  BITS = 31,
-  IS_LITERAL = 1 << 5,
-  IS_END = 1 << 6,
-  IS_BAD = 1 << 7,
-  IS_LENGTH = 1 << 15
-};
+// It holds the bits to pass, those of the code alone, a value to which the others are added, and
+// a flag.
+constexpr u32 BITS = 31, CODE_SHIFT = 6, VALUE_SHIFT = 15;
+constexpr u32 IS_LITERAL = 1 << 5, IS_LENGTH = 1 << 14, IS_END = 1 << 30, IS_BAD = 1u << 31;
 
 __shared__ Code codes[2];  // Literals and lengths, then distances.
 __shared__ u32 table[(1 << LITERAL_BITS) + (1 << DISTANCE_BITS)];
@@ -27,7 +22,7 @@ __shared__ u32 table[(1 << LITERAL_BITS) + (1 << DISTANCE_BITS)];
 __device__ inline u32 entry_of(Code::Found found, bool is_distance) {
   const u32 n = is_distance ? found.symbol : found.symbol - END_OF_BLOCK - 1, bits = found.length;
   const auto entry = [&](u32 flag, u32 value, u32 extra) {
-    return value << 16 | bits << 8 | flag | (bits + extra);
+    return value << VALUE_SHIFT | bits << CODE_SHIFT | flag | (bits + extra);
   };
   const auto range = [&](u32 flag, u32 least, u32 steps) {
     const u32 extra = max(n >> steps, 1u) - 1;
@@ -47,22 +42,26 @@ __device__ inline bool build_code(const u8* lengths, int symbols, bool is_distan
 }
 
 // One thread's place in the window, and the entry that it read last.
+//
+// A warp loops until all its threads are done, and those that are do nothing. A plain loop may be
+// compiled so that they part for good at the first branch, which is several times as slow.
 struct Reader {
-  u32 at, entry = 0;
+  u32 at;  // The flag of a stop is added to it, which puts it past any limit.
+  u32 entry = 0;
 
   // A match is read to its end.
-  __device__ bool is_before(u32 limit) const {
-    return bool(entry & IS_LENGTH) | ((at < limit) & !(entry & (IS_END | IS_BAD)));
-  }
+  __device__ bool is_before(u32 limit) const { return (at < limit) | bool(entry & IS_LENGTH); }
 
-  __device__ u32 next_value() {
-    const u32 bits = peek(at);
+  __device__ u32 next_value(bool wanted) {
+    const u32 bits = peek(at % IS_END);
     const bool is_distance = entry & IS_LENGTH;
     entry = table[is_distance ? 1 << LITERAL_BITS | low_bits(bits, DISTANCE_BITS)
                               : low_bits(bits, LITERAL_BITS)];
-    if (!entry) entry = entry_of(codes[is_distance].search(bits, DISTANCE_BITS + 1), is_distance);
-    at += entry & BITS;
-    return (entry >> 16) + (low_bits(bits, entry & BITS) >> (entry >> 8 & BITS));
+    if (wanted & !entry)
+      entry = entry_of(codes[is_distance].search(bits, DISTANCE_BITS + 1), is_distance);
+    entry = wanted ? entry : 0;
+    at += entry & (BITS | IS_END | IS_BAD);
+    return (entry >> VALUE_SHIFT) + (low_bits(bits, entry & BITS) >> (entry >> CODE_SHIFT & BITS));
   }
 };
 
@@ -87,7 +86,7 @@ __device__ inline bool read_codes(bool dynamic, u32& at) {
     if (!codes[0].build(lengths, sizeof LENGTH_ORDER, table, LENGTH_BITS, as_literal)) return false;
     at = by_leader([&]() -> u32 {
       for (u32 done = 0, length = 0; done < literals + distances;) {
-        const u32 entry = table[low_bits(peek(at), LENGTH_BITS)], symbol = entry >> 16;
+        const u32 entry = table[low_bits(peek(at), LENGTH_BITS)], symbol = entry >> VALUE_SHIFT;
         at += entry & BITS;
         if (!entry || (symbol == 16 && !done)) return 0;
         u32 times = 1;
@@ -111,15 +110,14 @@ __device__ inline Share scan(u32 start, u32 limit) {
   static_assert(SHARE_BITS < IS_LENGTH / IS_LITERAL);
   Reader reader = {start};
   u32 counts = 0, matched = 0;  // The sums of the flags count both literals and matches.
-  in_step([&] { return reader.is_before(limit); },
-          [&] {
-            const u32 value = reader.next_value();
-            counts += reader.entry & (IS_LITERAL | IS_LENGTH);
-            matched += reader.entry & IS_LENGTH ? value : 0;
-          });
-  const Stop stop = reader.entry & IS_END ? END_CODE : reader.entry & IS_BAD ? BAD_CODE : NO_STOP;
+  while (__any_sync(~0u, reader.is_before(limit))) {
+    const u32 value = reader.next_value(reader.is_before(limit));
+    counts += reader.entry & (IS_LITERAL | IS_LENGTH);
+    matched += reader.entry & IS_LENGTH ? value : 0;
+  }
+  const Stop stop = reader.at & IS_END ? END_CODE : reader.at & IS_BAD ? BAD_CODE : NO_STOP;
   const u32 literals = counts % IS_LENGTH / IS_LITERAL;
-  return {start, reader.at, stop, literals, counts / IS_LENGTH, literals + matched};
+  return {start, reader.at % IS_END, stop, literals, counts / IS_LENGTH, literals + matched};
 }
 
 // Decodes the shares again, and writes them from `written` on. Returns where they end.
@@ -131,20 +129,22 @@ __device__ inline int write_shares(const Share& own, u8* out, int written, int c
 
   // The literals wait at the end of the output.
   u8* waiting = out + capacity - literals.total;
-  LiteralWriter writer = {waiting + literals.before};
+  u8* next_literal = waiting + literals.before;
   Reader reader = {own.start};
   u32 number = matches.before;
   int place = written + bytes.before, shift = literals.before - place, length = 0;
   for (u32 first = 0; first <= matches.total; first += SEQUENCES) {
-    in_step([&] { return reader.is_before(own.end) & (number < first + SEQUENCES); },
-            [&] {
-              const u32 value = reader.next_value();
-              if (length) sequences[number++ - first] = {place, place + length, shift, value};
-              place += length, shift -= length;
-              length = reader.entry & IS_LENGTH ? value : 0;
-              if (reader.entry & IS_LITERAL) writer.put(value), ++place;
-            });
-    writer.flush();
+    LiteralWriter writer(next_literal);
+    const auto goes_on = [&] { return reader.is_before(own.end) & (number < first + SEQUENCES); };
+    while (__any_sync(~0u, goes_on())) {
+      const u32 value = reader.next_value(goes_on());
+      if (length) sequences[number++ - first] = {place, place + length, shift, value};
+      const bool is_literal = reader.entry & IS_LITERAL;
+      writer.put(value, is_literal);
+      place += length + is_literal, shift -= length;
+      length = reader.entry & IS_LENGTH ? value : 0;
+    }
+    next_literal = writer.finish();
     const u32 left = matches.total - first;
     if (threadIdx.x == 0 && left < SEQUENCES)
       sequences[left] = {end, end, int(literals.total - end), 0};

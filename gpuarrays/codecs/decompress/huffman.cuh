@@ -95,14 +95,6 @@ struct Code {
   }
 };
 
-// Runs `step` while `more`, with the warp together. A plain loop round a branch may be compiled so
-// that the threads part for good, which is ten times as slow.
-template <class More, class Step>
-__device__ void in_step(More more, Step step) {
-  for (bool active = more(); __any_sync(~0u, active);)
-    if (active) step(), active = more();
-}
-
 enum Stop : u32 { NO_STOP, END_CODE, BAD_CODE };
 
 // What a thread finds in its share of the window. `bytes` counts the literals and the matches.
@@ -130,7 +122,7 @@ __device__ Shares share_out(u32 first, u32 last, Scan scan) {
   Share own;
   // Each turn settles at least one more thread.
   for (bool stale = true;;) {
-    const Share found = scan(start, stale ? limit : 0);
+    const Share found = scan(start, stale ? limit : 0);  // A warp may vote in it.
     if (stale) own = found;
     if (thread == 0) last_thread = THREADS - 1;
     ends[thread] = own.end;
@@ -146,20 +138,25 @@ __device__ Shares share_out(u32 first, u32 last, Scan scan) {
   return {thread < count ? own : Share{}, ends[count - 1], stop};
 }
 
-// One thread's literals, stored a word at a time.
+// One thread's literals, stored a word at a time once they are aligned.
 struct LiteralWriter {
-  u8* at;
-  u32 word = 0, held = 0;
+  int at;  // From `words`.
+  u8* words;
+  u32 word = 0;
 
-  __device__ void put(u32 byte) {
-    word = word >> 8 | byte << 24, ++held;
-    const bool ends_word = reinterpret_cast<u64>(++at) % 4 == 0;
-    if (ends_word && held == 4) reinterpret_cast<u32*>(at)[-1] = word, held = 0;
-    if (ends_word && held) flush();
+  __device__ explicit LiteralWriter(u8* to)
+      : at(-int(-reinterpret_cast<u64>(to) % 4)), words(to - at) {}
+
+  __device__ void put(u32 byte, bool wanted = true) {
+    if (wanted & (at < 0)) words[at] = byte;
+    if (wanted) word = word >> 8 | byte << 24, ++at;
+    if (wanted & (at > 0) & (at % 4 == 0)) *reinterpret_cast<u32*>(words + at - 4) = word;
   }
 
-  __device__ void flush() {
+  // Returns where the literals end.
+  __device__ u8* finish() const {
 #pragma unroll 1
-    for (; held; --held) *(at - held) = word >> (32 - 8 * held);
+    for (int held = at % 4; held > 0; --held) words[at - held] = word >> (32 - 8 * held);
+    return words + at;
   }
 };

@@ -80,10 +80,9 @@ __device__ inline bool decode_literals(Bytes in, u8* out, int count) {
     });
     const PrefixSum literals = prefix_sum(shares.own.literals);
     if ((count -= literals.total) < 0) return false;
-    LiteralWriter writer = {out + literals.before};
-    at = shares.own.start;
-    in_step([&] { return at < shares.own.end; }, [&] { writer.put(read_literal(at)); });
-    writer.flush();
+    LiteralWriter writer(out + literals.before);
+    for (at = shares.own.start; at < shares.own.end;) writer.put(read_literal(at));
+    writer.finish();
     out += literals.total, at = shares.end;
   }
   return count == 0;

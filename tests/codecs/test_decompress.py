@@ -117,6 +117,76 @@ def test_what_zstds_encoder_rarely_writes(kernels):
     assert decoded(kernels, "zstd", frame, size=len(expected)) == [expected]
 
 
+def blosc_frame(stream, size, block, flags=0x70, item=1):
+    """All its blocks are the one stream, which by default is zlib's."""
+    count = -(-size // block) if block else 0
+    start, stream = 16 + 4 * count, struct.pack("<I", len(stream)) + stream
+    header = struct.pack("<4B3I", 2, 1, flags, item, size, block, start + len(stream))
+    return header + struct.pack("<I", start) * count + stream
+
+
+def deflate_header(literals, distances, first_lengths):
+    """A dynamic block whose code for lengths has the symbols 16 and 0, of one bit each."""
+    fields = [(5, 3), (literals - 257, 5), (distances - 1, 5), (0, 4), (1 | 1 << 9, 12)]
+    bits = "".join(f"{value:0{width}b}"[::-1] for value, width in fields) + first_lengths
+    return b"\x78\x9c" + int(bits[::-1], 2).to_bytes(99, "little")
+
+
+def zstd_frame(block):
+    return ZSTD_MAGIC + b"\0\x50" + zstd_block(2, block, last=True)
+
+
+IMPOSSIBLE = {
+    "zlib": [
+        deflate_header(257, 1, "1"),
+        deflate_header(288, 1, "0"),
+        deflate_header(257, 32, "0"),
+    ],
+    "gzip": [gzip.compress(TEXT) + b"garbage"],
+    "zstd": [
+        b"\x50\x2a\x4d\x18\xf8\xff\xff\xff",  # Skipping it would wrap round to itself.
+        zstd_frame(b"\0\1\x54\x24\0\0\1"),  # A symbol past the last.
+        zstd_frame(
+            (0b0110 | 1 << 4 | 12 << 14).to_bytes(3, "little")
+            + b"\x80\x10"
+            + b"\1\0" * 3
+            + b"\2\2\2\2\0"
+        ),
+        zstd_frame((0b0010 | 9 << 4 | 2 << 14).to_bytes(3, "little") + b"\xff\x11\0"),
+    ],
+    "lz4": [b"\0\0\0\0\x0f"],
+    "blosc/zlib": [
+        blosc_frame(b"", 4, 0, flags=2),
+        blosc_frame(zlib.compress(bytes(128)), 385, 385, flags=0x60, item=3),
+        blosc_frame(zlib.compress(b"a"), 5000, 1),
+    ],
+}
+
+
+@pytest.mark.parametrize("codec", IMPOSSIBLE)
+def test_impossible_fields(kernels, codec):
+    for stream in IMPOSSIBLE[codec]:
+        assert decoded(kernels, codec, stream) == [None]
+        assert on_host(codec, stream, len(TEXT)) is None
+
+
+def test_blosc_blocks_cannot_share_one_slow_stream(kernels):
+    empty_blocks = b"\x02\x08\x20\x80\x00" * 15
+    stream = b"\x78\x9c" + empty_blocks + zlib.compress(bytes(64))[2:]
+    assert zlib.decompress(stream) == bytes(64)
+    frame = blosc_frame(stream, 6400, 64)
+    assert decoded(kernels, "blosc/zlib", frame, size=6400) == [None]
+    assert on_host("blosc/zlib", frame, 6400) is None
+
+
+@pytest.mark.parametrize("name", ["lz4", "zstd", "zlib"])
+def test_the_host_reads_a_blosc_frame_of_many_blocks(name):
+    data = np.resize(np.frombuffer(TEXT, "u1"), 4_300_001).tobytes()
+    frame = by_blosc(data, name, block=256)
+    assert len(data) > 64 * int.from_bytes(frame[8:12], "little")
+    assert on_host(f"blosc/{name}", frame, len(data)) == data
+
+
 def with_a_dictionary():
     stream = zlib.compressobj(zdict=TEXT[:99])
     return stream.compress(TEXT) + stream.flush()

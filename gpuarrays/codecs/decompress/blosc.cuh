@@ -46,12 +46,13 @@ __device__ bool decode_splits(Bytes in, u8* out, u32 splits, u32 size, Decode de
 
 // This thread block's part of a frame.
 template <class Decode>
-__device__ i64 decode_frame(Bytes in, u8* out, u8* scratch, i64 capacity, Compressor compressor,
-                            Decode decode) {
+__device__ i64 decode_blocks(Bytes in, u8* out, u8* scratch, i64 capacity, Compressor compressor,
+                             Decode decode) {
   const u32 flags = in[2], item = in[3], size = in.word(4), block = in.word(8),
             length = in.word(12);
   if (in[0] != 2 || flags & BLOSC_RESERVED || !item || size > capacity || length > in.size)
     return REFUSED;
+  if (size >> 31) return REFUSED;
   in = in.first(length);
   if (flags & UNCOMPRESSED) {
     if (length != BLOSC_HEADER + size || !block || block > size) return REFUSED;
@@ -86,7 +87,7 @@ __device__ void decode_blosc(const Job& job, Compressor compressor, Decode decod
   const Bytes in = {job.data + stream.offset, u32(min(stream.length, 0x7FFFFFFFLL))};
   const i64 row = blockIdx.x * job.stride;
   const i64 written =
-      decode_frame(in, job.out + row, job.scratch + row, job.capacity, compressor, decode);
+      decode_blocks(in, job.out + row, job.scratch + row, job.capacity, compressor, decode);
   if (threadIdx.x == 0)
     atomicMax(job.written + blockIdx.x, u64(written));  // REFUSED is the largest.
 }

@@ -52,6 +52,7 @@ struct Reader {
   // A match is read to its end.
   __device__ bool is_before(u32 limit) const { return (at < limit) | bool(entry & IS_LENGTH); }
 
+  // If it is not wanted, the bits may be any that were left in the window.
   __device__ u32 next_value(bool wanted) {
     const u32 bits = peek(at % IS_END);
     const bool is_distance = entry & IS_LENGTH;
@@ -179,7 +180,7 @@ __device__ inline int inflate(Bytes& in, u8* out, int capacity) {
       for (Stop stop = NO_STOP; !stop;) {
         if (!advance() || !in.size) return REFUSED;
         load_bytes(min(in.size / 4 + 1, u32(WINDOW_WORDS)), in, 0);
-        const Shares shares = share_out(at, 8 * in.size, scan);
+        const Shares shares = share_out(at, 8 * in.size, SHARE_BITS, scan);
         at = shares.end, stop = shares.stop;
         written = stop == BAD_CODE ? REFUSED : write_shares(shares.own, out, written, capacity);
         if (written == REFUSED) return REFUSED;

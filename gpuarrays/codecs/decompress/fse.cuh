@@ -38,9 +38,8 @@ struct Distribution {
 struct State {
   u32 word;
 
-  __device__ u32 bits() const {
-    return word % 32;
-  }  // They are added to `next`, for the next state.
+  // They are added to `next`, to give the next state.
+  __device__ u32 bits() const { return word % 32; }
   __device__ u32 all_bits() const { return word >> 8 & 0xFF; }
   __device__ u32 extra() const { return all_bits() - bits(); }  // They pick from a symbol's range.
   __device__ u32 symbol() const { return word >> 16 & 63; }

@@ -7,6 +7,8 @@ import zlib
 from typing import Any
 
 import imagecodecs
+import numpy as np
+from numpy.typing import NDArray
 
 from gpuarrays._util.faults import outside_cause
 from gpuarrays.codecs.batch import DamagedError
@@ -15,8 +17,9 @@ SLACK = 8
 """Writers pad streams, and some codecs take that for a byte or two of data."""
 _LZW_END = f"{257:b}"
 _GZIP_FLAGS, _HAS_HEADER_CRC = 3, 2
-_BLOSC_SIZES = struct.Struct("<4xI4xI")
-"""Of what a frame holds, and of the frame."""
+_BLOSC_HEADER = struct.Struct("<2x2B3I")
+_NOT_COMPRESSED, _NOT_SPLIT, _MOST_SPLITS, _SHORTEST_SPLIT = 2, 16, 16, 128
+_FEW_BLOCKS = 64
 
 
 def one(codec: str, stream: memoryview, out: memoryview, size: int) -> int:
@@ -64,7 +67,7 @@ def _gzip(stream: Any, out: memoryview) -> Any:
     plain = imagecodecs.gzip_decode(stream, out=out)
     if stream[_GZIP_FLAGS] & _HAS_HEADER_CRC:
         zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(stream, 1)
-    if len(plain) + SLACK >= len(out):
+    if len(out) - SLACK <= len(plain) == int.from_bytes(stream[-4:], "little"):
         return plain
     return out[: gzip.GzipFile(fileobj=io.BytesIO(stream)).readinto(out)]
 
@@ -81,12 +84,26 @@ def _lz4(stream: Any, out: memoryview) -> Any:
 
 def _blosc(stream: Any, out: memoryview) -> Any:
     """c-blosc is not told the length of a frame, and believes its header."""
-    stated, stored = _BLOSC_SIZES.unpack_from(stream)
-    if not _BLOSC_SIZES.size <= stored <= len(stream):
+    flags, item, stated, block, stored = _BLOSC_HEADER.unpack_from(stream)
+    if not _BLOSC_HEADER.size <= stored <= len(stream):
         raise ValueError(f"it has {len(stream)} bytes, and says {stored}")
     if stated >= len(out):
         return out
+    if stated > _FEW_BLOCKS * block > 0 and not flags & _NOT_COMPRESSED:
+        is_split = not flags & _NOT_SPLIT and item <= min(_MOST_SPLITS, block // _SHORTEST_SPLIT)
+        _check_apart(
+            np.frombuffer(stream, np.uint8, stored), stated // block, item if is_split else 1
+        )
     return imagecodecs.blosc_decode(stream[:stored], numthreads=1, out=out[:stated])
+
+
+def _check_apart(frame: NDArray[np.uint8], blocks: int, splits: int) -> None:
+    """If the blocks of a frame shared their bytes, c-blosc would take quadratic time."""
+    ends = starts = np.frombuffer(frame, "<u4", blocks, _BLOSC_HEADER.size).astype(np.int64)
+    for _ in range(splits):
+        ends = ends + 4 + frame.take(ends[:, None] + np.arange(4), mode="clip").view("<u4")[:, 0]
+    if (ends - starts).sum() > len(frame):
+        raise ValueError("its blocks overlap")
 
 
 _DECODERS = {"lzw": _lzw, "zlib": _zlib, "gzip": _gzip, "lz4": _lz4, "blosc": _blosc}

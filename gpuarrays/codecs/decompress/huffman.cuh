@@ -111,14 +111,14 @@ struct Shares {
   Stop stop;
 };
 
-// Splits the window's bits from `first`, which is under 8, to its end or to `last`.
+// Splits the window's bits from `first`, which is under 8, to `last` or to the last share's end.
 // scan(start, limit) gives the share of the codes that start in that range, up to a stop.
 template <class Scan>
-__device__ Shares share_out(u32 first, u32 last, Scan scan) {
+__device__ Shares share_out(u32 first, u32 last, u32 share_bits, Scan scan) {
   __shared__ u32 ends[THREADS], last_thread;
   __shared__ Stop stop;
-  const u32 thread = threadIdx.x, limit = min(first + (thread + 1) * SHARE_BITS, last);
-  u32 start = first + thread * SHARE_BITS, count;
+  const u32 thread = threadIdx.x, limit = min(first + (thread + 1) * share_bits, last);
+  u32 start = first + thread * share_bits, count;
   Share own;
   // Each turn settles at least one more thread.
   for (bool stale = true;;) {

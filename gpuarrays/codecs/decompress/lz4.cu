@@ -6,6 +6,7 @@ constexpr int LAST_LITERALS = 5, LAST_MATCH = 12;
 
 // A block that gives exactly `size` bytes.
 __device__ inline int decode_block(Bytes in, u8* out, int size) {
+  if (!size) return REFUSED;
   u32 at = 0;
   // It gives up on a length that is too long for the block, which the caller then refuses.
   const auto extended = [&](int length) {

@@ -62,7 +62,7 @@ __device__ auto by_leader(Work work) {
 }
 
 // How many blocks or frames a stream may have. One of little but empty blocks would hold the GPU.
-__device__ inline int most_blocks(int capacity) { return 64 + capacity / 64; }
+__device__ inline int most_blocks(int capacity) { return 4 + capacity / 64; }
 
 // Calls decode(bytes, out, capacity), which returns how many bytes it gave, or REFUSED.
 template <class Decode>

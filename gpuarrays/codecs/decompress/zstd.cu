@@ -102,7 +102,7 @@ __device__ inline bool read_states(Bytes& in, bool has_states) {
   return true;
 }
 
-// The leader's part. For each sequence, it notes the three states and where their bits start.
+// The leader's part. In each sequence's place, it notes the three states and where the bits start.
 // Returns how many bits the last one took for the next states.
 __device__ inline int follow_states(Backwards& bits, u32 (&at)[FIELDS], int count) {
   State sum = {0};
@@ -183,9 +183,10 @@ __device__ inline int decode_block(Bytes in, u8* out, int written, int limit, Hi
       if (total && !first)
         for (int field = 0; field < FIELDS; ++field)
           states[field] = bits.take(distributions[field].accuracy);
-      const int spare =
-          follow_states(bits, states, count);  // The last sequence has no next states.
-      return first + count < total ? bits.left() : bits.left() + spare ? -1 : 0;
+      // The last sequence has no next states, and has to use up the bits.
+      const int spare = follow_states(bits, states, count);
+      if (first + count < total) return bits.left();
+      return bits.left() + spare == 0 ? 0 : REFUSED;
     });
     int end = written;
     read_sequences(count, end, used, history.offsets);

@@ -68,12 +68,14 @@ __device__ inline bool read_literal_code(Bytes& in) {
 __device__ inline bool decode_literals(Bytes in, u8* out, int count) {
   const int bits = bits_in(in);
   if (bits < 0) return false;
+  // Codes that all have one length never fall into step, so their shares have to start in it.
+  const u32 share_bits = SHARE_BITS - SHARE_BITS % (literal_table[0] % 256);
   for (u32 at = 8 * in.size - bits; at != 8 * in.size;) {
     if (at > 8 * in.size) return false;
     in.size -= at / 8, at %= 8;
     const auto word_at = [&](int n) { return ~__brev(in.word(in.size - 4 - 4 * n)); };
     load_window(min(in.size / 4 + 1, u32(WINDOW_WORDS)), word_at);
-    const Shares shares = share_out(at, 8 * in.size, [](u32 start, u32 limit) {
+    const Shares shares = share_out(at, 8 * in.size, share_bits, [](u32 start, u32 limit) {
       Share share = {start, start};
       for (; share.end < limit; ++share.literals) read_literal(share.end);
       return share;

@@ -14,15 +14,16 @@ from numpy.typing import NDArray
 from gpuarrays._util.process import per_process
 from gpuarrays.codecs import Refusal, checksums
 from gpuarrays.errors import MissingFileError
-from gpuarrays.model import FileKey, Reads, Shards, TiledLevel, Tiles
+from gpuarrays.model import FileKey, Raw, Reads, Shards, TiledLevel, Tiles, Wrapped
 from gpuarrays.model.tiles import Column
 from gpuarrays.model.zarr import CHECKSUM_BYTES, CUT, ENTRY_BYTES, LOST
 from gpuarrays.runtime.launch_lock import waiting
 from gpuarrays.storage import host
 from gpuarrays.storage.remote.members import WHOLE, Members
 
-_LARGEST_FILE, _MOST_GROWTH = 1 << 44, 1 << 20
-"""Bounds on what a table may say at a URL: no codec doubles a chunk, and adds this much besides."""
+_LARGEST_FILE = 1 << 44
+"""Stands for the size of a shard at a URL."""
+_FRAMING, _JPEG_HEADERS = 1 << 14, 1 << 20
 
 
 def locate(
@@ -43,7 +44,7 @@ def locate(
     if store.url and tables:
         files = [None if table is None else file for file, table in zip(files, tables, strict=True)]
     sizes = np.array([file.size if file else -1 for file in files])
-    faults = _faults(store, shards, keys, sizes)
+    faults = _faults(store, level, shards, keys, sizes)
 
     offset, length = np.zeros_like(file_of), sizes[file_of]
     groups = np.split(np.argsort(file_of), np.bincount(file_of).cumsum()) if tables else []
@@ -54,8 +55,8 @@ def locate(
         elif table is not None:
             offset[rows], length[rows] = table[np.dot(within[rows], shards.steps)].T
     found = (offset >= 0) & (length > 0) & (offset <= sizes[file_of] - length)
-    if store.url:
-        found &= length <= 2 * size + _MOST_GROWTH
+    if store.url or not tables:
+        found &= length <= _longest(level)
     tiles = replace(tiles, file=file_of, offset=offset, length=length)
     lost = _refusals(tiles, faults)
     for tile in tiles[~found & ((offset != -1) | (length != -1))] if tables else ():
@@ -66,7 +67,7 @@ def locate(
 
 
 def download(
-    store: FileKey, shards: Shards, files: Sequence[FileKey], tiles: Tiles
+    store: FileKey, level: TiledLevel, shards: Shards, files: Sequence[FileKey], tiles: Tiles
 ) -> tuple[NDArray[np.uint8], Tiles, list[Refusal]]:
     """The bytes of tiles at a URL, the tiles that are among them, and those that should be."""
     if shards.entries:
@@ -79,16 +80,25 @@ def download(
         return data, tiles[~cut], _refusals(tiles[cut], faults)
     used, file_of = np.unique(tiles.file, return_inverse=True)
     keys = [files[number].member for number in used.tolist()]
-    contents = Members(store).get_each(WHOLE, keys)
+    contents = Members(store, _longest(level) + 1).get_each(WHOLE, keys)
     sizes = np.array([-1 if each is None else len(each) for each in contents])
     offsets = sizes.clip(0).cumsum() - sizes
     tiles = replace(tiles, file=file_of, offset=offsets[file_of], length=sizes[file_of])
     data = np.frombuffer(b"".join(filter(None, contents)), np.uint8)
-    return data, tiles[tiles.length > 0], _refusals(tiles, _faults(store, shards, keys, sizes))
+    lost = _refusals(tiles, _faults(store, level, shards, keys, sizes))
+    return data, tiles[(tiles.length > 0) & (tiles.length <= _longest(level))], lost
 
 
-def _faults(store: FileKey, shards: Shards, keys: list[str], sizes: Column) -> dict[int, str]:
-    """Of the files that are empty, or absent with a size of -1.
+def _longest(level: TiledLevel) -> int:
+    """A bound on a chunk's stored bytes, since no codec doubles them."""
+    raw = isinstance(level.encoding, Wrapped) and isinstance(level.encoding.inner, Raw)
+    return 2 * level.depth * level.tile_bytes + (_FRAMING if raw else _JPEG_HEADERS)
+
+
+def _faults(
+    store: FileKey, level: TiledLevel, shards: Shards, keys: list[str], sizes: Column
+) -> dict[int, str]:
+    """Of the files that are empty, too long, or absent with a size of -1.
 
     Other writers leave out a file that holds nothing but the fill value.
     """
@@ -96,6 +106,8 @@ def _faults(store: FileKey, shards: Shards, keys: list[str], sizes: Column) -> d
     if absent and document and not _has(store, document):
         raise MissingFileError(f"{store.path} has gone, or has lost {document}")
     faults = {number: f"{keys[number]} {LOST}" for number in absent if shards.dense}
+    for number in () if shards.entries else np.flatnonzero(sizes > _longest(level)).tolist():
+        faults[number] = f"{keys[number]} has over {_longest(level)} bytes, too many for one chunk"
     return faults | {n: f"{keys[n]} {CUT}" for n in np.flatnonzero(sizes == 0).tolist()}
 
 

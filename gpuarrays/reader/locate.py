@@ -37,7 +37,7 @@ def fetch(
     Of a store at a URL, some may prove to be absent. Those that should not be are refused.
     """
     if file.url and isinstance(level.index, Shards):
-        return chunks.download(file, level.index, files, tiles)
+        return chunks.download(file, level, level.index, files, tiles)
     reads = Reads.covering(files, tiles, gap=host.GAP)
     return host.read_runs(reads), replace(tiles, offset=reads.offsets), []
 

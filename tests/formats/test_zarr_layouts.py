@@ -3,6 +3,7 @@
 import itertools
 import pickle
 import resource
+import tracemalloc
 import warnings
 from collections import Counter
 
@@ -37,6 +38,15 @@ def out(tmp_path):
 
 def pick(rng, choices):
     return choices[rng.integers(len(choices))]
+
+
+def peak_of(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def codec(name, /, **settings):
@@ -193,6 +203,31 @@ def test_a_table_at_a_url_cannot_ask_for_any_amount_of_memory(out, web):
     (out / "c/0/0").write_bytes(bytes(64) + np.array([0, 1 << 40], "<i8").tobytes())
     with pytest.raises(CorruptTileError, match="table is wrong"):
         ga.open(f"{web.url}/a.zarr", device="cpu")[0].compute()
+
+
+@pytest.mark.parametrize("at_url", [False, True])
+def test_a_file_far_longer_than_its_chunk_is_not_read(reader, out, web, monkeypatch, at_url):
+    zarr.create_array(out, data=(values := np.ones((64, 64), "u1")), chunks=(32, 32))
+    (out / "c/0/0").write_bytes(long := bytes(32 << 20))
+    slide = reader.open(f"{web.url}/a.zarr" if at_url else out, on_error="fill")
+    read = type(out).read_bytes  # The server shares this process, and must not count.
+    monkeypatch.setattr(
+        type(out), "read_bytes", lambda path: long if path == out / "c/0/0" else read(path)
+    )
+    values[:32, :32] = 0
+    with pytest.warns(CorruptTileWarning, match="c/0/0 has over"):
+        assert_array_equal(reader.host(slide[0]), values)
+    with pytest.warns(CorruptTileWarning):
+        assert peak_of(lambda: slide.read_region((0, 0), (64, 64))) < len(long) // 4
+
+
+def test_the_padding_of_channels_takes_no_memory(out):
+    values = np.random.default_rng(0).integers(0, 99, (1024, 1024, 3), "u1")
+    zarr.create_array(out, data=values, chunks=(64, 64, 64))
+    slide = ga.open(out, device="cpu")
+    assert_array_equal(slide.read_region((0, 0), (1024, 1024)), values)
+    assert_array_equal(slide.read_patches([(50, 60)], 20)[0], values[60:80, 50:70])
+    assert peak_of(lambda: slide.read_region((0, 0), (1024, 1024))) < 16 * values.nbytes
 
 
 @pytest.mark.parametrize("edge", [8, 384])

@@ -103,7 +103,7 @@ def as_tiles(level: Level, array: Any, chain: Chain, document: str, *, dense: bo
         return None
     inner: Raw | Jpeg
     if first[0] == "bytes":
-        inner, (order, y) = Raw(_endian(first) != sys.byteorder), _tile_axes(level.axes, chain)
+        inner, (order, y) = Raw(_endian(first) != sys.byteorder), _tile_axes(level, chain)
     elif first[0] == JPEG_CODEC and not wrappers and _holds_jpeg(level, chain):
         order = sorted(chain.order, key=lambda axis: level.axes[axis] == "c")
         y = order.index(level.y_axis)
@@ -149,13 +149,15 @@ def as_tiles(level: Level, array: Any, chain: Chain, document: str, *, dense: bo
     return TransposedLevel(level.name, level.axes, level.shape, *values, tiled, (*placed, *samples))
 
 
-def _tile_axes(axes: str, chain: Chain) -> tuple[list[int], int]:
+def _tile_axes(level: Level, chain: Chain) -> tuple[list[int], int]:
     """An order of the axes that fits a chunk's bytes, and where in it the tile's two start."""
-    order, chunk = list(chain.order), chain.chunk
+    axes, order, chunk = level.axes, list(chain.order), chain.chunk
     # An axis on which a chunk has one value fits anywhere, so it is kept out of the tile.
     start = min(map(order.index, map(axes.index, "yx")))
     order[start:] = sorted(order[start:], key=lambda axis: chunk[axis] > 1 or axes[axis] in "yx")
-    start = len(order) - (3 if axes[order[-1]] == "c" else 2)
+    # Samples are read whole, so they must not be mostly padding, as in RGB with cubic chunks.
+    last = order[-1]
+    start = len(order) - (3 if axes[last] == "c" and chunk[last] <= 2 * level.shape[last] else 2)
     while math.prod(chunk[axis] for axis in order[start:]) < min(_SMALLEST_TILE, math.prod(chunk)):
         start -= 1
     return order, start

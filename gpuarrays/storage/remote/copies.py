@@ -59,10 +59,10 @@ class CachedLink(Link):
     def __truediv__(self, name: str) -> Self:
         return type(self)(self.target / name, self._folder)
 
-    def get(self, part: slice) -> bytes:
+    def get(self, part: slice, most: int) -> bytes:
         file = self.look().key(self.url)
         start, stop, _ = part.indices(file.size)
-        return self.read(file, start, max(start, stop))
+        return self.read(file, start, max(start, min(stop, start + most)))
 
     def look(self) -> Found:
         found = replace(self.target.look(), obstacle="")

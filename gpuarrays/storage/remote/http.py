@@ -45,10 +45,10 @@ class HttpLink(WatchedLink):
         link.url = self.url / name
         return link
 
-    def get(self, part: slice) -> bytes:
-        data, rest = self.run(self._contents, part)
-        while rest:
-            more, rest = self.run(self._contents, rest)
+    def get(self, part: slice, most: int) -> bytes:
+        data, rest = self.run(self._contents, part, most)
+        while rest and len(data) < most:
+            more, rest = self.run(self._contents, rest, most - len(data))
             data += more
         return data
 
@@ -108,14 +108,14 @@ class HttpLink(WatchedLink):
             # Some servers call every file that they do not know HTML.
             return None if is_html and _MARKUP.match(opening) else found
 
-    async def _contents(self, watch: Watch, part: slice) -> tuple[bytes, slice | None]:
+    async def _contents(self, watch: Watch, part: slice, most: int) -> tuple[bytes, slice | None]:
         """The bytes that came, and what the server has left out."""
         async with self._get(self.path, asked := byte_range(part)) as answer:
             if answer.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                 return b"", None
             if asked and (answer.status == HTTPStatus.OK or _is_compressed(answer)):
                 raise OSError(_ENCODED if _is_compressed(answer) else _NO_RANGES)
-            data = await watch.receive(answer.content)
+            data = await watch.receive(answer.content, most)
             if answer.content_type == "text/html" and _PAGE.match(data):
                 raise OSError("its server sends a web page")
             if not (stated := _CONTENT_RANGE.fullmatch(answer.headers.get("Content-Range", ""))):

@@ -81,8 +81,11 @@ class Link:
     def timeout(self) -> float:
         return seconds_setting("remote.timeout")
 
-    def get(self, part: slice) -> bytes:
-        """What a file of unknown size and version has of `part`, which may count from its end."""
+    def get(self, part: slice, most: int) -> bytes:
+        """What a file of unknown size and version has of `part`, which may count from its end.
+
+        Where the answer comes as a stream, it is dropped after `most` bytes.
+        """
         data: bytes = self._call("cat_file", _LONG_PATIENCE, start=part.start, end=part.stop)
         return data
 

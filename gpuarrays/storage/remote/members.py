@@ -1,5 +1,6 @@
 """Reads the files of a Zarr store at a URL, whose sizes are not known and which may be absent."""
 
+import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,9 +18,10 @@ WHOLE = slice(None)
 
 
 class Members:
-    def __init__(self, store: FileKey) -> None:
+    def __init__(self, store: FileKey, most: int = sys.maxsize) -> None:
+        """A whole file may be cut off after `most` bytes."""
         assert store.url
-        self._store, self._link = store, link_to(store.url)
+        self._store, self._link, self._most = store, link_to(store.url), most
 
     def get(self, part: slice, key: str, ended: threading.Event | None = None) -> bytes | None:
         """What a file has of `part`, or None if it is absent.
@@ -65,10 +67,11 @@ class Members:
         return out, np.array(sorted(unread), np.int64).reshape(-1, 2)
 
     def _ask(self, part: slice, key: str, ended: threading.Event | None) -> bytes | None:
-        link = self._link / key
+        link, span = self._link / key, (part.stop or 0) - (part.start or 0)
+        most = span + 1 if span > 0 else self._most
         with suppress(MissingFileError):
-            data = retried(link, partial(link.get, part), ended)
-            if len(data) > (part.stop or 0) - (part.start or 0) > 0:
+            data = retried(link, partial(link.get, part, most), ended)
+            if len(data) > span > 0:
                 path = self._store.path
                 raise StorageError(f"the server of {path} does not serve parts of files")
             return data

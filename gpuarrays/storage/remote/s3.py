@@ -35,8 +35,8 @@ class S3Link(WatchedLink):
     def __init__(self, url: Url, system: Any, path: str) -> None:
         super().__init__(url, _own(system), path)
 
-    def get(self, part: slice) -> bytes:
-        return self.run(self._contents, part)
+    def get(self, part: slice, most: int) -> bytes:
+        return self.run(self._contents, part, most)
 
     def look(self) -> Found:
         return self.run(self._part, 0, BLOCK)
@@ -64,11 +64,11 @@ class S3Link(WatchedLink):
                 return None
             raise
 
-    async def _contents(self, watch: Watch, part: slice) -> bytes:
+    async def _contents(self, watch: Watch, part: slice, most: int) -> bytes:
         if not (answer := await self._answer(part)):
             return b""
         try:
-            return await watch.receive(answer["Body"])
+            return await watch.receive(answer["Body"], most)
         finally:
             answer["Body"].close()
 

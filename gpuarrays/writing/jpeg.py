@@ -2,7 +2,6 @@
 
 import base64
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -15,7 +14,7 @@ from gpuarrays import reader
 from gpuarrays._util.process import map_on_all_cores
 from gpuarrays.bitstreams.jpeg import END_OF_IMAGE, START_OF_IMAGE, table_segments
 from gpuarrays.codecs.encode import Packed
-from gpuarrays.errors import ArgumentError
+from gpuarrays.errors import ArgumentError, FileChangedError
 from gpuarrays.graph import LevelSource
 from gpuarrays.model import Block, Jpeg, Region, TiledLevel, TransposedLevel, Wrapped, grid_shape
 from gpuarrays.model.zarr import CHECKSUM_BYTES, JPEG_CODEC
@@ -74,12 +73,15 @@ class CopiedJpeg:
             return data[:2] + table_segments(jpeg.tables[level.locate(number)[0]]) + data[2:]
 
         numbers = _numbers(level, region).transpose(self.order).ravel().tolist()
-        streams: Iterator[bytes] = map(stream, numbers)
-        if self.source.options.on_error == "fill":
+        fill = self.source.options.on_error == "fill"
+        # A store's shard can go missing between the read of its pixels and that of its bytes.
+        if fill or (isinstance(level.encoding, Wrapped) and len(stored) < len(numbers)):
             tiles = (tile for band in _bands(array, block) for tile in _tiles(array, band))
-            pairs = zip(streams, tiles, strict=True)
-            streams = (b"" if _is_blank(array, tile) else data for data, tile in pairs)
-        return Packed.of(streams, checksum=True)
+            blank = {n for n, tile in zip(numbers, tiles, strict=True) if _is_blank(array, tile)}
+            if {*numbers} - blank - stored.keys():
+                raise FileChangedError(self.source.file.changed)
+            stored = {n: data for n, data in stored.items() if not (fill and n in blank)}
+        return Packed.of(map(stream, numbers), checksum=True)
 
     def for_coarser_levels(self) -> "NewJpeg":
         """At the best quality that keeps them small beside level 0, as judged from a few tiles."""

@@ -13,11 +13,13 @@ import gpuarrays as ga
 from gpuarrays.errors import (
     CorruptTileError,
     CorruptTileWarning,
+    FileChangedError,
     FormatError,
     MissingFileError,
     StorageError,
     TruncatedFileWarning,
 )
+from gpuarrays.writing.jpeg import CopiedJpeg
 from tests.support import files
 from tests.support.zarrs import SMALL, convert
 
@@ -65,6 +67,24 @@ def test_a_lost_shard_of_a_plain_array_or_at_a_url(out, web):
     for place in (out, f"{web.url}/a.zarr"):
         with pytest.raises(CorruptTileError, match="c/0/0 is missing"):
             ga.open(place)[0].compute()
+
+
+@pytest.mark.parametrize("on_error", ["raise", "fill"])
+def test_a_shard_that_is_lost_while_it_is_copied(tmp_path, out, web, monkeypatch, on_error):
+    path, _ = files.jpeg_tiff(tmp_path / "a.tif")
+    ga.to_zarr(ga.open(path, device="cpu"), out, codec="copy")
+    slide = ga.open(f"{web.url}/a.zarr", device="cpu", on_error=on_error)
+    ga.to_zarr(slide, tmp_path / "b.zarr", codec="copy")
+    assert first_chunk(tmp_path / "b.zarr/0").read_bytes() == first_chunk(out / "0").read_bytes()
+    encode = CopiedJpeg.encode
+
+    def lose_and_encode(*arguments):
+        first_chunk(out / "0").unlink()
+        return encode(*arguments)
+
+    monkeypatch.setattr(CopiedJpeg, "encode", lose_and_encode)
+    with pytest.raises(FileChangedError):
+        ga.to_zarr(slide, tmp_path / "c.zarr", codec="copy")
 
 
 def test_a_lost_profile_is_an_error(tmp_path, out):

@@ -42,8 +42,8 @@ from gpuarrays.workers.warn import fall_back, warn
 _HOST_BATCH = 2 << 20
 """Small enough to spread a modest region over all cores."""
 _WARM_BATCH = 64 << 20
-"""Zarr's chunks are nearly as large stored as decoded. The allocator reuses a buffer for this many,
-where it would map a larger one anew."""
+"""Zarr's chunks are nearly as large stored as decoded. The allocator reuses a buffer for half of
+this, where it would map a larger one anew."""
 _BATCHES_PER_CORE = 4
 _BLOCKS_PER_DEVICE_BATCH = 2
 """A block is one batch even with its halo and its stored bytes."""

@@ -1,6 +1,13 @@
 // LZ4's block format. The leader reads the sequences, and all threads write them.
 #include "blosc.cuh"
 
+// The leader mostly waits, so a multiprocessor should hold many thread blocks. Turing holds eight.
+#if __CUDA_ARCH__ == 750
+constexpr int RESIDENT = 8;
+#else
+constexpr int RESIDENT = 10;
+#endif
+
 // The format keeps matches away from the end of a block.
 constexpr int LAST_LITERALS = 5, LAST_MATCH = 12;
 
@@ -39,12 +46,12 @@ __device__ inline int decode_block(Bytes in, u8* out, int size) {
 }
 
 // As numcodecs writes it: the size, and then one block.
-extern "C" __global__ void __launch_bounds__(THREADS, 10) decode_lz4(const Job job) {
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) decode_lz4(const Job job) {
   decode_stream(job, [](Bytes in, u8* out, int capacity) {
     return in.word(0) <= u32(capacity) ? decode_block(in.after(4), out, in.word(0)) : REFUSED;
   });
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 10) decode_blosc_lz4(const Job job) {
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) decode_blosc_lz4(const Job job) {
   decode_blosc(job, BLOSC_LZ4, decode_block);
 }

@@ -202,7 +202,7 @@ def test_an_absent_strip_between_others(reader, tmp_path, compression):
 
 
 def test_mutated_tiles(kernels, tmp_path):
-    assert mutate_lossless.run(tmp_path, rounds=9).total() == 9 * 44
+    assert mutate_lossless.run(tmp_path, rounds=6).total() == 3 * 6 * 44
 
 
 @pytest.mark.slow

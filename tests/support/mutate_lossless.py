@@ -4,6 +4,7 @@ As a program, it does so through the host shim, built with the sanitisers.
 """
 
 import collections
+import itertools
 
 import imagecodecs
 import numpy as np
@@ -11,14 +12,15 @@ import numpy as np
 from tests.support import files, streams
 from tests.support.mutate import SHAPE, main, mutated, read
 
+CODES = {"lzw": 5, "deflate": 8, "zstd": 50000}
+
 
 def run(folder, rounds, tiles=40):
-    """As the tiles of a TIFF."""
+    """As the tiles of a TIFF, with that many rounds for each codec."""
     outcomes = collections.Counter()
-    for seed in range(rounds):
+    for (codec, code), seed in itertools.product(CODES.items(), range(rounds)):
         rng = np.random.default_rng(seed)
         pixels = files.picture(*SHAPE, seed=seed) >> (0, 4, 7)[seed % 3]
-        codec, code = [("lzw", 5), ("deflate", 8), ("zstd", 50000)][seed // 3 % 3]
         stream = bytes(getattr(imagecodecs, f"{codec}_encode")(pixels.tobytes()))
         # Alone in its file, a tile ends where its buffer does, and any overrun is caught.
         for count in (tiles, *(1,) * 4):
@@ -31,7 +33,9 @@ def run(folder, rounds, tiles=40):
             assert reported == host_reported, f"seed {seed}"
             assert (found == expected).all(), f"seed {seed}"
             outcomes.update(reported=len(reported), decoded=count - len(reported))
-    assert min(outcomes["reported"], outcomes["decoded"]) > rounds * tiles / 20, outcomes
+    assert min(outcomes["reported"], outcomes["decoded"]) > len(CODES) * rounds * tiles / 20, (
+        outcomes
+    )
     return outcomes
 
 

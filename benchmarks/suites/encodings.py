@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -55,8 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, scratch: Path) -> Iterator[Figure]:
-    with ExitStack() as stack:
-        process = stack.enter_context(closing(Process(options.patience)))
+    with closing(Process(options.patience)) as process:
         with ThreadPoolExecutor(1) as pool:
             if options.readers[:1] in (["gpu"], ["kernels"]):
                 pool.submit(process, require_gpu)  # It imports while the images are written.
@@ -66,8 +65,7 @@ def run(options: argparse.Namespace, scratch: Path) -> Iterator[Figure]:
             yield replace(_figure(name, "File"), unit="MB", value=round(size / 1e6))
         for before, key in zip([None, *options.readers], options.readers, strict=False):
             if before and {before, key} != {"gpu", "kernels"}:
-                process.close()
-                process = stack.enter_context(closing(Process(options.patience)))
+                process.close()  # The next call starts a new one.
             label, measure, readable = READERS[key]
             for name in filter(readable.__contains__, images):
                 figure = replace(_figure(name, label), role="ours" if key in _OURS else "peer")

@@ -33,11 +33,10 @@ def decode_on_host(
     level: TiledLevel, encoding: Compressed, data: Block, tiles: Tiles, out: NDArray[Any]
 ) -> list[Refusal]:
     """Through one buffer, which stays in the cache."""
-    size = level.tile_bytes
-    buffer = np.empty(size + decompress.SLACK, np.uint8).data
+    buffer = np.empty(level.tile_bytes + decompress.SLACK, np.uint8).data
 
     def decode(stream: memoryview, number: int) -> NDArray[Any]:
-        count = decompress.one(encoding.name, stream, buffer, size)
+        count = decompress.one(encoding.name, stream, buffer)
         return raw.decode_tile(level, encoding.inner, buffer[:count], number)
 
     return one_by_one(decode, data, tiles, out)
@@ -65,7 +64,7 @@ def raw_chunks_on_host(
         plain = stored.data[: -CHECKSUM_BYTES if encoding.checksum else None]
         if encoding.compression:
             try:
-                plain = buffer[: decompress.one(encoding.compression, plain, buffer, size)]
+                plain = buffer[: decompress.one(encoding.compression, plain, buffer)]
             except DamagedError as error:
                 return str(error)
         return np.ndarray(shape, dtype, plain) if len(plain) == size else _misfit(len(plain), size)

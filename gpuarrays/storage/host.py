@@ -61,7 +61,7 @@ def chunk_file(path: str) -> FileKey | None:
         raise OpenError.wrap(error) from None
     if not stat.S_ISREG(status.st_mode):
         raise OpenError(f"{path} should hold chunks, and is not a regular file")
-    return FileKey(path, status.st_size, status.st_mtime_ns)
+    return FileKey.of(path, status)
 
 
 @contextmanager

@@ -95,6 +95,6 @@ def on_device(xp, codec, streams, size, guard=0):
 def on_host(codec, stream, size):
     out = bytearray(size + decompress.SLACK)
     try:
-        return out[: decompress.one(codec, memoryview(stream), memoryview(out), size)]
+        return out[: decompress.one(codec, memoryview(stream), memoryview(out))]
     except DamagedError:
         return None

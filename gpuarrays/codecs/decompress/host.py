@@ -22,12 +22,12 @@ _NOT_COMPRESSED, _NOT_SPLIT, _MOST_SPLITS, _SHORTEST_SPLIT = 2, 16, 16, 128
 _FEW_BLOCKS = 64
 
 
-def one(codec: str, stream: memoryview, out: memoryview, size: int) -> int:
-    """Into `size` and `SLACK` bytes. Returns how many of them it filled."""
+def one(codec: str, stream: memoryview, out: memoryview) -> int:
+    """`out` is `SLACK` longer than the stream should give. Returns how much of it was filled."""
     name = codec.partition("/")[0]
     decode = _DECODERS.get(name) or getattr(imagecodecs, f"{name}_decode")
     try:
-        count = len(decode(stream, out=out[: size + SLACK]))
+        count = len(decode(stream, out=out))
     except (
         RuntimeError,
         ValueError,
@@ -40,9 +40,9 @@ def one(codec: str, stream: memoryview, out: memoryview, size: int) -> int:
             raise cause from None
         if not any(sign in str(error).upper() for sign in ("SMALL", "INSUFFICIENT")):
             raise DamagedError(f"{name} cannot decompress it ({error})") from None
-        count = size + SLACK
-    if count == size + SLACK:
-        raise DamagedError(f"it inflates past its size of {size} bytes")
+        count = len(out)
+    if count == len(out):
+        raise DamagedError(f"it inflates past its size of {len(out) - SLACK} bytes")
     return count
 
 

@@ -1,9 +1,6 @@
 // Checksums of stretches of a buffer. One thread block takes each stretch.
 #include "checksums.cuh"
-
-struct Stretch {
-  i64 offset, length;  // The host has checked that it lies inside the buffer.
-};
+#include "stretch.cuh"
 
 struct ChecksumJob {
   const u8* data;

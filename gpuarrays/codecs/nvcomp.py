@@ -28,7 +28,7 @@ _EFFORT = {"Zstd": 0, "Gzip": 1}
 """nvCOMP's defaults. zstd has no setting."""
 
 
-class _Options(ctypes.Structure):
+class Options(ctypes.Structure):
     _fields_ = (("first", ctypes.c_int), ("reserved", ctypes.c_char * 60))
 
 
@@ -44,14 +44,14 @@ def why_not(size: int) -> str | None:
 def compress(algorithm: Algorithm, chunks: Block, size: int) -> tuple[Block, Column]:
     """Compress the first `size` bytes of each row. Returns new rows, and how much each holds."""
     xp, count = module_of(chunks), len(chunks)
-    name, options = f"{algorithm}Compress", _Options(_EFFORT[algorithm])
+    name, options = f"{algorithm}Compress", Options(_EFFORT[algorithm])
     longest = ctypes.c_size_t()
-    _call(f"{name}GetMaxOutputChunkSize", size, options, ctypes.byref(longest))
+    call(f"{name}GetMaxOutputChunkSize", size, options, ctypes.byref(longest))
     out = xp.empty((count, aligned(longest.value)), np.uint8)
     table = xp.asarray(np.stack([_rows(chunks), np.full(count, size), _rows(out)]))
-    results, scratch = xp.zeros((2, count), np.int64), _scratch(name, options, chunks, size)
+    results, scratch = xp.zeros((2, count), np.int64), scratch_for(name, options, chunks, size)
     buffers = (scratch, scratch.size, table[2], results[0])
-    _call(f"{name}Async", table[0], table[1], size, count, *buffers, options, results[1], _stream())
+    call(f"{name}Async", table[0], table[1], size, count, *buffers, options, results[1], _stream())
     lengths, statuses = to_host(finish(results))
     if (statuses := statuses.view(np.int32)[:count]).any():
         raise DeviceError(f"nvCOMP could not compress a chunk: status {statuses.max()}")
@@ -66,13 +66,13 @@ def _rows(array: Block) -> Column:
     return address_of(array) + np.arange(len(array)) * int(array.strides[0])
 
 
-def _scratch(name: str, options: _Options, chunks: Block, size: int) -> Block:
+def scratch_for(name: str, options: Options, chunks: Block, size: int) -> Block:
     needed, count = ctypes.c_size_t(), len(chunks)
     arguments = (count, size, options, ctypes.byref(needed), count * size)
     if hasattr(_library(), f"nvcompBatched{name}GetTempSize"):
-        _call(f"{name}GetTempSize", *arguments, _stream())
+        call(f"{name}GetTempSize", *arguments, _stream())
     else:
-        _call(f"{name}GetTempSizeAsync", *arguments)
+        call(f"{name}GetTempSizeAsync", *arguments)
     return module_of(chunks).empty(needed.value, np.uint8)
 
 
@@ -82,7 +82,7 @@ def _stream() -> int:
     return int(cupy.cuda.get_current_stream().ptr)
 
 
-def _call(name: str, *arguments: Any) -> None:
+def call(name: str, *arguments: Any) -> None:
     """Integers, and arrays by their address, are passed as 64-bit words."""
     words = (address_of(a) if hasattr(a, "shape") else a for a in arguments)
     function = getattr(_library(), f"nvcompBatched{name}")

@@ -83,7 +83,7 @@ __device__ i64 decode_blocks(Bytes in, u8* out, u8* scratch, i64 capacity, Compr
 
 template <class Decode>
 __device__ void decode_blosc(const Job& job, Compressor compressor, Decode decode) {
-  const Stream stream = job.streams[blockIdx.x];
+  const Stretch stream = job.streams[blockIdx.x];
   const Bytes in = {job.data + stream.offset, u32(min(stream.length, 0x7FFFFFFFLL))};
   const i64 row = blockIdx.x * job.stride;
   const i64 written =

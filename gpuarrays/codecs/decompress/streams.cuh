@@ -3,15 +3,11 @@
 // A thread block decodes a stream. Its threads take every branch together, unless a comment says
 // otherwise, and all return the same.
 #pragma once
-#include "../../runtime/kernel.cuh"
-
-struct Stream {
-  i64 offset, length;  // In Job::data. The host has checked that it lies inside.
-};
+#include "../stretch.cuh"
 
 struct Job {
   const u8* data;
-  const Stream* streams;
+  const Stretch* streams;
   u8* out;
   u8* scratch;   // For Blosc, rows like those of `out`.
   i64 stride;    // From one stream's row of `out` to the next.
@@ -67,7 +63,7 @@ __device__ inline int most_blocks(int capacity) { return 4 + capacity / 64; }
 // Calls decode(bytes, out, capacity), which returns how many bytes it gave, or REFUSED.
 template <class Decode>
 __device__ void decode_stream(const Job& job, Decode decode) {
-  const Stream stream = job.streams[blockIdx.x];
+  const Stretch stream = job.streams[blockIdx.x];
   const Bytes in = {job.data + stream.offset, u32(stream.length)};
   const bool fits = stream.length <= LONGEST && job.capacity <= LONGEST;
   const i64 written = fits ? decode(in, job.out + blockIdx.x * job.stride, job.capacity) : REFUSED;

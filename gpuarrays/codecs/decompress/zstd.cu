@@ -7,8 +7,9 @@
 enum Field { LITERALS, OFFSET, MATCH, FIELDS };  // The numbers of a sequence.
 constexpr u32 LARGEST_BLOCK = 128 << 10;
 constexpr int MOST_SEQUENCE_BITS = 31 + 16 + 16 + 9 + 9 + 8;
-constexpr int SEQUENCE_WORDS = SEQUENCES * MOST_SEQUENCE_BITS / 32 + 2;
-static_assert(SEQUENCE_WORDS <= WINDOW_WORDS);
+
+__device__ constexpr int sequence_words(int count) { return count * MOST_SEQUENCE_BITS / 32 + 2; }
+static_assert(sequence_words(SEQUENCES) <= WINDOW_WORDS);
 
 // Where each symbol's range of lengths starts.
 __constant__ u32 LITERAL_LENGTHS[] = {0,    1,    2,    3,     4,     5,     6,     7,   8,   9,
@@ -178,7 +179,7 @@ __device__ inline int decode_block(Bytes in, u8* out, int written, int limit, Hi
   for (int first = 0, used = 0; first <= total; first += SEQUENCES) {
     if (left < 0) return REFUSED;
     const int count = min(total - first, SEQUENCES);
-    Backwards bits = Backwards::load(count * MOST_SEQUENCE_BITS / 32 + 2, in, left);
+    Backwards bits = Backwards::load(sequence_words(count), in, left);
     left = by_leader([&] {
       if (total && !first)
         for (int field = 0; field < FIELDS; ++field)

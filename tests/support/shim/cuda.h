@@ -145,6 +145,14 @@ static inline int __clz(unsigned word) { return word ? __builtin_clz(word) : 32;
 static inline int __ffsll(long long word) { return __builtin_ffsll(word); }
 static inline int __popc(unsigned word) { return __builtin_popcount(word); }
 
+template <class Half, bool LARGEST>
+static inline unsigned pick_halves(unsigned a, unsigned b) {
+  const auto pick = [](Half a, Half b) { return (LARGEST ? max(a, b) : min(a, b)) & 0xFFFFu; };
+  return pick(a >> 16, b >> 16) << 16 | pick(a, b);
+}
+constexpr auto __vmaxs2 = pick_halves<short, true>, __vmaxu2 = pick_halves<unsigned short, true>;
+constexpr auto __vmins2 = pick_halves<short, false>, __vminu2 = pick_halves<unsigned short, false>;
+
 static inline float __uint_as_float(unsigned word) { return __builtin_bit_cast(float, word); }
 static inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 static inline int __float2int_rn(float value) { return rint(std::clamp<double>(value, -2e9, 2e9)); }

@@ -153,6 +153,9 @@ static inline unsigned pick_halves(unsigned a, unsigned b) {
 constexpr auto __vmaxs2 = pick_halves<short, true>, __vmaxu2 = pick_halves<unsigned short, true>;
 constexpr auto __vmins2 = pick_halves<short, false>, __vminu2 = pick_halves<unsigned short, false>;
 
+template <class T>
+static inline T __ldg(const T* at) { return *at; }
+
 static inline float __uint_as_float(unsigned word) { return __builtin_bit_cast(float, word); }
 static inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 static inline int __float2int_rn(float value) { return rint(std::clamp<double>(value, -2e9, 2e9)); }

@@ -71,12 +71,6 @@ def _spectrum(level: Any) -> Any:
     return ga.fft.rfft2(level[..., 1].astype("float32"))
 
 
-def _expected_counts(mosaic: Mosaic) -> Any:
-    pixels, rows, columns = mosaic.condensed(0)
-    weights = np.outer(rows, columns).ravel()
-    return np.array([np.bincount(pixels[..., c].ravel(), weights, 256) for c in range(3)])
-
-
 def _expected_stained(mosaic: Mosaic) -> Any:
     from skimage.color import rgb2hed
 
@@ -111,12 +105,12 @@ JOBS = {
     "mean": Job(
         "Per-channel mean",
         lambda level: ga.stats.mean(level, axis=(0, 1)),
-        lambda mosaic: _expected_counts(mosaic) @ np.arange(256) / mosaic.size**2,
+        lambda mosaic: mosaic.counts() @ np.arange(256) / mosaic.size**2,
     ),
     "histogram": Job(
         "Per-channel histogram",
         lambda level: ga.stats.histogram(level, 256, (0, 256), axis=(0, 1))[0],
-        _expected_counts,
+        Mosaic.counts,
     ),
     "stain": Job(
         "rgb2hed, Gaussian, threshold, count",

@@ -15,6 +15,8 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
+from benchmarks.harness.slides import mirrored
+
 CHANNELS, PERIOD = 8, 2048
 TILE, CHUNK = 512, 1024
 _MPP = 0.25
@@ -46,15 +48,10 @@ class Multiplex:
 
 
 def simulate(source: Path, path: Path) -> Path:
-    """Saves a pattern, unless it is there. Each channel is a mix of the stains, with shot noise.
-
-    The tissue is mirrored, so the pattern repeats without a seam.
-    """
+    """Saves a pattern, unless it is there. Each channel is a mix of the stains, with shot noise."""
     if path.exists():
         return path
-    corner = tifffile.imread(source)[: PERIOD // 2, : PERIOD // 2]
-    missing = [(0, PERIOD - length) for length in corner.shape[:2]]
-    absorbed = -np.log((np.pad(corner, [*missing, (0, 0)], "symmetric") + 1.0) / 256)
+    absorbed = -np.log((mirrored(source, PERIOD) + 1.0) / 256)
     rng = np.random.default_rng(0)
     weights = [np.eye(3)[0], *rng.dirichlet(np.ones(3), CHANNELS - 1)]
     gains = rng.uniform(100, 1500, CHANNELS)

@@ -2,6 +2,8 @@
 
 import shutil
 import time
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from benchmarks.harness.timing import (
     check_sum,
     cold_rate,
     folder_size,
+    gpu_peak,
     largest_difference,
     median_milliseconds,
     median_seconds,
@@ -31,6 +34,9 @@ from gpuarrays.runtime.arrays import module_for, module_of
 _LARGEST_ERROR = 1e-5
 """Of a float32 sum, relative."""
 _NOTHING = np.zeros((1, 1, 1), int)
+
+Timer = Callable[[Callable[[], object], int], float]
+"""Gives the seconds of a job, from so many runs."""
 
 
 def open_on(device: str, mosaic: Mosaic | Multiplex) -> Any:
@@ -48,7 +54,9 @@ def _sum(level: Any, total: int) -> None:
     check_sum(int(level.sum().compute()), total)
 
 
-def read(mosaic: Mosaic | Multiplex, device: str, summed: bool) -> Result:
+def read(
+    mosaic: Mosaic | Multiplex, device: str, summed: bool, timer: Timer = median_seconds
+) -> Result:
     """GPix/s, or decoded GB/s of a multiplex image. Every pixel is compared."""
     level, total = _level(mosaic, device), mosaic.total()
     ones = {"chunks": (1,) * level.ndim, "meta": np.zeros((1,) * level.ndim, int)}
@@ -59,7 +67,7 @@ def read(mosaic: Mosaic | Multiplex, device: str, summed: bool) -> Result:
         else:
             level.map_blocks(lambda block: _NOTHING, **ones).compute()
 
-    seconds = median_seconds(run, repeats=9 if device == "cuda" else 3)
+    seconds = timer(run, 9 if device == "cuda" else 3)
     every_pixel = level.map_blocks(_difference, dask.delayed(mosaic, traverse=False), **ones)
     # Each task holds three arrays of its block's size.
     differences = every_pixel.compute(**{"num_workers": 2} if device == "cuda" else {})
@@ -91,14 +99,14 @@ def cold(mosaic: Mosaic) -> Result:
     return Result(cold_rate(mosaic.path, [run]), 0)
 
 
-def gaussian(mosaic: Mosaic, device: str) -> Result:
+def gaussian(mosaic: Mosaic, device: str, timer: Timer = median_seconds) -> Result:
     """The sum is compared, and so are four windows: one is where the first blocks meet."""
     level, total = _level(mosaic, device), mosaic.total()
 
     def run() -> None:
         check_sum(float(smoothed(level).sum().compute()), total, _LARGEST_ERROR)
 
-    seconds = median_seconds(run, repeats=7 if device == "cuda" else 2)
+    seconds = timer(run, 7 if device == "cuda" else 2)
     result, edge = smoothed(level), min(256, mosaic.size)
     last = mosaic.size - edge
     top, left = (int(np.clip(along[0] - edge // 2, 0, last)) for along in result.chunks[:2])
@@ -114,6 +122,21 @@ def gaussian(mosaic: Mosaic, device: str) -> Result:
     )
     error = np.max([*map(partial(smoothing_error, mosaic), boxes, windows)])
     return Result(mosaic.size**2 / seconds / 1e9, float(error))
+
+
+def within_budget(measure: Callable[..., Result], budget: int, mosaic: Mosaic) -> Result:
+    """`read` or `gaussian`. The peak is that of the timed runs, without their checks."""
+    peaks = []
+
+    def timer(run: Callable[[], object], repeats: int) -> float:
+        with gpu_peak() as peak:
+            peaks.append(peak)
+            return median_seconds(run, repeats)
+
+    with dask.config.set({"gpuarrays.device-budget": budget}):
+        result = measure(mosaic, timer=timer)
+    held = peaks[0]()
+    return replace(result, note=f"peak {held / 1e9:.3g} GB", failed=held > budget)
 
 
 def region(mosaic: Mosaic, boxes: list[Box], device: str = "cuda") -> Result:

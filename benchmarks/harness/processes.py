@@ -1,5 +1,6 @@
 """Measurements run in processes of their own, so that no library disturbs another."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -13,6 +14,7 @@ from typing import Any
 
 from benchmarks.harness.records import Figure
 from benchmarks.harness.timing import Result, UnavailableError
+from gpuarrays.runtime.gpus import why_no_gpu
 
 
 class FailedError(Exception):
@@ -28,10 +30,20 @@ def attempt(figure: Figure, measure: Callable[[], Result], tolerance: float = 0)
         return replace(figure, note="not run", reason=str(reason))
     except Exception as error:
         return replace(figure, note="failed", reason=repr(error), failed=ours)
-    wrong, note = ours and not result.difference <= tolerance, figure.note or result.note
+    wrong = ours and (result.failed or not result.difference <= tolerance)
+    note = figure.note or result.note
     return replace(
         figure, value=result.value, difference=result.difference, note=note, failed=wrong
     )
+
+
+def leave_gpu_memory() -> None:
+    """For the process that is timed next."""
+    if not why_no_gpu():
+        import cupy
+
+        gc.collect()
+        cupy.get_default_memory_pool().free_all_blocks()
 
 
 def isolated(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -8,13 +8,14 @@ import zlib
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import imagecodecs
 import numpy as np
 import tifffile
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 import gpuarrays as ga
 from benchmarks.harness.records import Figure
@@ -22,6 +23,7 @@ from benchmarks.harness.records import Figure
 _COPIED = [tifffile.COMPRESSION[name] for name in ("JPEG", "APERIO_JP2000_RGB", "JPEG2000")]
 _PSNR = 42
 """It gives about as many bytes as Aperio's quality 70."""
+_TISSUE_PERIOD = 2048
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Mosaic:
     pattern: NDArray[np.uint8]
     """What repeats, as libjpeg-turbo or OpenJPEG decodes it."""
 
-    def expected(self, rows: range, columns: range) -> NDArray[np.uint8]:
+    def expected(self, rows: ArrayLike, columns: ArrayLike) -> NDArray[np.uint8]:
         return self.pattern.take(rows, 0, mode="wrap").take(columns, 1, mode="wrap")
 
     def corner(self, size: int) -> "Mosaic":
@@ -43,12 +45,19 @@ class Mosaic:
 
         That holds for any filter that looks no further than `reach`.
         """
-        counts = []
+        every, kept, counts = np.arange(self.size), [], []
+        is_inner = (reach <= every) & (every < self.size - reach)
         for period in self.pattern.shape[:2]:
-            dropped = max(0, (self.size - 2 * reach) // period - 1)
-            counts.append(np.ones(self.size - dropped * period, np.int64))
-            counts[-1][reach : reach + period] += dropped
-        return self.expected(*(range(len(along)) for along in counts)), *counts
+            kept.append(every[(every < period + 2 * reach) | (every >= self.size - 2 * reach)])
+            twins = np.where(is_inner, reach + (every - reach) % period, every)
+            counts.append(np.bincount(twins, minlength=self.size)[kept[-1]])
+        return self.expected(*kept), *counts
+
+    def counts(self) -> NDArray[np.float64]:
+        """How often each channel has each value."""
+        pixels, rows, columns = self.condensed(0)
+        weights = np.outer(rows, columns).ravel()
+        return np.array([np.bincount(pixels[..., c].ravel(), weights, 256) for c in range(3)])
 
     def total(self) -> int:
         rows, columns = (
@@ -58,7 +67,7 @@ class Mosaic:
 
 
 def add_arguments(
-    parser: argparse.ArgumentParser, size: int, *, keep: bool = True, jpeg2000: bool = False
+    parser: argparse.ArgumentParser, size: int, *, keep: bool = True, others: bool = False
 ) -> None:
     """Those that `source_of` and `from_arguments` need."""
     add = parser.add_argument
@@ -66,7 +75,8 @@ def add_arguments(
     add("--size", type=int, default=size, help="the slides' edge in pixels")
     if keep:
         add("--keep", type=Path, metavar="FOLDER", help="keep the slides there for later commands")
-    if jpeg2000:
+    if others:
+        add("--tissue", type=Path, metavar="FILE", help="a small RGB picture that is all tissue")
         add("--jpeg2000", type=Path, metavar="FILE", help="a small slide, for one of half the edge")
 
 
@@ -87,11 +97,27 @@ def from_arguments(
     mosaics = {"scanner": scanner(source, folder / f"scanner-{named}.svs", size, reuse=True)}
     if "ycbcr" in wanted:
         mosaics["ycbcr"] = ycbcr(source, folder / f"ycbcr-{named}.tif", size, reuse=True)
+    if "tissue" in wanted:
+        mosaics["tissue"] = tissue_from_arguments(options, scratch)
     for name, make in JPEG2000.items():
         if name in wanted:
             path = folder / f"{name}-{stem(options.jpeg2000, size // 2)}.svs"
             mosaics[name] = make(options.jpeg2000, path, size // 2, reuse=True)
     return mosaics
+
+
+def tissue_from_arguments(options: argparse.Namespace, scratch: Path) -> Mosaic:
+    (folder := options.keep or scratch).mkdir(parents=True, exist_ok=True)
+    source = options.tissue or source_of(options, scratch)
+    path = folder / f"tissue-{stem(source, options.size)}.tif"
+    return _encoded(mirrored(source, _TISSUE_PERIOD), 90, path, options.size, reuse=True)
+
+
+def mirrored(source: Path, period: int) -> NDArray[np.uint8]:
+    """The top left of a picture and its mirror images, as a square that repeats without a seam."""
+    corner = tifffile.imread(source)[: period // 2, : period // 2]
+    missing = [(0, period - length) for length in corner.shape[:2]]
+    return np.pad(corner, [*missing, (0, 0)], "symmetric")
 
 
 def sizes(mosaics: dict[str, Mosaic]) -> Iterator[Figure]:
@@ -126,13 +152,18 @@ def scanner(source: Path, path: Path, size: int, *, reuse: bool = False) -> Mosa
 
 
 def ycbcr(source: Path, path: Path, size: int, *, reuse: bool = False) -> Mosaic:
-    """The source's pixels as 256 px tiles of 4:2:0 at quality 80, each with its own tables."""
-    edge = 256
-    pattern = _whole_tiles(tifffile.imread(source), edge).copy()
+    """The source's pixels at quality 80."""
+    return _encoded(tifffile.imread(source), 80, path, size, reuse)
+
+
+def _encoded(pixels: NDArray[np.uint8], quality: int, path: Path, size: int, reuse: bool) -> Mosaic:
+    """As 256 px JPEG tiles of 4:2:0, each with its own tables."""
+    edge, encode = 256, partial(imagecodecs.jpeg8_encode, level=quality, subsampling="420")
+    pattern = _whole_tiles(pixels, edge).copy()
     streams = {}
     for row, column in _grid(pattern, edge):
         tile = pattern[row * edge : (row + 1) * edge, column * edge : (column + 1) * edge]
-        streams[row, column] = bytes(imagecodecs.jpeg8_encode(tile.copy(), 80, subsampling="420"))
+        streams[row, column] = bytes(encode(tile.copy()))
         tile[:] = imagecodecs.jpeg8_decode(streams[row, column])
     tags = {"photometric": "ycbcr", "subsampling": (2, 2)}
     return _write(Mosaic(path, size, pattern), streams, edge, tags, reuse)

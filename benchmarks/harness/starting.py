@@ -1,4 +1,4 @@
-"""Seconds from spawning Python until a first array is complete on the device."""
+"""The seconds that a new process takes until its first result."""
 
 import importlib.util
 import os
@@ -17,6 +17,7 @@ from benchmarks.harness.timing import (
     CHECKED_EDGE,
     Result,
     UnavailableError,
+    check_sum,
     largest_difference,
     require_gpu,
 )
@@ -48,6 +49,27 @@ with open(sys.argv[1], "wb") as file:
     numpy.savez(file, now=now, corner=corner.get() if on_gpu else corner)
 os._exit(0)
 """
+_OUR_LEVEL = """
+import gpuarrays as ga
+level = ga.open({path!r}, device={device!r})[0][:{size}, :{size}]
+run = lambda: level.sum().compute()
+"""
+_CUCIM_LEVEL = """
+import os, cupy, numpy
+from cucim import CuImage
+image, threads = CuImage({path!r}), len(os.sched_getaffinity(0))
+read = lambda: image.read_region((0, 0), ({size}, {size}), 0, num_workers=threads)
+run = lambda: cupy.asarray(numpy.asarray(read())).sum()
+"""
+_REPORT_SUM = """
+import os, time
+opened = time.monotonic()
+total = int(run())
+print(total, opened, time.monotonic(), flush=True)
+os._exit(0)
+"""
+_UNCACHED_SECONDS = 6
+"""No more processes are started after this long."""
 
 
 def _start(script: str) -> tuple[float, Any]:
@@ -78,11 +100,42 @@ def ours(mosaic: Mosaic, device: str = "auto") -> Result:
 def cucim(mosaic: Mosaic) -> Result:
     """It reads the pixels of our first block, on all cores, and uploads them."""
     size = tuple(along[0] for along in open_on("cuda", mosaic)[0].chunks[1::-1])
-    if not importlib.util.find_spec("cucim"):
-        raise UnavailableError("cuCIM is not installed")
+    _require_cucim()
     return _checked(mosaic, *_start(_CUCIM.format(path=str(mosaic.path), size=size)))
 
 
 def bare(mosaic: Mosaic) -> Result:
     require_gpu()
     return Result(_start(_BARE)[0])
+
+
+def _uncached(script: str, mosaic: Mosaic) -> Result:
+    """From the open slide to its sum, with nothing in CuPy's cache of kernels or the driver's."""
+    runs: list[tuple[float, float]] = []
+    while len(runs) < _REPEATS and sum(whole for _, whole in runs) < _UNCACHED_SECONDS:
+        with tempfile.TemporaryDirectory() as empty:
+            environment = os.environ | {"CUPY_CACHE_DIR": empty, "CUDA_CACHE_DISABLE": "1"}
+            command, start = [sys.executable, "-c", script + _REPORT_SUM], time.monotonic()
+            total, opened, end = subprocess.check_output(command, env=environment).split()[-3:]
+        check_sum(int(total), mosaic.total())
+        runs.append((float(end) - float(opened), float(end) - start))
+    seconds, whole = statistics.median_low(runs)
+    return Result(seconds, 0, f"{whole:.3g} from the start of Python")
+
+
+def ours_uncached(mosaic: Mosaic, device: str = "cuda") -> Result:
+    if device == "cuda":
+        require_gpu()
+    script = _OUR_LEVEL.format(path=str(mosaic.path), device=device, size=mosaic.size)
+    return _uncached(script, mosaic)
+
+
+def cucim_uncached(mosaic: Mosaic) -> Result:
+    _require_cucim()
+    return _uncached(_CUCIM_LEVEL.format(path=str(mosaic.path), size=mosaic.size), mosaic)
+
+
+def _require_cucim() -> None:
+    require_gpu()
+    if not importlib.util.find_spec("cucim"):
+        raise UnavailableError("cuCIM is not installed")

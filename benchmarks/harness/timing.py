@@ -1,16 +1,20 @@
 """How everything is timed and checked."""
 
 import ctypes
+import itertools
 import mmap
 import statistics
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from dask.system import CPU_COUNT
 
 import gpuarrays as ga
 from benchmarks.harness.slides import Mosaic
@@ -18,6 +22,7 @@ from gpuarrays.runtime.gpus import why_no_gpu
 
 CHECKED_EDGE = 1920
 """Peers are compared with libjpeg-turbo on a corner of this size."""
+_MOST_REPEATS = 9
 
 Box = tuple[int, int, int, int]
 """x, y, width and height."""
@@ -34,6 +39,8 @@ class Result:
     difference: float | None = None
     """The largest one from libjpeg-turbo, or from SciPy on its pixels."""
     note: str = ""
+    failed: bool = False
+    """Whether it failed a check other than that of its values."""
 
 
 def require_gpu() -> None:
@@ -49,6 +56,26 @@ def host_memory(field: str = "VmRSS") -> int:
 def peak_memory() -> int:
     """This process's, on the host. `getrusage` would give its parent's, if that is higher."""
     return host_memory("VmHWM")
+
+
+@contextmanager
+def gpu_peak() -> Iterator[Callable[[], int]]:
+    """Gives a function for the most memory that CuPy held in here, its cache included."""
+    import cupy
+
+    pool, allocator, sizes = cupy.get_default_memory_pool(), cupy.cuda.get_allocator(), {0}
+
+    def allocate(size: int) -> Any:
+        memory = allocator(size)
+        sizes.add(pool.total_bytes())
+        return memory
+
+    pool.free_all_blocks()
+    cupy.cuda.set_allocator(allocate)
+    try:
+        yield partial(max, sizes)
+    finally:
+        cupy.cuda.set_allocator(allocator)
 
 
 def folder_size(folder: Path) -> int:
@@ -101,6 +128,17 @@ def median_seconds(
     return statistics.median(times[-repeats:])
 
 
+def brief_seconds(run: Callable[[], Any], allowance: float) -> tuple[float, Any]:
+    """The median of the warm runs that start within `allowance` seconds, and the last result."""
+    result, times = run(), []
+    while sum(times) <= allowance and len(times) < _MOST_REPEATS:
+        del result
+        start = time.perf_counter()
+        result = run()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times), result
+
+
 def best_seconds(variants: Sequence[Callable[[], object]], repeats: int) -> float:
     """Try each of a peer's settings once, warm, and then time the fastest."""
     variants[-1]()
@@ -146,6 +184,20 @@ def corner_difference(mosaic: Mosaic, corner: Any) -> int:
     edge = min(CHECKED_EDGE, mosaic.size)
     expected = mosaic.expected(range(edge), range(edge)).astype(int)
     return int(abs(np.asarray(corner)[:edge, :edge, :3] - expected).max())
+
+
+def whole_difference(pattern: Any, found: Any) -> int:
+    """The largest one from a pattern that repeats. Both are (page, y, x, sample)."""
+    _, height, width, _ = pattern.shape
+
+    def difference(corner: tuple[int, int]) -> int:
+        part = found[:, corner[0] : corner[0] + height, corner[1] : corner[1] + width]
+        expected = pattern[:, : part.shape[1], : part.shape[2]]
+        return 0 if np.array_equal(part, expected) else int(abs(part - expected.astype("i4")).max())
+
+    corners = itertools.product(range(0, found.shape[1], height), range(0, found.shape[2], width))
+    with ThreadPoolExecutor(CPU_COUNT) as pool:
+        return max(pool.map(difference, corners))
 
 
 def squares(size: int, edge: int) -> list[Box]:

@@ -11,7 +11,7 @@ from dask.system import CPU_COUNT
 
 from benchmarks.harness.multiplex import CHANNELS, CHUNK, Multiplex
 from benchmarks.harness.slides import Mosaic
-from benchmarks.harness.timing import Result, best_seconds, squares
+from benchmarks.harness.timing import Result, best_seconds, squares, whole_difference
 
 
 def with_tifffile(image: Mosaic | Multiplex) -> Result:
@@ -60,14 +60,5 @@ def _result(image: Mosaic | Multiplex, seconds: float, found: Any) -> Result:
     """GPix/s of a mosaic, or decoded GB/s. The pixels are (page, y, x, sample)."""
     rgb = isinstance(image, Mosaic)
     pattern = image.pattern[None] if rgb else image.pattern[..., None]
-    _, height, width, _ = pattern.shape
-
-    def difference(corner: tuple[int, int]) -> int:
-        part = found[:, corner[0] : corner[0] + height, corner[1] : corner[1] + width]
-        expected = pattern[:, : part.shape[1], : part.shape[2]]
-        return 0 if np.array_equal(part, expected) else int(abs(part - expected.astype("i4")).max())
-
-    corners = [(y, x) for y in range(0, image.size, height) for x in range(0, image.size, width)]
-    with ThreadPoolExecutor(CPU_COUNT) as pool:
-        largest = max(pool.map(difference, corners))
+    largest = whole_difference(pattern, found)
     return Result((image.size**2 if rgb else image.nbytes) / seconds / 1e9, largest)

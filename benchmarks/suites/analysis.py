@@ -17,7 +17,7 @@ from benchmarks.harness.ours import main_job
 from benchmarks.harness.processes import attempt, isolated
 from benchmarks.harness.records import Figure
 from benchmarks.harness.slides import Mosaic
-from benchmarks.harness.timing import Result, UnavailableError, median_seconds
+from benchmarks.harness.timing import Result, UnavailableError, gpu_peak, median_seconds
 from benchmarks.peers import cucim_dask
 
 GAUSSIAN_BUDGET = 4_000_000_000
@@ -51,20 +51,9 @@ def ours(key: str, mosaic: Mosaic) -> Outcome:
 def within_budget(key: str, mosaic: Mosaic, budget: int) -> Outcome:
     if ga.open(mosaic.path).device != "cuda":
         raise UnavailableError("no GPU")
-    import cupy
-
-    pool, peak = cupy.get_default_memory_pool(), 0
-
-    def allocate(size: int) -> Any:
-        nonlocal peak
-        memory = pool.malloc(size)
-        peak = max(peak, pool.total_bytes())
-        return memory
-
-    cupy.cuda.set_allocator(allocate)
-    with dask.config.set({"gpuarrays.device-budget": budget}):
+    with gpu_peak() as peak, dask.config.set({"gpuarrays.device-budget": budget}):
         outcome = ours(key, mosaic)
-    return Outcome(outcome.rate, outcome.error, peak)
+    return Outcome(outcome.rate, outcome.error, peak())
 
 
 def _error(table: str, key: str, error: float) -> Figure:

@@ -1,7 +1,6 @@
 """Times reading and filtering, beside the peers and the limits of the hardware."""
 
 import argparse
-import gc
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
@@ -11,17 +10,18 @@ from pathlib import Path
 
 from benchmarks.harness import limits, ours, slides, starting
 from benchmarks.harness.jobs import JOBS
-from benchmarks.harness.processes import FailedError, Process, attempt
+from benchmarks.harness.processes import FailedError, Process, attempt, leave_gpu_memory
 from benchmarks.harness.records import Figure, Role
 from benchmarks.harness.slides import JPEG2000, Mosaic
 from benchmarks.harness.tables import COMPARISON
 from benchmarks.harness.timing import Box, Result, UnavailableError, bring_into_cache, random_boxes
 from benchmarks.peers import cucim_dask, host, nvjpeg2k, nvtiff
 from benchmarks.suites import patches
-from gpuarrays.runtime.gpus import why_no_gpu
 
 REGION_EDGE = 1024
 BATCH = 2048
+BUDGET = 8_000_000_000
+"""What a card of 16 GB has by default."""
 _REHEARSED_EDGE = 1920
 
 
@@ -66,6 +66,10 @@ _libvips_gaussian = partial(partial, host.libvips_gaussian)
 
 def _limit(name: str, measure: Callable[[Mosaic], Result]) -> Entry:
     return Entry(name, "limit", "our GPU", measure)
+
+
+def _within_budget(entry: Entry) -> tuple[Entry]:
+    return (replace(entry, measure=partial(ours.within_budget, entry.measure, BUDGET)),)
 
 
 _PAGE_CACHE = _limit("page cache", limits.fetch_slide)
@@ -129,6 +133,10 @@ _START = (
     Entry("cuCIM", "peer", "our GPU", starting.cucim),
     _limit("CuPy alone", starting.bare),
 )
+_UNCACHED = (
+    _ours(starting.ours_uncached),
+    Entry("cuCIM and CuPy", "peer", "our GPU", starting.cucim_uncached, 7680),
+)
 _CPU_READ = (
     Entry("gpuarrays", "ours", "our CPU", partial(ours.read, device="cpu", summed=False), 30_720),
     _CUCIM_READ,
@@ -145,16 +153,23 @@ _SMOOTH, _FLOAT_ERROR = JOBS["gaussian"].title, 1e-3
 
 ROWS = {
     "scanner": Row("Read and sum, scanner", "GPix/s", _SUM, compiles=True),
+    "scanner-budget": Row("Read and sum within 8 GB", "GPix/s", _within_budget(_OUR_SUM)),
+    "tissue": Row("Read and sum, tissue", "GPix/s", _SUM, slide="tissue"),
     "ycbcr": Row("Read and sum, ycbcr", "GPix/s", _SUM, slide="ycbcr"),
     "jpeg2000": Row("Read and sum, JPEG 2000", "GPix/s", _JPEG2000, slide="jpeg2000"),
     "jpeg2000-distinct": Row(
         "The same, with distinct tiles", "GPix/s", (_OUR_SUM,), slide="jpeg2000-distinct"
     ),
     "gaussian": Row(_SMOOTH, "GPix/s", _GAUSSIAN, tolerance=_FLOAT_ERROR, compiles=True),
+    "gaussian-budget": Row(
+        "Gaussian within 8 GB", "GPix/s", _within_budget(_GAUSSIAN[0]), tolerance=_FLOAT_ERROR
+    ),
+    "gaussian-tissue": Row("Gaussian, tissue", "GPix/s", _GAUSSIAN, "tissue", _FLOAT_ERROR),
     "patches": Row(f"Random {patches.EDGE} px patches, {BATCH:,} a batch", "patches/s", _PATCHES),
     "region": Row(f"One {REGION_EDGE:,} px `read_region`", "ms", _REGION),
     "cold": Row("Cold read, page cache dropped", "GB/s", _COLD),
     "start": Row("New process to first block, kernels cached", "s", _START),
+    "uncached": Row("First read and sum, no kernels cached", "s", _UNCACHED),
     "cpu-read": Row("CPU: read", "GPix/s", _CPU_READ),
     "cpu-jpeg2000": Row("CPU: read JPEG 2000", "GPix/s", _CPU_JPEG2000, slide="jpeg2000"),
     "cpu-gaussian": Row(f"CPU: {_SMOOTH}", "GPix/s", _CPU_GAUSSIAN, tolerance=_FLOAT_ERROR),
@@ -163,20 +178,19 @@ ROWS = {
 
 def possible(options: argparse.Namespace) -> list[str]:
     """Those of ``--rows`` whose slide has a source."""
-    keys = [key for key in options.rows if options.jpeg2000 or ROWS[key].slide not in JPEG2000]
+    sources = dict.fromkeys(JPEG2000, "jpeg2000") | {"tissue": "tissue"}
+    needs = {key: sources.get(ROWS[key].slide) for key in options.rows}
+    keys = [key for key, option in needs.items() if not option or getattr(options, option)]
     if not keys:
-        raise SystemExit("these rows need --jpeg2000")
+        raise SystemExit(f"these rows need --{needs[options.rows[0]]}")
     return keys
 
 
 def _run(entry: Entry, mosaic: Mosaic) -> Result:
     """Afterwards, the GPU's memory is left to the next library."""
     result = entry.measure(mosaic)
-    if entry.process.endswith("GPU") and not why_no_gpu():
-        import cupy
-
-        gc.collect()
-        cupy.get_default_memory_pool().free_all_blocks()
+    if entry.process.endswith("GPU"):
+        leave_gpu_memory()
     return result
 
 
@@ -208,7 +222,7 @@ def measure(row: Row, entry: Entry, mosaic: Mosaic, process: Process) -> Figure:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    slides.add_arguments(parser, 61_440, jpeg2000=True)
+    slides.add_arguments(parser, 61_440, others=True)
     add = parser.add_argument
     add("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     add("--no-peers", action="store_true", help="leave out the other libraries")

@@ -29,11 +29,12 @@ from gpuarrays.runtime.gpus import why_no_gpu
 from gpuarrays.runtime.kernel import Kernel
 
 FETCH, SUM = "Fetch from the page cache", "CuPy's sum"
-KERNELS, PYTHON, WHOLE = "All our kernels", "Python, and all else", "In turn, on one thread"
+KERNELS, PYTHON, WHOLE = "All kernels", "Python, and all else", "In turn, on one thread"
 USUAL = "As it runs by default"
 
 TABLES = {
     "scanner": "Stage of a sum",
+    "tissue": "Stage of a sum",
     "ycbcr": "Stage of a sum",
     "jpeg2000": "Stage of a JPEG 2000 sum",
     "jpeg2000-distinct": "Stage of a JPEG 2000 sum",
@@ -53,8 +54,7 @@ class Job:
     stored: float
     """Bytes of the file that a run needs."""
     moved: float
-    """Bytes of pixels that our kernels have to write and read, besides those."""
-    summed: float = 0
+    """Bytes of pixels that the kernels have to write and read, besides those."""
     repeats: int = 3
 
 
@@ -72,7 +72,7 @@ def with_events(run: Callable[[], Any]) -> tuple[Any, float]:
 
 @dataclass
 class Profile:
-    """A stage within another does not count towards the outer one."""
+    """Each kernel that runs is a stage. One within another does not count towards the outer one."""
 
     stopwatch: Stopwatch
     seconds: Counter[str] = field(default_factory=Counter)
@@ -115,9 +115,8 @@ def stages_of(job: Job, stopwatch: Stopwatch) -> dict[str, tuple[float, int]]:
             start = time.perf_counter()
             job.run()
             outside = time.perf_counter() - start - profile.waited
-        kernels = {name: s for name, s in profile.seconds.items() if name not in (FETCH, SUM)}
+        kernels = {name: s for name, s in profile.seconds.items() if name != FETCH}
         seconds = {FETCH: profile.seconds[FETCH], **kernels, KERNELS: sum(kernels.values())}
-        seconds |= {SUM: profile.seconds[SUM]} if profile.calls[SUM] else {}
         runs.append(seconds | {PYTHON: outside, WHOLE: outside + profile.seconds.total()})
     return {
         name: (statistics.median(run.get(name, 0) for run in runs), profile.calls[name])
@@ -127,17 +126,19 @@ def stages_of(job: Job, stopwatch: Stopwatch) -> dict[str, tuple[float, int]]:
 
 def jobs_of(mosaics: dict[str, Mosaic]) -> dict[str, Job]:
     scanner = mosaics["scanner"]
-    slide, pixels = ga.open(scanner.path, device="cuda"), 3 * scanner.size**2
+    slide = ga.open(scanner.path, device="cuda")
     batch, boxes = patches.boxes_of(scanner, compare.BATCH), compare.regions(scanner)
     in_batch, *in_regions = limits.stored_bytes(scanner, [batch, *([box] for box in boxes)])
     places, upcoming = np.array(batch)[:, :2], itertools.cycle(boxes)
 
-    def summing(name: str, step: Any, moved: int, summed: int) -> Job:
+    def summing(name: str, step: Any, traffic: int) -> Job:
         level, stored = (
             ga.open(mosaics[name].path, device="cuda")[0],
             mosaics[name].path.stat().st_size,
         )
-        return Job(lambda: float(step(level).sum().compute()), stored, moved, summed)
+        return Job(
+            lambda: float(step(level).sum().compute()), stored, traffic * mosaics[name].size ** 2
+        )
 
     def region() -> None:
         box = next(upcoming)
@@ -145,11 +146,8 @@ def jobs_of(mosaics: dict[str, Mosaic]) -> dict[str, Job]:
 
     read_patches = partial(slide.read_patches, places, patches.EDGE)
     return {
-        **{
-            name: summing(name, lambda level: level, 3 * each.size**2, 3 * each.size**2)
-            for name, each in mosaics.items()
-        },
-        "gaussian": summing("scanner", smoothed, (1 + 1 + 4) * pixels, 4 * pixels),
+        **{name: summing(name, lambda level: level, limits.SUM_TRAFFIC) for name in mosaics},
+        "gaussian": summing("scanner", smoothed, limits.GAUSSIAN_TRAFFIC),
         "patches": Job(
             read_patches,
             in_batch,
@@ -170,12 +168,8 @@ def figures_of(
 ) -> Iterator[Figure]:
     """The rates are in bytes a second."""
     usual = median_seconds(job.run, job.repeats)
-    floors = {
-        FETCH: job.stored / fetch_rate,
-        KERNELS: (job.stored + job.moved) / device_rate,
-        SUM: job.summed / device_rate,
-    }
-    floors[USUAL] = max(floors[FETCH], floors[KERNELS] + floors[SUM])
+    floors = {FETCH: job.stored / fetch_rate, KERNELS: (job.stored + job.moved) / device_rate}
+    floors[USUAL] = max(floors.values())
     for name, (seconds, calls) in (stages_of(job, stopwatch) | {USUAL: (usual, 0)}).items():
         yield Figure(TABLES[key], name, key, "ms", 1e3 * seconds)
         if name in floors:
@@ -185,7 +179,7 @@ def figures_of(
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    slides.add_arguments(parser, 61_440, jpeg2000=True)
+    slides.add_arguments(parser, 61_440, others=True)
     parser.add_argument("--rows", nargs="+", choices=TABLES, default=list(TABLES))
 
 

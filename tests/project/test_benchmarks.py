@@ -10,13 +10,15 @@ import sys
 import time
 from argparse import Namespace
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import scipy.ndimage
 import tifffile
 
 import gpuarrays as ga
@@ -34,10 +36,12 @@ from benchmarks.harness import (
     tables,
     timing,
 )
+from benchmarks.harness.operations import OPERATIONS, Filter, error
 from benchmarks.harness.processes import FailedError, Process, attempt
 from benchmarks.harness.records import Figure, Record, Run
-from benchmarks.peers import arrays, nvcomp
-from benchmarks.suites import analysis, soak, stages, volume
+from benchmarks.peers import arrays, nvcomp, resident
+from benchmarks.suites import analysis, compare, operations, soak, stages, volume
+from gpuarrays.runtime.memory import device_budget
 from tests.support import ROOT, files
 from tests.support.executors import Inline
 
@@ -52,6 +56,17 @@ INLINE = [
 ]
 
 
+class InThisProcess:
+    def __init__(self, patience=None):
+        pass
+
+    def __call__(self, *call):
+        return Inline().submit(*call).result()
+
+    def close(self):
+        pass
+
+
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     path = tmp_path_factory.mktemp("source") / "small.tif"
@@ -60,12 +75,12 @@ def source(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def options(source, tmp_path_factory):
-    return Namespace(source=source, size=600, keep=tmp_path_factory.mktemp("kept"))
+    return Namespace(source=source, tissue=source, size=600, keep=tmp_path_factory.mktemp("kept"))
 
 
 @pytest.fixture(scope="module")
 def mosaics(options):
-    return slides.from_arguments(options, options.keep, ["ycbcr"])
+    return slides.from_arguments(options, options.keep, ["ycbcr", "tissue"])
 
 
 @pytest.fixture
@@ -198,6 +213,45 @@ def test_the_benchmarks_of_latency(device, mosaics):
     assert starting.ours(mosaic, device.device).difference == 0
 
 
+@pytest.mark.slow
+def test_the_first_sum_has_no_kernels_and_is_checked(device, mosaics, monkeypatch):
+    mosaic = mosaics["scanner"].corner(500)
+    empty = "assert not os.listdir(os.environ['CUPY_CACHE_DIR'])"
+    off = "assert os.environ['CUDA_CACHE_DISABLE'] == '1'"
+    monkeypatch.setattr(starting, "_OUR_LEVEL", f"import os; {empty}; {off}{starting._OUR_LEVEL}")
+    monkeypatch.setattr(starting, "_REPEATS", 1)
+    result = starting.ours_uncached(mosaic, device.device)
+    assert 0 < result.value < float(result.note.split()[0])
+    with pytest.raises(AssertionError, match="the sum is"):
+        starting.ours_uncached(replace(mosaic, pattern=mosaic.pattern // 2), device.device)
+
+
+@pytest.mark.parametrize(("peak", "failed"), [(8e9, False), (8.01e9, True)])
+def test_a_row_fails_if_it_passes_its_budget(mosaics, monkeypatch, peak, failed):
+    @contextmanager
+    def gpu_peak():
+        assert device_budget() == compare.BUDGET
+        yield lambda: peak
+
+    monkeypatch.setattr(ours, "gpu_peak", gpu_peak)
+    monkeypatch.setattr(ours, "open_on", lambda _, mosaic: ga.open(mosaic.path, device="cpu"))
+    row = compare.ROWS["scanner-budget"]
+    figure = compare.measure(row, *row.entries, mosaics["scanner"], InThisProcess())
+    assert (figure.difference, figure.failed) == (0, failed)
+    assert figure.note == f"peak {peak / 1e9:g} GB"
+
+
+@pytest.mark.gpu
+def test_the_peak_counts_freed_memory_until_its_end():
+    import cupy
+
+    with timing.gpu_peak() as peak:
+        cupy.empty(1 << 26, np.uint8)
+        cupy.empty(1 << 27, np.uint8)
+    cupy.empty(1 << 30, np.uint8)
+    assert 3 << 26 <= peak() < 1 << 30
+
+
 def test_a_cold_read_refuses_a_file_that_stays_cached(mosaics):
     path = mosaics["scanner"].path
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
@@ -215,9 +269,33 @@ def test_the_bytes_under_regions(mosaics):
 
 def test_slides_are_kept(options, mosaics):
     times = {path: path.stat().st_mtime_ns for path in options.keep.iterdir()}
-    again = slides.from_arguments(options, options.keep, ["ycbcr"])
+    again = slides.from_arguments(options, options.keep, ["ycbcr", "tissue"])
     assert times == {path: path.stat().st_mtime_ns for path in options.keep.iterdir()}
-    assert again["ycbcr"].total() == ga.open(again["ycbcr"].path, device="cpu")[0].sum().compute()
+    for mosaic in again.values():
+        assert mosaic.total() == ga.open(mosaic.path, device="cpu")[0].sum().compute()
+
+
+@pytest.mark.parametrize("size", [5, 30, 47, 48, 150])
+@pytest.mark.parametrize("key", OPERATIONS)
+def test_a_reference_equals_the_operation_on_every_pixel(key, size):
+    operation = OPERATIONS[key]
+    if is_filter := isinstance(operation, Filter):
+        operation = replace(operation, width=5)
+    mosaic = slides.Mosaic(None, size, files.picture(16, 23))
+    pixels = mosaic.expected(range(size), range(size))
+    if is_filter:
+        found = [operation.bound(scipy.ndimage)(operation.plane(pixels)).sum()]
+    else:
+        found = operation.apply(pixels)
+    assert error(found, operation.expected(mosaic)) < 1e-12
+
+
+def test_an_integer_has_to_be_exact():
+    assert error([np.uint64(10**14 - 1), 2.0], [10**14, 2.0]) == 1
+    assert error([1, 3.0], [1, 4.0]) == 0.25
+    assert np.isnan(error([1, np.nan], [1, 4.0]))
+    with pytest.raises(AssertionError, match="shape"):
+        error([np.ones(3)], [1.0])
 
 
 def test_the_slide_of_distinct_tiles(tmp_path):
@@ -254,6 +332,7 @@ def test_compare(measure, source, tmp_path):
     ("words", "message"),
     [
         ("compare --rows jpeg2000", "need --jpeg2000"),
+        ("compare --rows tissue gaussian-tissue", "need --tissue"),
         ("cluster --parts model", "needs the batches"),
         ("soak --passes 7", "at least 8"),
     ],
@@ -268,7 +347,7 @@ def test_stages(kernels, measure, source, mosaics, monkeypatch):
         start = time.perf_counter()
         return run(), time.perf_counter() - start
 
-    if on_host := kernels.xp is np:
+    if kernels.xp is np:
         monkeypatch.setattr(stages, "why_no_gpu", lambda: None)
         monkeypatch.setattr(stages, "with_events", clock)
     monkeypatch.setattr(limits, "fetch_rate", lambda path: 1e6)
@@ -276,10 +355,10 @@ def test_stages(kernels, measure, source, mosaics, monkeypatch):
     monkeypatch.setattr(stages, "Job", partial(stages.Job, repeats=1))
     found = measure("stages", source, "--size", 600, "--rows", "gaussian")
     spent = {row: figure.value for (row, column), figure in found.items() if column == "gaussian"}
-    launched = sum(ms for name, ms in spent.items() if name.startswith("`"))
+    launched = sum(ms for name, ms in spent.items() if name.startswith(("`", stages.SUM)))
     assert spent[stages.KERNELS] == pytest.approx(launched, rel=0.01)  # Each has three digits.
     assert min(launched, spent[stages.FETCH], spent[stages.PYTHON]) > 0
-    assert on_host or spent[stages.SUM] > 0
+    assert any(name.startswith("`") for name in spent)
     stored = mosaics["scanner"].path.stat().st_size
     assert found[stages.FETCH, "Floor of gaussian"].value == float(f"{stored / 1e3:.3g}")
 
@@ -393,6 +472,54 @@ def test_analysis_fails_on_an_error_or_a_broken_budget(
     monkeypatch.setattr(analysis, "isolated", lambda *_: analysis.Outcome(1, error, peak))
     words = ["--size", 256, "--no-peers", "--operations", "gaussian"]
     measure("analysis", source, *words, status=status)
+
+
+@pytest.mark.slow
+def test_operations(measure, source, monkeypatch):
+    monkeypatch.setattr(operations, "Process", InThisProcess)
+    monkeypatch.setattr(timing, "_MOST_REPEATS", 1)
+    found = measure("operations", "--tissue", source, "--size", 300, "--no-peers")
+    assert [row for row, _ in found] == [*operations.TITLES.values()]
+    assert all(figure.value > 0 and figure.difference < 1e-9 for figure in found.values())
+
+
+def test_an_operation_that_fails_or_is_wrong_loses_no_other(measure, source, monkeypatch):
+    monkeypatch.setattr(operations, "Process", InThisProcess)
+    monkeypatch.setitem(OPERATIONS, "mean", replace(OPERATIONS["mean"], apply=None))
+    monkeypatch.setitem(
+        OPERATIONS, "std", replace(OPERATIONS["std"], apply=OPERATIONS["max"].apply)
+    )
+    words = ["--size", 64, "--no-peers", "--rows", "mean", "std", "max"]
+    found = measure("operations", source, *words, status=1).values()
+    assert [(bool(each.value), each.failed) for each in found] == [(0, 1), (1, 1), (1, 0)]
+
+
+def test_a_peer_is_given_its_fastest_exact_way(mosaics, monkeypatch):
+    class Resident(np.ndarray):
+        device, get = SimpleNamespace(synchronize=lambda: None), np.ndarray.copy
+
+    def timed(way, plane):
+        rate, function = way
+        return rate, function(plane).view(Resident)
+
+    def best(*ways):
+        return resident.filtered(lambda _: ways, operation, mosaic)
+
+    operation, mosaic = OPERATIONS["median-5"], mosaics["tissue"].corner(200)
+    monkeypatch.setattr(resident, "_upload", lambda part: part.pattern[:200, :200])
+    monkeypatch.setattr(resident, "_timed", timed)
+    monkeypatch.setattr(resident, "TRIAL_EDGE", 150)
+    right = operation.bound(scipy.ndimage)
+    assert best((1, right), (9, np.copy), (2, right)) == timing.Result(2, 0)
+    assert best((0.01, right)) == timing.Result(0.01, 0, "150 px")
+    assert best((9, np.copy)).difference > 0
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+@pytest.mark.parametrize("key", ["max", "open-binary", "to-numpy"])
+def test_cupy_as_a_peer(mosaics, key):
+    assert operations.peers_of(key)["CuPy"](mosaics["tissue"]).difference == 0
 
 
 @pytest.mark.slow

@@ -8,11 +8,11 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import scipy.ndimage
+from dask.system import CPU_COUNT
 
 from benchmarks.harness.slides import Mosaic
 
 _VALUES = np.arange(256)
-_BAND = 128
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ class Filter:
     def expected(self, mosaic: Mosaic) -> list[Any]:
         """The sum of SciPy's result, which is so slow that it needs all the cores."""
         pixels, rows, columns = mosaic.condensed(self.width)
-        plane = self.plane(pixels)
-        bands, function = da.from_array(plane, (_BAND, -1)), self.bound(scipy.ndimage)
+        plane, band = self.plane(pixels), max(self.width, -(-len(pixels) // CPU_COUNT))
+        bands, function = da.from_array(plane, (band, -1)), self.bound(scipy.ndimage)
         result = bands.map_overlap(function, (self.width, 0), "none", meta=plane[:0, :0])
         return [rows @ result.compute() @ columns]
 

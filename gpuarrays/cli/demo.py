@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from gpuarrays import fft, ndimage, slide
 from gpuarrays._util.printing import printable
 from gpuarrays._util.progress import progress
+from gpuarrays.cli import rates
 from gpuarrays.deploy import cluster
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import to_numpy
@@ -29,6 +31,7 @@ _PANEL = 512
 
 
 def run(file: Path | None, out: Path) -> None:
+    is_generated = file is None
     if file is None:
         out.mkdir(parents=True, exist_ok=True)
         if not (file := out / "sample.tif").exists():
@@ -41,8 +44,8 @@ def run(file: Path | None, out: Path) -> None:
 
     x = opened[0]
     spatial = opened.axes.index("y"), opened.axes.index("x")
-    pixels = x.shape[spatial[0]] * x.shape[spatial[1]]
-    y = ndimage.gaussian_filter(x, _SIGMA, axes=spatial, output="float32")
+    smooth = partial(ndimage.gaussian_filter, sigma=_SIGMA, axes=spatial, output="float32")
+    y = smooth(x)
     plane = tuple(
         slice(_FFT_EDGE) if axis in "yx" else min(1, length - 1)
         for axis, length in zip(opened.axes, x.shape, strict=True)
@@ -51,15 +54,15 @@ def run(file: Path | None, out: Path) -> None:
     with ExitStack() as stack:
         with _timed("start workers"):
             stack.enter_context(cluster())
-        with _timed("first read"):
-            to_numpy(x[(slice(1),) * x.ndim]).compute()
-        with _timed("read and sum", pixels):
+        compiling = " and compiling kernels" * (opened.device == "cuda")
+        print(f"First runs, which include loading code{compiling}:")
+        with _timed("  read and sum"):
             x.sum().compute()
-        with _timed("smooth and FFT"):
+        with _timed("  smooth and FFT"):
             power, low = dask.compute(
                 to_numpy(spectrum.mean()), to_numpy(spectrum[:_PANEL, :_PANEL])
             )
-        with _timed("smooth and write", pixels):
+        with _timed("  smooth and write"):
             to_zarr(y, out / "smooth.ome.zarr", axes=opened.axes, mpp=opened.mpp, overwrite=True)
         centre = tuple(
             slice(max(0, (length - _PANEL) // 2), (length + _PANEL) // 2)
@@ -71,6 +74,7 @@ def run(file: Path | None, out: Path) -> None:
             to_numpy(opened.thumbnail(_PANEL)),
             *(to_numpy(a[centre]).compute() for a in (x, y)),
         ]
+        rates.show(opened, smooth, file if is_generated else None)
 
     known = source_in(opened, 0).layout.description.channels
     panels = [_panel(view, opened.axes, x.dtype, known) for view in views]
@@ -82,13 +86,11 @@ def run(file: Path | None, out: Path) -> None:
 
 
 @contextmanager
-def _timed(step: str, pixels: int | None = None) -> Iterator[None]:
+def _timed(step: str) -> Iterator[None]:
     start = time.perf_counter()
-    with progress(step):
+    with progress(step.strip()):
         yield
-    seconds = time.perf_counter() - start
-    rate = f"  {pixels / seconds / 1e9:8.3f} GPix/s" if pixels else ""
-    print(f"{step:<18}{seconds:8.2f} s{rate}", flush=True)
+    print(f"{step:<20}{time.perf_counter() - start:6.2f} s", flush=True)
 
 
 def _panel(

@@ -80,6 +80,9 @@ def test_the_demo_on_slides_of_other_kinds(tmp_path):
     for name, shape in (("a.tif", (2, 90, 700)), ("b.tif", (3, 200, 300))):
         result = run("demo", name, cwd=tmp_path)
         assert result.returncode == 0, result.stderr
-        assert "GPix/s" in result.stdout
+        first, warm = result.stdout.split("Warm, ")
+        assert "GPix/s" not in first
+        assert warm.startswith(f"on {shape[2]} x {shape[1]} pixels of the slide, so few that")
+        assert warm.count("GPix/s") == 2
         assert zarr.open_array(tmp_path / "gpuarrays-demo/smooth.ome.zarr/0").shape == shape
         assert np.asarray(Image.open(tmp_path / "gpuarrays-demo/demo.png")).std() > 10

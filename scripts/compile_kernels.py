@@ -5,10 +5,13 @@ import re
 import sys
 from pathlib import Path
 
+import numpy as np
 from cuda.bindings import nvrtc
 
 import gpuarrays
-from gpuarrays.runtime.kernel import COMPILE_OPTIONS, aliases, full_text
+from gpuarrays.pointwise import stand_in, terms
+from gpuarrays.pointwise.code import Code
+from gpuarrays.runtime.kernel import COMPILE_OPTIONS, Kernel, full_text
 
 ARCHITECTURES = ("sm_75", "sm_90")
 TYPES = (
@@ -22,8 +25,20 @@ TYPES = (
 ALLOW_UNUSED = "--diag-suppress=177"  # No stage uses every constant in the shared headers.
 
 
+def header(path: Path, types: tuple[str, ...]) -> str:
+    """If the source takes a formula, it gets one with every ufunc that suits the type."""
+    dtypes = tuple(map(np.dtype, types))
+    if "struct Formula" not in full_text(path):
+        return Kernel(path, "", dtypes).header
+    (term,) = stand_in(dtypes[0]).parts
+    for name in (name for name, kinds in terms.KINDS.items() if dtypes[0].kind in kinds):
+        ufunc = getattr(np, name)
+        term = terms.astype(terms.call(ufunc, *[term, 1][: ufunc.nin]), dtypes[0])
+    return Code([term], (1,)).kernel(path, "", *dtypes[1:], COMBINE="add").header
+
+
 def complaints(path: Path, architecture: str, types: tuple[str, ...]) -> str:
-    source = aliases(types) + full_text(path)
+    source = header(path, types) + full_text(path)
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), path.name.encode(), 0, [], [])
     options = [text.encode() for text in (*COMPILE_OPTIONS, ALLOW_UNUSED, f"-arch={architecture}")]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
@@ -37,7 +52,7 @@ def main() -> int:
     paths = sorted(package.rglob("*.cu"))
     failed = not paths
     for path in paths:
-        types = TYPES if re.search(r"\bIn\b[*>)]", full_text(path)) else [()]
+        types = TYPES if re.search(r"\bIn\b[*>)]|struct Formula", full_text(path)) else [()]
         text = "".join(complaints(path, *one) for one in itertools.product(ARCHITECTURES, types))
         print(f"{path.relative_to(package)}: {text or 'ok'}")
         failed |= bool(text)

@@ -129,13 +129,13 @@ class Macenko:
             raise ArgumentError(f"target must be a Macenko.fit(), not {type(target).__name__}")
         amounts = np.linalg.pinv(self.stains) * np.divide(goal.maxima, self.maxima)
         glass, new = as_glass(self.background), float(np.mean(goal.background))
-        stages = [
+        stages: list[Stage] = [
             clip(0),
             affine(1 / glass, _ONE_LEVEL / glass),
             clip(0, 1),  # Or brighter glass would come out coloured.
-            Stage("log"),
+            np.log,
             affine((amounts @ goal.stains).T),
-            Stage("exp"),
+            np.exp,
             affine(new, -_ONE_LEVEL),
         ]
         return restain(image, stages, channel_axis, glass - _ONE_LEVEL, new - _ONE_LEVEL)

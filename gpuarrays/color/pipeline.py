@@ -1,9 +1,7 @@
-"""Runs a list of stages over an image, in one kernel, for only the channels that are asked for."""
+"""Runs a list of stages over an image: as a formula on the GPU, and in slabs on the host."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,17 +9,15 @@ from numpy.typing import DTypeLike
 
 from gpuarrays.color.bits import if_all_bits_are_used
 from gpuarrays.color.section import LEAST_DARKNESS
-from gpuarrays.color.stages import KINDS, PARAMETERS, Stage, affine, clip, spare_glass
+from gpuarrays.color.stages import Stage, affine, clip, in_turn, spare_glass
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import Stencil, apply_stencil
 from gpuarrays.graph.arguments import as_axis, as_dtype, as_real_array
 from gpuarrays.model import Block, Region
 from gpuarrays.ndimage.arguments import real_dtype
-from gpuarrays.runtime.arrays import as_computable, cast, module_of, to_host
-from gpuarrays.runtime.kernel import THREADS, Kernel
+from gpuarrays.pointwise import Formula, deferred, is_held, rounded
+from gpuarrays.runtime.arrays import as_computable, cast
 
-_SOURCE = Path(__file__).with_name("stages.cu")
-_BATCH = 4
 _HOST_SLAB = 1 << 15
 """Pixels that stay in a core's cache through all the stages."""
 _BRIGHTEST = 2
@@ -50,10 +46,11 @@ def full_scale(dtype: np.dtype[Any]) -> int:
 
 def check_scale(block: Block) -> None:
     """Refuse floats that do not run from 0 to 1. NaN and infinity say nothing of that."""
-    xp = module_of(block)
-    if not block.size or (block.min() >= -_BRIGHTEST and block.max() <= _BRIGHTEST):
+    if not block.size:
         return
-    if (reach := float(xp.where(xp.isfinite(block), abs(block), 0).max())) > _BRIGHTEST:
+    if isinstance(block := deferred(block), np.ndarray) and abs(block).max() <= _BRIGHTEST:
+        return
+    if (reach := float(np.max(np.where(np.isfinite(block), abs(block), 0)))) > _BRIGHTEST:
         raise ArgumentError(
             f"floats have to be on a scale from 0 to 1, but these reach {reach:.4g}; if they run "
             "from 0 to 255, divide them by 255"
@@ -88,8 +85,8 @@ def restain(image: Any, stages: Sequence[Stage], channel_axis: int, glass: Any, 
     array, axis = as_colour_image(image, channel_axis)
     dtype = array.dtype.newbyteorder("=")
     scale = full_scale(dtype)
-    clear = spare_glass(glass * scale, [grey] * 3, LEAST_DARKNESS, 2 * LEAST_DARKNESS)
-    stages = (*_to_unit(dtype), *stages, clip(0, 1), clear, affine(scale))
+    clear = spare_glass([*stages, clip(0, 1)], glass, grey, LEAST_DARKNESS, 2 * LEAST_DARKNESS)
+    stages = (*_to_unit(dtype), clear, affine(scale))
     pipeline = _Pipeline(stages, axis, real_dtype(dtype, dtype), dtype, dtype.kind == "f")
     result = pipeline.apply(array, 3)
     if dtype.kind == "f" or dtype.itemsize == 1:
@@ -111,33 +108,24 @@ class _Pipeline:
     checks_scale: bool
 
     def apply(self, array: Any, channels: int) -> Any:
-        size = array.itemsize + self.real.itemsize
-        stencil = Stencil(self, self.dtype, (0,) * array.ndim, size, whole=(self.axis,))
+        fuses = is_held(array.dtype) and is_held(self.dtype) and self.dtype != bool
+        size = self.dtype.itemsize if fuses else array.itemsize + 2 * self.real.itemsize
+        stencil = Stencil(self, self.dtype, (0,) * array.ndim, size, (), (self.axis,), fuses)
         box = Region.whole(array.shape).replace(self.axis, range(channels))
         return apply_stencil(stencil, array, box)
 
     def __call__(self, window: Block, place: Region) -> Block:
-        run = self._on_device if Kernel.takes(window) else self._on_host
-        return run(as_computable(window), place)
+        if not isinstance(window, Formula):
+            window = deferred(as_computable(window))
+        return (self._as_formula if isinstance(window, Formula) else self._on_host)(window, place)
 
-    def _on_device(self, block: Block, place: Region) -> Block:
-        xp, channels = module_of(block), place.spans[self.axis]
-        table = np.zeros((len(self.stages), 1 + PARAMETERS), self.real)
-        for row, stage in zip(table, self.stages, strict=True):
-            row[: 1 + len(stage.parameters)] = [*KINDS].index(stage.kind), *stage.parameters
-        out = xp.empty(place.shape, self.dtype if Kernel.stores(self.dtype) else self.real)
-        beyond = xp.zeros(1, np.int32) if self.checks_scale else None
-        Kernel(_SOURCE, "convert_colours", (block.dtype, self.real, out.dtype))(
-            (math.ceil(block.size // 3 / _BATCH / THREADS),),
-            *(xp.ascontiguousarray(block), out),
-            *(block.size // 3, math.prod(block.shape[self.axis + 1 :])),
-            *(channels.start, len(channels)),
-            *(xp.asarray(table), len(table)),
-            0 if beyond is None else beyond,
-        )
-        if beyond is not None and to_host(beyond)[0]:
-            check_scale(block)
-        return cast(out, self.dtype)
+    def _as_formula(self, window: Formula, place: Region) -> Block:
+        if self.checks_scale:
+            check_scale(window)
+        order = [self.axis, *(axis for axis in range(window.ndim) if axis != self.axis)]
+        pixels = in_turn(self.stages, np.stack([*window.transpose(order)]).astype(self.real))
+        pixels = pixels[place.key[self.axis]].transpose(np.argsort(order).tolist())
+        return rounded(pixels, self.dtype)
 
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
     def _on_host(self, block: Block, place: Region) -> Block:
@@ -145,10 +133,9 @@ class _Pipeline:
         flat, channels = pixels.reshape(-1, 3), place.key[self.axis]
         out = np.empty((len(flat), place.shape[self.axis]), self.dtype)
         for start in range(0, len(flat), _HOST_SLAB):
-            slab = given = flat[start : start + _HOST_SLAB].T.astype(self.real, order="C")
+            slab = flat[start : start + _HOST_SLAB].T.astype(self.real, order="C")
             if self.checks_scale:
-                check_scale(given)
-            for stage in self.stages:
-                slab = stage(slab, given)
+                check_scale(slab)
+            slab = in_turn(self.stages, slab)
             out[start : start + _HOST_SLAB] = cast(slab[channels], self.dtype).T
         return np.moveaxis(out.reshape(*pixels.shape[:-1], -1), -1, self.axis)

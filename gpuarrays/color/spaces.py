@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from gpuarrays._util.docstrings import shared_parameters
 from gpuarrays._util.settings import choice
+from gpuarrays.color import stages
 from gpuarrays.color.pipeline import convert
 from gpuarrays.color.stages import Stage, affine
 from gpuarrays.graph import fused
@@ -55,14 +56,14 @@ def rgb2gray(rgb: Any, *, channel_axis: int = -1, dtype: DTypeLike | None = None
 
     It is ``0.2125 * red + 0.7154 * green + 0.0721 * blue``.
     """
-    grey = convert(rgb, [affine([_LUMINANCE] * 3)], channel_axis, dtype, channels=1)
+    grey = convert(rgb, [affine([_LUMINANCE])], channel_axis, dtype, channels=1)
     return fused(grey[along(channel_axis % grey.ndim, 0)])
 
 
 @_documented
 def rgb2hsv(rgb: Any, *, channel_axis: int = -1, dtype: DTypeLike | None = None) -> Any:
     """Hue, saturation and value, each from 0 to 1, as `skimage.color.rgb2hsv`."""
-    return convert(rgb, [Stage("hsv")], channel_axis, dtype)
+    return convert(rgb, [stages.hsv], channel_axis, dtype)
 
 
 @_documented
@@ -83,13 +84,13 @@ def rgb2lab(
 
 def to_lab(illuminant: str = "D65", observer: str = "2") -> list[Stage]:
     to_xyz = affine(_relative_xyz(illuminant, observer))
-    return [Stage("from_srgb"), to_xyz, Stage("to_lab"), affine(_LAB_FROM_CURVES, _LAB_OFFSET)]
+    return [stages.from_srgb, to_xyz, stages.to_lab, affine(_LAB_FROM_CURVES, _LAB_OFFSET)]
 
 
 def from_lab() -> list[Stage]:
     curves = np.linalg.inv(_LAB_FROM_CURVES)
     to_rgb = affine(np.linalg.inv(_relative_xyz("D65", "2")))
-    return [affine(curves, -curves @ _LAB_OFFSET), Stage("from_lab"), to_rgb, Stage("to_srgb")]
+    return [affine(curves, -curves @ _LAB_OFFSET), stages.from_lab, to_rgb, stages.to_srgb]
 
 
 def _relative_xyz(illuminant: str, observer: str) -> Any:

@@ -1,99 +1,84 @@
-"""The steps that colour conversions are made of, on the host. ``stages.cu`` is the GPU's twin."""
+"""The steps that colour conversions are made of. Each serves NumPy arrays and formulas alike."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Pixels = NDArray[Any]
-"""(3, pixels)"""
+Pixels: TypeAlias = Any
+"""The channels lie along the first axis."""
+Stage: TypeAlias = Callable[[Pixels], Pixels]
 
-PARAMETERS = 12
 
-
-@dataclass(frozen=True)
-class Stage:
-    kind: str
-    parameters: tuple[float, ...] = ()
-
-    def __call__(self, pixels: Pixels, given: Pixels) -> Pixels:
-        """`given` is what the pixels were before the first stage."""
-        inputs = (pixels, given) if self.kind == "spare_glass" else (pixels,)
-        return KINDS[self.kind](*inputs, *self.parameters)
+def in_turn(stages: Sequence[Stage], pixels: Pixels) -> Pixels:
+    for stage in stages:
+        pixels = stage(pixels)
+    return pixels
 
 
 def affine(matrix: ArrayLike, offset: ArrayLike = 0) -> Stage:
     """``matrix @ pixel + offset``. A number, or three, stand for a diagonal matrix."""
-    square = np.asarray(matrix) if np.ndim(matrix) == 2 else np.eye(3) * np.asarray(matrix)
-    rows = np.column_stack([square, np.broadcast_to(offset, 3)])
-    return Stage("affine", tuple(rows.ravel().tolist()))
+    rows = np.asarray(matrix) if np.ndim(matrix) == 2 else np.eye(3) * np.asarray(matrix)
+    return partial(_affine, rows.tolist(), np.broadcast_to(offset, len(rows)).tolist())
 
 
-def clip(low: float, high: float = np.inf) -> Stage:
-    return Stage("clip", (low, high))
+def _affine(rows: list[list[float]], offsets: list[float], pixels: Pixels) -> Pixels:
+    channels, mixed = [*pixels], []
+    for row, offset in zip(rows, offsets, strict=True):
+        products = [own * weight for own, weight in zip(channels, row, strict=True) if weight]
+        total = reduce(np.add, products or [channels[0] * 0])
+        mixed.append(total + offset if offset else total)
+    return np.stack(mixed)
 
 
-def spare_glass(glass: ArrayLike, new: ArrayLike, clear: float, stained: float) -> Stage:
-    """Give the colour `new` to pixels that were `glass`, on the input's own scale.
+def clip(low: float, high: float | None = None) -> Stage:
+    return partial(_clip, low, high)
 
-    Those that were darker by up to the share `clear` get all of it, and from `stained` on none.
+
+def _clip(low: float, high: float | None, pixels: Pixels) -> Pixels:
+    return np.clip(pixels, low, high)
+
+
+def spare_glass(
+    stages: Sequence[Stage], glass: ArrayLike, grey: float, clear: float, stained: float
+) -> Stage:
+    """Run the stages, but make the pixels that were `glass` grey.
+
+    Those that were darker by up to the share `clear` are wholly grey, and from `stained` on not.
     """
-    return Stage("spare_glass", (*np.ravel([glass, new]).tolist(), clear, stained))
+    return partial(_spare_glass, stages, affine(1 / np.asarray(glass)), grey, clear, stained)
 
 
-def _spare_glass(pixels: Pixels, given: Pixels, *parameters: float) -> Pixels:
-    glass, new = np.array(parameters[:6], pixels.dtype).reshape(2, 3, 1)
-    clear, stained = parameters[6:]
-    kept = ((1 - (given / glass).min(axis=0) - clear) / (stained - clear)).clip(0, 1)
-    mixed: Pixels = kept * pixels + (1 - kept) * new
-    return mixed
+def _spare_glass(
+    stages: Sequence[Stage], passed: Stage, grey: float, clear: float, stained: float, given: Pixels
+) -> Pixels:
+    kept = np.clip((1 - clear - reduce(np.minimum, passed(given))) / (stained - clear), 0, 1)
+    return kept * in_turn(stages, given) + (1 - kept) * grey
 
 
-def _affine(pixels: Pixels, *parameters: float) -> Pixels:
-    rows = np.array(parameters, pixels.dtype).reshape(3, 4)
-    # einsum, unlike matmul, starts no BLAS threads beside dask's.
-    mixed: Pixels = np.einsum("ij,jn->in", rows[:, :3], pixels) + rows[:, 3:]
-    return mixed
+def from_srgb(v: Pixels) -> Pixels:
+    return np.where(v > 0.04045, ((v + 0.055) * (1 / 1.055)) ** 2.4, v * (1 / 12.92))
 
 
-def _from_srgb(v: Pixels) -> Pixels:
-    return np.where(v > 0.04045, ((v + 0.055) / 1.055) ** 2.4, v / 12.92)
-
-
-def _to_srgb(v: Pixels) -> Pixels:
+def to_srgb(v: Pixels) -> Pixels:
     return np.where(v > 0.0031308, 1.055 * v ** (1 / 2.4) - 0.055, v * 12.92)
 
 
-def _to_lab(v: Pixels) -> Pixels:
+def to_lab(v: Pixels) -> Pixels:
     return np.where(v > 0.008856, np.cbrt(v), 7.787 * v + 16 / 116)
 
 
-def _from_lab(v: Pixels) -> Pixels:
-    return np.where(v > 0.2068966, v * v * v, (v - 16 / 116) / 7.787)
+def from_lab(v: Pixels) -> Pixels:
+    return np.where(v > 0.2068966, v * v * v, (v - 16 / 116) * (1 / 7.787))
 
 
-def _hsv(pixels: Pixels) -> Pixels:
+def hsv(pixels: Pixels) -> Pixels:
     red, green, blue = pixels
-    value = pixels.max(axis=0)
-    chroma = value - pixels.min(axis=0)
-    sectors = [4 + (red - green) / chroma, 2 + (blue - red) / chroma]
-    sixths = np.select([blue == value, green == value], sectors, (green - blue) / chroma)
-    hsv = np.stack([sixths / 6 % 1, chroma / value, value])
-    return np.where(np.isnan(hsv), 0, hsv)
-
-
-KINDS: dict[str, Callable[..., Pixels]] = {
-    "affine": _affine,
-    "clip": np.clip,
-    "log": np.log,
-    "exp": np.exp,
-    "from_srgb": _from_srgb,
-    "to_srgb": _to_srgb,
-    "to_lab": _to_lab,
-    "from_lab": _from_lab,
-    "hsv": _hsv,
-    "spare_glass": _spare_glass,
-}
-"""In the order of ``Kind`` in ``stages.cu``."""
+    value = reduce(np.maximum, pixels)
+    chroma = value - reduce(np.minimum, pixels)
+    sixths = np.where(green == value, 2 + (blue - red) / chroma, (green - blue) / chroma)
+    sixths = np.where(blue == value, 4 + (red - green) / chroma, sixths)
+    result = np.stack([sixths / 6 + (sixths < 0), chroma / value, value])
+    return np.where(np.isnan(result), 0, result)

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from gpuarrays._util.docstrings import shared_parameters
 from gpuarrays.color.pipeline import convert
 from gpuarrays.color.spaces import PARAMETERS
-from gpuarrays.color.stages import Stage, affine, clip
+from gpuarrays.color.stages import affine, clip
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import small_array
 
@@ -43,7 +43,7 @@ def separate_stains(
 ) -> Any:
     """The amount of each of three stains, as `skimage.color.separate_stains`."""
     unmix = affine(_as_matrix(conv_matrix).T / math.log(_DARKEST))
-    return convert(rgb, [clip(_DARKEST), Stage("log"), unmix, clip(0)], channel_axis, dtype)
+    return convert(rgb, [clip(_DARKEST), np.log, unmix, clip(0)], channel_axis, dtype)
 
 
 @_documented
@@ -52,7 +52,7 @@ def combine_stains(
 ) -> Any:
     """RGB from 0 to 1, given the amounts of three stains, as `skimage.color.combine_stains`."""
     mix = affine(_as_matrix(conv_matrix).T * math.log(_DARKEST))
-    return convert(stains, [mix, Stage("exp"), clip(0, 1)], channel_axis, dtype, is_rgb=False)
+    return convert(stains, [mix, np.exp, clip(0, 1)], channel_axis, dtype, is_rgb=False)
 
 
 @_documented

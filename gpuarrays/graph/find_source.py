@@ -1,13 +1,12 @@
 """Finds the source behind a dask array, through indexing, transposes and elementwise arithmetic.
 
-This is the only module that depends on what is inside dask's layers. Finding a source is an
-optimisation: where there is none, callers work on the array's blocks and get the same values.
+It depends on what is inside dask's layers. Finding a source is an optimisation: where there is
+none, callers work on the array's blocks and get the same values.
 """
 
 import itertools
 import logging
 import math
-import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,11 +15,11 @@ from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
-from dask.array import chunk
 from dask.array.core import getter
 from dask.blockwise import Blockwise, blockwise_token
 from dask.task_spec import TaskRef
 
+from gpuarrays.graph.consumers import is_elementwise
 from gpuarrays.graph.source import Computed, LevelSource, Source, TaskResult
 from gpuarrays.graph.views import (
     MOST_PLANES,
@@ -45,11 +44,6 @@ _MOST_PLACES = 64
 """A task reads each place that indexing leads to, and a loop of differences doubles them."""
 _SMALL = 1024
 """An operand of one block and up to this many values is computed by a task of its own."""
-_OPERATORS = "add sub mul truediv floordiv mod pow neg pos abs lt le gt ge eq ne and_ or_ xor"
-_ELEMENTWISE = (
-    *(getattr(operator, name) for name in f"{_OPERATORS} invert lshift rshift".split()),
-    *(chunk.astype, np.clip, np.imag, np.nan_to_num, np.real, np.round, np.where),
-)
 
 
 def chain_of(array: da.Array) -> Source | None:
@@ -184,10 +178,12 @@ class _Walk:
         _expect(all(isinstance(item, TaskRef) for item in layer.task.args))
         arguments, operands = [], []
         for value, index in (given[item.key] for item in layer.task.args):
-            if index is not None:
-                _expect(index == layer.output_indices[len(result.shape) - len(index) :])
-                operands.append(self._operand(value, result))
-            arguments.append(_scalar(value) if index is None else Operand(operands[-1].shape))
+            if index is None:
+                arguments.append(_scalar(value))
+                continue
+            _expect(index == layer.output_indices[len(result.shape) - len(index) :])
+            operands.append(operand := self._operand(value, result))
+            arguments.append(Operand(operand.shape, operand.dtype))
         devices = {each.device for each in operands if not isinstance(each, TaskResult)}
         _expect(len(devices) == 1, f"the operands of {name} are not from files on one device")
         call = layer.task.func, tuple(arguments), layer.task.kwargs
@@ -205,13 +201,7 @@ class _Walk:
 
 
 def _is_elementwise(layer: object) -> bool:
-    if not isinstance(layer, Blockwise) or layer.new_axes:
-        return False
-    keywords = getattr(layer.task, "kwargs", {})
-    # dask wraps the function if an operand is a lazy scalar.
-    function = keywords.get("enforce_dtype_function", getattr(layer.task, "func", None))
-    is_ufunc = isinstance(function, np.ufunc) and function.signature is None and function.nout == 1
-    return is_ufunc or any(function is other for other in _ELEMENTWISE)
+    return isinstance(layer, Blockwise) and not layer.new_axes and is_elementwise(layer.task)
 
 
 def _scalar(value: Any) -> Any:

@@ -18,12 +18,14 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
 from gpuarrays.graph.arguments import unmasked
 from gpuarrays.graph.build import graph_of
+from gpuarrays.graph.consumers import is_only_reduced
 from gpuarrays.graph.find_source import chain_for
 from gpuarrays.graph.plan import Call, Plan
 from gpuarrays.graph.shared_read import SharedRead
 from gpuarrays.graph.source import Source
 from gpuarrays.graph.windows import Grid, Window, count_values, join
 from gpuarrays.model import Block, Chunks, Device, Region
+from gpuarrays.pointwise import Formula, deferred
 from gpuarrays.runtime.arrays import device_of, finish, to_device
 from gpuarrays.runtime.memory import require_room, reserve
 from gpuarrays.workers.tasks import Portable, task
@@ -77,6 +79,7 @@ class Inputs:
         windows: Sequence[Window],
         working_bytes: int,
         *keys: Any,
+        takes_formulas: bool = False,
     ) -> tuple[Any, ...]:
         """Calls `function` with a window of each array, and then with the values of `keys`.
 
@@ -92,7 +95,8 @@ class Inputs:
         self._count += 1
         # With a single input, dask would fuse it into the task, and other layers would not find it.
         needed += [*shares.values(), *self._shares.values(), *keys]
-        job = _Job(function, parts, working_bytes, keys, shares, list(dict.fromkeys(needed)))
+        needed = list(dict.fromkeys(needed))
+        job = _Job(function, parts, working_bytes, takes_formulas, keys, shares, needed)
         return (job, *job.keys)
 
     def graph(
@@ -162,14 +166,19 @@ class _Job(Portable):
     function: Callable[..., Any]
     windows: Sequence[_Read | _Cut]
     working_bytes: int
+    takes_formulas: bool
     passed_on: Sequence[Any]
     """The keys whose results follow the windows among the function's arguments."""
     shares: Mapping[str, Any]
     """By a level's token, the key of its `SharedRead`."""
     keys: Sequence[Any]
 
-    @task
     def __call__(self, *values: Any) -> Any:
+        result = self._compute(*values)
+        return deferred(result) if device_of(result) == "cuda" and is_only_reduced() else result
+
+    @task
+    def _compute(self, *values: Any) -> Any:
         results = dict(zip(self.keys, values, strict=True))
         results |= {token: results[key] for token, key in self.shares.items()}
         reads = [part for part in self.windows if isinstance(part, _Read)]
@@ -178,7 +187,7 @@ class _Job(Portable):
         device: Device = "cuda" if "cuda" in devices else "cpu"
         require_room(device, sum(part.nbytes for part in self.windows))
         size = self.working_bytes + sum(part.nbytes for part in cuts)
-        plan = Plan(Call(partial(self._run, results), reads, size), results)
+        plan = Plan(Call(partial(self._run, results), reads, size, self.takes_formulas), results)
         with reserve(device, plan.peak_bytes):
             return plan.run()
 
@@ -188,9 +197,10 @@ class _Job(Portable):
             part.joined(results) if isinstance(part, _Cut) else next(blocks)
             for part in self.windows
         )
-        others = [to_device(other, device_of(first)) for other in others]
+        stored = first.first_input if isinstance(first, Formula) else first
+        others = [to_device(other, device_of(stored)) for other in others]
         result = self.function(first, *others, *(results[key] for key in self.passed_on))
-        finish(first)
+        finish(stored)
         return result
 
 

@@ -57,6 +57,9 @@ class Stencil:
     """The axes along which the array continues with its far side."""
     whole: tuple[int, ...] = ()
     """The axes that the function has to see whole, such as that of the colours."""
+    is_pointwise: bool = False
+    takes_formulas: bool = False
+    """These are as in `BlockOp`."""
 
 
 def apply_stencil(stencil: Stencil, array: Any, box: Region | None = None) -> Any:
@@ -82,6 +85,14 @@ class _Filter(BlockOp):
     stencil: Stencil
     halo: Halo
     start: tuple[int, ...]
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.stencil.is_pointwise
+
+    @property
+    def takes_formulas(self) -> bool:
+        return self.stencil.takes_formulas or self.is_pointwise
 
     def needs(self, region: Region) -> Sequence[Window]:
         return [self.halo.window(region.shift(self.start))[0]]

@@ -2,6 +2,9 @@
 
 The plan works backwards from the windows that the task wants. At each source it joins the wanted
 regions that overlap, and then asks that source's inputs for what lies under them.
+
+On the GPU, a point-wise step gives a formula. If all its users take one, it is never stored, and
+they hold its inputs in its place.
 """
 
 import itertools
@@ -17,6 +20,7 @@ from gpuarrays.graph.shared_read import SharedRead
 from gpuarrays.graph.windows import Window, count_values, join, sizes_of
 from gpuarrays.model import Block, Region
 from gpuarrays.model.axes import MOST_SAMPLES
+from gpuarrays.pointwise import evaluated
 
 _LONGEST_ROUNDING = 1024
 """Regions count as overlapping if they share a stored chunk, unless it is longer than this."""
@@ -37,6 +41,10 @@ class Node(Protocol):
     def depth(self) -> int: ...
     @property
     def native_chunks(self) -> tuple[int, ...]: ...
+    @property
+    def is_pointwise(self) -> bool: ...
+    @property
+    def takes_formulas(self) -> bool: ...
     def needs(self, region: Region) -> Sequence[tuple["Node", Window]]: ...
     def step_bytes(self, region: Region) -> int: ...
     def step(self, region: Region, results: Mapping[Any, Any], *windows: Block) -> Block: ...
@@ -48,6 +56,7 @@ class Call(NamedTuple):
     function: Callable[..., Any]
     windows: Sequence[tuple[Node, Window]]
     working_bytes: int = 0
+    takes_formulas: bool = False
 
 
 @dataclass(eq=False)
@@ -58,8 +67,13 @@ class _Step:
     result_bytes: int = 0
     region: Region | None = None
     is_shared: bool = False
+    is_deferred: bool = False
     frees: list["_Step"] = field(default_factory=list)
     """The steps whose results nothing needs after this one."""
+
+    @property
+    def used(self) -> list["_Step"]:
+        return [part.step for each in self.inputs for part in each.parts]
 
 
 @dataclass(eq=False)
@@ -67,6 +81,7 @@ class _Part:
     """A region that something needs, and the step whose result holds it."""
 
     region: Region
+    may_be_formula: bool
     step: _Step = field(init=False)
 
     def cut(self, results: Mapping[_Step, Block]) -> Block:
@@ -84,7 +99,8 @@ class Plan:
     def __init__(self, call: Call, results: Mapping[Any, Any]) -> None:
         """`results` are those of other tasks by key, and any `SharedRead` by its source's token."""
         self._wanted: dict[str, tuple[Node, list[_Part]]] = {}
-        self._call = _Step(call.function, self._ask(call.windows), call.working_bytes)
+        inputs = self._ask(call.windows, takes_formulas=call.takes_formulas)
+        self._call = _Step(call.function, inputs, call.working_bytes)
         while self._wanted:
             # A source is deeper than its inputs, so all who need it have asked by now.
             deepest = max(self._wanted, key=lambda token: self._wanted[token][0].depth)
@@ -93,12 +109,16 @@ class Plan:
             shared = results.get(source.token) if len(joined) <= _MOST_SHARED else None
             for region, served in joined:
                 step = self._step(source, region, results, shared)
+                if source.is_pointwise and all(part.may_be_formula for part in served):
+                    step.is_deferred, step.working_bytes, step.result_bytes = True, 0, 0
                 for part in served:
                     part.step = step
         self._order: dict[_Step, None] = {}
         self._schedule(self._call)
-        last_uses = {p.step: s for s in self._order for each in s.inputs for p in each.parts}
-        for step, user in last_uses.items():
+        holds: dict[_Step, set[_Step]] = {}
+        for step in self._order:
+            holds[step] = set(step.used).union(*(holds[s] for s in step.used if s.is_deferred))
+        for step, user in {held: s for s in self._order for held in holds[s]}.items():
             if not step.is_shared:
                 user.frees.append(step)
 
@@ -116,6 +136,8 @@ class Plan:
         results: dict[_Step, Any] = {}
         for step in self._order:
             results[step] = step.function(*self._windows(step, results))
+            if not step.is_deferred and step is not self._call:
+                results[step] = evaluated(results[step])
         return results[self._call]
 
     def _step(
@@ -127,13 +149,16 @@ class Plan:
                 # All the colours are decoded anyway, and another task may want the rest.
                 region = region.replace(len(source.shape) - 1, range(source.shape[-1]))
             function = partial(shared.get, region, lambda part: source.step(part, results))
-        inputs, size = self._ask(source.needs(region)), region.size * source.dtype.itemsize
+        takes_formulas = source.takes_formulas and region.size > 0
+        inputs = self._ask(source.needs(region), takes_formulas=takes_formulas)
+        size = region.size * source.dtype.itemsize
         return _Step(function, inputs, source.step_bytes(region), size, region, bool(shared))
 
-    def _ask(self, windows: Sequence[tuple[Node, Window]]) -> list[_Input]:
+    def _ask(self, windows: Sequence[tuple[Node, Window]], *, takes_formulas: bool) -> list[_Input]:
         inputs = []
         for source, window in windows:
-            parts = [_Part(Region(spans)) for spans in itertools.product(*window)]
+            boxes = list(itertools.product(*window))
+            parts = [_Part(Region(spans), takes_formulas and len(boxes) == 1) for spans in boxes]
             self._wanted.setdefault(source.token, (source, []))[1].extend(parts)
             inputs.append(_Input(source, window, parts))
         return inputs

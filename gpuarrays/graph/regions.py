@@ -14,6 +14,7 @@ from gpuarrays.graph.gather import Inputs
 from gpuarrays.graph.source import BlockOp, Computed, Source
 from gpuarrays.graph.windows import cut_window
 from gpuarrays.model import Block, Device, Region
+from gpuarrays.pointwise import evaluated
 from gpuarrays.runtime.arrays import compact, device_of, to_device
 
 
@@ -51,7 +52,7 @@ def map_regions(op: BlockOp, *arrays: Any, chunks: Any = None, device: Device = 
 
 
 def _apply(op: BlockOp, region: Region, *windows: Block) -> Block:
-    return compact(op.apply(region, *windows))
+    return compact(evaluated(op.apply(region, *windows)))
 
 
 class _Layer(MaterializedLayer):

@@ -18,9 +18,11 @@ from dask.tokenize import normalize_token, tokenize
 from gpuarrays import reader
 from gpuarrays.graph.arguments import unmasked
 from gpuarrays.graph.build import read_in_blocks
+from gpuarrays.graph.consumers import is_only_reduced
 from gpuarrays.graph.plan import Call, Plan
 from gpuarrays.graph.windows import Window, window_of
 from gpuarrays.model import Block, Device, FileKey, Layout, Level, Region, Series, Url
+from gpuarrays.pointwise import deferred
 from gpuarrays.runtime.arrays import compact, finish
 from gpuarrays.runtime.memory import require_room, reserve
 from gpuarrays.workers.tasks import Portable, task
@@ -44,6 +46,16 @@ class BlockOp(ABC):
     @abstractmethod
     def working_bytes(self, region: Region) -> int:
         """About how much memory `apply` takes beside its windows, the result included."""
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether `apply` gives a `Formula` on the GPU, and takes no memory to do so."""
+        return False
+
+    @property
+    def takes_formulas(self) -> bool:
+        """Whether a window may be a `Formula`."""
+        return self.is_pointwise
 
     def native_chunks(self, *inputs: tuple[int, ...]) -> tuple[int, ...]:
         """The shape of what is computed together, given that of each input."""
@@ -74,6 +86,14 @@ class Source(Portable, ABC):
 
     def needs(self, region: Region) -> Sequence[tuple["Source", Window]]:
         return ()
+
+    @property
+    def is_pointwise(self) -> bool:
+        return False
+
+    @property
+    def takes_formulas(self) -> bool:
+        return False
 
     @property
     def inputs(self) -> Sequence["Source"]:
@@ -118,17 +138,21 @@ class Source(Portable, ABC):
         """About how much memory it takes to compute a region."""
         return self._plan(region).peak_bytes
 
-    @task
     def __getitem__(self, key: Any) -> Block:
         """What a task runs. dask folds a slice of the array into `key`."""
+        return self._compute(key, as_formula=self.device == "cuda" and is_only_reduced())
+
+    @task
+    def _compute(self, key: Any, *, as_formula: bool) -> Block:
         region, rest = Region.around(key, self.shape)
         require_room(self.device, region.size * self.dtype.itemsize)
-        plan = self._plan(region)
+        plan = self._plan(region, as_formula=as_formula)
         with reserve(self.device, plan.peak_bytes):
-            return finish(compact(plan.run()[rest]))
+            block = plan.run()
+            return deferred(block)[rest] if as_formula else finish(compact(block[rest]))
 
-    def _plan(self, region: Region) -> Plan:
-        return Plan(Call(lambda block: block, [(self, window_of(region))]), {})
+    def _plan(self, region: Region, *, as_formula: bool = False) -> Plan:
+        return Plan(Call(lambda block: block, [(self, window_of(region))], 0, as_formula), {})
 
     def __dask_tokenize__(self) -> object:
         return self.token
@@ -223,6 +247,14 @@ class Computed(Source):
     @property
     def inputs(self) -> Sequence[Source]:
         return self.operands
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.device == "cuda" and self.op.is_pointwise
+
+    @property
+    def takes_formulas(self) -> bool:
+        return self.op.takes_formulas
 
     @property
     def depth(self) -> int:

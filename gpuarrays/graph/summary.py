@@ -28,11 +28,13 @@ def summarise(
     arrays: Sequence[Any],
     bytes_per_value: int,
     *earlier: Any,
+    takes_formulas: bool = False,
 ) -> Any:
     """Merge ``function(region, *blocks, *earlier)`` over the regions of the first array's blocks.
 
     `merge` takes a list of such results and returns another. Any further axes of the other arrays
-    arrive whole. `bytes_per_value` is the function's memory over the size of a region.
+    arrive whole. `bytes_per_value` is the function's memory over the size of a region. With
+    `takes_formulas`, the block of a single array may be a `Formula`.
     """
     if not any(isinstance(array, da.Array) for array in arrays):
         blocks = [to_device(array, device_of(arrays[0])) for array in arrays]
@@ -48,8 +50,8 @@ def summarise(
     for n, region in enumerate(regions or [Region.whole(lazy[0].shape)]):
         whole = (Region((*region, *map(range, array.shape[len(chunks) :]))) for array in lazy)
         size, keys = bytes_per_value * region.size, [each.key for each in earlier]
-        windows = list(map(window_of, whole))
-        tasks[name, 0, n] = inputs.task(partial(function, region), windows, size, *keys)
+        call, windows = partial(function, region), list(map(window_of, whole))
+        tasks[name, 0, n] = inputs.task(call, windows, size, *keys, takes_formulas=takes_formulas)
     keys = list(tasks)
     while len(keys) > _FAN_IN:
         groups = [keys[n : n + _FAN_IN] for n in range(0, len(keys), _FAN_IN)]

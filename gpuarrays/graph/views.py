@@ -1,7 +1,7 @@
 """Operations that stand for what dask does between ours: indexing, transposing and arithmetic."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from gpuarrays.graph.source import BlockOp, Computed, Source
 from gpuarrays.graph.windows import Window, window_of
 from gpuarrays.model import Block, Region
+from gpuarrays.pointwise import Formula, deferred, is_held, stand_in
 from gpuarrays.runtime.arrays import module_of
 
 Pick = int | range | tuple[int, ...] | None
@@ -36,11 +37,16 @@ class Indexed(BlockOp):
     apart: tuple[int, ...]
     """The input's axes whose picks are read one by one."""
 
+    @property
+    def is_pointwise(self) -> bool:
+        return is_held(self.dtype) and not any(isinstance(pick, tuple) for pick in self.picks)
+
     def needs(self, region: Region) -> Sequence[Window]:
         return [[spans for spans, _ in self._under(region)]]
 
     def apply(self, region: Region, *windows: Block) -> Block:
         (block,), items = windows, [item for _, item in self._under(region)]
+        block = deferred(block) if self.is_pointwise else block
         for axis, item in enumerate(items):
             if isinstance(item, list):
                 block = block.take(module_of(block).asarray(item), axis)
@@ -48,7 +54,8 @@ class Indexed(BlockOp):
         block = block[tuple(None if pick is None else next(rest) for pick in self.picks)]
         block = block[Region.whole(region.shape).key]  # A new axis may be wanted empty.
         # A view with a stride would hold far more memory than the plan counts.
-        return block.copy() if block.size < windows[0].size else block
+        is_smaller = block.size < windows[0].size and not isinstance(block, Formula)
+        return block.copy() if is_smaller else block
 
     def working_bytes(self, region: Region) -> int:
         return region.size * self.dtype.itemsize
@@ -86,6 +93,10 @@ def _along(pick: range | tuple[int, ...], *, apart: bool) -> tuple[list[range], 
 class Transposed(BlockOp):
     axes: tuple[int, ...]
 
+    @property
+    def is_pointwise(self) -> bool:
+        return is_held(self.dtype)
+
     def needs(self, region: Region) -> Sequence[Window]:
         return [[[region.spans[self.axes.index(axis)]] for axis in range(len(self.axes))]]
 
@@ -93,7 +104,7 @@ class Transposed(BlockOp):
         return windows[0].transpose(self.axes)
 
     def working_bytes(self, region: Region) -> int:
-        return 0
+        return region.size * self.dtype.itemsize
 
     def native_chunks(self, *inputs: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(inputs[0][axis] for axis in self.axes)
@@ -103,6 +114,7 @@ class Operand(NamedTuple):
     """An argument that is an array."""
 
     shape: tuple[int, ...]
+    dtype: np.dtype[Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +123,19 @@ class Elementwise(BlockOp):
     arguments: tuple[Any, ...]
     """Scalars, and an `Operand` for each input. These broadcast as in NumPy."""
     keywords: Mapping[str, Any]
+    _is_pointwise: bool = field(init=False)
+
+    @np.errstate(all="ignore")
+    def __post_init__(self) -> None:
+        operands = [item for item in self.arguments if isinstance(item, Operand)]
+        trial = all(is_held(each.dtype) for each in operands) and self._call(
+            stand_in(each.dtype) for each in operands
+        )
+        object.__setattr__(self, "_is_pointwise", isinstance(trial, Formula))
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self._is_pointwise
 
     def needs(self, region: Region) -> Sequence[Window]:
         windows = []
@@ -121,12 +146,14 @@ class Elementwise(BlockOp):
         return windows
 
     def apply(self, region: Region, *windows: Block) -> Block:
-        blocks = iter(windows)
-        given = (next(blocks) if isinstance(item, Operand) else item for item in self.arguments)
+        return self._call(map(deferred, windows) if self.is_pointwise else iter(windows))
+
+    def _call(self, blocks: Iterator[Block]) -> Block:
+        given = [next(blocks) if isinstance(item, Operand) else item for item in self.arguments]
         return self.function(*given, **self.keywords)
 
     def working_bytes(self, region: Region) -> int:
-        return 2 * region.size * self.dtype.itemsize
+        return (1 if self.is_pointwise else 2) * region.size * self.dtype.itemsize
 
     def native_chunks(self, *inputs: tuple[int, ...]) -> tuple[int, ...]:
         padded = [(1,) * (len(self.shape) - len(edges)) + edges for edges in inputs]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from gpuarrays._util.process import per_process
 from gpuarrays.model import Block
@@ -36,6 +36,8 @@ class Kernel:
     name: str
     types: tuple[np.dtype[Any], ...] = ()
     """What the source means by ``In``, ``Real`` and ``Out``. Each choice is compiled once."""
+    prelude: str = ""
+    """Generated code that goes before the source."""
 
     @staticmethod
     def takes(block: Block) -> bool:
@@ -45,6 +47,12 @@ class Kernel:
     @staticmethod
     def stores(dtype: np.dtype[Any]) -> bool:
         return dtype in _C_TYPES
+
+    @property
+    def header(self) -> str:
+        """The lines that go before the source."""
+        pairs = zip(_TYPE_NAMES, self.types, strict=False)
+        return "".join(f"using {name} = {c_type(dtype)};\n" for name, dtype in pairs) + self.prelude
 
     def __call__(self, grid: tuple[int, ...], *fields: int | Block) -> None:
         """Launch on the current stream. An array among the `fields` passes its address."""
@@ -61,10 +69,8 @@ def struct_of(fields: Sequence[int | Block]) -> NDArray[np.void]:
     return words.view([("fields", np.int64, len(words))])
 
 
-def aliases(types: Sequence[DTypeLike]) -> str:
-    """The lines that go before a kernel's source."""
-    pairs = zip(_TYPE_NAMES, types, strict=False)
-    return "".join(f"using {name} = {_C_TYPES[np.dtype(dtype)]};\n" for name, dtype in pairs)
+def c_type(dtype: np.dtype[Any]) -> str:
+    return _C_TYPES[dtype]
 
 
 def full_text(path: Path, seen: set[Path] | None = None) -> str:
@@ -84,7 +90,7 @@ def full_text(path: Path, seen: set[Path] | None = None) -> str:
 def _compiled(kernel: Kernel) -> Any:
     import cupy
 
-    source = aliases(kernel.types) + full_text(kernel.path)
+    source = kernel.header + full_text(kernel.path)
     function = cupy.RawKernel(source, kernel.name, COMPILE_OPTIONS)
     function.compile()
     return function

@@ -1,18 +1,18 @@
 // Walks the values of one channel. The grid's y picks the channel, and its x shares the values out.
 #pragma once
-#include "../runtime/numbers.cuh"
+#include "../pointwise/formula.cuh"
 
 struct Values {
-  const In* data;
-  i64 length, value_stride, channel_stride;
+  Formula formula;  // Its outer axes are the channels.
+  i64 length;
 
   __device__ In operator[](i64 i) const {
-    return data[blockIdx.y * channel_stride + i * value_stride];
+    return formula(Formula::along(formula.inner, i, Formula::along(formula.outer, blockIdx.y))).at[0];
   }
 
   template <class Visit>
   __device__ void for_each(Visit visit) const {
-    constexpr int LOADS = 8;  // In flight at once, to hide their latency.
+    constexpr int LOADS = BATCH < 8 ? BATCH : 8;  // In flight at once, to hide their latency.
     const i64 step = i64{gridDim.x} * THREADS;
     i64 i = i64{blockIdx.x} * THREADS + threadIdx.x;
     for (; i + (LOADS - 1) * step < length; i += LOADS * step) {

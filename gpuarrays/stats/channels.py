@@ -15,14 +15,8 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import Axes, as_axes
 from gpuarrays.graph.summary import as_one_block, summarise, then
 from gpuarrays.model import Block, Device, Region
-from gpuarrays.runtime.arrays import (
-    as_computable,
-    computable,
-    device_of,
-    finish,
-    module_of,
-    to_device,
-)
+from gpuarrays.runtime.arrays import computable, device_of, finish, to_device
+from gpuarrays.stats.walk import Values
 
 Rows = NDArray[Any]
 
@@ -106,13 +100,12 @@ class Channels:
     ) -> Any:
         """One pass over the array, which gives a summary that is a `Table`.
 
-        `measure` takes a block's values as (channels, values). `plans` are summaries with a row
+        `measure` takes a block's `Values`. `plans` are summaries with a row
         for each channel, or one for all, and it gets those channels' rows of each too.
         """
         function = partial(_tabulate, measure, self.kept, self.shape)
-        return summarise(
-            function, partial(_merge, combine), [self.array], self.dtype.itemsize, *plans
-        )
+        merge, size = partial(_merge, combine), self.dtype.itemsize
+        return summarise(function, merge, [self.array], size, *plans, takes_formulas=True)
 
     def deliver(
         self, function: Callable[..., Any], shape: Sequence[int], dtype: Any, *summaries: Any
@@ -131,10 +124,9 @@ def _tabulate(
     *plans: Rows,
 ) -> Table:
     numbers = np.arange(math.prod(shape)).reshape(shape)[tuple(region.key[n] for n in kept)].ravel()
-    # For interleaved and for planar channels, this is a view.
-    values = module_of(block).moveaxis(as_computable(block), kept, range(len(kept)))
-    rows = measure(values.reshape(len(numbers), -1), *(p[numbers % len(p)] for p in plans))
-    return Table({tuple(numbers.tolist()): rows}, device_of(block))
+    values = Values(block, kept)
+    rows = measure(values, *(p[numbers % len(p)] for p in plans))
+    return Table({tuple(numbers.tolist()): rows}, device_of(values.stored))
 
 
 def _merge(combine: Callable[[Rows, Rows], Rows], tables: Sequence[Table]) -> Table:

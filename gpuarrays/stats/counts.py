@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuarrays.model import Block
-from gpuarrays.runtime.arrays import module_of, to_host
-from gpuarrays.runtime.kernel import Kernel
+from gpuarrays.runtime.arrays import to_host
 from gpuarrays.stats import walk
 from gpuarrays.stats.channels import Channels, Rows
 from gpuarrays.stats.keys import keys_of, values_of
@@ -50,19 +48,21 @@ def between_edges(channels: Channels, edges: Any) -> Any:
     return channels.tabulate(_count_between, np.add, edges)
 
 
-def _count_first_digits(bits: int, values: Block) -> Rows:
-    return _count_digits(bits, 0, values, np.zeros((len(values), 1), np.uint64))
+def _count_first_digits(bits: int, values: walk.Values) -> Rows:
+    return _count_digits(bits, 0, values, np.zeros((values.channels, 1), np.uint64))
 
 
-def _count_digits(bits: int, place: int, values: Block, prefixes: Rows) -> Rows:
-    xp = module_of(values)
-    shift = 8 * values.itemsize - (place + 1) * bits
+def _count_digits(bits: int, place: int, values: walk.Values, prefixes: Rows) -> Rows:
+    xp = values.xp
+    shift = values.bits - (place + 1) * bits
     counts = xp.zeros((*prefixes.shape, 1 << bits), np.int64)
-    if Kernel.takes(values):
+    if values.on_device:
         fields = (xp.asarray(prefixes, order="C"), prefixes.shape[1], shift, bits)
-        walk.launch("counts.cu", "count_digits", values, counts, *fields)
+        values.launch("counts.cu", "count_digits", counts, *fields)
         return to_host(counts)
-    for channel, own, row in zip(values, prefixes, counts.reshape(len(values), -1), strict=True):
+    for channel, own, row in zip(
+        values, prefixes, counts.reshape(values.channels, -1), strict=True
+    ):
         for slab in walk.slabs(channel):
             keys = keys_of(slab) >> shift
             if place:
@@ -74,11 +74,11 @@ def _count_digits(bits: int, place: int, values: Block, prefixes: Rows) -> Rows:
     return to_host(counts)
 
 
-def _count_between(values: Block, edges: Rows) -> Rows:
-    xp, bins, edges = module_of(values), edges.shape[1] - 1, edges.astype(float, order="C")
-    counts = xp.zeros((len(values), bins), np.int64)
-    if Kernel.takes(values):
-        walk.launch("counts.cu", "count_between_edges", values, counts, xp.asarray(edges), bins)
+def _count_between(values: walk.Values, edges: Rows) -> Rows:
+    xp, bins, edges = values.xp, edges.shape[1] - 1, edges.astype(float, order="C")
+    counts = xp.zeros((values.channels, bins), np.int64)
+    if values.on_device:
+        values.launch("counts.cu", "count_between_edges", counts, xp.asarray(edges), bins)
     else:
         for channel, own, row in zip(values, edges, counts, strict=True):
             row += np.histogram(channel, own)[0]

@@ -9,8 +9,7 @@ import numpy as np
 from gpuarrays._util.docstrings import shared_parameters
 from gpuarrays.graph.arguments import Axes, as_array, as_axes, as_number, unmasked
 from gpuarrays.model import Block
-from gpuarrays.runtime.arrays import module_of, to_host
-from gpuarrays.runtime.kernel import Kernel
+from gpuarrays.runtime.arrays import to_host
 from gpuarrays.stats import walk
 from gpuarrays.stats.channels import Channels, Rows
 
@@ -34,7 +33,7 @@ MOMENTS = np.dtype([(name, float) for name in ("count", "sum", "spread", "low", 
 def mean(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Any:
     """The mean, as `numpy.mean`, but always added up in double precision.
 
-    Use it in place of ``a.mean(axis=(0, 1))``, which CuPy runs many times slower than the read.
+    Unlike ``a.mean()``, it shares its read with other statistics, and ``a - mean(a)`` streams.
 
     Examples
     --------
@@ -88,15 +87,15 @@ def _std(ddof: float, rows: Rows) -> Any:
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def _measure(values: Block) -> Rows:
-    if Kernel.takes(values):
-        shares = module_of(values).empty((len(values), walk.shares(values), 5), float)
-        walk.launch("moments.cu", "moments", values, shares)
+def _measure(values: walk.Values) -> Rows:
+    if values.on_device:
+        shares = values.xp.empty((values.channels, values.shares, 5), float)
+        values.launch("moments.cu", "moments", shares)
     else:
         shares = np.array([_shares_on_host(channel) for channel in values])
     shift, total, squares, low, high = np.moveaxis(to_host(shares), -1, 0)
-    count, total, squares = values.shape[1], total.sum(axis=1), squares.sum(axis=1)
-    rows = np.empty(len(values), MOMENTS)
+    count, total, squares = values.length, total.sum(axis=1), squares.sum(axis=1)
+    rows = np.empty(values.channels, MOMENTS)
     rows["count"], rows["sum"] = count, total + shift[:, 0] * count
     rows["spread"] = np.maximum(squares - total * (total / count), 0)
     rows["low"], rows["high"] = np.where(np.isnan(squares), np.nan, [low.min(1), high.max(1)])

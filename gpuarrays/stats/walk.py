@@ -1,11 +1,16 @@
-"""How a block's values, as (channels, values), are shared out on each device."""
+"""A block's values by channel, and how they are shared out on each device."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from gpuarrays.model import Block
-from gpuarrays.runtime.kernel import THREADS, Kernel
+from gpuarrays.pointwise import Formula, deferred, evaluated
+from gpuarrays.pointwise.code import Code
+from gpuarrays.runtime.arrays import as_computable, module_of
+from gpuarrays.runtime.kernel import THREADS
 
 _THREAD_BLOCKS = 2048
 """Enough to fill any GPU."""
@@ -14,20 +19,34 @@ _SLAB = 1 << 18
 """Doubles that stay in a core's cache."""
 
 
-def shares(values: Block) -> int:
-    """How many thread blocks work on each channel."""
-    channels, length = map(int, values.shape)
-    return min(
-        math.ceil(length / THREADS / _VALUES_PER_THREAD), math.ceil(_THREAD_BLOCKS / channels)
-    )
+class Values:
+    def __init__(self, block: Block, kept: Sequence[int]) -> None:
+        """The block may be a formula. There is a channel for each place along the `kept` axes."""
+        if not isinstance(block, Formula) or block.axis is not None:
+            block = deferred(as_computable(evaluated(block)))
+        self._block, self._kept = block, kept
+        self.on_device = isinstance(block, Formula)
+        self.stored = block.first_input if self.on_device else block
+        self.xp, self.bits = module_of(self.stored), 8 * block.dtype.itemsize
+        self.channels = math.prod(block.shape[axis] for axis in kept)
+        self.length: int = block.size // self.channels
 
+    @property
+    def shares(self) -> int:
+        """How many thread blocks work on each channel."""
+        wanted = math.ceil(self.length / THREADS / _VALUES_PER_THREAD)
+        return min(wanted, math.ceil(_THREAD_BLOCKS / self.channels))
 
-def launch(source: str, name: str, values: Block, *fields: int | Block) -> None:
-    """Launch a kernel whose job starts with the ``Values`` of ``channels.cuh``."""
-    channel_stride, value_stride = (stride // values.itemsize for stride in values.strides)
-    kernel = Kernel(Path(__file__).with_name(source), name, (values.dtype,))
-    grid = (shares(values), len(values))
-    kernel(grid, values, values.shape[1], value_stride, channel_stride, *fields)
+    def launch(self, source: str, name: str, *fields: int | Block) -> None:
+        """Launch a kernel whose job starts with the ``Values`` of ``channels.cuh``."""
+        code = Code(self._block.parts, self._block.shape, self._kept)
+        kernel = code.kernel(Path(__file__).with_name(source), name)
+        kernel((self.shares, self.channels), *code.fields, self.length, *fields)
+
+    def __iter__(self) -> Iterator[Block]:
+        """The channels, on the host. If they are interleaved or planar, these are views."""
+        moved = np.moveaxis(self._block, self._kept, range(len(self._kept)))
+        yield from moved.reshape(self.channels, -1)
 
 
 def slabs(channel: Block) -> Iterator[Block]:

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import imagecodecs
 import numpy as np
 
-from gpuarrays.runtime.kernel import THREADS, Kernel, aliases
+from gpuarrays.runtime.kernel import THREADS, Kernel
 from gpuarrays.storage import host
 
 SANITISERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g")
@@ -25,7 +25,7 @@ _one_launch = threading.Lock()
 def _compile(kernel, flags):
     source = f"""
         #include "{Path(__file__).with_name("cuda.h")}"
-        {aliases(kernel.types)}
+        {kernel.header}
         #include "{kernel.path}"
         extern "C" bool launch(unsigned across, unsigned down, const void* job, size_t size) {{
           return shim::launch({kernel.name}, across, down, job, size);

@@ -4,8 +4,9 @@
 // take turns flips at every barrier, so that a missing one shows.
 #include <ucontext.h>
 
+#include <math.h>
+
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -15,7 +16,7 @@
 #define __shared__ static
 #define __launch_bounds__(...)
 
-using std::abs, std::cbrt, std::exp, std::log, std::max, std::min, std::pow, std::rint;
+using std::abs, std::max, std::min;
 
 struct alignas(8) uint2 {
   unsigned x, y;
@@ -140,6 +141,9 @@ static inline unsigned __brev(unsigned word) {
   word = (word & 0x55555555) << 1 | (word >> 1 & 0x55555555);
   word = (word & 0x33333333) << 2 | (word >> 2 & 0x33333333);
   return __builtin_bswap32((word & 0x0F0F0F0F) << 4 | (word >> 4 & 0x0F0F0F0F));
+}
+static inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+  return static_cast<unsigned __int128>(a) * b >> 64;
 }
 static inline int __clz(unsigned word) { return word ? __builtin_clz(word) : 32; }
 static inline int __ffsll(long long word) { return __builtin_ffsll(word); }

@@ -1,0 +1,104 @@
+"""Learns what dask will do with a block, later in the task that is making it.
+
+CuPy reduces a block to a few values on one thread block, and stores every point-wise step. A
+`Formula` does both far better, but other code must only ever see plain arrays. dask fuses the steps
+that follow a read into one task, so that task tells whether any other code gets the block. dask has
+no hook that shows it, short of replacing its optimiser for everyone, so it is found on the stack.
+This is an optimisation: if anything is not as expected, the block stays a plain array.
+"""
+
+import inspect
+import operator
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from dask.array import chunk, reductions
+from dask.array.core import getter
+from dask.task_spec import Alias, Task
+
+_OPERATORS = "add sub mul truediv floordiv mod pow neg pos abs lt le gt ge eq ne and_ or_ xor"
+_ELEMENTWISE = (
+    *(getattr(operator, name) for name in f"{_OPERATORS} invert lshift rshift".split()),
+    *(chunk.astype, np.clip, np.imag, np.nan_to_num, np.real, np.round, np.where),
+)
+_VIEWS = (chunk.getitem, np.transpose)
+_PER_BLOCK = "chunk_min chunk_max _nanmin_skip _nanmax_skip mean_chunk moment_chunk"
+_REDUCTIONS = (
+    *(np.sum, np.nansum, np.any, np.all),
+    *(getattr(reductions, name) for name in _PER_BLOCK.split() if hasattr(reductions, name)),
+)
+
+
+class _ExposedError(Exception):
+    """Other code would get the block, or something made from it."""
+
+
+def is_elementwise(task: object) -> bool:
+    # dask wraps the function if an operand is a lazy scalar.
+    keywords = getattr(task, "kwargs", {})
+    function = keywords.get("enforce_dtype_function", getattr(task, "func", None))
+    is_ufunc = isinstance(function, np.ufunc) and function.signature is None and function.nout == 1
+    return is_ufunc or any(function is other for other in _ELEMENTWISE)
+
+
+def is_only_reduced() -> bool:
+    """Whether the caller's result goes into dask's reductions alone, by way of point-wise steps."""
+    tasks = _running_tasks()
+    inner = next(tasks, None)
+    try:
+        for outer in tasks:
+            if not (inner and _is_fused(outer) and outer.args[0].get(inner.key) is inner):
+                return False
+            if not _reaches_result(outer, {inner.key}):
+                return True
+            inner = outer
+    except _ExposedError:
+        pass
+    return False
+
+
+def _running_tasks() -> Iterator[Task]:
+    """From the task that called our caller's caller outwards, while only dask lies in between."""
+    frame = inspect.currentframe()
+    for _ in range(3):
+        frame = frame and frame.f_back
+    while frame and (
+        frame.f_code is getter.__code__ or frame.f_globals is Task.__call__.__globals__
+    ):
+        if frame.f_code is Task.__call__.__code__:
+            yield frame.f_locals["self"]
+        frame = frame.f_back
+
+
+def _is_fused(task: object) -> bool:
+    """Its arguments are then its own tasks, its result's key, its inputs' keys, and its inputs."""
+    return getattr(getattr(task, "func", None), "__name__", "") == "_execute_subgraph"
+
+
+def _reaches_result(fused: Task, keys: set[Any]) -> bool:
+    """Whether the result would be a formula, if the values of these keys were."""
+    tasks, result = fused.args[:2]
+    waiting = list(keys)
+    while waiting:
+        key = waiting.pop()
+        for user in tasks.values():
+            if key in user.dependencies and _passes_on(user, key) and user.key not in keys:
+                keys.add(user.key)
+                waiting.append(user.key)
+    return result in keys
+
+
+def _passes_on(task: Any, key: Any) -> bool:
+    if _is_fused(task):
+        pairs = zip(task.args[2], task.args[3:], strict=True)
+        return _reaches_result(task, {own for own, given in pairs if given.key == key})
+    function = getattr(task, "func", None)
+    if isinstance(task, Alias) or is_elementwise(task) or any(function is view for view in _VIEWS):
+        return True
+    while isinstance(function, partial):
+        function = function.func
+    if any(function is reduction for reduction in _REDUCTIONS):
+        return False
+    raise _ExposedError

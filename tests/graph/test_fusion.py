@@ -1,0 +1,121 @@
+"""Point-wise steps and the reduction after them are one kernel, which no other code can tell."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import skimage.color
+from numpy.testing import assert_allclose
+
+import gpuarrays as ga
+from gpuarrays.graph.find_source import source_of
+from gpuarrays.model import Region
+from gpuarrays.runtime.kernel import Kernel
+from tests.support import files
+from tests.support.arrays import check
+
+JPEG = {"parse_headers", "unstuff_scans", "index_blocks", "transform_blocks", "write_pixels"}
+
+
+@pytest.fixture
+def level(kernels, tmp_path):
+    path, pixels = files.jpeg_tiff(tmp_path / "a.tif")
+    return kernels.open(path, chunks=96)[0], pixels
+
+
+@pytest.fixture
+def launched(kernels, monkeypatch):
+    """The names of the kernels that run, other than the decoder's."""
+    names, launch = [], Kernel.launch
+
+    def note(kernel, *others):
+        names.extend({kernel.name} - JPEG)
+        launch(kernel, *others)
+
+    monkeypatch.setattr(Kernel, "launch", note)
+    return names
+
+
+REDUCED = {
+    "sum": lambda x: x.sum(),
+    "mean": lambda x: x.mean(axis=(0, 1)),
+    "max": lambda x: x.max(axis=(0, 1), keepdims=True),
+    "min of a crop": lambda x: x[5:-9, 100:].min(axis=0),
+    "std": lambda x: x.std(axis=(0, 1)),
+    "mean of pixels": lambda x: x.mean(axis=2),
+    "density": lambda x: (-np.log((x + 1.0) / 256)).sum(axis=(0, 1)),
+    "band": lambda x: ((x > 50) & (x < 200)).sum(),
+    "channel of a mask": lambda x: (x > 250)[..., 1].any(axis=1),
+    "transposed": lambda x: np.all(x.T > 0, axis=(1, 2)),
+    "nanmean": lambda x: np.nanmean(np.where(x > 99, x, np.nan), axis=(0, 1)),
+    "nanmax": lambda x: np.nanmax(x.astype("f4")),
+}
+
+
+@pytest.mark.parametrize("name", REDUCED)
+def test_dasks_own_reductions_run_as_one_pass(kernels, level, launched, name):
+    (array, pixels), step = level, REDUCED[name]
+    check(kernels, step(array), np.asarray(step(pixels)), array, rtol=1e-12)
+    assert set(launched) == {"reduce"}
+
+
+def test_a_reduction_after_steps_that_no_kernel_takes(kernels, level):
+    array, pixels = level
+    for step in (lambda x: ((x + 1) // 7).sum(), lambda x: (x + 1)[[5, 3, 100]].max(axis=1)):
+        check(kernels, step(array), np.asarray(step(pixels)), array)
+
+
+EXPOSING = {
+    "a function": lambda x, see: x.map_blocks(see, meta=x._meta).sum(),
+    "after arithmetic": lambda x, see: (x + 1).map_blocks(see, meta=x._meta).max(),
+    "after slicing": lambda x, see: (x + 1)[3:].map_blocks(see, meta=x._meta).max(),
+    "beside a reduction": lambda x, see: x.sum(2) + x.map_blocks(see, meta=x._meta).sum(2),
+    "after a reduction": lambda x, see: x.max(axis=2).map_blocks(see, dtype="u1"),
+    "a reduction's function": lambda x, see: da.reduction(
+        x, lambda block, **options: see(block).sum(**options), np.sum, dtype="u8"
+    ),
+    "a task": lambda x, see: dask.delayed(see)((x + 1).blocks[0, 0]),
+    "the result": lambda x, see: see((x + 1).blocks[0, 0].compute()),
+    "persisted": lambda x, see: [*map(see, (x + 1)[..., 0].persist().dask.values())],
+}
+
+
+@pytest.mark.parametrize("name", EXPOSING)
+def test_other_code_sees_only_plain_arrays(kernels, level, name):
+    (array, _), seen = level, set()
+
+    def see(block):
+        seen.add(type(block))
+        return block
+
+    assert type(array) is da.Array
+    dask.compute(EXPOSING[name](array, see))
+    assert seen == {kernels.xp.ndarray}
+
+
+def test_a_chain_of_point_wise_steps_is_stored_once(kernels, level, launched):
+    def chain(color, rgb):
+        stains = color.rgb2hed(rgb / 255)
+        return np.where(stains[..., 0] > 0.02, stains[..., 1], color.rgb2gray(rgb)).T
+
+    array, pixels = level
+    found = ga.graph.fused(chain(ga.color, array))
+    check(kernels, found, chain(skimage.color, pixels), array, atol=1e-12)
+    assert launched.count("evaluate") == array.npartitions
+
+
+def test_steps_that_are_not_stored_reserve_no_memory(level):
+    array, _ = level
+    region = Region.whole(array.shape)
+    long = np.sqrt(ga.color.rgb2lab(array) ** 2 + array * 0.5) > 9
+    assert source_of(long).working_bytes(region) == source_of(array > 9).working_bytes(region)
+
+
+def test_colours_go_straight_into_a_reduction(kernels, level, launched):
+    array, pixels = level
+    lab, expected = ga.color.rgb2lab(array), skimage.color.rgb2lab(pixels)
+    assert_allclose(kernels.host(lab.mean(axis=(0, 1))), expected.mean(axis=(0, 1)), atol=1e-6)
+    assert_allclose(ga.stats.std(lab[..., 1] * 2).compute(), 2 * expected[..., 1].std(), 1e-6)
+    counts, _ = dask.compute(*ga.stats.histogram(lab[..., 0] > 50, 2, (0, 1)))
+    assert counts[1] == (expected[..., 0] > 50).sum()
+    assert "evaluate" not in launched

@@ -54,3 +54,26 @@ struct Formula {
 
   __device__ Parts operator()(const Place& place) const { STEPS }
 };
+
+// Goes along the inner axes in equal steps.
+class Cursor {
+  const Formula& formula;
+  const Place start;
+  const i64 step;
+  i64 index;
+  Place place;
+
+ public:
+  __device__ Cursor(const Formula& formula, Place start, i64 index, i64 step)
+      : formula(formula), start(start), step(step), index(index) {
+    place = Formula::along(formula.inner, index, start);
+  }
+
+  __device__ Place next() {
+    const Place here = place;
+    index += step;
+    place = INNER == 1 ? Formula::along(formula.inner, step, place)
+                       : Formula::along(formula.inner, index, start);
+    return here;
+  }
+};

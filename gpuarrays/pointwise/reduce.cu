@@ -44,17 +44,18 @@ extern "C" __global__ void __launch_bounds__(THREADS) reduce(const Job job) {
   Totals<Real> totals = filled<Real>(initial);
   if (works) {
     const Place start = Formula::along(formula.outer, result);
-    const auto value = [&](i64 i) { return formula(Formula::along(formula.inner, i, start)); };
     i64 i = i64{blockIdx.y} * depth * BATCH + row;
     for (; i + (BATCH - 1) * depth < job.length; i += i64{gridDim.y} * depth * BATCH) {
+      Cursor cursor(formula, start, i, depth);
       // Words and single precision are enough for a batch, and much quicker.
       auto batch = filled<decltype(+initial)>(initial);
 #pragma unroll
-      for (int j = 0; j < BATCH; ++j) batch.combine(value(i + j * depth));
+      for (int j = 0; j < BATCH; ++j) batch.combine(formula(cursor.next()));
       totals.combine(batch);
     }
+    Cursor rest(formula, start, i, depth);
 #pragma unroll 1
-    for (; BATCH > 1 && i < job.length; i += depth) totals.combine(value(i));
+    for (; BATCH > 1 && i < job.length; i += depth) totals.combine(formula(rest.next()));
   }
 
   for (int half = THREADS / 2; half > 0; half /= 2) {

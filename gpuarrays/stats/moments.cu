@@ -18,7 +18,7 @@ struct Job {
 
 extern "C" __global__ void __launch_bounds__(THREADS) moments(const Job job) {
   __shared__ Share shares[THREADS];
-  const In first = job.values[0];
+  const In first = job.values.first();
   const double shift = first - first == 0 ? first : 0;
   double sum = 0, squares = 0;
   In low = first, high = first;

@@ -25,7 +25,7 @@ from gpuarrays.graph.shared_read import SharedRead
 from gpuarrays.graph.source import Source
 from gpuarrays.graph.windows import Grid, Window, count_values, join
 from gpuarrays.model import Block, Chunks, Device, Region
-from gpuarrays.pointwise import Formula, deferred
+from gpuarrays.pointwise import deferred, stored
 from gpuarrays.runtime.arrays import device_of, finish, to_device
 from gpuarrays.runtime.memory import require_room, reserve
 from gpuarrays.workers.tasks import Portable, task
@@ -197,10 +197,9 @@ class _Job(Portable):
             part.joined(results) if isinstance(part, _Cut) else next(blocks)
             for part in self.windows
         )
-        stored = first.first_input if isinstance(first, Formula) else first
-        others = [to_device(other, device_of(stored)) for other in others]
+        others = [to_device(other, device_of(stored(first))) for other in others]
         result = self.function(first, *others, *(results[key] for key in self.passed_on))
-        finish(stored)
+        finish(stored(first))
         return result
 
 

@@ -22,7 +22,7 @@ from gpuarrays.graph.consumers import is_only_reduced
 from gpuarrays.graph.plan import Call, Plan
 from gpuarrays.graph.windows import Window, window_of
 from gpuarrays.model import Block, Device, FileKey, Layout, Level, Region, Series, Url
-from gpuarrays.pointwise import deferred
+from gpuarrays.pointwise import deferred, stored
 from gpuarrays.runtime.arrays import compact, finish
 from gpuarrays.runtime.memory import require_room, reserve
 from gpuarrays.workers.tasks import Portable, task
@@ -148,8 +148,9 @@ class Source(Portable, ABC):
         require_room(self.device, region.size * self.dtype.itemsize)
         plan = self._plan(region, as_formula=as_formula)
         with reserve(self.device, plan.peak_bytes):
-            block = plan.run()
-            return deferred(block)[rest] if as_formula else finish(compact(block[rest]))
+            block = deferred(plan.run())[rest] if as_formula else compact(plan.run()[rest])
+            finish(stored(block))
+            return block
 
     def _plan(self, region: Region, *, as_formula: bool = False) -> Plan:
         return Plan(Call(lambda block: block, [(self, window_of(region))], 0, as_formula), {})

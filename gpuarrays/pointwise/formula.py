@@ -48,11 +48,6 @@ class Formula(NDArrayOperatorsMixin):
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
-    @property
-    def first_input(self) -> Block:
-        first = self.parts[0]
-        return next(term.value for term in (*first.earlier, first) if term.name == "input")
-
     def astype(self, dtype: DTypeLike, **options: Any) -> Any:
         return _attempt(_astype, lambda x, *a, **k: x.astype(*a, **k), (self, dtype), options)
 
@@ -94,7 +89,7 @@ class Formula(NDArrayOperatorsMixin):
         return _attempt(_FUNCTIONS.get(function), function, values, options)
 
     def _viewed(self, view: Callable[[Block], Block]) -> list[Term]:
-        shape, xp = _without(self.shape, self.axis), module_of(self.first_input)
+        shape, xp = _without(self.shape, self.axis), module_of(stored(self))
         return terms.with_inputs(self.parts, lambda array: view(xp.broadcast_to(array, shape)))
 
 
@@ -111,13 +106,20 @@ def stand_in(dtype: np.dtype[Any]) -> Formula:
     return Formula((1,), [Term("input", dtype, value=np.ones(1, dtype))])
 
 
+def stored(value: Any) -> Any:
+    """One of a formula's inputs, which tells where it lives. An array is returned as it is."""
+    if not isinstance(value, Formula):
+        return value
+    return next(term.value for term in terms.steps_of(value.parts[:1]) if term.name == "input")
+
+
 def evaluated(value: Any) -> Any:
     """A formula as an array. Anything else is returned as it is."""
     if not isinstance(value, Formula):
         return value
     if value.axis is None and value.parts[0].name == "input":
-        return compact(value.first_input)
-    out = module_of(value.first_input).empty(value.shape, value.dtype)
+        return compact(stored(value))
+    out = module_of(stored(value)).empty(value.shape, value.dtype)
     keys = [()] if value.axis is None else [along(value.axis, n) for n in range(len(value.parts))]
     passes.evaluate(value.parts, [out[*key, ...] for key in keys])
     return out
@@ -143,7 +145,7 @@ def _attempt(note: Any, function: Callable[..., Any], values: Sequence[Any], opt
 
 def _combined(step: Callable[..., Term], *values: Any) -> Formula:
     """Broadcasts formulas, arrays and numbers, and makes a term of theirs for each part."""
-    device = device_of(next(each for each in values if isinstance(each, Formula)).first_input)
+    device = device_of(stored(next(each for each in values if isinstance(each, Formula))))
     operands = [_operand(each, device) for each in values]
     formulas = [each for each in operands if isinstance(each, Formula)]
     shapes = {each.shape for each in formulas}
@@ -275,7 +277,7 @@ _OPTIONS: dict[Any, tuple[str, ...]] = {
 
 def _numel(value: Formula, **options: Any) -> Block:
     """dask wants the counts for a mean in the same kind of array as its sums."""
-    xp = module_of(value.first_input)
+    xp = module_of(stored(value))
     return numel_lookup(xp.broadcast_to(xp.empty(()), value.shape), **options)
 
 

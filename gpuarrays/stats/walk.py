@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuarrays.model import Block
-from gpuarrays.pointwise import Formula, deferred, evaluated
+from gpuarrays.pointwise import Formula, deferred, evaluated, stored
 from gpuarrays.pointwise.code import Code
 from gpuarrays.runtime.arrays import as_computable, module_of
 from gpuarrays.runtime.kernel import THREADS
@@ -26,7 +26,7 @@ class Values:
             block = deferred(as_computable(evaluated(block)))
         self._block, self._kept = block, kept
         self.on_device = isinstance(block, Formula)
-        self.stored = block.first_input if self.on_device else block
+        self.stored = stored(block)
         self.xp, self.bits = module_of(self.stored), 8 * block.dtype.itemsize
         self.channels = math.prod(block.shape[axis] for axis in kept)
         self.length: int = block.size // self.channels

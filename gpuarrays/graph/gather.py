@@ -175,7 +175,7 @@ class _Job(Portable):
 
     def __call__(self, *values: Any) -> Any:
         result = self._compute(*values)
-        return deferred(result) if device_of(result) == "cuda" and is_only_reduced() else result
+        return deferred(result) if is_only_reduced() else result
 
     @task
     def _compute(self, *values: Any) -> Any:

@@ -95,8 +95,8 @@ class Formula(NDArrayOperatorsMixin):
 
 def deferred(block: Any) -> Any:
     """A block as a formula, if the kernels take it. Otherwise it is returned as it is."""
-    is_array = not isinstance(block, Formula | np.generic | np.ma.MaskedArray)
-    if is_array and Kernel.takes(block) and block.size and terms.is_held(block.dtype):
+    is_plain = type(block) is np.ndarray or not isinstance(block, Formula | np.generic | np.ndarray)
+    if is_plain and Kernel.takes(block) and block.size and terms.is_held(block.dtype):
         return Formula(block.shape, [Term("input", block.dtype, value=block)])
     return block
 

@@ -4,7 +4,9 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+import scipy.ndimage
 import skimage.color
+from distributed import Client
 from numpy.testing import assert_allclose
 
 import gpuarrays as ga
@@ -119,3 +121,17 @@ def test_colours_go_straight_into_a_reduction(kernels, level, launched):
     counts, _ = dask.compute(*ga.stats.histogram(lab[..., 0] > 50, 2, (0, 1)))
     assert counts[1] == (expected[..., 0] > 50).sum()
     assert "evaluate" not in launched
+
+
+def test_a_worker_fuses_a_reduction_too(kernels, level, launched):
+    array, pixels = level
+    with Client(processes=False, n_workers=1, dashboard_address="127.0.0.1:0"):
+        check(kernels, (array / 2).max(axis=(0, 1)), (pixels / 2).max(axis=(0, 1)), array)
+    assert set(launched) == {"reduce"}
+
+
+def test_a_reduction_after_a_filter_of_blocks(kernels, level, launched):
+    array, pixels = level
+    found = ga.ndimage.maximum_filter(array.persist(), (1, 1, 3)).sum(axis=(0, 1))
+    check(kernels, found, scipy.ndimage.maximum_filter(pixels, (1, 1, 3)).sum(axis=(0, 1)), array)
+    assert "reduce" in launched

@@ -2,16 +2,22 @@
 #include "line.cuh"
 
 // As `accumulate`, for the few runs that reach past an end. Unrolled, it would be most of the code.
-__device__ inline void accumulate_at_edge(const Job& job, Walk next, Real* sums) {
-  const Real* weights = reinterpret_cast<const Real*>(job.weights);
+__device__ inline void accumulate_at_edge(const Job& job, const In* line, i64 from, Real* sums) {
+  Walk walk(job.axis, from);
+  const auto next = [&] {
+    const Real value = value_at(job, line, walk);
+    walk.advance();
+    return value;
+  };
+  const Real* weights = reinterpret_cast<const Real*>(job.weights) + RUN - 2;
   Real window[RUN];
 #pragma unroll
   for (int j = 1; j < RUN; ++j) window[j] = next();
 #pragma unroll 1
-  for (int tap = 0; tap < static_cast<int>(job.taps); ++tap) {
+  for (int tap = 0; tap < static_cast<int>(job.axis.taps); ++tap) {
 #pragma unroll
-    for (int j = 0; j < STEP; ++j) window[j] = window[j + 1];
-    window[STEP] = next();
+    for (int j = 1; j < RUN; ++j) window[j - 1] = window[j];
+    window[RUN - 1] = next();
 #pragma unroll
     for (int j = 0; j < RUN; ++j) sums[j] += weights[tap] * window[j];
   }
@@ -21,23 +27,27 @@ __device__ inline void accumulate_at_edge(const Job& job, Walk next, Real* sums)
 constexpr int RESIDENT = sizeof(In) < 4 && sizeof(Real) == 4 ? 6 : 0;
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) correlate_line(const Job job) {
+  const Axis& axis = job.axis;
   const i64 thread = i64{blockIdx.x} * THREADS + threadIdx.x;
   const i64 run = thread / job.inner, column = thread - run * job.inner;
   const i64 outer = run / job.pieces, start = (run - outer * job.pieces) * RUN;
   if (outer >= job.outer) return;
 
-  const In* line = job.in + outer * job.length * job.inner + column;
-  const i64 from = job.first + start;
+  const In* in = job.in + outer * axis.length * job.inner + column;
+  const i64 from = axis.first + start;
   Real sums[RUN] = {};
-  if (from >= 0 && from + job.taps + RUN - 1 <= job.length)
-    accumulate(job, line + from * job.inner, job.inner, sums);
-  else
-    accumulate_at_edge(job, Walk(job, line, from), sums);
-  divide(job, sums);
+  if (from >= 0 && from + axis.taps + RUN - 1 <= axis.length) {
+    in += (from - 1) * job.inner;
+    const auto next = [&](bool wanted) { return load(wanted ? in += job.inner : in); };
+    accumulate(job, next, sums);
+  } else {
+    accumulate_at_edge(job, in, from, sums);
+  }
+  divide(sums, job.divisor);
 
-  Out* out = job.out + (outer * job.count + start) * job.inner + column;
-  const int results = static_cast<int>(min(job.count - start, i64{RUN}));
+  Out* out = job.out + (outer * axis.count + start) * job.inner + column;
+  const int results = static_cast<int>(min(axis.count - start, i64{RUN}));
 #pragma unroll
   for (int j = 0; j < RUN; ++j, out += job.inner)
-    if (j < results) *out = cast<Out>(sums[j]);
+    if (j < results) *out = store(sums[j]);
 }

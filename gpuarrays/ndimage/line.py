@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuarrays.graph.boundary import MODES
-from gpuarrays.model import Block, along
+from gpuarrays.model import Block, Region, along
 from gpuarrays.runtime.arrays import as_computable, cast, module_of
 from gpuarrays.runtime.kernel import THREADS, Kernel
 
@@ -23,6 +24,11 @@ _HALO_SLOTS = 7
 _SHORTEST_ROW = 2 * THREADS
 """A row takes at least a whole block of threads."""
 _LINE, _ROW = (Path(__file__).with_name(name) for name in ("line.cu", "row.cu"))
+
+
+def word_of(number: float) -> int:
+    """A double as a field of a kernel's parameter."""
+    return int.from_bytes(struct.pack("<d", number), "little", signed=True)
 
 
 @dataclass(frozen=True)
@@ -45,10 +51,10 @@ class Line:
         return max(self.before, len(self.weights) - 1 - self.before)
 
     def __call__(
-        self, block: Block, span: range, real: np.dtype[Any], dtype: np.dtype[Any]
+        self, block: Block, place: Region, real: np.dtype[Any], dtype: np.dtype[Any]
     ) -> Block:
-        """The results for a span of the axis, computed in `real` and returned as `dtype`."""
-        block = as_computable(block)
+        """The results for the place's span on the axis, computed in `real`, as `dtype`."""
+        block, span = as_computable(block), place.spans[self.axis]
         if Kernel.takes(block):
             stored = dtype if Kernel.stores(dtype) else real
             return cast(self._on_device(block, span, real, stored), dtype)
@@ -59,6 +65,16 @@ class Line:
         if self.divisor != 1:
             result /= self.divisor
         return cast(result[along(self.axis, slice(span.start, span.stop))], dtype)
+
+    def grouped(self, group: int, real: np.dtype[Any]) -> NDArray[Any]:
+        """The weights as ``Weights`` in ``correlate.cuh``."""
+        padding = (0,) * (-(len(self.weights) - 1) % group)
+        return np.array((0,) * (group - 1) + self.weights + padding, real).reshape(-1, group)
+
+    def fields(self, length: int, span: range) -> tuple[int, ...]:
+        """Those of ``Axis`` in ``correlate.cuh``."""
+        place = (length, len(span), span.start - self.before)
+        return (*place, len(self.weights), MODES.index(self.mode), word_of(self.cval.real))
 
     def _on_device(
         self, block: Block, span: range, real: np.dtype[Any], dtype: np.dtype[Any]
@@ -78,14 +94,10 @@ class Line:
         out = xp.empty((*leading, count, *trailing), dtype)
         kernel(
             (blocks,),
-            xp.ascontiguousarray(block),
-            out,
-            *(outer, block.shape[self.axis], count, inner, pieces),
-            span.start - self.before,
-            xp.asarray(np.array([*self.weights, *[0] * (-taps % (run - 1))], real)),
-            taps,
-            MODES.index(self.mode),
-            *struct.unpack("2q", struct.pack("2d", self.cval.real, self.divisor)),
+            *(xp.ascontiguousarray(block), out, xp.asarray(self.grouped(run - 1, real))),
+            *(outer, inner, pieces),
+            *self.fields(block.shape[self.axis], span),
+            word_of(self.divisor),
         )
         return out
 

@@ -12,23 +12,25 @@ __device__ inline void stage(const Job& job, const In* row, i64 origin, int begi
                              Real* tile) {
   const int thread = threadIdx.x, inner = static_cast<int>(job.inner);
   const auto held = [&](i64 at) { return static_cast<int>(min(max(at, i64{begin}), i64{end})); };
-  const int low = held(-origin), within = held(job.length * inner - origin) - low;
+  const int low = held(-origin), within = held(job.axis.length * inner - origin) - low;
   const auto inside = [&](int at) { return static_cast<u32>(at - low) < static_cast<u32>(within); };
 
-  const In* in = row + (origin + thread);
-  decltype(+*in) values[SLOTS] = {};
+  // Loads under a condition would wait for each other, so the spare ones repeat the last.
+  const In* in = row + (within ? origin + low : 0);
+  const u32 last = max(within - 1, 0);
+  Real values[SLOTS];
 #pragma unroll
   for (int i = 0; i < SLOTS; ++i)
-    if (inside(thread + i * THREADS)) values[i] = in[i * THREADS];
+    values[i] = load(in + min(static_cast<u32>(thread - low + i * THREADS), last));
 #pragma unroll
-  for (int i = 0; i < SLOTS; ++i) tile[thread + i * THREADS] = static_cast<Real>(values[i]);
+  for (int i = 0; i < SLOTS; ++i) tile[thread + i * THREADS] = values[i];
 
   if (within == end - begin) return;
 #pragma unroll 1
   for (int at = thread; at < end; at += THREADS) {
     if (at < begin || inside(at)) continue;
     const i64 column = ((origin + at) % inner + inner) % inner;
-    tile[at] = Walk(job, row + column, (origin + at - column) / inner)();
+    tile[at] = value_at(job, row + column, Walk(job.axis, (origin + at - column) / inner));
   }
 }
 
@@ -39,25 +41,31 @@ extern "C" __global__ void __launch_bounds__(THREADS) correlate_row(const Job jo
   const int lead = (inner - 1) * (RUN - 1), stretch = THREADS * RUN - lead;
   const u32 stretches = static_cast<u32>(job.pieces), outer = blockIdx.x / stretches;
   const i64 start = i64{blockIdx.x - outer * stretches} * stretch;
-  const int results = static_cast<int>(min(job.count * inner - start, i64{stretch}));
+  const int results = static_cast<int>(min(job.axis.count * inner - start, i64{stretch}));
 
-  stage(job, job.in + outer * job.length * inner, job.first * inner + start - lead, lead,
-        lead + results + static_cast<int>(job.taps - 1) * inner, tile);
+  stage(job, job.in + outer * job.axis.length * inner, job.axis.first * inner + start - lead, lead,
+        lead + results + static_cast<int>(job.axis.taps - 1) * inner, tile);
   __syncthreads();
 
   Real sums[RUN] = {};
   Real* const own = tile + thread * RUN;
   if (thread * RUN < lead + results) {
-    accumulate(job, own, inner, sums);
-    divide(job, sums);
+    const Real* in = own;
+    const auto next = [&](bool wanted) {
+      const Real value = wanted ? *in : 0;
+      in += inner;
+      return value;
+    };
+    accumulate(job, next, sums);
+    divide(sums, job.divisor);
   }
   __syncthreads();
 #pragma unroll
   for (int j = 0; j < RUN; ++j) own[j * inner] = sums[j];
   __syncthreads();
 
-  Out* out = job.out + (outer * job.count * inner + start + thread);
+  Out* out = job.out + (outer * job.axis.count * inner + start + thread);
 #pragma unroll
   for (int at = 0; at < RUN * THREADS; at += THREADS)
-    if (at < results - thread) out[at] = cast<Out>(tile[lead + thread + at]);
+    if (at < results - thread) out[at] = store(tile[lead + thread + at]);
 }

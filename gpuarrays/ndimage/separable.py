@@ -1,5 +1,6 @@
 """Filters made of 1-D correlations: one after another, and sums of those."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from gpuarrays.ndimage.arguments import (
     real_dtype,
 )
 from gpuarrays.ndimage.line import Line
+from gpuarrays.ndimage.plane import passes
 from gpuarrays.runtime.arrays import cast, device_of, meta_for, module_of
 from gpuarrays.runtime.kernel import Kernel
 
@@ -37,6 +39,7 @@ def filter_lines(array: Any, terms: Sequence[Term], output: Output, combine: Any
     """Apply one term, or `combine` the results of several."""
     in_range = not combine and _is_mean(terms[0], array.dtype)
     dtype = output_dtype(array.dtype, output, in_range=in_range)
+    terms = [_in_order(term) for term in terms] if array.dtype.kind in "biu" else terms
     job = _Job(terms or [[]], combine if terms else None, real_dtype(array.dtype, dtype), dtype)
     lines = [line for term in terms for line in term]
     wraps = {line.axis for line in lines if line.mode == "wrap"}
@@ -50,8 +53,17 @@ def filter_lines(array: Any, terms: Sequence[Term], output: Output, combine: Any
         max((line.depth for line in lines if line.axis == axis), default=0)
         for axis in range(array.ndim)
     )
-    size = (4 if combine else 2) * np.result_type(array.dtype, job.real).itemsize
+    size = job.bytes_per_value(array)
     return apply_stencil(Stencil(job, dtype, depth, size, tuple(sorted(wraps))), array)
+
+
+def _in_order(lines: Term) -> Term:
+    """Lines share a kernel only in the order of their axes. A constant or a divisor fixes theirs.
+
+    So do floats, whose differences are most accurate before they are smoothed.
+    """
+    fixed = any(line.divisor != 1 or (line.mode == "constant" and line.cval) for line in lines)
+    return lines if fixed else sorted(lines, key=lambda line: line.axis)
 
 
 def _is_mean(lines: Term, given: np.dtype[Any]) -> bool:
@@ -76,6 +88,17 @@ class _Job:
     real: np.dtype[Any]
     dtype: np.dtype[Any]
 
+    def bytes_per_value(self, array: Any) -> int:
+        plain = Kernel.stores(array.dtype) and Kernel.stores(self.dtype)
+        if self.combine or not (
+            plain and self.terms[0] and Kernel.takes(getattr(array, "_meta", array))
+        ):
+            return (4 if self.combine else 2) * np.result_type(array.dtype, self.real).itemsize
+        # A kernel holds its input and its output. The first may have to copy a view.
+        between = [self.real] * (len(passes(self.terms[0], array.shape, self.real)) - 1)
+        stages = itertools.pairwise([array.dtype, *between, self.dtype])
+        return max(int(given.itemsize + made.itemsize) for given, made in stages)
+
     @np.errstate(invalid="ignore")
     def __call__(self, window: Block, place: Region) -> Block:
         if self.combine is None:
@@ -99,6 +122,7 @@ class _Job:
         block = block[needed.key]
         if not lines:
             return cast(block.copy(), dtype)
-        for line in lines[:-1]:
-            block = line(block, place.spans[line.axis], self.real, self.real)
-        return lines[-1](block, place.spans[lines[-1].axis], self.real, dtype)
+        *earlier, last = passes(lines, block.shape, self.real) if Kernel.takes(block) else lines
+        for one in earlier:
+            block = one(block, place, self.real, self.real)
+        return last(block, place, self.real, dtype)

@@ -160,6 +160,9 @@ constexpr auto __vmins2 = pick_halves<short, false>, __vminu2 = pick_halves<unsi
 template <class T>
 static inline T __ldg(const T* at) { return *at; }
 
+static inline size_t __cvta_generic_to_global(const void* at) { return size_t(at); }
+static inline void* __cvta_global_to_generic(size_t at) { return (void*)at; }
+
 static inline float __uint_as_float(unsigned word) { return __builtin_bit_cast(float, word); }
 static inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 static inline int __float2int_rn(float value) { return rint(std::clamp<double>(value, -2e9, 2e9)); }

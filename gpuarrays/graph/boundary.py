@@ -1,7 +1,9 @@
 """How an array continues beyond its edges: SciPy's boundary modes."""
 
+import math
 from collections.abc import Sequence
 from numbers import Number
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,12 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_scalar
 from gpuarrays.model import Block, Region, along
 from gpuarrays.runtime.arrays import integer_range, module_of
+from gpuarrays.runtime.kernel import THREADS, Kernel
 
 MODES = ("reflect", "constant", "nearest", "mirror", "wrap")
 _SYNONYMS = {"grid-mirror": "reflect", "grid-constant": "constant", "grid-wrap": "wrap"}
+_SOURCE = Path(__file__).with_name("boundary.cu")
+_MOST_AXES, _BYTES_PER_THREAD = 6, 16
 
 
 def as_mode(mode: Any) -> str:
@@ -55,6 +60,40 @@ def surround(
                 parts.insert(at, block.take(xp.asarray(_continued(outside, length, mode)), axis))
         block = xp.concatenate(parts, axis) if len(parts) > 1 else parts[0]
     return block
+
+
+def copy_box(
+    block: Block, box: Region, mode: str = "nearest", cval: Any = 0, out: Block = None
+) -> Block:
+    """A contiguous copy of a box of real numbers, which may stick out of the block.
+
+    The GPU makes it in one pass. `out` is the start of an allocation.
+    """
+    out = module_of(block).empty(box.shape, block.dtype) if out is None else out
+    if not Kernel.takes(block) or block.ndim > _MOST_AXES:
+        out[...] = surround(block, box, [0] * block.ndim, [mode] * block.ndim, cval)
+        return out
+    size = block.itemsize
+    axes = [
+        (span.start, len(span), length, stride // size)
+        for span, length, stride in zip(box, block.shape, block.strides, strict=True)
+    ][::-1]
+    inner = 1  # Whole axes at the end, such as the colours, are part of a row.
+    for start, count, length, stride in axes:
+        if stride != inner * axes[0][3]:
+            break
+        row = (count * inner, max(0, -start) * inner, min(count, length - start) * inner)
+        if (start, count) != (0, length):
+            break
+        inner *= count
+    constant = np.array(cval if mode == "constant" else 0, block.dtype).view(f"i{size}")
+    Kernel(_SOURCE, "copy_box", (np.dtype(f"u{size}"),))(
+        (math.ceil(out.nbytes / (THREADS * _BYTES_PER_THREAD)),),
+        *(block, out, out.size, MODES.index(mode), int(constant), *row, len(axes)),
+        *sum(axes, ()),
+        *(0,) * 4 * (_MOST_AXES - len(axes)),
+    )
+    return out
 
 
 def _continued(positions: NDArray[np.intp], length: int, mode: str) -> NDArray[np.intp]:

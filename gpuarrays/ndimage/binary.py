@@ -19,12 +19,21 @@ from gpuarrays.graph.arguments import (
     as_real_array,
     unmasked,
 )
+from gpuarrays.graph.boundary import copy_box
 from gpuarrays.graph.build import as_lazy
 from gpuarrays.graph.find_source import planned_device
 from gpuarrays.model import Block, Region
 from gpuarrays.ndimage.arguments import PARAMETERS, Integers, Output, in_rising_order
 from gpuarrays.ndimage.footprint import Footprint
-from gpuarrays.ndimage.sweeps import Sweep, depth_of, dilation, erosion, footprints_of, run
+from gpuarrays.ndimage.sweeps import (
+    Sweep,
+    depth_of,
+    dilation,
+    erosion,
+    footprints_of,
+    run,
+    with_margin,
+)
 from gpuarrays.runtime.arrays import device_of, meta_for, module_of, to_device
 from gpuarrays.workers.target import block_size
 
@@ -164,7 +173,7 @@ def _morph(
         job,
         dtype,
         tuple(reach * max(iterations, 0) for reach in depth),
-        _BYTES_PER_VALUE + dtype.itemsize,
+        with_margin(_BYTES_PER_VALUE, footprints, array) + dtype.itemsize,
         whole=tuple(axes) if iterations < 1 else (),
     )
     return apply_stencil(stencil, array)
@@ -206,7 +215,7 @@ class _Job:
 
     def __call__(self, window: Block, place: Region) -> Block:
         xp, everywhere = module_of(window), Region.whole(window.shape)
-        state = window & _SET if self.masked else (window != 0).view("u1")
+        state = window & _SET if self.masked else window.astype(bool, copy=False).view("u1")
         may_change = window >= _MAY_CHANGE if self.masked else None
         for sweeps in self.stages:
             for _ in range(self.iterations if self.iterations > 0 else window.size):
@@ -215,4 +224,4 @@ class _Job:
                     state = xp.where(may_change, state, before)
                 if self.iterations < 1 and xp.array_equal(state, before):
                     break
-        return state[place.key].astype(self.dtype)
+        return copy_box(state, place).view(bool).astype(self.dtype, copy=False)

@@ -8,12 +8,12 @@ from gpuarrays.graph.boundary import as_cval
 from gpuarrays.ndimage.arguments import PARAMETERS, Integers, Modes, Output
 from gpuarrays.ndimage.footprint import Footprint
 from gpuarrays.ndimage.sweeps import (
-    Sweep,
     dilation,
     erosion,
     footprints_of,
     members_of,
     sweep_array,
+    sweep_for,
 )
 
 _documented = shared_parameters(
@@ -75,7 +75,7 @@ def percentile_filter(
     window = Footprint.of(members, None, axes, array.ndim, origin, mode, cval)
     count = len(window.offsets)
     rank = int(count * (percentile + 100 * (percentile < 0)) / 100)
-    return sweep_array(array, [Sweep(window, min(rank, count - 1))], output)
+    return sweep_array(array, [sweep_for(window, min(rank, count - 1))], output)
 
 
 @_documented
@@ -93,7 +93,7 @@ def minimum_filter(
     """The minimum over a box or a footprint, as `scipy.ndimage.minimum_filter`. NaN spreads."""
     array = as_real_array(input)
     footprints = footprints_of(array, size, footprint, None, mode, cval, origin, axes)
-    return sweep_array(array, [Sweep(one, 0) for one in footprints], output)
+    return sweep_array(array, [sweep_for(one, 0) for one in footprints], output)
 
 
 @_documented
@@ -111,7 +111,7 @@ def maximum_filter(
     """The maximum over a box or a footprint, as `scipy.ndimage.maximum_filter`. NaN spreads."""
     array = as_real_array(input)
     footprints = footprints_of(array, size, footprint, None, mode, cval, origin, axes)
-    return sweep_array(array, [Sweep(one, -1) for one in footprints], output)
+    return sweep_array(array, [sweep_for(one, -1) for one in footprints], output)
 
 
 @_documented

@@ -1,5 +1,6 @@
 """Filters that pick one of each pixel's neighbours, once or several times in a row."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import Stencil, apply_stencil, small_array
 from gpuarrays.graph.arguments import Axes, as_axes
-from gpuarrays.graph.boundary import as_cval, holds
+from gpuarrays.graph.boundary import as_cval, copy_box, holds
 from gpuarrays.model import Block, Region
 from gpuarrays.ndimage.arguments import (
     Integers,
@@ -23,21 +24,20 @@ from gpuarrays.ndimage.arguments import (
     output_dtype,
     real_dtype,
 )
+from gpuarrays.ndimage.extreme import Extreme
 from gpuarrays.ndimage.footprint import Footprint
-from gpuarrays.runtime.arrays import cast, computable
+from gpuarrays.ndimage.selection import SCRATCH, Selection
+from gpuarrays.runtime.arrays import as_computable, cast, computable
+
+Sweep = Extreme | Selection
+"""Takes a block and a place in it, and returns that place's results, maybe as a view."""
 
 
-@dataclass(frozen=True)
-class Sweep:
-    footprint: Footprint
-    rank: int
-    """0 is the smallest neighbour, and -1 the largest."""
-
-    def __call__(self, block: Block, place: Region) -> Block:
-        count = len(self.footprint.offsets)
-        if self.rank % count in (0, count - 1):
-            return self.footprint.extreme(self.rank != 0, block, place)
-        return self.footprint.ranked(self.rank, block, place)
+def sweep_for(footprint: Footprint, rank: int) -> Sweep:
+    """Rank 0 is the smallest neighbour, and -1 the largest."""
+    if rank in (0, -1, len(footprint.offsets) - 1):
+        return Extreme.of(footprint, rank != 0)
+    return Selection(footprint, rank, footprint.runs())
 
 
 def members_of(size: Integers | None, footprint: Any, count: int) -> NDArray[np.bool_]:
@@ -83,13 +83,13 @@ def footprints_of(
 
 def erosion(footprints: Sequence[Footprint]) -> list[Sweep]:
     return [
-        Sweep(one if one.values is None else replace(one, values=-one.values), 0)
+        sweep_for(one if one.values is None else replace(one, values=-one.values), 0)
         for one in footprints
     ]
 
 
 def dilation(footprints: Sequence[Footprint]) -> list[Sweep]:
-    return [Sweep(one.mirrored(), -1) for one in footprints]
+    return [sweep_for(one.mirrored(), -1) for one in footprints]
 
 
 def depth_of(sweeps: Sequence[Sweep], ndim: int) -> tuple[int, ...]:
@@ -97,8 +97,7 @@ def depth_of(sweeps: Sequence[Sweep], ndim: int) -> tuple[int, ...]:
 
 
 def run(sweeps: Sequence[Sweep], block: Block, place: Region) -> Block:
-    if not sweeps:
-        return block[place.key].copy()
+    """The results for a place, as a view."""
     for n, sweep in enumerate(sweeps, 1):
         # Later sweeps need these results only as far as they look.
         reach = depth_of(sweeps[n:], block.ndim)
@@ -107,7 +106,14 @@ def run(sweeps: Sequence[Sweep], block: Block, place: Region) -> Block:
         for axis in {axis for later in sweeps[n:] for axis in later.footprint.wraps}:
             needed = needed.replace(axis, range(block.shape[axis]))
         block, place = sweep(block, needed), place.shift([-start for start in needed.start])
-    return block
+    return block[place.key]
+
+
+def with_margin(bytes_per_value: int, footprints: Sequence[Footprint], array: Any) -> int:
+    """Padding makes an array larger than any window of it, by much if the array is thin."""
+    whole = Region.whole([max(1, length) for length in array.shape])
+    largest = max((one.under(whole).size for one in footprints), default=whole.size)
+    return math.ceil(bytes_per_value * largest / whole.size)
 
 
 def sweep_array(array: Any, sweeps: Sequence[Sweep], output: Output) -> Any:
@@ -120,11 +126,17 @@ def sweep_array(array: Any, sweeps: Sequence[Sweep], output: Output) -> Any:
     dtype = output_dtype(array.dtype, output, in_range=in_range)
     working = computable(array.dtype)
     for footprint in footprints:
-        foreign = footprint.mode == "constant" and not holds(working, footprint.cval)
+        foreign = footprint.mode == "constant" and not holds(array.dtype, footprint.cval)
         if foreign or footprint.values is not None:
             working = real_dtype(array.dtype, dtype)
     wraps = tuple(sorted({axis for sweep in sweeps for axis in sweep.footprint.wraps}))
-    depth, size = depth_of(sweeps, array.ndim), 3 * working.itemsize + dtype.itemsize
+    # A sweep holds its input, a padded copy, and the results of two passes or its scratch memory.
+    sorts = working.itemsize > 1 and any(isinstance(sweep, Selection) for sweep in sweeps)
+    held = (3 + (SCRATCH if sorts else 1)) * working.itemsize
+    depth, size = (
+        depth_of(sweeps, array.ndim),
+        with_margin(held, footprints, array) + dtype.itemsize,
+    )
     return apply_stencil(Stencil(_Job(sweeps, working, dtype), dtype, depth, size, wraps), array)
 
 
@@ -135,4 +147,7 @@ class _Job:
     dtype: np.dtype[Any]
 
     def __call__(self, window: Block, place: Region) -> Block:
-        return cast(run(self.sweeps, window.astype(self.working, copy=False), place), self.dtype)
+        found = run(self.sweeps, as_computable(window).astype(self.working, copy=False), place)
+        found = copy_box(found, Region.whole(found.shape))
+        is_boolean = window.dtype == bool and self.working.kind == "u"
+        return cast(found.view(bool) if is_boolean else found, self.dtype)

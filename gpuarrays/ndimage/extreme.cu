@@ -4,6 +4,7 @@
 // A block takes a tile of the image, so that lookups in nearby rows hit the cache.
 // `extreme.py` has the same numbers.
 constexpr int ACROSS = 16, DOWN = 32;
+constexpr int BATCH = 4;
 
 struct Job {
   uint4* out;
@@ -83,9 +84,9 @@ __device__ inline uint4 best_at(const Job& job, i64 index) {
   for (int word = 0; word < 4; ++word) {
     const int end = static_cast<int>(job.ends[word]);
 #pragma unroll 1
-    for (; k + 4 <= end; k += 4) look_up<4>(job, k, word, index, best);
-    if (k + 2 <= end) look_up<2>(job, k, word, index, best), k += 2;
-    if (k < end) look_up<1>(job, k++, word, index, best);
+    for (; k + BATCH <= end; k += BATCH) look_up<BATCH>(job, k, word, index, best);
+#pragma unroll 1
+    for (; k < end; ++k) look_up<1>(job, k, word, index, best);
   }
   return best.result();
 }

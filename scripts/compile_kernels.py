@@ -28,13 +28,15 @@ ALLOW_UNUSED = "--diag-suppress=177"  # No stage uses every constant in the shar
 def header(path: Path, types: tuple[str, ...]) -> str:
     """If the source takes a formula, it gets one with every ufunc that suits the type."""
     dtypes = tuple(map(np.dtype, types))
-    if "struct Formula" not in full_text(path):
+    if "STEPS" not in full_text(path):
         return Kernel(path, "", dtypes).header
     (term,) = stand_in(dtypes[0]).parts
     for name in (name for name, kinds in terms.KINDS.items() if dtypes[0].kind in kinds):
         ufunc = getattr(np, name)
         term = terms.astype(terms.call(ufunc, *[term, 1][: ufunc.nin]), dtypes[0])
-    return Code([term], (1,)).kernel(path, "", *dtypes[1:], COMBINE="add").header
+    if "struct Unary" in full_text(path):
+        term = terms.astype(term, dtypes[1])
+    return Code([term], (1,)).kernel(path, "", *dtypes, COMBINE="add").header
 
 
 def complaints(path: Path, architecture: str, types: tuple[str, ...]) -> str:
@@ -52,7 +54,7 @@ def main() -> int:
     paths = sorted(package.rglob("*.cu"))
     failed = not paths
     for path in paths:
-        types = TYPES if re.search(r"\bIn\b[*>)]|struct Formula", full_text(path)) else [()]
+        types = TYPES if re.search(r"\bIn\b[*>)]|STEPS", full_text(path)) else [()]
         text = "".join(complaints(path, *one) for one in itertools.product(ARCHITECTURES, types))
         print(f"{path.relative_to(package)}: {text or 'ok'}")
         failed |= bool(text)

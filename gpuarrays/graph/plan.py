@@ -3,8 +3,8 @@
 The plan works backwards from the windows that the task wants. At each source it joins the wanted
 regions that overlap, and then asks that source's inputs for what lies under them.
 
-On the GPU, a point-wise step gives a formula. If all its users take one, it is never stored, and
-they hold its inputs in its place.
+On the GPU, a point-wise step gives a formula. If its users take one, it is never stored, and they
+hold its inputs in its place.
 """
 
 import itertools
@@ -81,7 +81,8 @@ class _Part:
     """A region that something needs, and the step whose result holds it."""
 
     region: Region
-    may_be_formula: bool
+    user: "Node | Call | None"
+    """None if it has to be an array, whatever uses it."""
     step: _Step = field(init=False)
 
     def cut(self, results: Mapping[_Step, Block]) -> Block:
@@ -99,8 +100,7 @@ class Plan:
     def __init__(self, call: Call, results: Mapping[Any, Any]) -> None:
         """`results` are those of other tasks by key, and any `SharedRead` by its source's token."""
         self._wanted: dict[str, tuple[Node, list[_Part]]] = {}
-        inputs = self._ask(call.windows, takes_formulas=call.takes_formulas)
-        self._call = _Step(call.function, inputs, call.working_bytes)
+        self._call = _Step(call.function, self._ask(call.windows, call), call.working_bytes)
         while self._wanted:
             # A source is deeper than its inputs, so all who need it have asked by now.
             deepest = max(self._wanted, key=lambda token: self._wanted[token][0].depth)
@@ -109,7 +109,7 @@ class Plan:
             shared = results.get(source.token) if len(joined) <= _MOST_SHARED else None
             for region, served in joined:
                 step = self._step(source, region, results, shared)
-                if source.is_pointwise and all(part.may_be_formula for part in served):
+                if source.is_pointwise and _may_defer([part.user for part in served]):
                     step.is_deferred, step.working_bytes, step.result_bytes = True, 0, 0
                 for part in served:
                     part.step = step
@@ -149,16 +149,17 @@ class Plan:
                 # All the colours are decoded anyway, and another task may want the rest.
                 region = region.replace(len(source.shape) - 1, range(source.shape[-1]))
             function = partial(shared.get, region, lambda part: source.step(part, results))
-        takes_formulas = source.takes_formulas and region.size > 0
-        inputs = self._ask(source.needs(region), takes_formulas=takes_formulas)
+        inputs = self._ask(source.needs(region), source if region.size else None)
         size = region.size * source.dtype.itemsize
         return _Step(function, inputs, source.step_bytes(region), size, region, bool(shared))
 
-    def _ask(self, windows: Sequence[tuple[Node, Window]], *, takes_formulas: bool) -> list[_Input]:
+    def _ask(
+        self, windows: Sequence[tuple[Node, Window]], user: Node | Call | None
+    ) -> list[_Input]:
         inputs = []
         for source, window in windows:
             boxes = list(itertools.product(*window))
-            parts = [_Part(Region(spans), takes_formulas and len(boxes) == 1) for spans in boxes]
+            parts = [_Part(Region(spans), user if len(boxes) == 1 else None) for spans in boxes]
             self._wanted.setdefault(source.token, (source, []))[1].extend(parts)
             inputs.append(_Input(source, window, parts))
         return inputs
@@ -180,6 +181,13 @@ class Plan:
         for done in step.frees:
             del results[done]
         return windows
+
+
+def _may_defer(users: Sequence[Node | Call | None]) -> bool:
+    """Point-wise users meet in one kernel again, where others would each repeat the steps."""
+    if len(users) == 1:
+        return bool(users[0] and users[0].takes_formulas)
+    return all(getattr(user, "is_pointwise", False) for user in users)
 
 
 def _joined(source: Node, parts: list[_Part]) -> list[tuple[Region, list[_Part]]]:

@@ -3,10 +3,6 @@
 #pragma once
 #include "../runtime/numbers.cuh"
 
-// Every value enters the kernels through `load`, and every result leaves through `store`.
-__device__ inline Real load(const In* at) { return static_cast<Real>(*at); }
-__device__ inline Out store(Real result) { return cast<Out>(result); }
-
 enum Mode : i64 { REFLECT, CONSTANT, NEAREST, MIRROR, WRAP };  // As MODES in graph/boundary.py.
 
 struct Axis {

@@ -38,7 +38,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) correlate_line(c
   Real sums[RUN] = {};
   if (from >= 0 && from + axis.taps + RUN - 1 <= axis.length) {
     in += (from - 1) * job.inner;
-    const auto next = [&](bool wanted) { return load(wanted ? in += job.inner : in); };
+    const auto next = [&](bool wanted) { return Real(*(wanted ? in += job.inner : in)); };
     accumulate(job, next, sums);
   } else {
     accumulate_at_edge(job, in, from, sums);
@@ -49,5 +49,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) correlate_line(c
   const int results = static_cast<int>(min(axis.count - start, i64{RUN}));
 #pragma unroll
   for (int j = 0; j < RUN; ++j, out += job.inner)
-    if (j < results) *out = store(sums[j]);
+    if (j < results) *out = cast<Out>(sums[j]);
 }

@@ -16,7 +16,7 @@ struct Job {
 };
 
 __device__ inline Real value_at(const Job& job, const In* line, const Walk& walk) {
-  const Real value = load(line + walk.source() * job.inner);
+  const Real value = line[walk.source() * job.inner];
   return walk.outside() && job.axis.mode == CONSTANT ? static_cast<Real>(job.axis.cval) : value;
 }
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from gpuarrays.graph.boundary import MODES
 from gpuarrays.model import Block, Region, along
+from gpuarrays.pointwise import evaluated
 from gpuarrays.runtime.arrays import as_computable, cast, module_of
 from gpuarrays.runtime.kernel import THREADS, Kernel
 
@@ -54,7 +55,7 @@ class Line:
         self, block: Block, place: Region, real: np.dtype[Any], dtype: np.dtype[Any]
     ) -> Block:
         """The results for the place's span on the axis, computed in `real`, as `dtype`."""
-        block, span = as_computable(block), place.spans[self.axis]
+        block, span = as_computable(evaluated(block)), place.spans[self.axis]
         if Kernel.takes(block):
             stored = dtype if Kernel.stores(dtype) else real
             return cast(self._on_device(block, span, real, stored), dtype)

@@ -3,6 +3,7 @@
 // A block takes a strip of RUN rows from left to right, a step at a time. The sums along y go from
 // memory into a tile, where each channel of each row is a line of its own. The sums along x replace
 // them there, and go out in the order of memory. The ends of the lines stay for the next step.
+#include "../pointwise/unary.cuh"
 #include "correlate.cuh"
 
 // `plane.py` has the same numbers. With them, two blocks fit in the 64 KiB of a Turing GPU.
@@ -31,6 +32,7 @@ struct Job {
   Axis y, x;
   double divisor;
   Weights<RUN> weights[GROUPS];
+  Unary steps;  // Each value goes through these first.
 };
 
 // With integers, this is one instruction. With pointers, it is three.
@@ -66,7 +68,8 @@ struct Strip {
       for (int j = 0; j < room; j += 4) {
         const Vector<int> rows = *next++;
 #pragma unroll
-        for (int k = 0; k < 4; ++k) values[j + k] = load(below(column, rows.at[k], job.in_pitch));
+        for (int k = 0; k < 4; ++k)
+          values[j + k] = job.steps(*below(column, rows.at[k], job.in_pitch));
       }
       if (!padded) return;
 #pragma unroll
@@ -139,7 +142,7 @@ struct Strip {
       const int pixel = over_channels(at);
       const Real* own = tile + (at - pixel * job.channels) * job.line + pixel;
       const auto put = [&](int j) {
-        *below(corner + at, j, job.out_pitch) = store(own[j * PITCH]);
+        *below(corner + at, j, job.out_pitch) = cast<Out>(own[j * PITCH]);
       };
       if (rows >= RUN) {
 #pragma unroll

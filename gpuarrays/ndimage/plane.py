@@ -11,7 +11,8 @@ import numpy as np
 
 from gpuarrays.model import Block, Region, even_step
 from gpuarrays.ndimage.line import Line, word_of
-from gpuarrays.runtime.arrays import as_computable, cast, module_of
+from gpuarrays.pointwise.unary import as_unary
+from gpuarrays.runtime.arrays import cast, module_of
 from gpuarrays.runtime.kernel import THREADS, Kernel, struct_of
 
 _SOURCE = Path(__file__).with_name("plane.cu")
@@ -49,8 +50,8 @@ class Plane:
     def __call__(
         self, block: Block, place: Region, real: np.dtype[Any], dtype: np.dtype[Any]
     ) -> Block:
-        """The same as one line after the other."""
-        block, axis, taps = as_computable(block), self.y.axis, len(self.x.weights)
+        """The same as one line after the other. The block may be a formula."""
+        (block, code), axis, taps = as_unary(block, real), self.y.axis, len(self.x.weights)
         xp, stored = module_of(block), dtype if Kernel.stores(dtype) else real
         leading, trailing = block.shape[:axis], block.shape[axis + 2 :]
         (height, width), (rows, columns) = (
@@ -64,7 +65,6 @@ class Plane:
         stretch = step * even_step(steps, wanted)
         stretches = math.ceil(len(columns) / stretch)
 
-        block = xp.ascontiguousarray(block)
         out = xp.empty((*leading, len(rows), len(columns), *trailing), stored)
         down, across = self.y.grouped(run, real), self.x.grouped(run, real)
         fields = (
@@ -77,8 +77,9 @@ class Plane:
             0,
         )
         weights = (down.tobytes() + across.tobytes()).ljust(_GROUPS * down[0].nbytes, b"\0")
-        job = struct_of(fields).tobytes() + weights
-        kernel = Kernel(_SOURCE, "correlate_plane", (block.dtype, real, stored))
+        job = struct_of(fields).tobytes() + weights + struct_of(code.constants).tobytes()
+        job += bytes(-len(job) % _VECTOR_BYTES)
+        kernel = code.kernel(_SOURCE, "correlate_plane", block.dtype, real, stored)
         kernel.launch(
             (planes * strips * stretches,), np.frombuffer(job, [("fields", "i8", len(job) // 8)])
         )

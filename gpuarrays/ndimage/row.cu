@@ -21,7 +21,7 @@ __device__ inline void stage(const Job& job, const In* row, i64 origin, int begi
   Real values[SLOTS];
 #pragma unroll
   for (int i = 0; i < SLOTS; ++i)
-    values[i] = load(in + min(static_cast<u32>(thread - low + i * THREADS), last));
+    values[i] = in[min(static_cast<u32>(thread - low + i * THREADS), last)];
 #pragma unroll
   for (int i = 0; i < SLOTS; ++i) tile[thread + i * THREADS] = values[i];
 
@@ -67,5 +67,5 @@ extern "C" __global__ void __launch_bounds__(THREADS) correlate_row(const Job jo
   Out* out = job.out + (outer * job.axis.count * inner + start + thread);
 #pragma unroll
   for (int at = 0; at < RUN * THREADS; at += THREADS)
-    if (at < results - thread) out[at] = store(tile[lead + thread + at]);
+    if (at < results - thread) out[at] = cast<Out>(tile[lead + thread + at]);
 }

@@ -22,6 +22,7 @@ from gpuarrays.ndimage.arguments import (
 )
 from gpuarrays.ndimage.line import Line
 from gpuarrays.ndimage.plane import passes
+from gpuarrays.pointwise import stored
 from gpuarrays.runtime.arrays import cast, device_of, meta_for, module_of
 from gpuarrays.runtime.kernel import Kernel
 
@@ -53,8 +54,9 @@ def filter_lines(array: Any, terms: Sequence[Term], output: Output, combine: Any
         max((line.depth for line in lines if line.axis == axis), default=0)
         for axis in range(array.ndim)
     )
-    size = job.bytes_per_value(array)
-    return apply_stencil(Stencil(job, dtype, depth, size, tuple(sorted(wraps))), array)
+    size, fuses = job.bytes_per_value(array), not combine and bool(lines)
+    stencil = Stencil(job, dtype, depth, size, tuple(sorted(wraps)), takes_formulas=fuses)
+    return apply_stencil(stencil, array)
 
 
 def _in_order(lines: Term) -> Term:
@@ -93,8 +95,9 @@ class _Job:
         if self.combine or not (
             plain and self.terms[0] and Kernel.takes(getattr(array, "_meta", array))
         ):
-            return (4 if self.combine else 2) * np.result_type(array.dtype, self.real).itemsize
-        # A kernel holds its input and its output. The first may have to copy a view.
+            real = np.result_type(array.dtype, self.real).itemsize
+            return int(4 * real if self.combine else 2 * real + array.itemsize)
+        # A kernel holds its input and its output. The first may have to store a view or a formula.
         between = [self.real] * (len(passes(self.terms[0], array.shape, self.real)) - 1)
         stages = itertools.pairwise([array.dtype, *between, self.dtype])
         return max(int(given.itemsize + made.itemsize) for given, made in stages)
@@ -114,7 +117,8 @@ class _Job:
                 own = [replace(line, cval=getattr(line.cval, part)) for line in lines]
                 getattr(out, part)[...] = self._term(own, getattr(block, part), place, self.real)
             return out
-        if lines and not Kernel.takes(block) and banded.suits(lines, block, place, self.real):
+        on_device = Kernel.takes(stored(block))
+        if lines and not on_device and banded.suits(lines, block, place, self.real):
             return banded.correlate(lines, block, place, self.real, dtype)
         needed = place
         for line in lines:
@@ -122,7 +126,7 @@ class _Job:
         block = block[needed.key]
         if not lines:
             return cast(block.copy(), dtype)
-        *earlier, last = passes(lines, block.shape, self.real) if Kernel.takes(block) else lines
+        *earlier, last = passes(lines, block.shape, self.real) if on_device else lines
         for one in earlier:
             block = one(block, place, self.real, self.real)
         return last(block, place, self.real, dtype)

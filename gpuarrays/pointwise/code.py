@@ -56,20 +56,22 @@ class Code:
         self.inner = self._merged(sorted(inner, key=lambda axis: -axis.pitch))
 
     def kernel(self, path: Path, name: str, *types: np.dtype[Any], **macros: str) -> Kernel:
-        """`types` are ``Real`` and ``Out``."""
         counts = map(len, (self.arrays, self._constants, self.outer, self.inner))
         text = "constexpr int ARRAYS = {}, CONSTANTS = {}, OUTER = {}, INNER = {}".format(*counts)
         text += f", PARTS = {self._parts}, BATCH = {self.batch};\n"
         macros["STEPS"] = " \\\n  ".join(self._lines)
         text += "".join(f"#define {macro} {body}\n" for macro, body in macros.items())
-        return Kernel(path, name, (self.dtype, *types), text)
+        return Kernel(path, name, types, text)
 
     @property
     def fields(self) -> list[Any]:
         axes = (*self.outer, *self.inner)
         fields = [n for a in axes for n in (a.length, (2**64 - 1) // max(a.length, 2), *a.strides)]
-        bits = (int.from_bytes(each.tobytes(), "little", signed=True) for each in self._constants)
-        return [*fields, *self.arrays, *bits]
+        return [*fields, *self.arrays, *self.constants]
+
+    @property
+    def constants(self) -> list[int]:
+        return [int.from_bytes(each.tobytes(), "little", signed=True) for each in self._constants]
 
     def _write(self, parts: Sequence[Term]) -> None:
         names: dict[Term, str] = {}

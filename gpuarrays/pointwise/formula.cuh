@@ -46,10 +46,7 @@ struct Formula {
 
   template <class T>
   __device__ T constant(int n) const {
-    const u64 bits = constants[n];
-    T value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
+    return from_bits<T>(constants[n]);
   }
 
   __device__ Parts operator()(const Place& place) const { STEPS }

@@ -16,7 +16,7 @@ from gpuarrays.model import Block, along
 from gpuarrays.model.axes import MOST_SAMPLES
 from gpuarrays.pointwise import passes, terms
 from gpuarrays.pointwise.terms import BOOL, NoKernelError, Term
-from gpuarrays.runtime.arrays import cast, compact, device_of, module_of
+from gpuarrays.runtime.arrays import cast, device_of, module_of
 from gpuarrays.runtime.kernel import Kernel
 
 _MOST_FIELDS, _MOST_STEPS = 400, 600
@@ -76,7 +76,10 @@ class Formula(NDArrayOperatorsMixin):
             if not isinstance(chosen, Term):
                 axis = sum(type(item) is not int for item in items[:at])
             picked = replace(self, parts=[chosen] if isinstance(chosen, Term) else chosen)
-        if all(item == slice(None) for item in items):
+        whole = _without(self.shape, self.axis)
+        if _without(shape, axis) == whole and all(
+            type(item) is slice and item.step in (None, 1) for item in items
+        ):
             return Formula(shape, picked.parts, axis)
         return Formula(shape, picked._viewed(lambda array: array[*items, ...]), axis)
 
@@ -114,11 +117,13 @@ def stored(value: Any) -> Any:
 
 
 def evaluated(value: Any) -> Any:
-    """A formula as an array. Anything else is returned as it is."""
+    """A formula as an array that holds no spare memory. Anything else is returned as it is."""
     if not isinstance(value, Formula):
         return value
     if value.axis is None and value.parts[0].name == "input":
-        return compact(stored(value))
+        view = stored(value)
+        if getattr(view.base, "nbytes", 0) <= view.nbytes:
+            return view
     out = module_of(stored(value)).empty(value.shape, value.dtype)
     keys = [()] if value.axis is None else [along(value.axis, n) for n in range(len(value.parts))]
     passes.evaluate(value.parts, [out[*key, ...] for key in keys])

@@ -23,7 +23,7 @@ _FEWEST_VALUES, _MOST_UNSHARED = 8, 256
 def evaluate(parts: Sequence[Term], outputs: Sequence[Block]) -> None:
     code, size = Code(parts, outputs[0].shape, outputs=outputs), outputs[0].size
     grid = (math.ceil(size / code.batch / THREADS),)
-    code.kernel(_EVALUATE, "evaluate")(grid, *code.fields, size)
+    code.kernel(_EVALUATE, "evaluate", code.dtype)(grid, *code.fields, size)
 
 
 def reduce(
@@ -52,7 +52,7 @@ def reduce(
     out = module_of(code.arrays[0]).empty(
         (shares, *lengths, len(parts)), dtype if is_last else real
     )
-    types = computable(real), computable(out.dtype)
+    types = code.dtype, computable(real), computable(out.dtype)
     code.kernel(_REDUCE, "reduce", *types, COMBINE=ufunc.__name__)(
         (across, shares), *code.fields, out, results, length, lanes, depth, int(lanes_adjoin)
     )

@@ -67,3 +67,10 @@ template <class T, class From>
 __device__ inline T rounded(From value) { return cast<T>(value); }
 
 }  // namespace np
+
+template <class T>
+__device__ inline T from_bits(u64 bits) {
+  T value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}

@@ -40,7 +40,7 @@ class Values:
     def launch(self, source: str, name: str, *fields: int | Block) -> None:
         """Launch a kernel whose job starts with the ``Values`` of ``channels.cuh``."""
         code = Code(self._block.parts, self._block.shape, self._kept)
-        kernel = code.kernel(Path(__file__).with_name(source), name)
+        kernel = code.kernel(Path(__file__).with_name(source), name, code.dtype)
         kernel((self.shares, self.channels), *code.fields, self.length, *fields)
 
     def __iter__(self) -> Iterator[Block]:

@@ -135,3 +135,33 @@ def test_a_reduction_after_a_filter_of_blocks(kernels, level, launched):
     found = ga.ndimage.maximum_filter(array.persist(), (1, 1, 3)).sum(axis=(0, 1))
     check(kernels, found, scipy.ndimage.maximum_filter(pixels, (1, 1, 3)).sum(axis=(0, 1)), array)
     assert "reduce" in launched
+
+
+@pytest.mark.parametrize(
+    ("step", "stores"),
+    [
+        (lambda x: 1 - x.astype("f4") / 255, False),
+        (lambda x: (x * 2).astype("f8") - 0.5, False),
+        (lambda x: x[..., 1] * 0.5, False),
+        (lambda x: x[:, ::-1] * 0.5, True),
+        (lambda x: np.log(x + 1.0), True),
+        (lambda x: x[..., 0] / (x[..., 1] + 1.0), True),
+    ],
+)
+@pytest.mark.parametrize("mode", ["reflect", "constant"])
+def test_cheap_steps_become_part_of_a_filter(kernels, level, launched, step, stores, mode):
+    (array, pixels), options = level, {"mode": mode, "cval": 0.25, "axes": (0, 1)}
+    found = ga.ndimage.gaussian_filter(step(array), 2, **options)
+    check(kernels, found, scipy.ndimage.gaussian_filter(step(pixels), 2, **options), array, 1e-6)
+    assert set(launched) == {"correlate_plane", *["evaluate"] * stores}
+
+
+def test_steps_that_two_filters_use_are_computed_once(kernels, level, launched):
+    def edges(module, rgb):
+        density = np.log(rgb[..., 0] + 1.0)
+        return module.gaussian_filter(density, 1) - module.gaussian_filter(density, 2)
+
+    array, pixels = level
+    found = ga.stats.mean(abs(edges(ga.ndimage, array))).compute()
+    assert_allclose(found, abs(edges(scipy.ndimage, pixels)).mean())
+    assert launched.count("evaluate") == array.npartitions

@@ -80,20 +80,20 @@ def require_gpu() -> None:
 
 @per_process()
 def load_cupy() -> ModuleType:
-    """CuPy, made to compile one kernel at a time.
+    """CuPy, made to compile each kernel once.
 
-    Left alone, every dask thread that needs a new kernel compiles it again, and NVRTC runs those
-    in series. Behind a lock, all but the first find it in the disk cache. CuPy has no hook for
-    this, so its private function is wrapped.
+    Left alone, every dask thread that needs a new kernel compiles it again. Behind a lock for each
+    source, all but the first find it in the disk cache. CuPy has no hook for this, so its private
+    function is wrapped.
     """
-    cupy, lock = importlib.import_module("cupy"), threading.RLock()
+    cupy, locks = importlib.import_module("cupy"), dict[int, threading.RLock]()
     compile_module = internal("cupy", cupy, "cuda.compiler._compile_module_with_cache")
 
-    def one_at_a_time(*args: Any, **kwargs: Any) -> Any:
-        with lock:
-            return compile_module(*args, **kwargs)
+    def compile_once(source: str, *args: Any, **kwargs: Any) -> Any:
+        with locks.setdefault(hash(source), threading.RLock()):
+            return compile_module(source, *args, **kwargs)
 
-    cupy.cuda.compiler._compile_module_with_cache = one_at_a_time
+    cupy.cuda.compiler._compile_module_with_cache = compile_once
     return cupy
 
 

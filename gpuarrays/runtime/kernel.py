@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from gpuarrays._util.process import per_process
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import address_of, device_of
+from gpuarrays.runtime.gpus import load_cupy
 
 COMPILE_OPTIONS = ("--std=c++17",)
 THREADS = 128
@@ -60,7 +62,7 @@ class Kernel:
 
     def launch(self, grid: tuple[int, ...], struct: NDArray[np.void]) -> None:
         """The same with the result of `struct_of`, which several kernels may share."""
-        _compiled(self)(grid, (THREADS,), (struct,))
+        _raw_kernel(self)(grid, (THREADS,), (struct,))
 
 
 def struct_of(fields: Sequence[int | Block]) -> NDArray[np.void]:
@@ -87,10 +89,22 @@ def full_text(path: Path, seen: set[Path] | None = None) -> str:
 
 
 @per_process()
-def _compiled(kernel: Kernel) -> Any:
-    import cupy
-
+def _raw_kernel(kernel: Kernel) -> Any:
     source = kernel.header + full_text(kernel.path)
-    function = cupy.RawKernel(source, kernel.name, COMPILE_OPTIONS)
-    function.compile()
-    return function
+    return load_cupy().RawKernel(source, kernel.name, COMPILE_OPTIONS)
+
+
+def compile_together(kernels: tuple[Kernel, ...], block: Block) -> None:
+    """Compile kernels side by side for a block's GPU. Otherwise each waits for its first launch."""
+    if device_of(block) == "cuda":
+        _compile_for(kernels, block.device.id)
+
+
+@per_process()
+def _compile_for(kernels: tuple[Kernel, ...], device_id: int) -> None:
+    def compile_one(kernel: Kernel) -> None:
+        with load_cupy().cuda.Device(device_id):
+            _raw_kernel(kernel).compile()
+
+    with ThreadPoolExecutor(len(kernels)) as pool:
+        list(pool.map(compile_one, kernels))

@@ -17,7 +17,7 @@ import numpy as np
 from gpuarrays.codecs.batch import Refusal, batch_fields, shared_grid
 from gpuarrays.model import Block, Jpeg2000, TiledLevel, Tiles, even_step
 from gpuarrays.runtime.arrays import finish, module_of, to_host
-from gpuarrays.runtime.kernel import THREADS, WARP, Kernel
+from gpuarrays.runtime.kernel import THREADS, WARP, Kernel, compile_together
 from gpuarrays.runtime.launch_lock import waiting
 
 _HERE = Path(__file__).parent
@@ -82,6 +82,7 @@ def why_not_on_device(level: TiledLevel) -> str | None:
 def decode(
     level: TiledLevel, encoding: Jpeg2000, data: Block, tiles: Tiles, out: Block
 ) -> list[Refusal]:
+    compile_together((_HEADERS, _PACKETS, _PASSES, _DEQUANTISE, _WAVELET, _WRITE), out)
     xp, count = module_of(out), len(tiles)
     status = xp.empty(count, np.int32)
     codestreams = xp.empty((count, _CODESTREAM_BYTES), np.uint8)

@@ -11,8 +11,10 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from gpuarrays._util.process import map_on_all_cores
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import device_of, finish, module_for, module_of, to_host
+from gpuarrays.runtime.streams import following
 
 _PIECE_BYTES = 16 << 20
 _SMALL_BYTES = 1 << 20
@@ -39,6 +41,25 @@ def download(array: Block) -> NDArray[Any]:
     data = _bytes_of(out)
     for piece in pieces(_bytes_of(array)):
         data[start : (start := start + len(piece))] = np.frombuffer(piece, np.uint8)
+    return out
+
+
+def download_on_all_cores(array: Block) -> NDArray[Any]:
+    """As `download`. One thread takes far longer to fill new pages than the GPU takes to send."""
+    if device_of(array) == "cpu" or array.nbytes <= _PIECE_BYTES or not array.flags.c_contiguous:
+        return to_host(array)
+    out = np.empty(array.shape, array.dtype)
+    source, target = _bytes_of(array), _bytes_of(out)
+    with array.device:
+        ready = module_of(array).cuda.get_current_stream().record()
+
+    def copy(start: int) -> None:
+        part = target[start : start + _PIECE_BYTES]
+        with following(ready, array.device.id, "download"):
+            staged = source[start : start + len(part)].get(out=_buffer()[: len(part)])
+        part[:] = staged
+
+    map_on_all_cores(copy, range(0, len(target), _PIECE_BYTES))
     return out
 
 

@@ -30,11 +30,11 @@ def side_stream(work: Work = "read") -> Iterator[None]:
 
 
 @contextmanager
-def following(event: Any, device_id: int) -> Iterator[None]:
+def following(event: Any, device_id: int, work: str = "load") -> Iterator[None]:
     """A side stream for work that another thread hands over, after an event of that thread's."""
     import cupy
 
-    with cupy.cuda.Device(device_id), _borrowed("load", event):
+    with cupy.cuda.Device(device_id), _borrowed(work, event):
         yield
 
 
@@ -52,6 +52,27 @@ def _borrowed(work: str, after: Any) -> Iterator[None]:
         with stream:
             yield
     finally:
+        wait_for(stream)
+        idle.append(stream)
+
+
+def wait_for(stream: Any) -> None:
+    """It keeps the launch lock if there is nothing to wait for. Winning that back is slow."""
+    if not stream.done:
         with waiting():
             stream.synchronize()
-        idle.append(stream)
+
+
+def idle_bytes(size: int) -> Any:
+    """Device memory that no queued kernel uses. The caller has to leave it so when it is freed."""
+    import cupy
+
+    with _unused_stream(cupy.cuda.get_device_id()):
+        return cupy.empty(size, "u1")
+
+
+@per_process()
+def _unused_stream(device_id: int) -> Any:
+    import cupy
+
+    return cupy.cuda.Stream(non_blocking=True)

@@ -63,11 +63,12 @@ def test_a_wrong_setting_is_named(sample):
 
 
 @pytest.mark.gpu
-def test_a_filter_streams_through_a_small_budget(sample, peak_device_memory):
+@pytest.mark.parametrize("then", [lambda array: array, ga.to_numpy], ids=["device", "host"])
+def test_a_filter_streams_through_a_small_budget(sample, peak_device_memory, then):
     budget = 100e6
     with dask.config.set({"gpuarrays.device-budget": budget}):
         level = ga.open(sample, device="cuda")[0]
         smooth = ga.ndimage.gaussian_filter(level, 4, axes=(0, 1), output="float32")
-        mean = smooth.mean(dtype="f8").compute(num_workers=8)
+        mean = then(smooth).mean(dtype="f8").compute(num_workers=8)
     assert 0 < peak_device_memory() < budget < smooth.nbytes / 3
     assert float(mean) == pytest.approx(tifffile.imread(sample).mean(), abs=1e-3)

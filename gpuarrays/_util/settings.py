@@ -3,6 +3,7 @@
 On a worker, a client's settings take precedence over `dask.config`, which they never change.
 """
 
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -37,6 +38,7 @@ dask.config.update_defaults(dask.config.set(_DEFAULTS, config={}).config)
 
 _of_task: ContextVar[Settings] = ContextVar("gpuarrays.settings")
 _outside_tasks: Settings = {}
+_parse_bytes = functools.lru_cache(parse_bytes)
 
 
 def overrides() -> Settings:
@@ -81,8 +83,8 @@ def choice(name: str, value: T, allowed: tuple[Any, ...]) -> T:
 def byte_size(name: str, value: Any) -> int:
     """Parse a size such as ``"64 MiB"`` or ``2**26``."""
     try:
-        size = parse_bytes(value.item() if getattr(value, "shape", None) == () else value)
-    except (ValueError, AttributeError, OverflowError):
+        size = _parse_bytes(value.item() if getattr(value, "shape", None) == () else value)
+    except (ValueError, TypeError, AttributeError, OverflowError):
         size = 0
     if size <= 0:
         raise ArgumentError(f"{name} must be a size such as '64 MiB', not {value!r}")

@@ -64,11 +64,12 @@ def one_by_one(
 
 
 def batch_fields(
-    level: TiledLevel, data: Block, tiles: Tiles, out: Block
+    level: TiledLevel, data: Block, tiles: Tiles, out: Block, extra: bytes = b""
 ) -> tuple[int | Block, ...]:
-    """The fields of ``Batch`` in ``tiles.cuh``, for a kernel launch."""
+    """The fields of ``Batch`` in ``tiles.cuh``. `extra` is uploaded with the tiles, after them."""
     columns = (tiles.offset, tiles.length, tiles.plane, tiles.top, tiles.left)
-    table = module_of(out).asarray(np.array((*columns, tiles.rows, tiles.columns)).T.copy())
+    rows = np.array((*columns, tiles.rows, tiles.columns)).T.copy()
+    table = module_of(out).asarray(np.frombuffer(b"".join((rows.data, extra)), np.uint8))
     pixel_bytes = level.samples * level.dtype.itemsize
     return (data, table, len(tiles), *level.tile_shape, pixel_bytes, out, *out.shape[1:3])
 

@@ -47,7 +47,7 @@ class Region:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(len(span) for span in self)
+        return tuple(map(len, self.spans))
 
     @property
     def size(self) -> int:

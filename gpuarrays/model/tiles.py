@@ -88,28 +88,30 @@ class Reads:
     def covering(
         cls, files: Sequence[FileKey], tiles: Tiles, *, gap: int, alignment: int = 1
     ) -> Self:
-        """Merge a file's ranges that overlap or lie at most `gap` bytes apart.
+        """Merge a file's ranges that overlap or lie within `gap` bytes and two alignments.
 
         The runs ascend. They start on multiples of `alignment`, in the file and in the buffer, and
         end on one or at the end of the file.
         """
         if not tiles:
             return cls([], 0, tiles.offset)
-        # As if the files lay one after another, too far apart for a run to span two.
-        pitch = ((tiles.offset + tiles.length).max() + gap) // alignment * alignment + 2 * alignment
-        offset = tiles.file * pitch + tiles.offset
-        order = offset.argsort(kind="stable")
-        start = offset[order] // alignment * alignment
-        reach = np.maximum.accumulate(-(-(offset + tiles.length)[order] // alignment) * alignment)
+        gap, offset, pitch = gap + 2 * (alignment - 1), tiles.offset, 1 << 62
+        if len(files) > 1:  # As if they lay one after another, too far apart for a run to span two.
+            pitch = -(-((offset + tiles.length).max() + gap + 1) // alignment) * alignment
+            offset = tiles.file * pitch + offset
+        order = slice(None) if (offset[1:] >= offset[:-1]).all() else offset.argsort(kind="stable")
+        start = offset[order]
+        reach = np.maximum.accumulate(start + tiles.length[order])
         apart = np.ones(len(start) + 1, bool)
-        apart[1:-1] = start[1:] > reach[:-1] + gap
-        first = start[apart[:-1]]
-        length = reach[apart[1:]] - first
+        np.greater(start[1:], reach[:-1] + gap, out=apart[1:-1])
+        bounds = apart.nonzero()[0]
+        first = start[bounds[:-1]] // alignment * alignment
+        length = -(-reach[bounds[1:] - 1] // alignment) * alignment - first
         position, (file, within) = length.cumsum() - length, np.divmod(first, pitch)
         if alignment > 1:
             length = np.minimum(length, [files[number].size for number in file.tolist()] - within)
-        runs = np.column_stack((within, length, position))
-        edges = pairwise([0, *(np.flatnonzero(file[1:] != file[:-1]) + 1).tolist(), len(runs)])
+        runs = np.array((within, length, position)).T
+        edges = pairwise([0, *((file[1:] != file[:-1]).nonzero()[0] + 1).tolist(), len(runs)])
         parts = [(files[file[begin]], runs[begin:end]) for begin, end in edges]
         shift = (position - first)[first.searchsorted(offset, side="right") - 1]
         return cls(parts, int(position[-1] + length[-1]), offset + shift)

@@ -32,7 +32,7 @@ from gpuarrays.model import (
 from gpuarrays.model.tiles import Column
 from gpuarrays.reader import plan, route
 from gpuarrays.reader.locate import fetch, locate
-from gpuarrays.runtime.arrays import module_for, module_of
+from gpuarrays.runtime.arrays import finish, module_for, module_of
 from gpuarrays.runtime.launch_lock import launching, waiting
 from gpuarrays.runtime.streams import side_stream
 from gpuarrays.storage import host
@@ -158,6 +158,7 @@ class Read:
         for batch in batches:
             data, fetched = self._fetch_to_device(batch)
             refusals = decode(data, fetched, self.out) if fetched else []
+            finish(data)
             self._give_up_on(batch, [refusal for refusal in refusals if refusal.damaged], self.out)
             if left := [refusal for refusal in refusals if not refusal.damaged]:
                 self._decode_and_upload(batch[np.isin(batch.number, [r.number for r in left])])

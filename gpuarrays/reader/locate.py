@@ -45,11 +45,12 @@ def fetch(
 def _in_table(table: TileTable, tiles: Tiles) -> Located:
     offset, length = table.offsets.take(tiles.number), table.lengths.take(tiles.number)
     tiles, files = replace(tiles, offset=offset, length=length), table.files
+    sizes: Column | int = files[0].size
     if len(files) > 1:
         numbers = np.broadcast_to(table.file, table.offsets.shape).flat[tiles.number]
         used, numbers = np.unique(numbers, return_inverse=True)
         tiles, files = replace(tiles, file=numbers), tuple(files[n] for n in used)
-    sizes = np.array([file.size for file in files])[tiles.file]
+        sizes = np.array([file.size for file in files])[tiles.file]
     inside = (offset >= 0) & (length > 0) & (offset <= sizes - length)
     if inside.all():
         return Located(files, tiles, [])

@@ -59,8 +59,6 @@ def _table(level: TiledLevel, places: Sequence[Any], targets: Sequence[Any]) -> 
     (height, width), (_, down, across) = level.tile_shape, level.grid
     number = (planes * down + rows) * across + columns
     fields = {
-        "number": number,
-        **dict.fromkeys(("file", "offset", "length"), 0),
         "plane": into,
         "top": rows * height - top,
         "left": columns * width - left,
@@ -70,7 +68,8 @@ def _table(level: TiledLevel, places: Sequence[Any], targets: Sequence[Any]) -> 
     table = np.empty((len(fields), *number.shape), np.int64)
     for column, values in zip(table, fields.values(), strict=True):
         column[...] = values
-    return Tiles(**dict(zip(fields, table.reshape(len(fields), -1), strict=True)))
+    placed = dict(zip(fields, table.reshape(len(fields), -1), strict=True))
+    return Tiles(number.ravel(), *np.zeros((3, number.size), np.int64), **placed)
 
 
 def straight_reads(
@@ -99,6 +98,8 @@ def straight_reads(
 
 def batches(level: TiledLevel, tiles: Tiles, size: int) -> list[Tiles]:
     """Split tiles into equal batches of at most about `size` bytes, stored and decoded together."""
+    if level.depth == 1 and tiles.length.sum() + len(tiles) * level.tile_bytes <= size:
+        return [tiles] if tiles else []
     starts = np.arange(len(tiles))
     if level.depth > 1:
         tiles, first = tiles.by_chunk()

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpuarrays._util.optional import loaded
 from gpuarrays.model import Block, Device
 from gpuarrays.runtime.gpus import load_cupy, require_gpu, why_no_gpu
-from gpuarrays.runtime.launch_lock import waiting
+from gpuarrays.runtime.streams import wait_for
 
 
 def device_of(array: Block) -> Device:
-    return "cuda" if isinstance(array, getattr(loaded("cupy"), "ndarray", ())) else "cpu"
+    return "cuda" if isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ())) else "cpu"
 
 
 def module_of(array: Block) -> ModuleType:
@@ -61,8 +60,7 @@ def compact(array: Block) -> Block:
 def finish(array: Block) -> Block:
     """Wait until `array` is computed, so that any thread or stream may use it."""
     if device_of(array) == "cuda":
-        with waiting():
-            module_of(array).cuda.get_current_stream().synchronize()
+        wait_for(sys.modules["cupy"].cuda.get_current_stream())
     return array
 
 

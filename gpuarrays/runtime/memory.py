@@ -101,7 +101,9 @@ class Ledger:
         """By thread."""
         self._working: set[int] = set()
         self._lingering: set[int] = set()
-        self._released = threading.Condition()
+        self._waiting: dict[int, tuple[int, int, threading.Event]] = {}
+        """Each thread's size and budget. Waking one that does not fit would only take the GIL."""
+        self._lock = threading.Lock()
 
     @contextmanager
     def reserve(self, size: int, budget: int) -> Iterator[None]:
@@ -113,24 +115,20 @@ class Ledger:
         if thread in self._working:
             yield
             return
-
-        def fits_beside(threads: Iterable[int]) -> bool:
-            held = sum(self._held[other] for other in threads)
-            return not held or held + size <= budget
-
-        with self._released:
-            self._release(thread)
-            while not fits_beside(self._held):
-                # What lingers may be a user's function that waits for this very task.
-                if not self._released.wait(_PATIENCE_SECONDS) and fits_beside(self._working):
-                    break
-            self._held[thread] = size
-            self._working.add(thread)
+        admitted = threading.Event()
         try:
+            with self._lock:
+                self._waiting[thread] = size, budget, admitted
+                self._release(thread)
+            while not admitted.wait(_PATIENCE_SECONDS):
+                with self._lock:
+                    # What lingers may be a user's function that waits for this very task.
+                    self._admit_beside(self._working)
             yield
         finally:
-            with self._released:
-                self._working.remove(thread)
+            with self._lock:
+                self._waiting.pop(thread, None)
+                self._working.discard(thread)
                 if thread not in self._lingering:
                     self._release(thread)
 
@@ -142,12 +140,21 @@ class Ledger:
             yield
         finally:
             self._lingering.remove(thread)
-            with self._released:
+            with self._lock:
                 self._release(thread)
 
     def _release(self, thread: int) -> None:
-        if self._held.pop(thread, None) is not None:
-            self._released.notify_all()
+        self._held.pop(thread, None)
+        self._admit_beside(self._held)
+
+    def _admit_beside(self, threads: Iterable[int]) -> None:
+        held = sum(self._held[other] for other in threads)
+        for thread, (size, budget, admitted) in list(self._waiting.items()):
+            if not held or held + size <= budget:
+                self._held[thread], held = size, held + size
+                self._working.add(thread)
+                del self._waiting[thread]
+                admitted.set()
 
 
 _ledger = per_process()(Ledger)

@@ -12,6 +12,7 @@ from gpuarrays._util.process import per_process
 from gpuarrays.model import Block, FileKey, Reads
 from gpuarrays.runtime.arrays import finish
 from gpuarrays.runtime.launch_lock import waiting
+from gpuarrays.runtime.streams import idle_bytes
 from gpuarrays.storage import gds, host
 
 _FILES_AT_ONCE, _FILES_IN_FLIGHT = 16, 48
@@ -43,15 +44,17 @@ def _handles(files: Sequence[FileKey], direct: bool, *, keep: bool) -> list[Any]
 
 
 def pread_runs(reads: Reads, out: Block | None = None, *, direct: bool) -> Block:
-    """Read each run with one KvikIO pread: by DMA if `direct`, else through its pinned buffers."""
-    if out is None:
-        import cupy
+    """Read each run with one KvikIO pread: by DMA if `direct`, else through its pinned buffers.
 
+    Without `out` it waits for no kernel, and the caller has to `finish` before dropping the result.
+    """
+    # KvikIO writes outside any stream, so no queued kernel may still use the memory.
+    if out is None:
         # CuPy aligns to 512 bytes, and direct reads want the run's alignment in memory too.
-        padded = cupy.empty(reads.size + gds.ALIGNMENT, np.uint8)
+        padded = idle_bytes(reads.size + gds.ALIGNMENT)
         out = padded[-padded.data.ptr % gds.ALIGNMENT :][: reads.size]
-    # KvikIO writes outside any stream, and queued kernels may still use this memory.
-    finish(out)
+    else:
+        finish(out)
     pending: deque[_Pending] = deque()
     many = len(reads.parts) > _FILES_AT_ONCE
     with ExitStack() as stack:

@@ -22,7 +22,8 @@ ALIGNMENT = 16 << 10
 """Runs start and end on multiples of this. GDS is fastest on 4 KiB pages, and KvikIO keeps reads
 under 16 KiB away from it."""
 
-_IO_THREADS = 16
+_IO_THREADS = 12
+"""Sixteen copy no faster, and on as many cores they keep the threads that feed the GPU waiting."""
 _DETAILED_STATISTICS = 3
 _compat_mode_lock = threading.Lock()
 

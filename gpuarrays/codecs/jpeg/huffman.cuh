@@ -28,7 +28,7 @@ class BitReader {
   }
 
  private:
-  __device__ u32 load(u32 word) const { return words_[min(word, last_word_)]; }
+  __device__ u32 load(u32 word) const { return __ldg(words_ + min(word, last_word_)); }
 
   const u32* words_;
   u32 last_word_, position_, current_, next_;

@@ -124,7 +124,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) transform_blocks(const Job
   build_tables(tables, frame.codings, [&](int c) { return frame.component[c].ac; });
 
   short* column = &columns[0][0] + threadIdx.x;
-  const u32* scan = job.scan();
+  const u32* scan = frame.scan;
   const u32 bits = frame.bits, blocks = frame.blocks(), slots = frame.blocks_per_mcu();
   const u32 h = frame.h, v = frame.v, mcus_across = frame.mcus_across;
   const int codings = frame.codings;

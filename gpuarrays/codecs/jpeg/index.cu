@@ -170,7 +170,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) index_blocks(const Job job
     return i % 2 ? frame.component[i / 2].ac : frame.component[i / 2].dc;
   });
   build_strides(strides, tables, 2 * frame.codings);
-  const Scan scan = {job.scan(), frame.bits, frame.codings, frame.h * frame.v,
+  const Scan scan = {frame.scan, frame.bits, frame.codings, frame.h * frame.v,
                      frame.blocks_per_mcu()};
   if (frame.intervals() > 1)
     index_intervals(job, frame, scan);

@@ -58,6 +58,7 @@ struct Frame {
   int mcus_across, mcus;
   int restart_interval;  // In MCUs, or 0.
   bool ycbcr;
+  u32* scan;       // In Job::scans, where the tile has more words than its bytes fill.
   u32 scan_start;  // Where the entropy-coded data starts in the tile.
   u32 bits;        // Its length once unstuffed.
 
@@ -67,7 +68,7 @@ struct Frame {
     return restart_interval ? (mcus + restart_interval - 1) / restart_interval : 1;
   }
 };
-static_assert(sizeof(Frame) == 120, "_FRAME_BYTES in device.py");
+static_assert(sizeof(Frame) == 128, "_FRAME_BYTES in device.py");
 
 // All that is needed to decode one 8x8 block on its own.
 struct alignas(8) BlockStart {
@@ -75,15 +76,19 @@ struct alignas(8) BlockStart {
   u32 dc;   // Quantised, in two's complement.
 };
 
-struct TileExtras {
-  i64 tables_offset, tables_length;  // In Job::tables.
-  i64 scan_offset;  // In Job::scans, where the tile has more words than its bytes fill.
+// It follows the batch's tiles. A Span for each tile follows it, or one for all, and then the
+// segments to read before the tiles: DQT and DHT, or all if they are bare.
+struct Extras {
+  u64 scan_words;  // How much of Job::scans is taken.
+
+  struct Span {
+    i64 offset, length;
+  };
 };
 
 struct Job {
   Batch batch;
-  const TileExtras* extras;
-  const u8* tables;  // Segments to read before a tile: DQT and DHT, or all if it is bare.
+  i64 shares_tables;
   i64 container_says_ycbcr;
   i64 bare;  // Whether each tile is one restart interval, with no header of its own.
   i64 plane_height, plane_width;  // The tile's size, rounded up to whole MCUs.
@@ -98,7 +103,6 @@ struct Job {
   __device__ i64 plane_blocks() const { return plane_size() / BLOCK_SIZE; }
 
   // The scratch space of this thread block's tile.
-  __device__ u32* scan() const { return scans + extras[blockIdx.x].scan_offset; }
   __device__ u32* restart_bits() const { return restarts + blockIdx.x * plane_blocks(); }
   __device__ BlockStart* block_starts() const {
     return starts + blockIdx.x * batch.pixel_bytes * plane_blocks();

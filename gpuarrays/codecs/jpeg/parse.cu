@@ -186,7 +186,12 @@ class Parser {
 __device__ Status parse_tile(const Job& job, i64 row) {
   const Tile& tile = job.batch.tiles[row];
   Frame& frame = job.frames[row];
-  Bytes tables = {job.tables + job.extras[row].tables_offset, job.extras[row].tables_length};
+  auto* extras = reinterpret_cast<Extras*>(const_cast<Tile*>(job.batch.tiles) + job.batch.count);
+  const auto* spans = reinterpret_cast<const Extras::Span*>(extras + 1);
+  const auto* segments =
+      reinterpret_cast<const u8*>(spans + (job.shares_tables ? 1 : job.batch.count));
+  const Extras::Span span = spans[job.shares_tables ? 0 : row];
+  Bytes tables = {segments + span.offset, span.length};
   Bytes bytes = {job.batch.data + tile.offset, tile.length};
   if (tile.length > MAX_TILE_BYTES) return RARE_LAYOUT;
   if (!job.bare && bytes.word() != (MARKER_PREFIX << 8 | SOI)) return UNEXPECTED_HEADER;
@@ -197,6 +202,7 @@ __device__ Status parse_tile(const Job& job, i64 row) {
   if (const Status status = parser.read_segments(bytes)) return status;
   if (!parser.scan_found()) return UNEXPECTED_HEADER;
   frame = parser.frame;
+  frame.scan = job.scans + atomicAdd(&extras->scan_words, u64(tile.length / 4 + 1));
   frame.scan_start = tile.length - bytes.left;
   frame.ycbcr = parser.is_ycbcr(job.container_says_ycbcr);
 

@@ -51,7 +51,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) unstuff_scans(const Job jo
   if (end == length || (bytes[end + 1] != EOI && !is_restart(bytes[end + 1])))
     return job.fail(UNEXPECTED_MARKER);
 
-  u8* scan = reinterpret_cast<u8*>(job.scan());
+  u8* scan = reinterpret_cast<u8*>(frame.scan);
   u32* restart_bits = job.bare ? nullptr : job.restart_bits();
   const u32 expected_restarts = frame.intervals() - 1;
   u32 kept = 0, restarts = 0;

@@ -124,7 +124,7 @@ cuda = SimpleNamespace(
     driver=SimpleNamespace(ctxGetCurrent=int),
     runtime=SimpleNamespace(CUDARuntimeError=CUDARuntimeError),
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
-    get_current_stream=lambda: SimpleNamespace(synchronize=_call),
+    get_current_stream=lambda: SimpleNamespace(done=False, synchronize=_call),
 )
 
 

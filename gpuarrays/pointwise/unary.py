@@ -10,9 +10,9 @@ from gpuarrays.pointwise.formula import Formula, evaluated
 from gpuarrays.pointwise.terms import Term, astype, steps_of
 from gpuarrays.runtime.arrays import as_computable, module_of
 
-_CHEAP = {"input", "constant", "astype", "add", "subtract", "multiply", "divide", "negative"}
+_CHEAP = {"input", "constant", "astype", "add", "subtract", "multiply", "negative"}
 _MOST_STEPS = 12
-"""More steps, or others, take longer to repeat than to store."""
+"""More steps, or others, take longer to repeat than to store. That is so even of a division."""
 
 
 def as_unary(block: Block | Formula, real: np.dtype[Any]) -> tuple[Block, Code]:

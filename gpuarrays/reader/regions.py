@@ -22,6 +22,7 @@ from gpuarrays.model import (
     Tiles,
     TransposedLevel,
 )
+from gpuarrays.pointwise import deferred, evaluated
 from gpuarrays.reader import execute, plan, redraw, route
 from gpuarrays.reader.execute import Options
 from gpuarrays.runtime.arrays import compact, module_for
@@ -89,7 +90,8 @@ def _from_tiles(
         fill_holes(file, level, plan.tiles_of(level, region), out, device, options)
     if samples := region.key[level.y_axis + 2 :]:
         out = out.reshape(*out.shape[:3], *level.shape[level.y_axis + 2 :])
-        out = compact(out[..., *samples])
+        # CuPy takes four times as long to copy one channel.
+        out = compact(evaluated(deferred(out[..., *samples])))
     return out.reshape(region.shape)
 
 

@@ -140,7 +140,8 @@ def test_a_reduction_after_a_filter_of_blocks(kernels, level, launched):
 @pytest.mark.parametrize(
     ("step", "stores"),
     [
-        (lambda x: 1 - x.astype("f4") / 255, False),
+        (lambda x: 1 - x.astype("f4") * 0.004, False),
+        (lambda x: x.astype("f4") / 255, True),
         (lambda x: (x * 2).astype("f8") - 0.5, False),
         (lambda x: x[..., 1] * 0.5, False),
         (lambda x: x[:, ::-1] * 0.5, True),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -138,12 +139,10 @@ def rounded(value: Any, dtype: np.dtype[Any]) -> Any:
 
 
 def _attempt(note: Any, function: Callable[..., Any], values: Sequence[Any], options: Any) -> Any:
-    """`note` stands in for `function`, unless it refuses the arguments."""
-    try:
-        if note and options.keys() <= set(_OPTIONS.get(note, ())):
+    """`note` stands in for `function`, unless it refuses the arguments or has no such ones."""
+    if note:
+        with suppress(NoKernelError, TypeError):
             return note(*values, **options)
-    except NoKernelError:
-        pass
     given = ([*map(evaluated, v)] if isinstance(v, list) else evaluated(v) for v in values)
     return function(*given, **options)
 
@@ -203,13 +202,13 @@ def _astype(value: Formula, dtype: DTypeLike) -> Formula:
     return _combined(partial(terms.astype, dtype=np.dtype(dtype)), value)
 
 
-def _clip(*values: Any) -> Formula:
+def _clip(value: Any, low: Any, high: Any, /) -> Formula:
     def step(value: Any, low: Any, high: Any) -> Term:
         value = terms.call(np.maximum, value, low) if has_low else value
         return terms.call(np.minimum, value, high) if has_high else value
 
-    has_low, has_high = (bound is not None for bound in values[1:])
-    return _combined(step, *(0 if each is None else each for each in values))
+    has_low, has_high = low is not None, high is not None
+    return _combined(step, value, low if has_low else 0, high if has_high else 0)
 
 
 def _stack(values: Sequence[Any]) -> Formula:
@@ -256,14 +255,6 @@ def _extreme(
     return _reduce(ufunc, value, axis, keepdims, value.dtype)
 
 
-_EXTREMES = {
-    np.min: partial(_extreme, np.minimum, None),
-    np.max: partial(_extreme, np.maximum, None),
-    np.nanmin: partial(_extreme, np.fmin, None),
-    np.nanmax: partial(_extreme, np.fmax, None),
-    np.all: partial(_extreme, np.minimum, bool),
-    np.any: partial(_extreme, np.maximum, bool),
-}
 _FUNCTIONS: dict[Any, Any] = {
     np.where: partial(_combined, terms.where),
     np.clip: _clip,
@@ -271,12 +262,12 @@ _FUNCTIONS: dict[Any, Any] = {
     np.transpose: Formula.transpose,
     np.sum: _sum,
     np.nansum: _nansum,
-    **_EXTREMES,
-}
-_OPTIONS: dict[Any, tuple[str, ...]] = {
-    Formula.transpose: ("axes",),
-    **dict.fromkeys([_sum, _nansum], ("axis", "dtype", "keepdims")),
-    **dict.fromkeys(_EXTREMES.values(), ("axis", "keepdims")),
+    np.min: partial(_extreme, np.minimum, None),
+    np.max: partial(_extreme, np.maximum, None),
+    np.nanmin: partial(_extreme, np.fmin, None),
+    np.nanmax: partial(_extreme, np.fmax, None),
+    np.all: partial(_extreme, np.minimum, bool),
+    np.any: partial(_extreme, np.maximum, bool),
 }
 
 

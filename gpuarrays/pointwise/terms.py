@@ -114,6 +114,6 @@ def call(ufunc: np.ufunc, *values: Any) -> Term:
     return Term(name, result, *map(astype, values, loop))
 
 
-def where(condition: Any, *choices: Any) -> Term:
-    dtype = np.result_type(*(getattr(each, "dtype", each) for each in choices))
-    return Term("where", dtype, astype(condition, BOOL), *(astype(c, dtype) for c in choices))
+def where(condition: Any, yes: Any, no: Any) -> Term:
+    dtype = np.result_type(*(getattr(each, "dtype", each) for each in (yes, no)))
+    return Term("where", dtype, astype(condition, BOOL), astype(yes, dtype), astype(no, dtype))

@@ -69,6 +69,10 @@ PASSED_ON = {
     "a list of indices": lambda x: (x + 1)[[3, 1]],
     "nothing": lambda x: (x + 1)[2:2],
     "an option": lambda x: np.add(x, x, dtype="i2"),
+    "an axis with no keyword": lambda x: np.sum(x, 1) + np.max(x, 1),
+    "no axes": np.transpose,
+    "a fourth argument": lambda x: np.clip(x, 3, 99, None),
+    "a condition alone": lambda x: np.where(x > 99)[1],
     "another function": lambda x: np.round(x / 3),
     "parts on two axes": lambda x: (s := np.stack([*x[:2, :2, 0]])) + s.transpose((1, 0)),
 }

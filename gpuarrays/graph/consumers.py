@@ -94,6 +94,9 @@ def _passes_on(task: Any, key: Any) -> bool:
     if _is_fused(task):
         pairs = zip(task.args[2], task.args[3:], strict=True)
         return _reaches_result(task, {own for own, given in pairs if given.key == key})
+    arguments = (*getattr(task, "args", ()), *getattr(task, "kwargs", {}).values())
+    if any(isinstance(each, Task) and key in each.dependencies for each in arguments):
+        raise _ExposedError  # A list of blocks, or another call, lies in between.
     function = getattr(task, "func", None)
     if isinstance(task, Alias) or is_elementwise(task) or any(function is view for view in _VIEWS):
         return True

@@ -7,7 +7,7 @@ import pytest
 import scipy.ndimage
 import skimage.color
 from distributed import Client
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuarrays as ga
 from gpuarrays.graph.find_source import source_of
@@ -65,6 +65,14 @@ def test_a_reduction_after_steps_that_no_kernel_takes(kernels, level):
     array, pixels = level
     for step in (lambda x: ((x + 1) // 7).sum(), lambda x: (x + 1)[[5, 3, 100]].max(axis=1)):
         check(kernels, step(array), np.asarray(step(pixels)), array)
+
+
+def test_a_reduction_of_a_list_of_blocks(kernels, level):
+    if kernels.xp is not np:
+        pytest.skip("NumPy makes no array of a list of CuPy's")
+    array, pixels = level
+    found = da.blockwise(np.sum, "yx", array, "yxc", axis=(0, 3), dtype="u8")
+    assert_array_equal(found.compute(), pixels.sum(axis=2), strict=True)
 
 
 EXPOSING = {

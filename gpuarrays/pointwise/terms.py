@@ -110,6 +110,8 @@ def call(ufunc: np.ufunc, *values: Any) -> Term:
         loop = [value.dtype for value in values if isinstance(value, Term)][:1] * 2
     if loop[0].kind not in KINDS.get(name, "") or loop[0] != loop[-1]:
         raise NoKernelError
+    if name == "power" and isinstance(values[1], float) and values[1] == 0.5:
+        return Term("sqrt", result, astype(values[0], result))
     name = _ON_BOOLS.get(name, name) if loop[0] == BOOL else name
     return Term(name, result, *map(astype, values, loop))
 

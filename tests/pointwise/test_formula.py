@@ -56,6 +56,7 @@ NOTED = {
     "clip": lambda x: np.clip(x, 50, None) + np.clip(x, 3.5, 80),
     "narrowing": lambda x: (x / 2).astype("i1").astype(bool) + (x == 3),
     "channels": lambda x: (x + 1.0)[:, 2:, 0, None] ** 2,
+    "root": lambda x: np.where(x > 99, x, -np.inf) ** 0.5,
     "views": lambda x: np.transpose(x + 1, (2, 0, 1))[1:, ::-2, None, 3],
     "broadcast": lambda x: x[:, :, :1] * x[0] - x[4, 5],
     "parts": lambda x: np.stack([x[0] + 1, x[1], x[2] * 2]).transpose((1, 0, 2))[2:, 1:] - x[3, 0],

@@ -1,11 +1,9 @@
 // Copies a box out of a strided array, which continues past its edges as SciPy's modes have it.
 // `In` is any type of the values' size. Each thread writes 16 bytes.
-#include "../runtime/kernel.cuh"
+#include "boundary.cuh"
 
 constexpr int MOST_AXES = 6;  // As in boundary.py.
 constexpr int VALUES = 16 / sizeof(In);
-
-enum Mode : i64 { REFLECT, CONSTANT, NEAREST, MIRROR, WRAP };  // As MODES in boundary.py.
 
 struct Axis {
   i64 start, count;    // Of the box.

@@ -1,9 +1,8 @@
 // What the kernels that correlate with 1-D weights share. All add up in the order of the taps, so
 // it does not matter to the results which of them runs.
 #pragma once
+#include "../graph/boundary.cuh"
 #include "../runtime/numbers.cuh"
-
-enum Mode : i64 { REFLECT, CONSTANT, NEAREST, MIRROR, WRAP };  // As MODES in graph/boundary.py.
 
 struct Axis {
   i64 length, count;  // Of the input, and of the output.

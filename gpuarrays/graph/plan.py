@@ -109,7 +109,7 @@ class Plan:
             shared = results.get(source.token) if len(joined) <= _MOST_SHARED else None
             for region, served in joined:
                 step = self._step(source, region, results, shared)
-                if source.is_pointwise and _may_defer([part.user for part in served]):
+                if source.is_pointwise and _may_defer(served):
                     step.is_deferred, step.working_bytes, step.result_bytes = True, 0, 0
                 for part in served:
                     part.step = step
@@ -183,11 +183,24 @@ class Plan:
         return windows
 
 
-def _may_defer(users: Sequence[Node | Call | None]) -> bool:
-    """Point-wise users meet in one kernel again, where others would each repeat the steps."""
-    if len(users) == 1:
-        return bool(users[0] and users[0].takes_formulas)
-    return all(getattr(user, "is_pointwise", False) for user in users)
+def _may_defer(parts: Sequence[_Part]) -> bool:
+    """Point-wise users meet in one kernel again, where others would each repeat the steps.
+
+    So would those that want a region shifted, as in ``x[1:] - x[:-1]``. The formula would soon be
+    too long for a kernel, and be stored with no memory planned for it.
+    """
+    if len(parts) == 1:
+        return bool(parts[0].user and parts[0].user.takes_formulas)
+    pairs = itertools.combinations({part.region for part in parts}, 2)
+    is_pointwise = all(getattr(part.user, "is_pointwise", False) for part in parts)
+    return is_pointwise and not any(itertools.starmap(_is_shifted, pairs))
+
+
+def _is_shifted(a: Region, b: Region) -> bool:
+    """Whether two regions of one shape overlap."""
+    return a.shape == b.shape and all(
+        s.start in t or t.start in s for s, t in zip(a, b, strict=True)
+    )
 
 
 def _joined(source: Node, parts: list[_Part]) -> list[tuple[Region, list[_Part]]]:

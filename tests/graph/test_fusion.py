@@ -121,6 +121,17 @@ def test_steps_that_are_not_stored_reserve_no_memory(level):
     assert source_of(long).working_bytes(region) == source_of(array > 9).working_bytes(region)
 
 
+@pytest.mark.parametrize("order", [1, 3])
+def test_steps_that_are_shifted_are_stored_in_planned_memory(kernels, tmp_path, launched, order):
+    path, pixels = files.jpeg_tiff(tmp_path / "a.tif")
+    array = kernels.open(path, chunks=-1)[0]
+    found, expected = np.diff(ga.color.rgb2lab(array), order, 0), skimage.color.rgb2lab(pixels)
+    source = source_of(found.astype("f4"))
+    assert source.working_bytes(Region.whole(source.shape)) > 8 * pixels.size
+    assert_allclose(kernels.host(source[()]), np.diff(expected, order, 0), atol=1e-4)
+    assert launched == ["evaluate"] * (order + 1)
+
+
 def test_colours_go_straight_into_a_reduction(kernels, level, launched):
     array, pixels = level
     lab, expected = ga.color.rgb2lab(array), skimage.color.rgb2lab(pixels)

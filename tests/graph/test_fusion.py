@@ -162,7 +162,7 @@ def test_a_reduction_after_a_filter_of_blocks(kernels, level, launched):
         (lambda x: 1 - x.astype("f4") * 0.004, False),
         (lambda x: x.astype("f4") / 255, True),
         (lambda x: (x * 2).astype("f8") - 0.5, False),
-        (lambda x: x[..., 1] * 0.5, False),
+        (lambda x: x[..., 1] * 0.5, True),  # The reader stores the channel.
         (lambda x: x[:, ::-1] * 0.5, True),
         (lambda x: np.log(x + 1.0), True),
         (lambda x: x[..., 0] / (x[..., 1] + 1.0), True),

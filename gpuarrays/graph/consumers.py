@@ -16,7 +16,12 @@ from typing import Any
 import numpy as np
 from dask.array import chunk, reductions
 from dask.array.core import getter
+from dask.array.dispatch import numel_lookup
 from dask.task_spec import Alias, Task
+
+from gpuarrays.model import Block
+from gpuarrays.pointwise import Formula, stored
+from gpuarrays.runtime.arrays import module_of
 
 _OPERATORS = "add sub mul truediv floordiv mod pow neg pos abs lt le gt ge eq ne and_ or_ xor"
 _ELEMENTWISE = (
@@ -105,3 +110,12 @@ def _passes_on(task: Any, key: Any) -> bool:
     if any(function is reduction for reduction in _REDUCTIONS):
         return False
     raise _ExposedError
+
+
+def _numel(value: Formula, **options: Any) -> Block:
+    """dask wants the counts for a mean in the same kind of array as its sums."""
+    xp = module_of(stored(value))
+    return numel_lookup(xp.broadcast_to(xp.empty(()), value.shape), **options)
+
+
+numel_lookup.register(Formula, _numel)

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from dask.array.dispatch import numel_lookup
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
@@ -269,12 +268,3 @@ _FUNCTIONS: dict[Any, Any] = {
     np.all: partial(_extreme, np.minimum, bool),
     np.any: partial(_extreme, np.maximum, bool),
 }
-
-
-def _numel(value: Formula, **options: Any) -> Block:
-    """dask wants the counts for a mean in the same kind of array as its sums."""
-    xp = module_of(stored(value))
-    return numel_lookup(xp.broadcast_to(xp.empty(()), value.shape), **options)
-
-
-numel_lookup.register(Formula, _numel)

@@ -7,10 +7,13 @@ no hook that shows it, short of replacing its optimiser for everyone, so it is f
 This is an optimisation: if anything is not as expected, the block stays a plain array.
 """
 
-import inspect
 import operator
+import sys
+import traceback
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,6 +25,7 @@ from dask.task_spec import Alias, Task
 from gpuarrays.model import Block
 from gpuarrays.pointwise import Formula, stored
 from gpuarrays.runtime.arrays import module_of
+from gpuarrays.runtime.memory import whole_task
 
 _OPERATORS = "add sub mul truediv floordiv mod pow neg pos abs lt le gt ge eq ne and_ or_ xor"
 _ELEMENTWISE = (
@@ -50,31 +54,40 @@ def is_elementwise(task: object) -> bool:
 
 def is_only_reduced() -> bool:
     """Whether the caller's result goes into dask's reductions alone, by way of point-wise steps."""
-    tasks = _running_tasks()
-    inner = next(tasks, None)
-    try:
-        for outer in tasks:
-            if not (inner and _is_fused(outer) and outer.args[0].get(inner.key) is inner):
-                return False
+    tasks = [arguments["self"] for arguments in _running_tasks()]
+    with suppress(_ExposedError):
+        for inner, outer in pairwise(tasks):
+            if not (_is_fused(outer) and outer.args[0].get(inner.key) is inner):
+                break
             if not _reaches_result(outer, {inner.key}):
                 return True
-            inner = outer
-    except _ExposedError:
-        pass
     return False
 
 
-def _running_tasks() -> Iterator[Task]:
-    """From the task that called our caller's caller outwards, while only dask lies in between."""
-    frame = inspect.currentframe()
-    for _ in range(3):
-        frame = frame and frame.f_back
-    while frame and (
-        frame.f_code is getter.__code__ or frame.f_globals is Task.__call__.__globals__
-    ):
+def keep_reservations() -> None:
+    """Make what this thread reserves from now on last until the caller's task ends.
+
+    A worker does so for every task. dask's threads have no hook for that, so the scope is left
+    among the values of the task's steps, which are dropped at its end.
+    """
+
+    def scope() -> Iterator[None]:
+        with whole_task():
+            yield
+
+    _running_tasks()[-2]["values"][scope] = entered = scope()
+    next(entered)
+
+
+def _running_tasks() -> list[dict[str, Any]]:
+    """The arguments of each task round our caller's caller, while only dask lies in between."""
+    found = []
+    for frame, _ in traceback.walk_stack(sys._getframe(3)):
         if frame.f_code is Task.__call__.__code__:
-            yield frame.f_locals["self"]
-        frame = frame.f_back
+            found.append(frame.f_locals)
+        elif not (frame.f_code is getter.__code__ or frame.f_globals is Task.__call__.__globals__):
+            break
+    return found
 
 
 def _is_fused(task: object) -> bool:
@@ -114,8 +127,8 @@ def _passes_on(task: Any, key: Any) -> bool:
 
 def _numel(value: Formula, **options: Any) -> Block:
     """dask wants the counts for a mean in the same kind of array as its sums."""
-    xp = module_of(stored(value))
-    return numel_lookup(xp.broadcast_to(xp.empty(()), value.shape), **options)
+    xp, counts = module_of(stored(value)), numel_lookup(np.broadcast_to(0, value.shape), **options)
+    return xp.broadcast_to(xp.full((), counts.flat[0], counts.dtype), counts.shape)
 
 
 numel_lookup.register(Formula, _numel)

@@ -18,14 +18,14 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
 from gpuarrays.graph.arguments import unmasked
 from gpuarrays.graph.build import graph_of
-from gpuarrays.graph.consumers import is_only_reduced
+from gpuarrays.graph.consumers import is_only_reduced, keep_reservations
 from gpuarrays.graph.find_source import chain_for
 from gpuarrays.graph.plan import Call, Plan
 from gpuarrays.graph.shared_read import SharedRead
 from gpuarrays.graph.source import Source
 from gpuarrays.graph.windows import Grid, Window, count_values, join
 from gpuarrays.model import Block, Chunks, Device, Region
-from gpuarrays.pointwise import deferred, stored
+from gpuarrays.pointwise import Formula, deferred, stored
 from gpuarrays.runtime.arrays import device_of, finish, to_device
 from gpuarrays.runtime.memory import require_room, reserve
 from gpuarrays.workers.tasks import Portable, task
@@ -175,7 +175,9 @@ class _Job(Portable):
 
     def __call__(self, *values: Any) -> Any:
         result = self._compute(*values)
-        return deferred(result) if is_only_reduced() else result
+        if is_only_reduced() and isinstance(result := deferred(result), Formula):
+            keep_reservations()
+        return result
 
     @task
     def _compute(self, *values: Any) -> Any:

@@ -18,7 +18,7 @@ from dask.tokenize import normalize_token, tokenize
 from gpuarrays import reader
 from gpuarrays.graph.arguments import unmasked
 from gpuarrays.graph.build import read_in_blocks
-from gpuarrays.graph.consumers import is_only_reduced
+from gpuarrays.graph.consumers import is_only_reduced, keep_reservations
 from gpuarrays.graph.plan import Call, Plan
 from gpuarrays.graph.windows import Window, window_of
 from gpuarrays.model import Block, Device, FileKey, Layout, Level, Region, Series, Url
@@ -140,7 +140,11 @@ class Source(Portable, ABC):
 
     def __getitem__(self, key: Any) -> Block:
         """What a task runs. dask folds a slice of the array into `key`."""
-        return self._compute(key, as_formula=self.device == "cuda" and is_only_reduced())
+        as_formula = self.device == "cuda" and is_only_reduced()
+        block = self._compute(key, as_formula=as_formula)
+        if as_formula:
+            keep_reservations()
+        return block
 
     @task
     def _compute(self, key: Any, *, as_formula: bool) -> Block:

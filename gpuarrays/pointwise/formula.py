@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,9 +18,12 @@ from gpuarrays.pointwise import passes, terms
 from gpuarrays.pointwise.terms import BOOL, NoKernelError, Term
 from gpuarrays.runtime.arrays import cast, device_of, module_of
 from gpuarrays.runtime.kernel import Kernel
+from gpuarrays.runtime.memory import reserve
 
 _MOST_FIELDS, _MOST_STEPS = 400, 600
 """A kernel's parameter holds 512 fields, and a longer formula would be slow to compile."""
+_ROOM_FOR_RESULT = 64
+"""The bytes for each value of a large reduction: dask goes on to make several copies as doubles."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,10 +229,12 @@ def _reduce(
     others = [n for n in range(value.ndim) if n != value.axis]
     kept = [at for at, n in enumerate(others) if n not in axes]
     shape, joins = _without(value.shape, value.axis), value.axis in (None, *axes)
-    out = passes.reduce(ufunc, value.parts, shape, kept, dtype, joins_parts=joins)
+    ones = [1 if n in axes else length for n, length in enumerate(value.shape)]
+    room = _ROOM_FOR_RESULT * math.prod(ones)
+    with reserve("cuda", room) if room > value.size else nullcontext():
+        out = passes.reduce(ufunc, value.parts, shape, kept, dtype, joins_parts=joins)
     if value.axis is not None and not joins:
         out = module_of(out).moveaxis(out, -1, value.axis - sum(n < value.axis for n in axes))
-    ones = [1 if n in axes else length for n, length in enumerate(value.shape)]
     return out.reshape(ones) if keepdims else out
 
 

@@ -103,7 +103,7 @@ class Ledger:
         self._lingering: set[int] = set()
         self._waiting: dict[int, tuple[int, int, threading.Event]] = {}
         """Each thread's size and budget. Waking one that does not fit would only take the GIL."""
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     @contextmanager
     def reserve(self, size: int, budget: int) -> Iterator[None]:
@@ -139,9 +139,10 @@ class Ledger:
         try:
             yield
         finally:
-            self._lingering.remove(thread)
             with self._lock:
-                self._release(thread)
+                self._lingering.discard(thread)
+                if thread not in self._working:  # A traceback may have put this off.
+                    self._release(thread)
 
     def _release(self, thread: int) -> None:
         self._held.pop(thread, None)
@@ -153,7 +154,7 @@ class Ledger:
             if not held or held + size <= budget:
                 self._held[thread], held = size, held + size
                 self._working.add(thread)
-                del self._waiting[thread]
+                self._waiting.pop(thread, None)
                 admitted.set()
 
 

@@ -1,5 +1,9 @@
 """Point-wise steps and the reduction after them are one kernel, which no other code can tell."""
 
+import gc
+import time
+import weakref
+
 import dask
 import dask.array as da
 import numpy as np
@@ -12,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpuarrays as ga
 from gpuarrays.graph.find_source import source_of
 from gpuarrays.model import Region
+from gpuarrays.runtime import memory
 from gpuarrays.runtime.kernel import Kernel
 from tests.support import files
 from tests.support.arrays import check
@@ -185,3 +190,50 @@ def test_steps_that_two_filters_use_are_computed_once(kernels, level, launched):
     found = ga.stats.mean(abs(edges(ga.ndimage, array))).compute()
     assert_allclose(found, abs(edges(scipy.ndimage, pixels)).mean())
     assert launched.count("evaluate") == array.npartitions
+
+
+@pytest.mark.parametrize("name", ["mean", "std", "sum"])
+def test_large_results_keep_their_room_until_the_task_ends(kernels, level, name):
+    (array, pixels), inside, most = level, [], []
+
+    def linger(block):
+        inside.append(None)
+        time.sleep(0.05)
+        most.append(len(inside))
+        inside.pop()
+        return block
+
+    grey = getattr(array[:192, :288], name)(axis=2)
+    with dask.config.set({"gpuarrays.device-budget": "2 MB"}, num_workers=6):
+        found = grey.map_blocks(linger, meta=grey._meta)
+        check(kernels, found, getattr(pixels[:192, :288], name)(axis=2), array, atol=1e-9)
+    assert most == [1] * 6
+    assert not memory._ledger()._held
+
+
+def test_a_failure_after_a_reduction_holds_no_room_for_long(kernels, level):
+    array, pixels = level
+    grey = array.blocks[0, 0].mean(axis=2)
+    with dask.config.set(scheduler="sync"):
+        with pytest.raises(ZeroDivisionError) as kept:
+            grey.map_blocks(lambda block: 1 / 0, meta=grey._meta).compute()
+        check(kernels, array.max(), np.asarray(pixels.max()), array)
+    assert kept.tb
+    assert not memory._ledger()._held
+
+
+def test_a_reduced_block_is_freed_without_the_collector(kernels, level, monkeypatch):
+    (array, _), blocks, read = level, [], ga.reader.read
+
+    def note(*arguments):
+        block = read(*arguments)
+        blocks.append(weakref.ref(block if block.base is None else block.base))
+        return block
+
+    monkeypatch.setattr("gpuarrays.reader.read", note)
+    gc.disable()
+    try:
+        (array + 1).std(axis=(0, 1)).compute()
+        assert [block() is None for block in blocks] == [True] * array.npartitions
+    finally:
+        gc.enable()

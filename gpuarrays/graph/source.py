@@ -6,7 +6,6 @@ An operation on sources is another source, so a block of a whole chain is still 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -99,10 +98,14 @@ class Source(Portable, ABC):
     def inputs(self) -> Sequence["Source"]:
         return ()
 
-    @cached_property
+    @property
     def token(self) -> str:
         """It is the same for sources that have the same values."""
-        return tokenize(type(self).__name__, [getattr(self, f.name) for f in fields(self)])
+        # Python 3.11's `cached_property` has a lock, which would deadlock with `tokenize`'s.
+        if "token" not in vars(self):
+            values = [getattr(self, f.name) for f in fields(self)]
+            vars(self)["token"] = tokenize(type(self).__name__, values)
+        return str(vars(self)["token"])
 
     @property
     def depth(self) -> int:

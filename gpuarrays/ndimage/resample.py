@@ -1,18 +1,40 @@
-"""Changes the size of images by averaging over areas, or by taking the nearest value."""
+"""Changes the size of images by averaging over areas, or by taking the nearest value.
 
+The axes take a pass each. Every result adds up its pixels in order, so that its value depends on
+neither the block round it nor the device.
+"""
+
+import itertools
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
+import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from gpuarrays._util.process import map_on_all_cores
-from gpuarrays.model import Block
-from gpuarrays.runtime.arrays import cast, module_of
-from gpuarrays.runtime.kernel import Kernel
+from gpuarrays.errors import ArgumentError
+from gpuarrays.graph import BlockOp, map_regions
+from gpuarrays.graph.windows import Window, window_of
+from gpuarrays.model import Block, Region
+from gpuarrays.runtime.arrays import as_computable, cast, device_of, module_of
+from gpuarrays.runtime.kernel import THREADS, WARP, Kernel
+from gpuarrays.workers.target import block_size
 
 _SOURCE = Path(__file__).with_suffix(".cu")
+_LINES = 8
+"""As ``LINES`` in the kernel."""
+_PIECE, _BATCH = 1 << 19, 1 << 25
+"""The values that the host resamples at a time, and those of the patches that a GPU does."""
+_MOST_IN_SINGLE = 32
+"""A longer sum in single precision could miss a 16-bit mean by a level."""
+_ROUNDING = 1e-14
+_TABLE_BYTES = 64
+"""What it takes to work out one weight."""
 
 
 class Taps(NamedTuple):
@@ -20,20 +42,14 @@ class Taps(NamedTuple):
 
     indices: NDArray[np.int64]
     weights: NDArray[np.float64]
+    """A result that has fewer pixels than others ends with zeros."""
 
     @classmethod
     def between(cls, low: NDArray[np.float64], high: NDArray[np.float64]) -> Self:
         """For the mean over each span. A pixel counts by its share of the span."""
         pixels = np.floor(low) + np.arange((np.ceil(high) - np.floor(low)).max())[:, None]
         shares = (np.minimum(pixels + 1, high) - np.maximum(pixels, low)).clip(0) / (high - low)
-        # A spare tap repeats the span's first pixel, so that a NaN next door stays next door.
         return cls(np.where(shares > 0, pixels, pixels[0]).astype(np.int64), shares)
-
-    @classmethod
-    def resizing(cls, old: int, new: int) -> Self:
-        """A span is at least a pixel wide, which makes enlarging a linear interpolation."""
-        edges, wider = np.arange(new + 1) * old / new, max(0, 1 - old / new) / 2
-        return cls.between((edges[:-1] - wider).clip(0), (edges[1:] + wider).clip(0, old))
 
     def apply(self, block: Block, axis: int) -> Block:
         xp = module_of(block)
@@ -43,35 +59,187 @@ class Taps(NamedTuple):
         return sum(block.take(index, axis) * weight for index, weight in taps)
 
 
-def resize(images: Block, out: Block, y: int, x: int) -> None:
-    """Fill `out` with images that differ from it along two axes. Both arrays are contiguous."""
-    down, across = (Taps.resizing(images.shape[axis], out.shape[axis]) for axis in (y, x))
-    xp = module_of(out)
-    if Kernel.takes(out) and Kernel.stores(out.dtype) and x == y + 1:
-        real = np.result_type(out.dtype, np.float32)
-        tables = [
-            field
-            for indices, weights in (down, across)
-            for field in (xp.asarray(indices), xp.asarray(weights, real), *indices.shape)
-        ]
-        fields = (images, *images.shape[y : x + 1], math.prod(out.shape[x + 1 :]), *tables, out)
-        Kernel(_SOURCE, "resize", (out.dtype, real))((math.prod(out.shape[:x]),), *fields)
-        return
-
-    def one(n: int) -> None:
-        out[n] = cast(across.apply(down.apply(images[n], y - 1), x - 1), out.dtype)
-
-    list((map_on_all_cores if xp is np else map)(one, range(len(out))))
-
-
 def nearest(old: int, new: int, results: range) -> NDArray[np.int64]:
     """Along an axis that goes from `old` to `new` pixels, the one under each result's centre."""
     return (2 * np.arange(results.start, results.stop) + 1) * old // (2 * new)
 
 
+def rescale(array: Any, shape: tuple[int, ...], steps: tuple[float, ...], *, discrete: bool) -> Any:
+    """Along each axis, result `i` covers the input from ``i * step`` to ``(i + 1) * step``.
+
+    It is the mean of as much of that as there is, or the edge's value if there is none. A step
+    below 1 interpolates linearly. If `discrete`, it is the value under the centre.
+    """
+    axes = _changed(array.shape, shape, steps)
+    if not all(each.length and 0 < each.step < math.inf for each in axes):
+        raise ArgumentError(f"cannot rescale an array of {array.shape} by steps of {steps}")
+    if not axes:
+        return array
+    op = _Rescale(tuple(shape), array.dtype, axes, discrete)
+    return map_regions(op, array, chunks=op.chunks(array) if isinstance(array, da.Array) else None)
+
+
 def pick_nearest(images: Block, out: Block, y: int, x: int) -> None:
     """As `resize`, with no value that the images lack."""
-    for axis in (y, x):
-        picks = nearest(images.shape[axis], out.shape[axis], range(out.shape[axis]))
-        images = images.take(module_of(images).asarray(picks), axis)
-    out[...] = images
+    resize(images, out, y, x, discrete=True)
+
+
+def resize(images: Block, out: Block, y: int, x: int, *, discrete: bool = False) -> None:
+    """Fill `out` with images that differ from it along two axes."""
+    steps = [images.shape[n] / out.shape[n] if n in (y, x) else 1 for n in range(out.ndim)]
+    op = _Rescale(out.shape, out.dtype, _changed(images.shape, out.shape, steps), discrete)
+    on_host = device_of(out) == "cpu"
+    count = max(1, (_PIECE if on_host else _BATCH) // max(images[0].size, out[0].size))
+
+    def fill(start: int) -> None:
+        part = out[start : start + count]
+        region = Region.whole(part.shape)
+        under = op.under(region).shift((start, *(0,) * (out.ndim - 1)))
+        part[...] = op.apply(region, images[under.key])
+
+    list((map_on_all_cores if on_host else map)(fill, range(0, len(out), count)))
+
+
+class _Axis(NamedTuple):
+    axis: int
+    length: int
+    """Of the input."""
+    step: float
+
+    def spans(self, results: NDArray[np.int64], discrete: bool) -> tuple[NDArray[Any], ...]:
+        """Where results start and stop in the input.
+
+        A span is at least a pixel wide, which makes enlarging a linear interpolation.
+        """
+        reach = 0 if discrete else max(self.step, 1) / 2
+        centres = (results + 0.5) * self.step
+        ends = np.array([centres - reach, centres + reach])
+        # Five steps of 2.2 end at 11, and must not reach a NaN in the pixel that starts there.
+        whole = np.rint(ends)
+        low, high = np.where(abs(ends - whole) <= _ROUNDING * (centres + 1), whole, ends)
+        low = low.clip(0, self.length - 1)
+        return (np.floor(low), np.floor(low) + 1) if discrete else (low, high.clip(0, self.length))
+
+
+def _changed(old: Sequence[int], new: Sequence[int], steps: Sequence[float]) -> tuple[_Axis, ...]:
+    """In the order of their passes. Late axes are slower, so theirs meet the smallest arrays."""
+    triples = enumerate(zip(old, new, steps, strict=True))
+    axes = [
+        _Axis(n, was, float(step)) for n, (was, now, step) in triples if (now, step) != (was, 1)
+    ]
+    return tuple(sorted(axes, key=lambda a: (a.step < 1, -a.axis if a.step < 1 else a.axis)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Rescale(BlockOp):
+    axes: tuple[_Axis, ...]
+    discrete: bool
+
+    def under(self, region: Region) -> Region:
+        for each in self.axes:
+            span = region.spans[each.axis]
+            low, high = each.spans(np.array([span.start, span.stop - 1]), self.discrete)
+            covered = range(int(low[0]), math.ceil(high[1])) if span else range(0)
+            region = region.replace(each.axis, covered)
+        return region
+
+    def needs(self, region: Region) -> Sequence[Window]:
+        return [window_of(self.under(region))]
+
+    def apply(self, region: Region, *windows: Block) -> Block:
+        block, xp = windows[0], module_of(windows[0])
+        if not region.size:
+            return xp.empty(region.shape, self.dtype)
+        if not self.discrete:
+            block = xp.ascontiguousarray(as_computable(block))
+            stored = block.dtype
+            block = block[..., None].view(block.real.dtype)  # A complex value is two samples.
+            dtype = block.dtype
+        for each in self.axes:
+            span = region.spans[each.axis]
+            low, high = each.spans(np.arange(span.start, span.stop), self.discrete)
+            if self.discrete:
+                block = block.take(xp.asarray((low - low[0]).astype(np.int64)), each.axis)
+            else:
+                result = dtype if each is self.axes[-1] else self._real
+                block = _resample(block, each.axis, Taps.between(low, high), self._real, result)
+        return block if self.discrete else block.view(stored)[..., 0].astype(self.dtype, copy=False)
+
+    @property
+    def _real(self) -> np.dtype[Any]:
+        is_long = any(each.step > _MOST_IN_SINGLE for each in self.axes)
+        return np.dtype(np.finfo(np.result_type(self.dtype, "f8" if is_long else "f4")).dtype)
+
+    def working_bytes(self, region: Region) -> int:
+        shape, itemsize = list(self.under(region).shape), self.dtype.itemsize
+        real = itemsize if self.discrete else np.result_type(self.dtype, self._real).itemsize
+        # The window may have to be copied, and half precision is computed as single.
+        sizes = [math.prod(shape) * (6 if self.dtype.char == "e" else itemsize)]
+        largest, weights = math.prod(shape), 0
+        for each in self.axes:
+            count = region.shape[each.axis]
+            weights = max(weights, count * (min(math.ceil(each.step), shape[each.axis]) + 1))
+            shape[each.axis] = count
+            is_last = each is self.axes[-1] and self.dtype.kind in "iu"
+            sizes.append(math.prod(shape) * (itemsize if is_last else real + itemsize))
+        pieces = 4 * real * min(_PIECE, max(largest, region.size))
+        return max(map(sum, itertools.pairwise(sizes))) + pieces + _TABLE_BYTES * weights
+
+    def native_chunks(self, *inputs: tuple[int, ...]) -> tuple[int, ...]:
+        """An enlarged tile is not counted whole, since its results cost more than reading it."""
+        edges = list(inputs[0])
+        for axis, _, step in self.axes:
+            edges[axis] = max(1, min(math.ceil(edges[axis] / max(step, 1)), self.shape[axis]))
+        return tuple(edges)
+
+    def chunks(self, array: da.Array) -> tuple[Any, ...]:
+        """One block for each of the input's, or more if enlarging would make them too large."""
+        chunks: list[Any] = list(array.chunks)
+        size = max(1, math.prod(array.chunksize) * array.itemsize)
+        room = max(1, block_size(device_of(array._meta)) / size)
+        growth = room ** (1 / max(1, sum(each.step < 1 for each in self.axes)))
+        for axis, _, step in self.axes:
+            length = self.shape[axis]
+            if step * growth < 1:
+                chunks[axis] = int(array.chunksize[axis] * growth)
+            else:
+                edges = {math.ceil(edge / step) for edge in itertools.accumulate(chunks[axis][:-1])}
+                inner = sorted(edge for edge in edges if 0 < edge < length)
+                chunks[axis] = tuple(np.diff([0, *inner, length]).tolist())
+        return tuple(chunks)
+
+
+def _resample(
+    block: Block, axis: int, taps: Taps, real: np.dtype[Any], dtype: np.dtype[Any]
+) -> Block:
+    """One pass over a contiguous block that starts at the first tap."""
+    xp, before, after = module_of(block), block.shape[:axis], block.shape[axis + 1 :]
+    outer, length, inner = math.prod(before), block.shape[axis], math.prod(after)
+    indices, used = taps.indices - taps.indices[0, 0], taps.weights > 0
+    counts, results = used.sum(axis=0), indices.shape[1]
+    out = xp.empty((outer, results, inner), dtype)
+    if Kernel.takes(block):
+        is_wide = inner >= _LINES * WARP
+        lanes, groups = (-(-inner // _LINES), outer) if is_wide else (inner, -(-outer // _LINES))
+        tables = xp.asarray(np.array([indices[0], counts])), xp.asarray(taps.weights.astype(real))
+        kernel = Kernel(_SOURCE, "resample", (block.dtype, real, dtype))
+        grid = (-(-groups * results * lanes // THREADS),)
+        kernel(grid, block, outer, length, inner, lanes, *tables, results, out)
+    else:
+        rows = taps.weights.T[used.T].astype(real), indices.T[used.T], np.append(0, counts.cumsum())
+        matrix = sparse.csr_array(rows, (results, length))
+        _multiply(matrix, block.reshape(outer, length, inner), out)
+    return out.reshape(*before, results, *after)
+
+
+def _multiply(matrix: Any, lines: NDArray[Any], out: NDArray[Any]) -> None:
+    """The matrix times the middle axis, in pieces that stay in the cache."""
+    outer, length, inner = lines.shape
+    count = max(1, _PIECE // max(matrix.shape))
+    width, height = min(inner, count), max(1, count // inner)
+    order = (1, 0, 2) if width >= min(height, outer) else (1, 2, 0)  # Short runs copy slowly.
+    for top, left in itertools.product(range(0, outer, height), range(0, inner, width)):
+        key = np.s_[top : top + height, :, left : left + width]
+        piece = np.ascontiguousarray(lines[key].transpose(order), matrix.dtype)
+        sums = cast(matrix @ piece.reshape(length, -1), out.dtype)
+        out[key].transpose(order)[...] = sums.reshape(-1, *piece.shape[1:])

@@ -19,7 +19,7 @@ from gpuarrays._util.process import per_process
 from gpuarrays._util.settings import choice
 from gpuarrays.color.pipeline import as_colour_image, check_scale
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph import Stencil, apply_stencil
+from gpuarrays.graph import Stencil, apply_stencil, dataarrays
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import device_of, finish, module_of, to_device, to_host
 from gpuarrays.runtime.kernel import THREADS, Kernel
@@ -29,6 +29,7 @@ _INTENTS = ("perceptual", "relative", "saturation", "absolute")
 _LOOK_UP = Kernel(Path(__file__).with_name("icc.cu"), "look_up_colours")
 
 
+@dataarrays.restained
 def apply_icc(
     image: Any,
     profile: bytes | None,

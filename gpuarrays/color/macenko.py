@@ -11,6 +11,7 @@ from gpuarrays.color.pipeline import restain
 from gpuarrays.color.sample import as_glass, require_enough, sample_tissue
 from gpuarrays.color.stages import Stage, affine, clip
 from gpuarrays.errors import ArgumentError
+from gpuarrays.graph import dataarrays
 from gpuarrays.graph.arguments import as_number
 
 _ONE_LEVEL = 1 / 255
@@ -55,6 +56,7 @@ class Macenko:
         as_glass(self.background)
 
     @classmethod
+    @dataarrays.judged
     def fit(
         cls,
         image: Any,
@@ -108,6 +110,7 @@ class Macenko:
             tuple(map(tuple, stains.tolist())), tuple(maxima.tolist()), tuple(glass.tolist())
         )
 
+    @dataarrays.restained
     def normalize(self, image: Any, target: Self | None = None, *, channel_axis: int = -1) -> Any:
         """Restain an RGB array as `target` is stained. It keeps its dtype, and stays lazy.
 

@@ -11,6 +11,7 @@ from gpuarrays.color.sample import as_glass, sample_tissue
 from gpuarrays.color.spaces import from_lab, rgb2lab, to_lab
 from gpuarrays.color.stages import affine
 from gpuarrays.errors import ArgumentError
+from gpuarrays.graph import dataarrays
 
 _LEAST_STD = 1e-6
 
@@ -47,6 +48,7 @@ class Reinhard:
         as_glass(self.background)
 
     @classmethod
+    @dataarrays.judged
     def fit(cls, image: Any, *, channel_axis: int = -1) -> Self:
         """Measure the tissue of a slide or an RGB array, now, from up to 2 million of its pixels.
 
@@ -61,6 +63,7 @@ class Reinhard:
         lab = rgb2lab(sample.pixels)
         return cls(*(tuple(row.tolist()) for row in (lab.mean(0), lab.std(0), sample.glass)))
 
+    @dataarrays.restained
     def normalize(self, image: Any, target: Self, *, channel_axis: int = -1) -> Any:
         """Give an RGB array the colours of `target`. It keeps its dtype, and stays lazy.
 

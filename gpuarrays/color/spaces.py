@@ -10,7 +10,7 @@ from gpuarrays._util.settings import choice
 from gpuarrays.color import stages
 from gpuarrays.color.pipeline import convert
 from gpuarrays.color.stages import Stage, affine
-from gpuarrays.graph import fused
+from gpuarrays.graph import dataarrays, fused
 from gpuarrays.model import along
 
 _LUMINANCE = (0.2125, 0.7154, 0.0721)
@@ -50,6 +50,7 @@ dtype
 _documented = shared_parameters(PARAMETERS)
 
 
+@dataarrays.recoloured()
 @_documented
 def rgb2gray(rgb: Any, *, channel_axis: int = -1, dtype: DTypeLike | None = None) -> Any:
     """The luminance from 0 to 1, with no channel axis, as `skimage.color.rgb2gray`.
@@ -60,12 +61,14 @@ def rgb2gray(rgb: Any, *, channel_axis: int = -1, dtype: DTypeLike | None = None
     return fused(grey[along(channel_axis % grey.ndim, 0)])
 
 
+@dataarrays.recoloured("hue", "saturation", "value")
 @_documented
 def rgb2hsv(rgb: Any, *, channel_axis: int = -1, dtype: DTypeLike | None = None) -> Any:
     """Hue, saturation and value, each from 0 to 1, as `skimage.color.rgb2hsv`."""
     return convert(rgb, [stages.hsv], channel_axis, dtype)
 
 
+@dataarrays.recoloured("L", "a", "b")
 @_documented
 def rgb2lab(
     rgb: Any,

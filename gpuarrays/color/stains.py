@@ -11,7 +11,8 @@ from gpuarrays.color.pipeline import convert
 from gpuarrays.color.spaces import PARAMETERS
 from gpuarrays.color.stages import affine, clip
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph import small_array
+from gpuarrays.graph import dataarrays, small_array
+from gpuarrays.model.layout import RGB_NAMES
 
 rgb_from_hed = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
 """The optical densities of haematoxylin, eosin and DAB, one to a row."""
@@ -37,6 +38,7 @@ _DARKEST = 1e-6
 """The transmittance that scikit-image gives a density of 1."""
 
 
+@dataarrays.recoloured()
 @_documented
 def separate_stains(
     rgb: Any, conv_matrix: Any, *, channel_axis: int = -1, dtype: DTypeLike | None = None
@@ -46,6 +48,7 @@ def separate_stains(
     return convert(rgb, [clip(_DARKEST), np.log, unmix, clip(0)], channel_axis, dtype)
 
 
+@dataarrays.recoloured(*RGB_NAMES)
 @_documented
 def combine_stains(
     stains: Any, conv_matrix: Any, *, channel_axis: int = -1, dtype: DTypeLike | None = None
@@ -55,6 +58,7 @@ def combine_stains(
     return convert(stains, [mix, np.exp, clip(0, 1)], channel_axis, dtype, is_rgb=False)
 
 
+@dataarrays.recoloured("haematoxylin", "eosin", "DAB")
 @_documented
 def rgb2hed(rgb: Any, *, channel_axis: int = -1, dtype: DTypeLike | None = None) -> Any:
     """The amounts of haematoxylin, eosin and DAB, as `skimage.color.rgb2hed`.
@@ -66,6 +70,7 @@ def rgb2hed(rgb: Any, *, channel_axis: int = -1, dtype: DTypeLike | None = None)
     return separate_stains(rgb, hed_from_rgb, channel_axis=channel_axis, dtype=dtype)
 
 
+@dataarrays.recoloured(*RGB_NAMES)
 @_documented
 def hed2rgb(hed: Any, *, channel_axis: int = -1, dtype: DTypeLike | None = None) -> Any:
     """The inverse of `rgb2hed`, as `skimage.color.hed2rgb`."""

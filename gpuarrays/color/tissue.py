@@ -13,7 +13,7 @@ from gpuarrays.color.overview import Picture, overview_of
 from gpuarrays.color.planes import enlarge
 from gpuarrays.color.section import find_section
 from gpuarrays.errors import ArgumentError, GPUArraysWarning
-from gpuarrays.graph import BlockOp, map_regions
+from gpuarrays.graph import BlockOp, dataarrays, map_regions
 from gpuarrays.graph.arguments import as_integer, as_number
 from gpuarrays.graph.windows import Window
 from gpuarrays.model import Block, Device, Region
@@ -24,6 +24,7 @@ _COARSE_EDGE = 1024
 _CHUNK_EDGE = 256
 
 
+@dataarrays.judged
 def tissue_mask(
     image: Any, level: int | None = None, *, threshold: float | None = None, channel_axis: int = -1
 ) -> Any:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gpuarrays._util.settings import choice
 from gpuarrays.errors import ArgumentError
 from gpuarrays.fft.passes import Pass, real_dtype, run_passes
-from gpuarrays.graph import Stencil, apply_stencil, small_array
+from gpuarrays.graph import Stencil, apply_stencil, dataarrays, small_array
 from gpuarrays.graph.arguments import Axes, as_array, as_axes, as_number, per_axis
 from gpuarrays.graph.boundary import as_cval, as_mode, surround
 from gpuarrays.model import Block, Region
@@ -28,6 +28,7 @@ _BAND = 1e6
 """Values that differ by a greater factor are transformed apart."""
 
 
+@dataarrays.convolved
 def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Axes = None) -> Any:
     """Convolve an array with a kernel, as `scipy.signal.fftconvolve`.
 
@@ -81,6 +82,7 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Axes = None) -> An
     return _Convolution([[kernel]], axes, "constant", 0, real).apply(array, box)
 
 
+@dataarrays.filtered
 def bandpass(
     input: Any,
     low_sigma: Sigma,

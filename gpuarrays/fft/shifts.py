@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpuarrays.graph import BlockOp, map_regions
+from gpuarrays.graph import BlockOp, dataarrays, map_regions
 from gpuarrays.graph.arguments import Axes, as_array, as_axes
 from gpuarrays.graph.windows import Window
 from gpuarrays.model import Block, Region
 
 
+@dataarrays.rolled(1)
 def fftshift(x: Any, axes: Axes = None) -> Any:
     """Move the zero frequency to the centre, as `numpy.fft.fftshift`. The chunks stay the same.
 
@@ -23,6 +24,7 @@ def fftshift(x: Any, axes: Axes = None) -> Any:
     return _roll(as_array(x), axes, 1)
 
 
+@dataarrays.rolled(-1)
 def ifftshift(x: Any, axes: Axes = None) -> Any:
     """The inverse of `fftshift`, as `numpy.fft.ifftshift`.
 

@@ -12,6 +12,7 @@ from gpuarrays._util.settings import choice
 from gpuarrays.errors import ArgumentError
 from gpuarrays.fft.passes import Norm, Pass, run_passes
 from gpuarrays.fft.slabs import transform_lazily
+from gpuarrays.graph import dataarrays
 from gpuarrays.graph.arguments import as_array, as_axes, as_axis
 
 Integers = Sequence[int] | None
@@ -37,54 +38,63 @@ norm
 """)
 
 
+@dataarrays.to_frequencies()
 @_documented
 def fft(a: Any, n: int | None = None, axis: int = -1, norm: Norm = None) -> Any:
     """The discrete Fourier transform along one axis, as `numpy.fft.fft`."""
     return _along_one("fft", a, n, axis, norm)
 
 
+@dataarrays.from_frequencies
 @_documented
 def ifft(a: Any, n: int | None = None, axis: int = -1, norm: Norm = None) -> Any:
     """The inverse of `fft`, as `numpy.fft.ifft`."""
     return _along_one("ifft", a, n, axis, norm)
 
 
+@dataarrays.to_frequencies(half=True)
 @_documented
 def rfft(a: Any, n: int | None = None, axis: int = -1, norm: Norm = None) -> Any:
     """The transform of real rows, without its negative frequencies, as `numpy.fft.rfft`."""
     return _along_one("rfft", a, n, axis, norm)
 
 
+@dataarrays.from_frequencies
 @_documented
 def irfft(a: Any, n: int | None = None, axis: int = -1, norm: Norm = None) -> Any:
     """The inverse of `rfft`, as `numpy.fft.irfft`. Give `n` if it was odd."""
     return _along_one("irfft", a, n, axis, norm)
 
 
+@dataarrays.to_frequencies()
 @_documented
 def hfft(a: Any, n: int | None = None, axis: int = -1, norm: Norm = None) -> Any:
     """The real transform of rows with Hermitian symmetry, as `numpy.fft.hfft`."""
     return _along_one("hfft", a, n, axis, norm)
 
 
+@dataarrays.from_frequencies
 @_documented
 def ihfft(a: Any, n: int | None = None, axis: int = -1, norm: Norm = None) -> Any:
     """The inverse of `hfft`, as `numpy.fft.ihfft`."""
     return _along_one("ihfft", a, n, axis, norm)
 
 
+@dataarrays.to_frequencies()
 @_documented
 def fft2(a: Any, s: Integers = None, axes: Integers = (-2, -1), norm: Norm = None) -> Any:
     """The 2-D discrete Fourier transform, as `numpy.fft.fft2`."""
     return _transform("fft", a, s, axes, norm)
 
 
+@dataarrays.from_frequencies
 @_documented
 def ifft2(a: Any, s: Integers = None, axes: Integers = (-2, -1), norm: Norm = None) -> Any:
     """The inverse of `fft2`, as `numpy.fft.ifft2`."""
     return _transform("ifft", a, s, axes, norm)
 
 
+@dataarrays.to_frequencies(half=True)
 @_documented
 def rfft2(a: Any, s: Integers = None, axes: Integers = (-2, -1), norm: Norm = None) -> Any:
     """The 2-D transform of a real array, as `numpy.fft.rfft2`.
@@ -98,30 +108,35 @@ def rfft2(a: Any, s: Integers = None, axes: Integers = (-2, -1), norm: Norm = No
     return _transform("rfft", a, s, axes, norm)
 
 
+@dataarrays.from_frequencies
 @_documented
 def irfft2(a: Any, s: Integers = None, axes: Integers = (-2, -1), norm: Norm = None) -> Any:
     """The inverse of `rfft2`, as `numpy.fft.irfft2`. Give `s` if the last axis was odd."""
     return _transform("irfft", a, s, axes, norm)
 
 
+@dataarrays.to_frequencies()
 @_documented
 def fftn(a: Any, s: Integers = None, axes: Integers = None, norm: Norm = None) -> Any:
     """The N-D discrete Fourier transform, as `numpy.fft.fftn`."""
     return _transform("fft", a, s, axes, norm)
 
 
+@dataarrays.from_frequencies
 @_documented
 def ifftn(a: Any, s: Integers = None, axes: Integers = None, norm: Norm = None) -> Any:
     """The inverse of `fftn`, as `numpy.fft.ifftn`."""
     return _transform("ifft", a, s, axes, norm)
 
 
+@dataarrays.to_frequencies(half=True)
 @_documented
 def rfftn(a: Any, s: Integers = None, axes: Integers = None, norm: Norm = None) -> Any:
     """The N-D transform of a real array, as `numpy.fft.rfftn`."""
     return _transform("rfft", a, s, axes, norm)
 
 
+@dataarrays.from_frequencies
 @_documented
 def irfftn(a: Any, s: Integers = None, axes: Integers = None, norm: Norm = None) -> Any:
     """The inverse of `rfftn`, as `numpy.fft.irfftn`. Give `s` if the last axis was odd."""

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from gpuarrays._util.process import map_on_all_cores
 from gpuarrays.errors import ArgumentError
+from gpuarrays.graph import dataarrays
 from gpuarrays.graph.arguments import as_array, unmasked
 from gpuarrays.graph.build import require_task_graphs
 from gpuarrays.graph.find_source import chain_for, source_of
@@ -28,6 +29,7 @@ _SLAB = 32 << 20
 def to_numpy(array: da.Array) -> da.Array: ...  # type: ignore[overload-overlap]
 @overload
 def to_numpy(array: object) -> NDArray[Any]: ...
+@dataarrays.moved
 def to_numpy(array: Any) -> Any:
     """Move an array to the host: a lazy one block by block, an eager one at once.
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuarrays.errors import ArgumentError
+from gpuarrays.graph import dataarrays
 from gpuarrays.graph.arguments import as_array, as_axes, as_dtype, as_integer, per_axis
 from gpuarrays.graph.boundary import as_cval, as_mode, holds, surround
 from gpuarrays.graph.halo import Halo
@@ -29,6 +30,7 @@ _TRIAL_EDGE = 8
 _MOST_CHANNELS = 1024
 
 
+@dataarrays.mapped
 def map_overlap(
     func: Callable[..., Any],
     x: Any,

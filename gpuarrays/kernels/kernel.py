@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from gpuarrays.errors import ArgumentError
+from gpuarrays.graph import dataarrays
 from gpuarrays.kernels.arguments import Values, bind, name_arguments
 from gpuarrays.kernels.blocks import Operation
 from gpuarrays.kernels.grid import Extent, Pace, Progress, Size, as_group, as_size, threads_of
@@ -68,6 +69,7 @@ class Kernel(ABC):
         text = gather(source, macros, include_dirs)
         self._program = Program.checked(text, name, self._parameters, options)
 
+    @dataarrays.unwrapped
     def launch(
         self,
         *arguments: Any,
@@ -98,6 +100,7 @@ class Kernel(ABC):
         given = name_arguments(self._parameters, arguments)
         self._launch(given, self._checked_size(size), Pace.checked(time_limit, progress))
 
+    @dataarrays.mapped
     def map_overlap(
         self,
         *images: Any,

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuarrays._util.docstrings import shared_parameters
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph import Stencil, apply_stencil, small_array
+from gpuarrays.graph import Stencil, apply_stencil, dataarrays, small_array
 from gpuarrays.graph.arguments import (
     Axes,
     as_array,
@@ -62,6 +62,7 @@ _SET, _MAY_CHANGE = 1, 2
 _BYTES_PER_VALUE = 6
 
 
+@dataarrays.filtered
 @_documented
 def binary_erosion(
     input: Any,
@@ -79,6 +80,7 @@ def binary_erosion(
     return _morph([erosion], input, structure, iterations, mask, output, border_value, origin, axes)
 
 
+@dataarrays.filtered
 @_documented
 def binary_dilation(
     input: Any,
@@ -98,6 +100,7 @@ def binary_dilation(
     )
 
 
+@dataarrays.filtered
 @_documented
 def binary_opening(
     input: Any,
@@ -122,6 +125,7 @@ def binary_opening(
     )
 
 
+@dataarrays.filtered
 @_documented
 def binary_closing(
     input: Any,

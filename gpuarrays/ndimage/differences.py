@@ -4,6 +4,7 @@ from typing import Any
 
 from gpuarrays._util.docstrings import shared_parameters
 from gpuarrays.errors import ArgumentError
+from gpuarrays.graph import dataarrays
 from gpuarrays.graph.arguments import Axes, as_array, as_axes, as_axis
 from gpuarrays.graph.boundary import as_cval
 from gpuarrays.ndimage.arguments import PARAMETERS, Modes, Output, as_modes
@@ -19,6 +20,7 @@ axis
 )
 
 
+@dataarrays.filtered
 @_documented
 def sobel(
     input: Any,
@@ -41,6 +43,7 @@ def sobel(
     return _edges((1, 2, 1), input, axis, output, mode, cval, axes)
 
 
+@dataarrays.filtered
 @_documented
 def prewitt(
     input: Any,
@@ -59,6 +62,7 @@ def prewitt(
     return _edges((1, 1, 1), input, axis, output, mode, cval, axes)
 
 
+@dataarrays.filtered
 @_documented
 def laplace(
     input: Any,

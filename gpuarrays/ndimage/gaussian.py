@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuarrays._util.docstrings import shared_parameters
+from gpuarrays.graph import dataarrays
 from gpuarrays.graph.arguments import Axes, as_array, as_axes, as_integer, as_number, per_axis
 from gpuarrays.graph.boundary import as_cval
 from gpuarrays.ndimage.arguments import PARAMETERS, Integers, Modes, Output, as_modes
@@ -33,6 +34,7 @@ _SMALLEST_SIGMA = 1e-15
 """SciPy leaves an axis alone up to here."""
 
 
+@dataarrays.smoothed
 @_documented
 def gaussian_filter(
     input: Any,
@@ -57,6 +59,7 @@ def gaussian_filter(
     return filter_lines(array, [_term(axes, sigma, order, mode, cval, truncate, radius)], output)
 
 
+@dataarrays.filtered
 @_documented
 def gaussian_laplace(
     input: Any,
@@ -78,6 +81,7 @@ def gaussian_laplace(
     return filter_lines(array, terms, output, sum)
 
 
+@dataarrays.filtered
 @_documented
 def gaussian_gradient_magnitude(
     input: Any,

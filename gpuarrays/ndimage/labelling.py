@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph import small_array
-from gpuarrays.graph.arguments import as_dtype, as_real_array
+from gpuarrays.graph import dataarrays, small_array
+from gpuarrays.graph.arguments import Axes, as_axes, as_dtype, as_real_array
 from gpuarrays.graph.objects import label_objects
 from gpuarrays.graph.seams import check_count
 from gpuarrays.model import Block
@@ -18,7 +18,10 @@ from gpuarrays.ndimage.arguments import Output
 from gpuarrays.runtime.arrays import device_of, module_of
 
 
-def label(input: Any, structure: Any = None, output: Output = None) -> tuple[Any, Any]:
+@dataarrays.labelled
+def label(
+    input: Any, structure: Any = None, output: Output = None, *, axes: Axes = None
+) -> tuple[Any, Any]:
     """Number the connected objects, as `scipy.ndimage.label` on the whole array.
 
     Parameters
@@ -26,10 +29,13 @@ def label(input: Any, structure: Any = None, output: Output = None) -> tuple[Any
     input
         A dask, CuPy or NumPy array, in which 0 is the background.
     structure
-        Which neighbours connect: a symmetric array of length 3 along each axis. By default, those
-        that share a face. ``np.ones((3, 3))`` adds the diagonals.
+        Which neighbours connect: a symmetric array of length 3 along each of `axes`. By default,
+        those that share a face. ``np.ones((3, 3))`` adds the diagonals.
     output
         An integer dtype; by default int32.
+    axes
+        The axes along which pixels connect; by default all. With ``(1, 2)``, each plane of a stack
+        has objects of its own, and the numbers run on from plane to plane.
 
     Returns
     -------
@@ -44,7 +50,7 @@ def label(input: Any, structure: Any = None, output: Output = None) -> tuple[Any
     array = as_real_array(input)
     if not array.ndim:
         raise ArgumentError("expected an array of at least one dimension")
-    structure = _as_structure(structure, array.ndim)
+    structure = _as_structure(structure, as_axes(axes, array.ndim), array.ndim)
     dtype = as_dtype("output", "i4" if output is None else output)
     if dtype.kind not in "iu":
         raise ArgumentError(f"output must be an integer dtype, not {dtype}")
@@ -57,14 +63,16 @@ def label(input: Any, structure: Any = None, output: Output = None) -> tuple[Any
     return label_objects(_Components(structure), array, dtype)
 
 
-def _as_structure(structure: Any, ndim: int) -> NDArray[np.bool_]:
+def _as_structure(structure: Any, axes: tuple[int, ...], ndim: int) -> NDArray[np.bool_]:
     from scipy.ndimage import generate_binary_structure
 
-    given = generate_binary_structure(ndim, 1) if structure is None else structure
+    given = generate_binary_structure(len(axes), 1) if structure is None else structure
     members = small_array("structure", given).astype(bool)
-    if members.shape != (3,) * ndim or (members != np.flip(members)).any():
-        raise ArgumentError(f"structure must be symmetric about its centre, and {(3,) * ndim}")
-    return members
+    if members.shape != (3,) * len(axes) or (members != np.flip(members)).any():
+        raise ArgumentError(f"structure must be symmetric about its centre, and {(3,) * len(axes)}")
+    whole = np.zeros((3,) * ndim, bool)
+    whole[tuple(slice(None) if axis in axes else 1 for axis in range(ndim))] = members
+    return whole
 
 
 def _label_block(mask: Block, structure: NDArray[np.bool_]) -> tuple[Block, int]:

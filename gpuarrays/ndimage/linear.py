@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuarrays._util.docstrings import shared_parameters
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph import Stencil, apply_stencil, small_array
+from gpuarrays.graph import Stencil, apply_stencil, dataarrays, small_array
 from gpuarrays.graph.arguments import Axes, as_array, as_axes
 from gpuarrays.graph.boundary import as_cval
 from gpuarrays.model import Block, Region
@@ -42,6 +42,7 @@ weights
 )
 
 
+@dataarrays.smoothed
 @_documented
 def uniform_filter(
     input: Any,
@@ -69,6 +70,7 @@ def uniform_filter(
     return filter_lines(array, [lines], output)
 
 
+@dataarrays.filtered
 @_documented
 def correlate(
     input: Any,
@@ -85,6 +87,7 @@ def correlate(
     return _weighted(input, weights, output, mode, cval, origin, axes, mirrored=False)
 
 
+@dataarrays.filtered
 @_documented
 def convolve(
     input: Any,

@@ -3,6 +3,7 @@
 from typing import Any
 
 from gpuarrays._util.docstrings import shared_parameters
+from gpuarrays.graph import dataarrays
 from gpuarrays.graph.arguments import Axes, as_axes, as_number, as_real_array
 from gpuarrays.graph.boundary import as_cval
 from gpuarrays.ndimage.arguments import PARAMETERS, Integers, Modes, Output
@@ -28,6 +29,7 @@ structure
 )
 
 
+@dataarrays.smoothed
 @_documented
 def median_filter(
     input: Any,
@@ -51,6 +53,7 @@ def median_filter(
     return percentile_filter(input, 50, size, footprint, output, mode, cval, origin, axes=axes)
 
 
+@dataarrays.smoothed
 @_documented
 def percentile_filter(
     input: Any,
@@ -78,6 +81,7 @@ def percentile_filter(
     return sweep_array(array, [sweep_for(window, min(rank, count - 1))], output)
 
 
+@dataarrays.smoothed
 @_documented
 def minimum_filter(
     input: Any,
@@ -96,6 +100,7 @@ def minimum_filter(
     return sweep_array(array, [sweep_for(one, 0) for one in footprints], output)
 
 
+@dataarrays.smoothed
 @_documented
 def maximum_filter(
     input: Any,
@@ -114,6 +119,7 @@ def maximum_filter(
     return sweep_array(array, [sweep_for(one, -1) for one in footprints], output)
 
 
+@dataarrays.smoothed
 @_documented
 def grey_erosion(
     input: Any,
@@ -133,6 +139,7 @@ def grey_erosion(
     return sweep_array(array, erosion(footprints), output)
 
 
+@dataarrays.smoothed
 @_documented
 def grey_dilation(
     input: Any,
@@ -152,6 +159,7 @@ def grey_dilation(
     return sweep_array(array, dilation(footprints), output)
 
 
+@dataarrays.smoothed
 @_documented
 def grey_opening(
     input: Any,
@@ -171,6 +179,7 @@ def grey_opening(
     return sweep_array(array, erosion(footprints) + dilation(footprints), output)
 
 
+@dataarrays.smoothed
 @_documented
 def grey_closing(
     input: Any,

@@ -4,6 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from gpuarrays.errors import ArgumentError
+from gpuarrays.graph import dataarrays
 from gpuarrays.graph.arguments import as_array, as_real_array
 from gpuarrays.graph.summary import summarise, then
 from gpuarrays.ndimage.runs import BYTES_PER_VALUE, Totals
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+@dataarrays.measured
 def measure(labels: Any, intensity: Any = None) -> Any:
     """A table with a row for each object, however many blocks the object spans.
 

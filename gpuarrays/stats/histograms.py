@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph import small_array
+from gpuarrays.graph import dataarrays, small_array
 from gpuarrays.graph.arguments import Axes, as_integer, as_real_array
 from gpuarrays.graph.summary import then
 from gpuarrays.stats.channels import Channels, Rows, Table
@@ -24,6 +24,7 @@ from gpuarrays.stats.moments import moments_of
 Range = Sequence[float] | None
 
 
+@dataarrays.binned
 def histogram(
     a: Any, bins: Any = 10, range: Range = None, density: bool = False, *, axis: Axes = None
 ) -> tuple[Any, Any]:

@@ -7,6 +7,7 @@ import dask.array as da
 import numpy as np
 
 from gpuarrays._util.docstrings import shared_parameters
+from gpuarrays.graph import dataarrays
 from gpuarrays.graph.arguments import Axes, as_array, as_axes, as_number, unmasked
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import to_host
@@ -29,6 +30,7 @@ MOMENTS = np.dtype([(name, float) for name in ("count", "sum", "spread", "low", 
 """The spread is the sum of squared distances from the mean. A NaN spoils all but the count."""
 
 
+@dataarrays.reduced
 @_documented
 def mean(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Any:
     """The mean, as `numpy.mean`, but always added up in double precision.
@@ -46,6 +48,7 @@ def mean(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Any:
     return channels.deliver(_mean, shape, _float_dtype(array), moments_of(channels))
 
 
+@dataarrays.reduced
 @_documented
 def std(a: Any, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
     """The standard deviation, as `numpy.std`. Computed together with `mean`, it costs nothing."""

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError
+from gpuarrays.graph import dataarrays
 from gpuarrays.graph.arguments import Axes, as_integer, as_real_array
 from gpuarrays.graph.summary import then
 from gpuarrays.stats.channels import Channels, Rows, Table
@@ -18,6 +19,7 @@ from gpuarrays.stats.moments import moments_of
 _MOST_INTEGER_BINS = 1 << 22
 
 
+@dataarrays.reduced
 def threshold_otsu(image: Any, nbins: int = 256, *, range: Range = None, axis: Axes = None) -> Any:
     """The threshold that best separates two classes, as `skimage.filters.threshold_otsu`.
 

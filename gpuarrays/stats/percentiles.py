@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpuarrays._util.settings import choice
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph import small_array, with_chunks
+from gpuarrays.graph import dataarrays, small_array, with_chunks
 from gpuarrays.graph.arguments import Axes, as_real_array, unmasked
 from gpuarrays.graph.find_source import planned_device
 from gpuarrays.graph.summary import then
@@ -34,6 +34,7 @@ _NEIGHBOURS = {
 """From a fractional rank to the two ranks that a result lies between."""
 
 
+@dataarrays.reduced
 def percentile(
     a: Any, q: Any, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
 ) -> Any:

@@ -1,7 +1,7 @@
 """`map_windows` and `map_dense`: a model on every window of an image."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from fractions import Fraction
 from typing import Any, Literal
 
@@ -20,9 +20,10 @@ from gpuarrays.graph.arguments import (
 )
 from gpuarrays.graph.boundary import as_mode, holds
 from gpuarrays.graph.find_source import planned_device
+from gpuarrays.graph.named_axes import Call, is_dataarray, rule
 from gpuarrays.graph.tile_grid import Line, TileGrid, covering, overlapping
 from gpuarrays.graph.tiles import Tiling, map_tiles
-from gpuarrays.interop.onnx.model import Model, chain_of
+from gpuarrays.interop.onnx.model import Model, chain_of, result_dims
 from gpuarrays.interop.onnx.stage import Chain, Shape
 from gpuarrays.runtime.arrays import device_of
 
@@ -30,6 +31,40 @@ _FINEST = 64
 """How many times a model may enlarge."""
 
 
+def _plane(call: Call) -> tuple[list[Hashable], list[Hashable]]:
+    """The two dimensions of a DataArray that windows cut, and that of its channels, if any."""
+    channels = [call.channel_axis()] if len(call.dims) == 3 else []
+    mask = call.ordered(call.arguments["mask"])  # It is coarser, so it is not aligned.
+    call.arguments["mask"] = mask.data if is_dataarray(mask) else mask
+    return [dim for dim in call.dims if dim not in channels], channels
+
+
+@rule
+def _at_windows(call: Call) -> Any:
+    (plane, _), given = _plane(call), call.arguments
+    result, declared = call.run(), chain_of(given["model"]).stages[0].fixed_size
+    sizes = _pair("size", declared if given["size"] is None else given["size"], 1)
+    strides = sizes if given["stride"] is None else _pair("stride", given["stride"], 1)
+    centres = {
+        dim: call.at(dim, np.arange(count) * stride + (edge - 1) / 2)
+        for dim, count, edge, stride in zip(plane, result.shape, sizes, strides, strict=False)
+    }
+    own = result_dims(result.ndim - 2)
+    return call.wrap(result, [*plane, *own], dict.fromkeys(["c", *own]) | centres)
+
+
+@rule
+def _stitched(call: Call) -> Any:
+    (plane, channels), result = _plane(call), call.run()
+    dims = plane if result.ndim == 2 else call.dims if channels else [*plane, "c"]
+    new: dict[Hashable, Any] = dict.fromkeys(channels or ["c"])
+    factor = float(Fraction(call.arguments["downsample"] or 1).limit_denominator(_FINEST))
+    for dim in plane if factor != 1 else ():
+        new[dim] = call.at(dim, (np.arange(result.shape[dims.index(dim)]) + 0.5) * factor - 0.5)
+    return call.wrap(result, dims, new)
+
+
+@_at_windows
 def map_windows(
     model: Model,
     x: Any,
@@ -87,6 +122,7 @@ def map_windows(
     return map_tiles(Tiling(chain, shapes, axes, grid, tiles, None, *beyond), x)
 
 
+@_stitched
 def map_dense(
     model: Model,
     x: Any,

@@ -11,11 +11,29 @@ from dask.base import normalize_token
 from gpuarrays._util.settings import choice, count
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_axis, as_real_array
+from gpuarrays.graph.named_axes import Call, rule
 from gpuarrays.interop.onnx import arguments
 from gpuarrays.interop.onnx.files import read_signature
 from gpuarrays.interop.onnx.session import Network
 from gpuarrays.interop.onnx.stage import Chain, Stage
 from gpuarrays.runtime.arrays import device_of, finish, module_of
+
+
+@rule
+def _batched(call: Call) -> Any:
+    """The items keep their coordinates, and so do maps of the images' own size."""
+    channel = call.channel_axis() if len(call.dims) == 4 else None
+    result, (items, *rest) = call.run(), call.dims
+    if channel is None or result.ndim != 4:
+        own = result_dims(result.ndim - 1)
+        return call.wrap(result, [items, *own], dict.fromkeys([*rest, *own]))
+    lengths = zip(call.dims, call.image.shape, result.shape, strict=True)
+    return call.wrap(result, new={dim: None for dim, n, m in lengths if n != m or dim == channel})
+
+
+def result_dims(count: int) -> list[str]:
+    """Names for the axes of what a model gives for one item."""
+    return ["c"] if count == 1 else [f"output_{n}" for n in range(count)]
 
 
 class Model:
@@ -88,6 +106,7 @@ class Model:
             (stage,), None if batch_size is None else count("batch_size", batch_size)
         )
 
+    @_batched
     def __call__(self, batch: Any, *, channel_axis: int = -1) -> Any:
         """Run on a batch of any length, now.
 

@@ -14,6 +14,7 @@ nav:
       - OME-Zarr: zarr.md
   - Analysis:
       - Analysing a slide: analysis.md
+      - Geometry: geometry.md
       - Coverage of SciPy and scikit-image: coverage.md
       - Your own kernels: kernels.md
   - Deep learning:

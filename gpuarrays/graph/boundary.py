@@ -57,7 +57,7 @@ def surround(
                 shape = (*block.shape[:axis], outside.size, *block.shape[axis + 1 :])
                 parts.insert(at, xp.full(shape, cval, block.dtype))
             elif outside.size:
-                parts.insert(at, block.take(xp.asarray(_continued(outside, length, mode)), axis))
+                parts.insert(at, block.take(xp.asarray(continued(outside, length, mode)), axis))
         block = xp.concatenate(parts, axis) if len(parts) > 1 else parts[0]
     return block
 
@@ -96,7 +96,7 @@ def copy_box(
     return out
 
 
-def _continued(positions: NDArray[np.intp], length: int, mode: str) -> NDArray[np.intp]:
+def continued(positions: NDArray[np.intp], length: int, mode: str) -> NDArray[np.intp]:
     if mode == "wrap":
         return positions % length
     if mode == "nearest" or length == 1:

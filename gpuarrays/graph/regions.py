@@ -11,6 +11,7 @@ from dask.highlevelgraph import MaterializedLayer
 
 from gpuarrays.graph.build import as_lazy, new_array
 from gpuarrays.graph.gather import Inputs
+from gpuarrays.graph.pieces import InPieces, Piecewise
 from gpuarrays.graph.source import BlockOp, Computed, Source
 from gpuarrays.graph.windows import cut_window
 from gpuarrays.model import Block, Device, Region
@@ -36,9 +37,12 @@ def map_regions(op: BlockOp, *arrays: Any, chunks: Any = None, device: Device = 
     chunks = normalize_chunks(lazy[0].chunks if chunks is None else chunks, op.shape)
     name = f"{type(op).__name__.strip('_').lower()}-{tokenize(op, lazy, chunks)}"
     inputs = Inputs(name, lazy)
-    sources, source = [each for each in inputs.sources if each], None
+    sources = [each for each in inputs.sources if each]
+    source: Source | None = None
     if len(sources) == len(lazy) and len({each.device for each in sources}) <= 1:
         source = Computed.of(op, sources, sources[0].device if sources else device)
+        if isinstance(op, Piecewise):
+            source = InPieces(op.shape, op.dtype, source.device, op, source)
         if not source.keys:
             return source.to_dask(chunks)
     tasks = {

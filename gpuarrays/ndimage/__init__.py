@@ -1,9 +1,9 @@
-"""Filters, morphology and labels with SciPy's names and arguments.
+"""Filters, morphology, labels and geometric transforms with SciPy's names and arguments.
 
-Each takes a dask, CuPy or NumPy array and returns the same kind, on the same device, with the same
-chunks. The values are SciPy's on the whole array, except that `output` is a dtype, and an integer
-result is rounded half to even and clipped to its range. Filters run along every axis, colour
-included, unless you give `axes`.
+Each takes a dask, CuPy or NumPy array and returns the same kind, on the same device. A filter keeps
+the chunks. The values are SciPy's on the whole array, except that `output` is a dtype, and an
+integer result is rounded half to even and clipped to its range. Filters run along every axis,
+colour included, unless you give `axes`.
 """
 
 from typing import TYPE_CHECKING
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from gpuarrays._util.lazy import on_first_use
 
 __all__ = [
+    "affine_transform",
     "binary_closing",
     "binary_dilation",
     "binary_erosion",
@@ -26,14 +27,18 @@ __all__ = [
     "grey_opening",
     "label",
     "laplace",
+    "map_coordinates",
     "maximum_filter",
     "measure",
     "median_filter",
     "minimum_filter",
     "percentile_filter",
     "prewitt",
+    "rotate",
+    "shift",
     "sobel",
     "uniform_filter",
+    "zoom",
 ]
 
 if TYPE_CHECKING:
@@ -49,6 +54,7 @@ if TYPE_CHECKING:
         gaussian_gradient_magnitude,
         gaussian_laplace,
     )
+    from gpuarrays.ndimage.geometry import affine_transform, map_coordinates, rotate, shift, zoom
     from gpuarrays.ndimage.labelling import label
     from gpuarrays.ndimage.linear import convolve, correlate, uniform_filter
     from gpuarrays.ndimage.rank import (
@@ -69,6 +75,7 @@ else:
             "binary": "binary_closing binary_dilation binary_erosion binary_opening",
             "differences": "laplace prewitt sobel",
             "gaussian": "gaussian_filter gaussian_gradient_magnitude gaussian_laplace",
+            "geometry": "affine_transform map_coordinates rotate shift zoom",
             "labelling": "label",
             "linear": "convolve correlate uniform_filter",
             "rank": "grey_closing grey_dilation grey_erosion grey_opening "

@@ -232,3 +232,20 @@ def test_the_docstrings_of_operations(scan, monkeypatch):
         runner.run(parser.get_doctest(inspect.getdoc(value), names, name, None, 0))
     assert runner.tries > 20
     assert runner.failures == 0
+
+
+def test_the_transforms_of_the_geometry_page(device, scan):
+    found = run(examples("docs/geometry.md")[:2])
+    y, x = np.indices(scan.shape[:2], float)
+    expected = {
+        "turned": ndimage.rotate(scan, 30, output=float, order=1, cval=255),
+        "waved": np.dstack(
+            [
+                ndimage.map_coordinates(colour, [y + 5 * np.sin(x / 100), x], float, order=1)
+                for colour in np.moveaxis(scan, 2, 0)
+            ]
+        ),
+    }
+    for name, values in expected.items():
+        assert_array_equal(device.host(found[name]), values.round())
+    assert found["doubled"].shape == (2 * len(y), 2 * len(y[0]), 3)

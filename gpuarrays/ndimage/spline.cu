@@ -1,0 +1,187 @@
+// Interpolates a window of an array, as `spline.py` does on the host, to the last bit.
+// A thread block computes a square of the result's last two axes, whose input stays in the cache
+// however the square is turned.
+#include "../graph/boundary.cuh"
+#include "../runtime/numbers.cuh"
+
+#ifndef RANK
+#define RANK 2     // The input's axes that are interpolated.
+#define DIMS 2     // The result's axes that they become.
+#define ORDER 3
+#define SAMPLES 0  // The values at each position, or 0 if only the job knows.
+#endif
+
+constexpr int TILE = WARP, TAPS = ORDER + 1;
+constexpr double FARTHEST = 4503599627370496.0;
+// A double cannot hold every 64-bit label.
+constexpr bool COPIES = !IS_FLOAT<In> && !IS_FLOAT<Out> && sizeof(In) <= sizeof(Out) &&
+                        IS_SIGNED<In> == IS_SIGNED<Out>;
+
+enum class Beyond { CONSTANT, GRID_CONSTANT, NEAREST, MIRROR, REFLECT, WRAP, GRID_WRAP };
+
+struct Axis {
+  i64 length;
+  i64 start, cut, gap, size;   // The window, which lacks `gap` pixels from `cut` on.
+  i64 stride, period;
+};
+
+struct InterpolateJob {
+  const In* in;          // (planes, window, samples)
+  Out* out;              // (planes, box, samples)
+  const double* listed;  // (RANK, box), or null for positions on a lattice.
+  i64 plane_size, samples, mode, tap_mode;
+  Axis axes[RANK];
+  i64 start[DIMS], shape[DIMS];  // The box.
+  double before[DIMS], offset[RANK], matrix[RANK][DIMS], pad, cval;
+};
+
+struct Taps {
+  i64 offsets[TAPS];  // Negative for `cval`.
+  double weights[TAPS];
+};
+
+// Brings a position that is outside to within a pixel of the axis. False if it gives `cval`.
+__device__ inline bool fold(double& at, const Axis& axis, Beyond mode) {
+  const double length = axis.length, last = length - 1, period = axis.period;
+  if (mode == Beyond::CONSTANT) return false;
+  if (mode == Beyond::GRID_CONSTANT) return at >= -2 && at <= last + 2;
+  if (mode == Beyond::NEAREST && at == at) {
+    at = fmin(fmax(at, -FARTHEST), FARTHEST);
+    return true;
+  }
+  if (!(fabs(at) <= FARTHEST)) return false;
+  const double rest = period ? at - period * trunc(at / period) : 0;
+  if (mode == Beyond::MIRROR) {
+    at = at < 0 ? (rest <= -last ? rest + period : -rest) : rest >= length ? period - rest : rest;
+  } else if (mode == Beyond::REFLECT && period) {
+    at = at < 0 ? (rest < -length ? rest + period : -rest - 1)
+                : (rest >= length ? period - rest - 1 : rest);
+  } else {
+    at = at < 0 ? rest + period : rest;
+  }
+  return true;
+}
+
+// A pixel beyond the ends. Unless the mode is NEAREST or CONSTANT, it is at most three beyond.
+__device__ inline i64 continued(i64 index, i64 length, i64 mode) {
+  if (mode == CONSTANT) return -1;
+  if (mode == NEAREST || length == 1) return index < 0 ? 0 : length - 1;
+#pragma unroll 1
+  while (index < 0 || index >= length) {
+    const i64 turned = (index < 0 ? 0 : 2 * length - 1) - index - (index < 0 == (mode == REFLECT));
+    index = mode == WRAP ? index + (index < 0 ? length : -length) : turned;
+  }
+  return index;
+}
+
+__device__ inline double cubic(double distance) {
+  return (__dmul_rn(distance * distance * (distance - 2), 3) + 4) / 6;
+}
+
+// Sets the weights, and returns the first pixel.
+__device__ inline i64 weigh(double at, double (&weights)[TAPS]) {
+  const double whole = floor(ORDER ? at : at + 0.5), after = at - whole, before = 1 - after;
+  if constexpr (ORDER == 3) {
+    weights[0] = before * before * before / 6;
+    weights[1] = cubic(after);
+    weights[2] = cubic(before);
+  } else {
+    weights[0] = before;
+  }
+  weights[ORDER] = 1;
+  for (int n = 0; n < ORDER; ++n) weights[ORDER] -= weights[n];
+  return static_cast<i64>(whole) - ORDER / 2;
+}
+
+constexpr __device__ int power(int base, int n) { return n ? base * power(base, n - 1) : 1; }
+
+// With EDGE, some taps may stand for `cval`.
+template <bool EDGE>
+__device__ inline void store(const InterpolateJob& job, const In* in, const Taps (&taps)[RANK],
+                             Out* out) {
+  constexpr int COUNT = power(TAPS, RANK), UNROLLED = COUNT < 16 ? COUNT : 16;
+  constexpr int TOGETHER = SAMPLES ? SAMPLES : 1;
+  for (i64 first = 0; first < (SAMPLES ? SAMPLES : job.samples); first += TOGETHER) {
+    double sums[TOGETHER];
+#pragma unroll UNROLLED
+    for (int tap = 0; tap < COUNT; ++tap) {
+      const In* pixel = in + first;
+      double weights[RANK];
+      bool is_beyond = false;
+#pragma unroll
+      for (int axis = RANK - 1, rest = tap; axis >= 0; --axis, rest /= TAPS) {
+        const i64 offset = taps[axis].offsets[rest % TAPS];
+        is_beyond |= EDGE && offset < 0;
+        pixel += is_beyond ? 0 : offset;
+        weights[axis] = taps[axis].weights[rest % TAPS];
+      }
+#pragma unroll
+      for (int n = 0; n < TOGETHER; ++n) {
+        if constexpr (ORDER == 0 && COPIES) {
+          out[first + n] = is_beyond ? cast<Out>(job.cval) : pixel[n];
+        } else {
+          double term = is_beyond ? job.cval : pixel[n];
+          for (int axis = 0; ORDER && axis < RANK; ++axis) term = __dmul_rn(term, weights[axis]);
+          sums[n] = tap ? sums[n] + term : term;
+        }
+      }
+    }
+    if constexpr (ORDER || !COPIES) {
+      for (int n = 0; n < TOGETHER; ++n) out[first + n] = cast<Out>(sums[n]);
+    }
+  }
+}
+
+__device__ inline void interpolate_at(const InterpolateJob& job, const In* in, double (&at)[RANK],
+                                      Out* out) {
+  Taps taps[RANK];
+#pragma unroll
+  for (int a = 0; a < RANK; ++a) {
+    const Axis& axis = job.axes[a];
+    if (!(at[a] >= 0 && at[a] <= axis.length - 1) && !fold(at[a], axis, Beyond(job.mode))) {
+      for (i64 n = 0; n < job.samples; ++n) out[n] = cast<Out>(job.cval);
+      return;
+    }
+    const i64 first = weigh(at[a], taps[a].weights);
+#pragma unroll
+    for (int n = 0; n < TAPS; ++n) {
+      i64 index = first + n;
+      if (index < 0 || index >= axis.length) index = continued(index, axis.length, job.tap_mode);
+      const i64 place = index - axis.start - (index >= axis.cut ? axis.gap : 0);
+      taps[a].offsets[n] = index < 0 ? -1 : min(max(place, 0LL), axis.size - 1) * axis.stride;
+    }
+  }
+  store<true>(job, in, taps, out);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) interpolate(const InterpolateJob job) {
+  const u32 rows = job.shape[DIMS - 2];
+  const i64 columns = job.shape[DIMS - 1];
+  const u32 across = (columns + TILE - 1) / TILE, down = (rows + TILE - 1) / TILE;
+  const i64 column = i64{blockIdx.x % across} * TILE + threadIdx.x % WARP;
+  const u32 top = blockIdx.x / across % down * TILE, sheet = blockIdx.x / across / down;
+  if (column >= columns) return;
+
+  i64 index[DIMS];
+  u32 plane = sheet;
+  for (int d = DIMS - 3; d >= 0; --d) {
+    index[d] = plane % static_cast<u32>(job.shape[d]);
+    plane /= static_cast<u32>(job.shape[d]);
+  }
+  index[DIMS - 1] = column;
+  const In* in = job.in + plane * job.plane_size;
+  for (u32 row = top + threadIdx.x / WARP; row < min(top + TILE, rows); row += WARPS) {
+    index[DIMS - 2] = row;
+    double at[RANK];
+#pragma unroll
+    for (int a = 0; a < RANK; ++a) {
+      at[a] = job.offset[a];
+      for (int d = 0; d < DIMS; ++d) {
+        at[a] += __dmul_rn(job.start[d] + index[d] + job.before[d], job.matrix[a][d]);
+      }
+      if (job.listed) at[a] = job.listed[(i64{rows} * a + row) * columns + column];
+      at[a] += job.pad;
+    }
+    interpolate_at(job, in, at, job.out + ((i64{sheet} * rows + row) * columns + column) * job.samples);
+  }
+}

@@ -9,6 +9,8 @@ _FLAGS = {
     "overwrite=True": "--overwrite",
     "properties=True": "--properties",
     "associated=True": "--associated",
+    "with axes=": "with --axes",
+    "channel_names has": "--channel-names has",
     "labels={}": "--no-labels",
     "Open with on_error='fill'": "Pass --on-error fill",
     "Open it with trusted=True": "Pass --trusted",

@@ -1,5 +1,6 @@
 """``gpuarrays convert``."""
 
+import csv
 import os
 import sys
 import time
@@ -68,6 +69,15 @@ def convert(
     series: Annotated[
         str | None, option("Convert only this image of each file: a number or a name.")
     ] = None,
+    mpp: Annotated[
+        str | None, option("Micrometres per pixel, in place of the file's: N, X,Y or X,Y,Z.")
+    ] = None,
+    axes: Annotated[
+        str | None, option("Letters that name the file's unknown axes, such as tyx.")
+    ] = None,
+    channel_names: Annotated[
+        str | None, option("A name for each channel, such as DAPI,CD3,CD8.")
+    ] = None,
     on_error: Annotated[str, option("For a corrupt tile: raise, or fill.")] = "raise",
     trusted: Trusted = False,
     device: Annotated[str, option("auto, cuda or cpu.")] = "auto",
@@ -85,6 +95,7 @@ def convert(
 
     from gpuarrays import slide
     from gpuarrays.cli import batch, remote
+    from gpuarrays.slide.arguments import as_corrections
     from gpuarrays.writing.request import Request, store_at
 
     request = Request(
@@ -102,12 +113,18 @@ def convert(
     suffix = ".zarr" if request.options().format == "array" else ".ome.zarr"
     choice("--device", device, ("auto", "cuda", "cpu"))
     choice("--on-error", on_error, ("raise", "fill"))
+    said: dict[str, Any] = {
+        "axes": axes,
+        "mpp": mpp.split(",") if mpp and "," in mpp else mpp,
+        "channel_names": channel_names and next(csv.reader([channel_names], skipinitialspace=True)),
+    }
+    as_corrections(**said)  # A mistake is reported once, and not for each slide.
     target = store_at(destination)
     many = batch.is_batch(sources, destination, target)
     items = batch.items_of(sources, target, suffix) if many else [batch.Item(sources[0], target)]
 
     opening: dict[str, Any] = {"device": device, "on_error": on_error, "trusted": trusted}
-    opening["series"] = as_series(series)
+    opening |= {"series": as_series(series), **said}
 
     used = {os.path.realpath(item.source) for item in items}
 

@@ -22,7 +22,7 @@ from gpuarrays.graph import to_numpy
 from gpuarrays.model import Channel
 from gpuarrays.sample import write_sample
 from gpuarrays.slide.preview import colours
-from gpuarrays.slide.slide import source_in
+from gpuarrays.slide.slide import description_of
 from gpuarrays.writing import to_zarr
 
 _SIGMA = 4
@@ -76,7 +76,7 @@ def run(file: Path | None, out: Path) -> None:
         ]
         rates.show(opened, smooth, file if is_generated else None)
 
-    known = source_in(opened, 0).layout.description.channels
+    known = description_of(opened).channels
     panels = [_panel(view, opened.axes, x.dtype, known) for view in views]
     panels.append(_panel(np.log1p(low), "yx", low.dtype))
     (out / "demo.png").write_bytes(imagecodecs.png_encode(np.hstack(panels)))

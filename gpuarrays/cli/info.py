@@ -25,26 +25,27 @@ def info(
     from gpuarrays import formats, reader
     from gpuarrays.model import Device
     from gpuarrays.runtime.gpus import why_no_gpu
-    from gpuarrays.slide.metadata import Metadata, checked, entries_of, summary_of
+    from gpuarrays.slide.metadata import Corrections, FileMetadata, checked
     from gpuarrays.storage.location import files_round, key_of
 
     choice("--on-error", on_error, ("raise", "fill"))
     key, chosen = checked(key_of(file, trusted=trusted), as_series(series), on_error)
-    opened = Metadata(key, chosen)
+    opened = FileMetadata(key, chosen, Corrections())
     device: Device = "cpu" if why_no_gpu() else "cuda"
-    summary = summary_of(
-        opened, lambda level: with_flags(reader.describe_route(key, level, device))
+    summary = opened.summary_with(
+        lambda level: with_flags(reader.describe_route(key, level, device))
     )
     levels = summary.pop("levels")
-    group = reader.layout_of(key, chosen).group
+    group = opened.layout.group
     summary["labels"] = [
         name for name, at in formats.label_paths(files_round(key), group).items() if at
     ]
-    entries = list(entries_of(opened))
+    entries = list(opened.entries())
     summary["series"] = next((n for n, e in enumerate(entries) if e.series == chosen), None)
     summary["series_names"] = [entry.name for entry in entries]
     if as_json:
-        print(json.dumps(summary | {"levels": levels, "properties": opened.properties}, indent=2))
+        properties = dict(opened.description.properties)
+        print(json.dumps(summary | {"levels": levels, "properties": properties}, indent=2))
         return
     if summary["orientation"] is None:
         del summary["orientation"]

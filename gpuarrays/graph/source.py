@@ -180,6 +180,8 @@ class LevelSource(Source):
     series: Series
     index: int | str
     options: reader.Options
+    axes: str | None = None
+    """In place of the stored ones."""
 
     @property
     def origins(self) -> list["LevelSource"]:
@@ -187,7 +189,7 @@ class LevelSource(Source):
 
     @property
     def layout(self) -> Layout:
-        return reader.layout_of(self.file, self.series)
+        return reader.layout_of(self.file, self.series, self.axes)
 
     @property
     def places(self) -> set[str | Url]:
@@ -201,10 +203,6 @@ class LevelSource(Source):
     @property
     def level(self) -> Level:
         return self.layout.level(self.index)
-
-    @property
-    def is_discrete(self) -> bool:
-        return self.layout.description.is_discrete(self.dtype)
 
     @property
     def native_chunks(self) -> tuple[int, ...]:

@@ -22,7 +22,7 @@ from gpuarrays.runtime.arrays import finish, module_of
 from gpuarrays.slide import Batch, Patches, Slide
 from gpuarrays.slide.arguments import as_locations, check_alike, pair, width_and_height
 from gpuarrays.slide.loader.order import Order
-from gpuarrays.slide.slide import source_in
+from gpuarrays.slide.slide import pyramid_of
 
 __all__ = ["PatchSource", "RegionSource"]
 
@@ -194,7 +194,7 @@ def _tabulate(regions: Any) -> tuple[list[Slide], Column]:
             raise ArgumentError(f"region {index}: {error}") from None
     if not rows:
         raise ArgumentError("there are no regions")
-    check_alike((source_in(slide, 0), slide.axes) for slide in slides)
+    check_alike((held.name, held.pixels(0), ()) for held in map(pyramid_of, slides))
     return list(slides), np.column_stack([np.array(rows, np.int64), as_locations(locations)])
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,12 @@ class Calibration:
     def micrometres(cls, step: float, origin: float = 0.0) -> "Calibration":
         return cls(step, "micrometer", origin)
 
+    def coarser(self, factor: float) -> "Calibration":
+        """For samples that each span that many. The origin is the centre of the first."""
+        return Calibration(
+            self.step * factor, self.unit, self.origin + self.step * (factor - 1) / 2
+        )
+
 
 @dataclass(frozen=True)
 class Description:
@@ -76,6 +82,15 @@ class Description:
     def spacing(self) -> dict[str, float]:
         """Micrometres between samples, for the axes where that is known."""
         return {axis: at.step for axis, at in self.calibrations.items() if at.unit == "micrometer"}
+
+    def with_steps(self, steps: Mapping[str, float]) -> "Description":
+        """With these micrometres between samples. An origin in no known unit is scaled too."""
+        calibrations = dict(self.calibrations)
+        for axis, step in steps.items():
+            old = calibrations.get(axis, Calibration())
+            origin = old.origin if old.unit == "micrometer" else old.origin * step / old.step
+            calibrations[axis] = Calibration.micrometres(step, origin)
+        return replace(self, calibrations=calibrations)
 
 
 @dataclass(frozen=True)
@@ -112,6 +127,8 @@ class Layout:
     """Of all the file's images, by number, unless it is Zarr. Photographs follow these."""
     plate: Plate | None = None
     """If the file's images are the fields of one."""
+    axes_are_guessed: bool = False
+    """Whether the file names none, so that they follow from its shape alone."""
     unread: tuple[str, ...] = ()
     """What the file holds of the image beyond all this, such as "the palette".
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.model.address import FileKey
+from gpuarrays.model.axes import MOST_SAMPLES
 from gpuarrays.model.encoding import Encoding, Wrapped
 from gpuarrays.model.region import Region
 from gpuarrays.model.tiles import Column
@@ -165,19 +166,23 @@ class TiledLevel(Level):
 
 @dataclass(frozen=True, eq=False)
 class TransposedLevel(Level):
-    """A level whose tiles hold its axes in another order."""
+    """A level that is stored with its axes in another order."""
 
-    stored: TiledLevel
-    order: tuple[int, ...]
+    stored: Level
+    order: tuple[int | None, ...]
     """For each axis of `stored`, which of this level's it is.
 
+    An axis of length 1 may be in either level alone.
     An interleaved axis that is cut into chunks comes twice: as a leading axis that counts the
     chunks, and as the samples within one.
     """
 
     @property
     def native_chunks(self) -> tuple[int, ...]:
-        return self._joined(self.stored.native_chunks)
+        *edges, last = self._joined(self.stored.native_chunks)
+        # As in a scanner's slide, a pixel's few samples come together.
+        has_samples = self.axes[-1] == "c" and self.shape[-1] <= MOST_SAMPLES
+        return (*edges, self.shape[-1] if has_samples else last)
 
     @property
     def codec(self) -> str:
@@ -189,9 +194,9 @@ class TransposedLevel(Level):
 
     def stored_region(self, region: Region) -> Region:
         """The box of `stored` that holds a region."""
-        spans = [region.spans[axis] for axis in self.order]
+        spans = [range(1) if axis is None else region.spans[axis] for axis in self.order]
         for inner, axis in enumerate(self.order):
-            if (outer := self.order.index(axis)) != inner:
+            if axis is not None and (outer := self.order.index(axis)) != inner:
                 span, edge = region.spans[axis], self.stored.shape[inner]
                 spans[outer] = range(span.start // edge, -(-span.stop // edge))
                 spans[inner] = range(edge)
@@ -200,9 +205,9 @@ class TransposedLevel(Level):
     def arranged(self, pixels: Any, region: Region) -> Any:
         """A region, from the pixels of its `stored_region`, which may have more axes in front."""
         extra = pixels.ndim - len(self.order)
-        moves = np.argsort(self.order, kind="stable") + extra
+        moves = np.argsort([axis or 0 for axis in self.order], kind="stable") + extra
         shape = (*pixels.shape[:extra], *self._joined(pixels.shape[extra:]))
-        spans = enumerate(zip(region, self.native_chunks, strict=True))
+        spans = enumerate(zip(region, self._joined(self.stored.native_chunks), strict=True))
         skips = [span.start % edge * (self.order.count(axis) - 1) for axis, (span, edge) in spans]
         key = Region.whole(region.shape).shift(skips).key
         return pixels.transpose(*range(extra), *moves.tolist()).reshape(shape)[..., *key]
@@ -210,7 +215,7 @@ class TransposedLevel(Level):
     def _joined(self, stored: Sequence[int]) -> tuple[int, ...]:
         lengths = [1] * len(self.shape)
         for axis, length in zip(self.order, stored, strict=True):
-            lengths[axis] *= length
+            lengths[axis or 0] *= length
         return tuple(lengths)
 
 

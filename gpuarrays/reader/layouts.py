@@ -7,6 +7,7 @@ from gpuarrays import codecs, formats
 from gpuarrays._util.process import per_process
 from gpuarrays.errors import FileChangedError
 from gpuarrays.model import FileKey, Layout, Series
+from gpuarrays.reader.axes import with_axes
 from gpuarrays.storage import host
 from gpuarrays.storage.location import files_round
 
@@ -14,6 +15,7 @@ from gpuarrays.storage.location import files_round
 @dataclass
 class _Slot:
     layout: Layout | None = None
+    with_axes: dict[str, Layout] = field(default_factory=dict)
     lock: threading.Lock = field(default_factory=threading.Lock)
     """One for each image, so that a slow server holds up no other."""
 
@@ -31,7 +33,7 @@ def current(file: FileKey, series: Series) -> tuple[FileKey, Series]:
     return file, layout.series
 
 
-def layout_of(file: FileKey, series: Series) -> Layout:
+def layout_of(file: FileKey, series: Series, axes: str | None = None) -> Layout:
     slot = _slot(file, series)
     with slot.lock:
         if slot.layout is None:
@@ -39,7 +41,11 @@ def layout_of(file: FileKey, series: Series) -> Layout:
             if file.edition and file.edition != layout.edition:
                 raise FileChangedError(file.changed)
             slot.layout = layout
-        return slot.layout
+        if axes is None:
+            return slot.layout
+        if axes not in slot.with_axes:
+            slot.with_axes[axes] = with_axes(slot.layout, axes, file.path)
+        return slot.with_axes[axes]
 
 
 @per_process(maxsize=128)

@@ -1,16 +1,18 @@
-"""Checks of locations, of sizes, and of slides that are to share a batch."""
+"""Checks of locations, sizes, corrections to a file, and slides that are to share a batch."""
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph import LevelSource
+from gpuarrays.model.axes import UNKNOWN
 from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.arrays import to_host
+from gpuarrays.slide.metadata import Corrections
+from gpuarrays.slide.pixels import Pixels
 
 _FARTHEST = 1 << 52
 """Floats hold such coordinates exactly, and adding a size cannot overflow."""
@@ -47,9 +49,40 @@ def as_locations(value: Any) -> Column:
     return given.astype(np.int64)
 
 
-def check_alike(levels: Iterable[tuple[LevelSource, str]]) -> None:
-    """Each level comes with the words for what has to agree, besides its dtype and device."""
-    kinds = {f"{form} {at.dtype} on {at.device}": at.file.path for at, form in levels}
+def check_alike(levels: Iterable[tuple[str, Pixels, Sequence[int]]]) -> None:
+    """Each level comes with its slide's name, and with any shape that has to agree."""
+    kinds = {
+        " ".join([at.axes, *[str(shape)] * bool(shape), f"{at.dtype} on {at.device}"]): name
+        for name, at, shape in levels
+    }
     if len(kinds) > 1:
-        found = "; ".join(f"{path} gives {kind}" for kind, path in kinds.items())
+        found = "; ".join(f"{name} gives {kind}" for kind, name in kinds.items())
         raise ArgumentError(f"these slides cannot share a batch: {found}")
+
+
+def as_steps(mpp: Any) -> dict[str, float]:
+    """Micrometres by axis, from one number, (x, y) or (x, y, z)."""
+    try:
+        steps = [float(step) for step in (mpp if np.ndim(mpp) else (mpp, mpp))]
+    except (ValueError, TypeError):
+        steps = []
+    if len(steps) not in (2, 3) or not all(0 < step < math.inf for step in steps):
+        raise ArgumentError(f"mpp must be a positive number, (x, y) or (x, y, z), not {mpp!r}")
+    return dict(zip("xyz", steps, strict=False))
+
+
+def as_corrections(axes: Any, mpp: Any, channel_names: Any) -> Corrections:
+    if axes is not None:
+        named = axes.replace(UNKNOWN, "") if isinstance(axes, str) else ""
+        if not ({*"yx"} <= {*named} <= {*"tczyxs"} and len({*named}) == len(named)):
+            raise ArgumentError(
+                f"axes must give each axis its own letter of 'tczyx', y and x among them, such as "
+                f"'yxc' or 'czyx'; not {axes!r}"
+            )
+    names = channel_names
+    if names is not None:
+        names = (names,) if isinstance(names, str) or not np.iterable(names) else tuple(names)
+        if not all(isinstance(name, str) for name in names):
+            raise ArgumentError(f"channel_names must be strings, not {channel_names!r}")
+        names = tuple(map(str, names))
+    return Corrections(axes, {} if mpp is None else as_steps(mpp), names)

@@ -1,13 +1,20 @@
 """What is known of a slide without reading its pixels. This does not import `dask.array`."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from gpuarrays import formats, reader
-from gpuarrays.errors import FormatError, TruncatedFileWarning
-from gpuarrays.model import Entry, FileKey, Layout, Level, Series
+from gpuarrays.errors import ArgumentError, FormatError, TruncatedFileWarning
+from gpuarrays.formats.units import SECONDS
+from gpuarrays.model import Calibration, Channel, Description, Entry, FileKey, Layout, Level, Series
+from gpuarrays.model.axes import channel_count
+from gpuarrays.model.layout import RGB_NAMES
+from gpuarrays.slide.grids import Factors, level_factors
 from gpuarrays.storage.location import files_round
 
 _ORIENTATIONS = {
@@ -39,109 +46,137 @@ def checked(file: FileKey, series: Series, on_error: str) -> tuple[FileKey, Seri
     return file, series
 
 
+class Corrections(NamedTuple):
+    """What a user says of an image, in place of its file."""
+
+    axes: str | None = None
+    steps: Mapping[str, float] = {}
+    """Micrometres, by axis."""
+    channel_names: tuple[str, ...] | None = None
+
+    def applied(self, description: Description, axes: str, shape: Sequence[int]) -> Description:
+        if lacking := [axis for axis in self.steps if axis not in axes]:
+            raise ArgumentError(f"mpp has a step along {lacking[0]}, but the axes are {axes!r}")
+        description = description.with_steps(self.steps)
+        if (names := self.channel_names) is None:
+            return description
+        if len(names) != (count := channel_count(axes, shape)):
+            hint = "; name the channels' axis with axes=" * ("c" not in axes)
+            raise ArgumentError(
+                f"channel_names has {len(names)} names, for {count} in {axes!r} of {shape}{hint}"
+            )
+        known = description.channels
+        if not known or tuple(each.name for each in known[:3]) == RGB_NAMES != names[:3]:
+            known = (Channel(),) * count
+        pairs = zip(known, names, strict=True)
+        return replace(description, channels=tuple(replace(c, name=name) for c, name in pairs))
+
+
 class Metadata:
-    """The part of a slide that its file's directories give."""
+    """The levels of a slide, and what their samples mean."""
 
-    def __init__(self, file: FileKey, series: Series) -> None:
-        self._file, self._series = file, series
-
-    @cached_property
-    def _layout(self) -> Layout:
-        return reader.layout_of(self._file, self._series)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_layout"}
-
-    @property
-    def path(self) -> str:
-        """The absolute path of the file or store, or its URL without any credentials."""
-        return self._file.path
+    path: str
+    """Empty if it has no file."""
+    axes: str
+    dtype: np.dtype[Any]
+    background: float
+    description: Description
+    shapes: Sequence[tuple[int, ...]]
+    factors: Sequence[Factors]
+    downsamples: tuple[float, ...]
+    is_named_by_user: bool
+    """A file's name for its only channel is not among `channel_names`, but a user's is."""
 
     @property
-    def series_names(self) -> tuple[str, ...]:
-        """A name for each image of the file, in the order of their numbers.
-
-        `gpuarrays.open` takes either as `series`. The fields of a plate have names such as "B/2/0",
-        and an image with no name has its number as text. Photographs are in `associated` instead.
-        """
-        return tuple(entry.name for entry in entries_of(self))
+    def name(self) -> str:
+        """What messages call it."""
+        return self.path or "the image"
 
     @property
-    def axes(self) -> str:
-        """A letter for each axis, in stored order, such as "yxc" or "czyx"."""
-        return self._layout.levels[0].axes
+    def plane(self) -> tuple[int, int]:
+        """The positions of the axes y and x."""
+        return self.axes.index("y"), self.axes.index("x")
 
     @property
-    def spacing(self) -> Mapping[str, float | None]:
-        """For every axis, the micrometres between level 0's samples, or None if unknown."""
-        return {axis: self._layout.description.spacing.get(axis) for axis in self.axes}
+    def measures(self) -> dict[str, Calibration]:
+        """The calibrations whose unit is known, in micrometres and seconds."""
+        found = {}
+        for axis, at in self.description.calibrations.items():
+            if axis == "t" and (seconds := SECONDS.get(at.unit or "")):
+                found[axis] = Calibration(at.step * seconds, "second", at.origin * seconds)
+            elif at.unit == "micrometer":
+                found[axis] = at
+        return found
 
     @property
     def mpp(self) -> tuple[float, float] | None:
-        """Micrometres per pixel at level 0, as (x, y), or None if the file gives none."""
-        spacing = self._layout.description.spacing
+        spacing = self.description.spacing
         return (spacing["x"], spacing["y"]) if {"x", "y"} <= spacing.keys() else None
 
     @property
-    def downsamples(self) -> tuple[float, ...]:
-        """How much coarser than level 0 each level is: the mean over x and y, as in OpenSlide.
-
-        For OME-Zarr and DICOM it follows from the declared scales, if the shapes agree.
-        """
-        base = self._layout.levels[0]
-        return self._layout.downsamples or tuple(
-            (base.width / level.width + base.height / level.height) / 2
-            for level in self._layout.levels
-        )
-
-    @property
     def channel_names(self) -> tuple[str, ...] | None:
-        """A name for each index of the c axis, or None if they are unknown."""
-        channels = self._layout.description.channels
-        if "c" not in self.axes or not any(channel.name for channel in channels):
-            return None
-        return tuple(channel.name or "" for channel in channels)
+        names = tuple(channel.name or "" for channel in self.description.channels)
+        return names if any(names) and ("c" in self.axes or self.is_named_by_user) else None
 
     @property
-    def properties(self) -> Mapping[str, str]:
-        """The file's text fields, under names such as "aperio.AppMag" and "tiff.Software"."""
-        return dict(self._layout.description.properties)
+    def is_discrete(self) -> bool:
+        return self.description.is_discrete(self.dtype)
+
+    def summary(self) -> dict[str, Any]:
+        """What ``gpuarrays info`` and a notebook show, as values that JSON can hold."""
+        measures = {axis: self.measures[axis] for axis in self.axes if axis in self.measures}
+        pairs = zip(self.shapes, self.downsamples, strict=True)
+        return {
+            "axes": self.axes,
+            "dtype": str(self.dtype),
+            "mpp": self.mpp,
+            "spacing": {axis: at.step for axis, at in measures.items()},
+            "origin": {axis: at.origin for axis, at in measures.items()},
+            "channel_names": self.channel_names,
+            "levels": [{"shape": shape, "downsample": downsample} for shape, downsample in pairs],
+        }
+
+
+class FileMetadata(Metadata):
+    """What a file's directories give. It pickles without them."""
+
+    def __init__(self, file: FileKey, series: Series, given: Corrections) -> None:
+        self.file, self.series, self.given = file, series, given
+        layout, base = self.layout, self.layout.levels[0]
+        self.path, self.axes, self.dtype = file.path, base.axes, base.dtype
+        self.background, self.is_named_by_user = base.background, bool(given.channel_names)
+        self.shapes = [level.shape for level in layout.levels]
+        self.downsamples = layout.downsamples or tuple(
+            (base.width / level.width + base.height / level.height) / 2 for level in layout.levels
+        )
+        declared = layout.downsamples or [None] * len(self.shapes)
+        pairs = zip(self.shapes, declared, strict=True)
+        self.factors = [level_factors(base.axes, base.shape, *pair) for pair in pairs]
+
+    @cached_property
+    def layout(self) -> Layout:
+        layout = reader.layout_of(self.file, self.series, self.given.axes)
+        base = layout.levels[0]
+        description = self.given.applied(layout.description, base.axes, base.shape)
+        return replace(layout, description=description)
 
     @property
-    def icc_profile(self) -> bytes | None:
-        """The embedded colour profile. It is never applied to the pixels."""
-        return self._layout.description.icc_profile
+    def description(self) -> Description:  # type: ignore[override]
+        return self.layout.description
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "layout"}
 
-def entries_of(slide: Metadata) -> Iterator[Entry]:
-    """The images of a slide's file."""
-    return formats.list_series(files_round(slide._file), slide._layout)
+    def entries(self) -> Iterator[Entry]:
+        """The images of the file."""
+        return formats.list_series(files_round(self.file), self.layout)
 
-
-def summary_of(slide: Metadata, route: Callable[[Level], str]) -> dict[str, Any]:
-    """What ``gpuarrays info`` and a notebook show, as values that JSON can hold."""
-    layout = slide._layout
-    return {
-        "path": slide.path,
-        "format": layout.format,
-        "axes": slide.axes,
-        "dtype": str(layout.levels[0].dtype),
-        "mpp": slide.mpp,
-        "spacing": {axis: step for axis, step in slide.spacing.items() if step},
-        "channel_names": slide.channel_names,
-        "orientation": _ORIENTATIONS.get(layout.description.properties.get("tiff.Orientation", "")),
-        "associated": list(layout.associated),
-        "levels": [
-            {
-                "shape": level.shape,
-                "downsample": downsample,
-                "tile_shape": (
-                    level.native_chunks[level.y_axis],
-                    level.native_chunks[level.x_axis],
-                ),
-                "encoding": level.codec,
-                "route": route(level),
-            }
-            for level, downsample in zip(layout.levels, slide.downsamples, strict=True)
-        ],
-    }
+    def summary_with(self, route: Callable[[Level], str]) -> dict[str, Any]:
+        """The `summary`, and how the image is stored."""
+        layout, summary = self.layout, self.summary()
+        for entry, level in zip(summary["levels"], layout.levels, strict=True):
+            tile = tuple(level.native_chunks[axis] for axis in self.plane)
+            entry |= {"tile_shape": tile, "encoding": level.codec, "route": route(level)}
+        orientation = _ORIENTATIONS.get(layout.description.properties.get("tiff.Orientation", ""))
+        stored = {"orientation": orientation, "associated": list(layout.associated)}
+        return {"path": self.path, "format": layout.format} | summary | stored

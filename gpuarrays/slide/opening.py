@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from gpuarrays import reader
@@ -10,8 +10,10 @@ from gpuarrays._util.settings import choice
 from gpuarrays.errors import TransportError
 from gpuarrays.model import Device, FileKey, Transport
 from gpuarrays.runtime.gpus import why_no_gpu
+from gpuarrays.slide.arguments import as_corrections
 from gpuarrays.slide.metadata import checked
 from gpuarrays.slide.slide import Slide
+from gpuarrays.slide.stored import Stored
 from gpuarrays.storage import gds
 from gpuarrays.storage.location import key_of
 from gpuarrays.workers.local import current_client
@@ -26,6 +28,9 @@ def open(
     transport: Transport = "auto",
     chunks: Any = "auto",
     series: int | str | None = None,
+    mpp: float | Sequence[float] | None = None,
+    axes: str | None = None,
+    channel_names: Sequence[str] | None = None,
     on_error: Literal["raise", "fill"] = "raise",
     trusted: bool = False,
     storage_options: Mapping[str, Any] | None = None,
@@ -51,6 +56,13 @@ def open(
     series
         Which image to open, in a file that holds several: its number, or one of `series_names`.
         By default it is the one that the named file holds, and else the first.
+    mpp
+        Micrometres per pixel, as one number, (x, y) or (x, y, z), in place of the file's.
+    axes
+        The axes to give, in this order, such as "yxc". New letters name the file's unknown axes in
+        turn. An axis of length 1 may be left out or added. By default they are as stored.
+    channel_names
+        A name for each channel, in place of the file's.
     on_error
         What a corrupt tile does: raise `CorruptTileError`, or become background and issue a
         `CorruptTileWarning`. With "fill", a file that has lost its later levels opens too.
@@ -68,10 +80,12 @@ def open(
         transport=choice("transport", transport, ("auto", "gds", "staged")),
         on_error=choice("on_error", on_error, ("raise", "fill")),
     )
+    given = as_corrections(axes, mpp, channel_names)
     file = key_of(path, storage_options, trusted=bool(trusted))
     settled, clustered = settle_for(file, device, transport)
     choice_of_series = series if isinstance(series, str | None) else operator.index(series)
-    return Slide(*checked(file, choice_of_series, on_error), settled, options, chunks, clustered)
+    key = checked(file, choice_of_series, on_error)
+    return Slide(Stored(*key, given, settled, options, clustered, chunks))
 
 
 def settle_for(

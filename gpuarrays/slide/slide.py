@@ -2,62 +2,56 @@
 
 import math
 import operator
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, overload
 
 import dask.array as da
 
-from gpuarrays import formats, reader
+from gpuarrays._util.printing import listed
 from gpuarrays._util.progress import progress
-from gpuarrays.errors import ArgumentError, TruncatedFileWarning
-from gpuarrays.graph import LevelSource, choose_chunks
+from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_integer, as_number
-from gpuarrays.model import Block, Device, FileKey, Level, Region, Series, grid_shape
+from gpuarrays.graph.build import as_lazy
+from gpuarrays.model import Block, Calibration, Description, Device, Level, along
+from gpuarrays.model.axes import channel_count
 from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.arrays import finish, module_of
-from gpuarrays.runtime.gpus import why_no_gpu
-from gpuarrays.slide.arguments import as_locations, check_alike, pair, width_and_height
+from gpuarrays.slide.arguments import (
+    as_corrections,
+    as_locations,
+    as_steps,
+    check_alike,
+    pair,
+    width_and_height,
+)
+from gpuarrays.slide.derived import Derived, Pyramid, resampled, with_pixels
+from gpuarrays.slide.grids import level_for, regridded
 from gpuarrays.slide.loader.batches import Patches
-from gpuarrays.slide.loader.cutter import Cutter, level_for
+from gpuarrays.slide.loader.cutter import Cutter
 from gpuarrays.slide.loader.order import Order
-from gpuarrays.slide.metadata import Metadata, checked
 from gpuarrays.slide.migration_hints import NOT_AN_ARRAY, MigrationHints
-from gpuarrays.slide.thumbnail import shrink
-from gpuarrays.storage.location import files_round, identify
-from gpuarrays.storage.versions import revision
+from gpuarrays.slide.stored import Stored
+from gpuarrays.slide.thumbnail import thumbnail
+
+_MOST_NAMES = 64
 
 
-class Slide(Metadata, MigrationHints, Sequence[da.Array]):
-    """A pyramid: a sequence of dask arrays, finest first. Get one from `gpuarrays.open`.
+class Slide(MigrationHints, Sequence[da.Array]):
+    """A pyramid: a sequence of dask arrays, finest first, and what their pixels mean.
+
+    Get one from `gpuarrays.open`, and derive others from it with `with_pixels` and `at`.
 
     It pickles small, and threads and forked processes may share it. Eager reads return arrays on
     `device`, with the slide's `axes`; they cut y and x, and keep the other axes whole. They run in
     this process, so on a cluster's client that has no GPU they return NumPy arrays.
     """
 
-    def __init__(
-        self,
-        file: FileKey,
-        series: Series,
-        device: Device,
-        options: reader.Options,
-        chunks: Any,
-        clustered: bool,
-    ) -> None:
-        if file.member:
-            layout = reader.layout_of(file, series)
-            count = sum(
-                math.prod(grid_shape(each.shape, each.native_chunks)) for each in layout.levels
-            )
-            file = replace(file, revision=revision(file.inside(layout.group), count))
-        super().__init__(file, series)
-        self._device, self._options, self._clustered = device, options, clustered
-        self._chunks = [choose_chunks(level, device, chunks) for level in self._layout.levels]
+    def __init__(self, pyramid: Pyramid) -> None:
+        self._pyramid = pyramid
 
     def __len__(self) -> int:
-        return len(self._chunks)
+        return len(self._pyramid.shapes)
 
     @overload
     def __getitem__(self, level: int) -> da.Array: ...
@@ -68,43 +62,185 @@ class Slide(Metadata, MigrationHints, Sequence[da.Array]):
             return [self[index] for index in range(len(self))[level]]
         if isinstance(level, tuple):
             raise TypeError(f"{NOT_AN_ARRAY}: use slide[0][y0:y1, x0:x1]")
-        level = self._number(level)
-        return self._source(level).to_dask(self._chunks[level])
+        return as_lazy(self._pyramid.array(self._number(level)))
 
     def __repr__(self) -> str:
-        base = self._layout.levels[0]
+        held = self._pyramid
+        place = f"{'derived from ' * isinstance(held, Derived)}{held.path!r}"
         return (
-            f"<Slide {self.path!r}: {base.axes} {base.shape} {base.dtype}, "
-            f"{len(self)} level{'s' * (len(self) > 1)}, on {self.device}>"
+            f"<Slide {place if held.path else 'of an array'}: {held.axes} {held.shapes[0]} "
+            f"{held.dtype}, {len(self)} level{'s' * (len(self) > 1)}, on {self.device}>"
         )
 
     def _repr_html_(self) -> str:
         from gpuarrays.slide.preview.display import as_html
 
-        return as_html(self, self._source(0), clustered=self._clustered)
+        return as_html(self._pyramid)
+
+    @property
+    def path(self) -> str:
+        """The absolute path of the file or store, or its URL without any credentials.
+
+        A derived slide gives that of the slide that was opened.
+        """
+        return self._pyramid.path
 
     @property
     def device(self) -> Device:
         """Where blocks and eager reads live: "cuda" or "cpu"."""
-        return self._device
+        return self._pyramid.device
+
+    @property
+    def axes(self) -> str:
+        """A letter for each axis, such as "yxc" or "czyx"."""
+        return self._pyramid.axes
+
+    @property
+    def spacing(self) -> Mapping[str, float | None]:
+        """For every axis, the step of level 0: micrometres, or seconds for t. None if unknown."""
+        known = self._pyramid.measures
+        return {axis: known[axis].step if axis in known else None for axis in self.axes}
+
+    @property
+    def origin(self) -> Mapping[str, float | None]:
+        """For every axis, where the centre of level 0's first sample lies, in `spacing`'s units.
+
+        It is 0 if the file gives a step but no position, and None if it gives no step.
+        """
+        known = self._pyramid.measures
+        return {axis: known[axis].origin if axis in known else None for axis in self.axes}
+
+    @property
+    def mpp(self) -> tuple[float, float] | None:
+        """Micrometres per pixel at level 0, as (x, y), or None if unknown."""
+        return self._pyramid.mpp
+
+    @property
+    def downsamples(self) -> tuple[float, ...]:
+        """How much coarser than level 0 each level is: the mean over x and y, as in OpenSlide.
+
+        For OME-Zarr and DICOM it follows from the declared scales, if the shapes agree.
+        """
+        return self._pyramid.downsamples
+
+    @property
+    def channel_names(self) -> tuple[str, ...] | None:
+        """A name for each index of the c axis, or None if they are unknown."""
+        return self._pyramid.channel_names
+
+    @property
+    def properties(self) -> Mapping[str, str]:
+        """The file's text fields, under names such as "aperio.AppMag" and "tiff.Software"."""
+        return dict(self._pyramid.description.properties)
+
+    @property
+    def icc_profile(self) -> bytes | None:
+        """The embedded colour profile. It is never applied to the pixels."""
+        return self._pyramid.description.icc_profile
+
+    @property
+    def series_names(self) -> tuple[str, ...]:
+        """A name for each image of the file, in the order of their numbers.
+
+        `gpuarrays.open` takes either as `series`. The fields of a plate have names such as "B/2/0",
+        and an image with no name has its number as text. Photographs are in `associated` instead.
+        """
+        opened = self._pyramid.original
+        return tuple(entry.name for entry in opened.entries()) if opened else ()
 
     @property
     def associated(self) -> Mapping[str, Block]:
         """The "label", "macro" and "thumbnail" that the file has. Each is read when looked up."""
-        return _ReadOnLookup(self._layout.associated, lambda name: self._eager(name)[()])
+        if not (opened := self._pyramid.original):
+            return {}
+        return _ReadOnLookup(opened.layout.associated, lambda name: opened.eager(name)[()])
 
     @property
     def labels(self) -> Mapping[str, "Slide"]:
-        """The label images of an OME-Zarr image, by name."""
-        file, found = self._file, {}
-        for name, path in formats.label_paths(files_round(file), self._layout.group).items():
-            if path is None:
-                message = f"{self.path} lists the label image {name!r}, and does not hold it"
-                warnings.warn(message, TruncatedFileWarning, stacklevel=2)
-                continue
-            key = reader.current(identify(file.inside(path)), 0)
-            found[name] = Slide(*key, self.device, self._options, "auto", self._clustered)
-        return found
+        """The label images of an OME-Zarr image, by name. A derived slide has none."""
+        held = self._pyramid.labels() if isinstance(self._pyramid, Stored) else {}
+        return {name: Slide(label) for name, label in held.items()}
+
+    def channel(self, name: str | int, level: int = 0) -> da.Array:
+        """One channel of a level, without the axis c.
+
+        Parameters
+        ----------
+        name
+            One of `channel_names`, or a channel's number.
+        level
+            Which level to take it from.
+
+        Examples
+        --------
+        >>> nuclei = slide.channel("DAPI") > 500
+        """
+        array = self[self._number(level)]
+        names = [channel.name for channel in self._pyramid.description.channels]
+        count = channel_count(self.axes, array.shape)
+        if not isinstance(name, str):
+            found = [as_integer("the channel's number", name)]
+        else:
+            found = [n for n, each in enumerate(names) if each == name]
+        if len(found) > 1:
+            raise ArgumentError(f"the channels {found} are all named {name!r}; give a number")
+        if not found or not -count <= found[0] < count:
+            known = listed([*map(repr, names)], _MOST_NAMES) if any(names) else f"{count}, unnamed"
+            raise ArgumentError(f"{self._pyramid.name} has no channel {name!r}; it has {known}")
+        picked: da.Array = (
+            array[along(self.axes.index("c"), found[0])] if "c" in self.axes else array
+        )
+        return picked
+
+    def with_pixels(
+        self, pixels: Any, *, axes: str | None = None, channel_names: Sequence[str] | None = None
+    ) -> "Slide":
+        """A slide that has other pixels over the same extent, such as a result of this one's.
+
+        Its steps follow from their shape. The channels keep their names and colours if there are as
+        many, and their windows if the dtype is the same too. The ICC profile is not kept.
+
+        Parameters
+        ----------
+        pixels
+            A dask, CuPy or NumPy array, or a list of them as levels, finest first. It may be finer
+            or coarser than the slide along z, y and x, may lack other axes, and may have other
+            channels. Nothing is computed.
+        axes
+            A letter for each of its axes. By default they follow from the slide's, in their order.
+        channel_names
+            A name for each of its channels.
+
+        Raises
+        ------
+        ArgumentError
+            If the pixels cannot cover the slide, since they have other proportions or other times.
+
+        Examples
+        --------
+        >>> smooth = slide.with_pixels(ga.ndimage.gaussian_filter(slide[0], (2, 2, 0)))
+        >>> ga.to_zarr(smooth, "smooth.ome.zarr")
+        """
+        return Slide(with_pixels(self._pyramid, pixels, as_corrections(axes, None, channel_names)))
+
+    def at(self, *, mpp: float | Sequence[float]) -> "Slide":
+        """The slide at another pixel size, resampled lazily.
+
+        Its level 0 is made from the coarsest level that is fine enough: averaged by area if that is
+        finer, else interpolated. Labels, booleans and integers of 32 bits or more take the nearest
+        value instead. The slide's coarser levels follow it as they are.
+
+        Parameters
+        ----------
+        mpp
+            Micrometres per pixel, as one number, (x, y) or (x, y, z).
+
+        Examples
+        --------
+        >>> slide.at(mpp=0.5).mpp
+        (0.5, 0.5)
+        """
+        return Slide(resampled(self._pyramid, as_steps(mpp)))
 
     def read_region(self, location: Sequence[int], size: Sequence[int], level: int = 0) -> Block:
         """Read a rectangle now. Whatever lies outside the slide is background.
@@ -129,14 +265,12 @@ class Slide(Metadata, MigrationHints, Sequence[da.Array]):
         (x, y), (width, height) = pair("location", location), pair("size", size, least=0)
         level = self._number(level)
         x, y = (math.floor(origin / self.downsamples[level] + 0.5) for origin in (x, y))
-        stored = self._layout.levels[level]
-        wanted = Region.whole(stored.shape).replace(stored.y_axis, range(y, y + height))
-        wanted = wanted.replace(stored.x_axis, range(x, x + width))
-        held = wanted.clip(stored.shape)
-        pixels = self._eager(level)[held.key]
+        source = self._pyramid.pixels(level)
+        wanted = source.rectangle((y, x), (height, width))
+        pixels = source.read(held := wanted.clip(source.shape))
         if held.shape == wanted.shape:
             return pixels
-        padded = module_of(pixels).full(wanted.shape, stored.background, stored.dtype)
+        padded = module_of(pixels).full(wanted.shape, source.background, source.dtype)
         if held.size:
             padded[held.within(wanted)] = pixels
         return finish(padded)
@@ -207,33 +341,13 @@ class Slide(Metadata, MigrationHints, Sequence[da.Array]):
         >>> slide.thumbnail(512).shape
         (341, 512, 3)
         """
-        box = width_and_height("size", size)
-        levels = self._layout.levels
-        scale = min(1, box[0] / levels[0].width, box[1] / levels[0].height)
-        height, width = (max(1, round(n * scale)) for n in (levels[0].height, levels[0].width))
-        best = max(n for n, at in enumerate(levels) if at.height >= height and at.width >= width)
-        return shrink(self._here(best), height, width)
+        return thumbnail(self._pyramid, *width_and_height("size", size))
 
     def _number(self, level: int) -> int:
         if not -len(self) <= operator.index(level) < len(self):
-            raise IndexError(f"{self.path} has levels 0 to {len(self) - 1}, and no level {level}")
+            name = self._pyramid.name
+            raise IndexError(f"{name} has levels 0 to {len(self) - 1}, and no level {level}")
         return operator.index(level) % len(self)
-
-    def _source(self, index: int | str) -> LevelSource:
-        level = self._layout.level(index)
-        return LevelSource(
-            level.shape, level.dtype, self.device, self._file, self._series, index, self._options
-        )
-
-    def _here(self, index: int | str) -> LevelSource:
-        source = self._source(index)
-        return replace(source, device="cpu") if self._clustered and why_no_gpu() else source
-
-    def _eager(self, index: int | str) -> LevelSource:
-        options = replace(self._options, all_cores=True)
-        if isinstance(index, str) and options.transport == "gds":
-            options = replace(options, transport="auto")  # Labels are LZW, which the host decodes.
-        return replace(self._here(index), options=options)
 
 
 def patches(
@@ -304,7 +418,7 @@ def patches(
     order = Order(batch_size, shuffle, seed, slides_per_batch, rank, world_size, drop_last)
     prefetch = as_integer("prefetch", prefetch, 0)
     cutters = [_cutter_of(slide, size, level, mpp) for slide in opened]
-    check_alike((c.source, f"{c.axes} {c.shape}") for c in cutters)
+    check_alike((c.name, c.source, c.shape) for c in cutters)
     if locations is None:
         step = width_and_height("stride", size if stride is None else stride)
         places, left_out = _on_grids(opened, cutters, step, tissue)
@@ -327,7 +441,7 @@ def _on_grids(
             if advance and len(slides) > 1:  # For one slide, its thumbnail's share shows.
                 advance(len(places) / len(slides))
             grid = sampling.Grid(cutter, stride[::-1])
-            places.append(sampling.on_tissue(grid, least, slide, slide.thumbnail))
+            places.append(sampling.on_tissue(grid, least, slide._pyramid))
             left_out += len(grid) - len(places[-1])
     return places, left_out
 
@@ -338,30 +452,41 @@ def _given(locations: Any, slides: int) -> list[Column]:
     return [as_locations(each) for each in lists]
 
 
-def source_in(slide: Slide, index: int | str) -> LevelSource:
-    """A level, or an associated image, as the layers above read it."""
-    return slide._source(index) if isinstance(index, int) else slide._eager(index)
+def pyramid_of(slide: Slide) -> Pyramid:
+    """The slide as the layers above read it."""
+    return slide._pyramid
 
 
-def series_in(slide: Slide, series: Series) -> Slide:
-    """Another image of the same file, opened in the same way."""
-    key = checked(replace(slide._file, edition=0), series, slide._options.on_error)
-    return Slide(*key, slide.device, slide._options, "auto", slide._clustered)
+def description_of(slide: Slide) -> Description:
+    return slide._pyramid.description
+
+
+def calibrations_of(slide: Slide, level: int) -> dict[str, Calibration]:
+    held = slide._pyramid
+    return regridded(held.description.calibrations, held.axes, held.factors[slide._number(level)])
+
+
+def slide_of(array: Any, axes: str, description: Description) -> Slide:
+    """One that has no file."""
+    return Slide(Derived([array], axes, description, [(1.0,) * len(axes)]))
 
 
 def _cutter_of(slide: Slide, size: Any, level: int, mpp: float | None) -> Cutter:
+    held = slide._pyramid
     extent = size = width_and_height("size", size)[::-1]
     if mpp is not None:
         if level or not (mpp := as_number("mpp", mpp)):
             raise ArgumentError("give either a level, or an mpp above 0")
         if not (finest := slide.mpp):
-            raise ArgumentError(f"{slide.path} does not state its mpp; give a level instead")
-        level = level_for(mpp, finest, slide.downsamples)
+            raise ArgumentError(
+                f"{held.name} does not state its mpp; give a level instead, or ga.open(mpp=)"
+            )
+        level = level_for(max(finest) * ratio / mpp for ratio in slide.downsamples)
         across, down = (mpp / (own * slide.downsamples[level]) for own in finest)
         extent = max(1, round(size[0] * down)), max(1, round(size[1] * across))
     level = slide._number(level)
-    source = slide._eager(level)
-    return Cutter(source, slide.downsamples[level], extent, size, source.is_discrete)
+    source, downsample = held.pixels(level), slide.downsamples[level]
+    return Cutter(held.name, source, downsample, extent, size, held.is_discrete)
 
 
 class _ReadOnLookup(Mapping[str, Block]):

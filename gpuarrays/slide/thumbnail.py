@@ -1,40 +1,41 @@
-"""Shrinks a source by area averaging, without ever holding it whole."""
+"""Shrinks a slide, without ever holding a level whole."""
 
-import math
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
 
+import dask.array as da
 import numpy as np
 from dask.system import CPU_COUNT
 
 from gpuarrays._util.progress import Advance, progress
-from gpuarrays.graph import BlockOp, LevelSource, choose_chunks, map_regions
-from gpuarrays.graph.windows import Window, window_of
-from gpuarrays.model import Block, Region
-from gpuarrays.ndimage.resample import Taps, nearest
-from gpuarrays.runtime.arrays import cast, current_gpu, finish, module_of
+from gpuarrays.graph import to_numpy
+from gpuarrays.model import Block
+from gpuarrays.ndimage.resample import rescale
+from gpuarrays.runtime.arrays import current_gpu, finish, to_device
+from gpuarrays.slide.derived import Pyramid
 
 
-def shrink(source: LevelSource, height: int, width: int) -> Block:
+def thumbnail(slide: Pyramid, width: int, height: int) -> Block:
+    """From the coarsest level that is large enough to fill the box."""
+    sizes = [np.take(shape, slide.plane) for shape in slide.shapes]
+    scale = min(1, *((height, width) / sizes[0]))
+    size = [max(1, round(n * scale)) for n in sizes[0]]
+    pixels = slide.pixels(max(n for n, own in enumerate(sizes) if (own >= size).all()))
+    shape, (array, is_local) = pixels.rectangle((0, 0), size).shape, pixels.in_blocks()
+    steps = tuple(np.divide(pixels.shape, shape).tolist())
+    small = rescale(array, shape, steps, discrete=slide.is_discrete)
+    if not isinstance(small, da.Array):
+        return finish(small)
+    if not is_local:
+        return to_device(to_numpy(small).compute(), pixels.device)
     # A new thread starts on the first GPU, and a training process may have chosen another.
-    initializer = current_gpu().use if source.device == "cuda" else None
-    level = source.level
-    blocks = choose_chunks(level, source.device, "auto")
-    shape, chunks = list(source.shape), list(level.native_chunks)
-    for axis, length in ((level.y_axis, height), (level.x_axis, width)):
-        # Each block of the result is made from about one block of the source.
-        shape[axis], chunks[axis] = length, math.ceil(blocks[axis][0] * length / source.shape[axis])
-    plane = level.y_axis, level.x_axis
-    op = _Shrink(tuple(shape), source.dtype, source.shape, plane, source.is_discrete)
-    array = map_regions(op, source.to_dask(blocks), chunks=tuple(chunks))
+    initializer = current_gpu().use if pixels.device == "cuda" else None
     with (
         progress("making a thumbnail") as advance,
         ThreadPoolExecutor(CPU_COUNT, initializer=initializer) as pool,
     ):
         callbacks = [_counting(advance)] if advance else None
-        return finish(array.compute(scheduler="threads", pool=pool, callbacks=callbacks))
+        return finish(small.compute(scheduler="threads", pool=pool, callbacks=callbacks))
 
 
 def _counting(advance: Advance) -> tuple[Any, ...]:
@@ -47,38 +48,3 @@ def _counting(advance: Advance) -> tuple[Any, ...]:
 
     advance(0)
     return None, None, None, count, None
-
-
-@dataclass(frozen=True, eq=False)
-class _Shrink(BlockOp):
-    fine: tuple[int, ...]
-    """The input's shape."""
-    plane: tuple[int, int]
-    """The axes y and x."""
-    discrete: bool
-
-    def needs(self, region: Region) -> Sequence[Window]:
-        return [window_of(self._under(region))]
-
-    def apply(self, region: Region, *windows: Block) -> Block:
-        (block,), under = windows, self._under(region)
-        for axis in self.plane:
-            span, start = region.spans[axis], under.spans[axis].start
-            if self.discrete:
-                picks = nearest(self.fine[axis], self.shape[axis], span) - start
-                block = block.take(module_of(block).asarray(picks), axis)
-                continue
-            edges = np.arange(span.start, span.stop + 1) * self.fine[axis] / self.shape[axis]
-            block = Taps.between(edges[:-1] - start, edges[1:] - start).apply(block, axis)
-        return cast(block, self.dtype)
-
-    def working_bytes(self, region: Region) -> int:
-        return 8 * self._under(region).size
-
-    def _under(self, region: Region) -> Region:
-        """The part of the input that a region covers."""
-        for axis in self.plane:
-            span, fine, coarse = region.spans[axis], self.fine[axis], self.shape[axis]
-            covered = range(span.start * fine // coarse, -(-span.stop * fine // coarse))
-            region = region.replace(axis, covered)
-        return region

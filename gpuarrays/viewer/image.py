@@ -18,8 +18,9 @@ from gpuarrays.graph.find_source import source_of
 from gpuarrays.graph.views import Pick
 from gpuarrays.model import Channel, Description
 from gpuarrays.model.axes import UNKNOWN, channel_count, guess_axes
+from gpuarrays.slide.grids import level_factors
 from gpuarrays.slide.preview.colours import completed
-from gpuarrays.slide.slide import Slide, source_in
+from gpuarrays.slide.slide import Slide, description_of, pyramid_of
 from gpuarrays.viewer.cutout import Cutout
 
 
@@ -41,10 +42,9 @@ class Image:
     @classmethod
     def of(cls, value: Any, axes: str | None = None, mpp: Any = None) -> Self:
         """From a slide, an array, or a list of levels. Nothing is computed."""
-        levels, known, declared = _as_levels(value), Description(), None
+        levels, known = _as_levels(value), Description()
         if isinstance(value, Slide):
-            layout = source_in(value, 0).layout
-            known, declared = layout.description, layout.downsamples
+            known = description_of(value)
             if axes is not None and str(axes).find("c") != value.axes.find("c"):
                 known = replace(known, channels=())
             axes, mpp = value.axes if axes is None else axes, value.mpp if mpp is None else mpp
@@ -56,7 +56,11 @@ class Image:
             raise ArgumentError(f"the levels differ in their channels: {_shapes(levels)}")
         if any(math.prod(a) < math.prod(b) for a, b in pairwise(sizes)):
             raise ArgumentError(f"give the finest level first, not {_shapes(levels)}")
-        downsamples = [(d, d) for d in declared or ()] or [spanned(sizes[0], s) for s in sizes]
+        if isinstance(value, Slide):
+            factors = pyramid_of(value).factors
+        else:
+            factors = [level_factors(axes, base.shape, level.shape) for level in levels]
+        downsamples = [(each[axes.index("x")], each[axes.index("y")]) for each in factors]
         channels, rgb = completed(known.channels, count, base.dtype, axes)
         discrete = known.label is not None or base.dtype == bool
         return cls(levels, axes, tuple(downsamples), _as_mpp(mpp), channels, rgb, discrete)
@@ -125,30 +129,17 @@ class Image:
         return [source_of(level) if isinstance(level, da.Array) else None for level in self.levels]
 
 
-def spanned(fine: Sequence[int], coarse: Sequence[int]) -> tuple[float, float]:
-    """How many pixels of one grid a pixel of another spans, given the (width, height) of each.
-
-    Halving and windows round the size up or down. So a whole number that explains both sizes is
-    preferred to their ratios, and of several, the one that can be halved most often.
-    """
-    across, down = (a / b for a, b in zip(fine, coarse, strict=True))
-    if across == down:
-        return across, down
-    least = max(a // (b + 1) + 1 for a, b in zip(fine, coarse, strict=True))
-    most = min((a - 1) // (b - 1) if b > 1 else 2 * a for a, b in zip(fine, coarse, strict=True))
-    whole = max(range(least, most + 1), key=lambda n: n & -n, default=None)
-    return (float(whole), float(whole)) if whole else (across, down)
-
-
 def _as_levels(value: Any) -> tuple[Any, ...]:
-    listed = isinstance(value, Slide | list | tuple) and all(hasattr(v, "shape") for v in value)
+    if isinstance(value, Slide):
+        return tuple(map(as_real_array, map(pyramid_of(value).array, range(len(value)))))
+    listed = isinstance(value, list | tuple) and all(hasattr(v, "shape") for v in value)
     levels = tuple(map(as_real_array, value if listed else [value]))
     if not levels or any(not level.size or level.ndim < 2 for level in levels):
         raise ArgumentError(f"expected pixels in two dimensions or more, not {_shapes(levels)}")
     if len({(level.ndim, level.dtype) for level in levels}) > 1:
         found = reprlib.repr([f"{level.shape} {level.dtype}" for level in levels])
         raise ArgumentError(f"the levels must have the same axes and dtype, not {found}")
-    if not isinstance(value, Slide) and any(a.shape == b.shape for a, b in pairwise(levels)):
+    if any(a.shape == b.shape for a, b in pairwise(levels)):
         raise ArgumentError(
             f"a list holds levels, each smaller than the last, not {_shapes(levels)}; "
             "stack channels or planes into one array"

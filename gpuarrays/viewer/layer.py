@@ -11,10 +11,11 @@ import numpy as np
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_number
 from gpuarrays.slide import Slide
+from gpuarrays.slide.grids import spanned
 from gpuarrays.slide.preview.colours import shown
 from gpuarrays.viewer.cached_levels import Kept
 from gpuarrays.viewer.cutout import Cutout
-from gpuarrays.viewer.image import Image, spanned
+from gpuarrays.viewer.image import Image
 
 TILE = 512
 
@@ -165,7 +166,8 @@ def _placed(under: Image, overlay: Image, downsample: float | None) -> tuple[flo
             f"{_mismatch(under, shape)}: it has other proportions. It has to cover the whole "
             "image; for a value per window, give the stride as overlay_downsample"
         )
-    return spanned(under.size(), overlay.size())
+    across, down = spanned(under.size(), overlay.size())
+    return across, down
 
 
 def _mismatch(under: Image, shape: tuple[int, ...]) -> str:

@@ -12,7 +12,8 @@ from gpuarrays.graph.arguments import as_array, as_number
 from gpuarrays.model import Calibration, Channel, Description
 from gpuarrays.model.axes import AXIS_TYPES, channel_count, guess_axes
 from gpuarrays.model.layout import as_colour
-from gpuarrays.slide.slide import Slide, source_in
+from gpuarrays.slide.arguments import as_steps
+from gpuarrays.slide.slide import Slide, pyramid_of
 from gpuarrays.writing.image import Image
 from gpuarrays.writing.staging import SUFFIX
 
@@ -46,14 +47,14 @@ def as_image(
     elif image.axes and len({*image.axes}) == len(image.axes):
         axes = image.axes
     if mpp is not None:
-        description = replace(description, calibrations=_calibrated(description, mpp))
+        description = description.with_steps(as_steps(mpp))
     if channels is not None:
         count = channel_count(axes or guess_axes(array.shape), array.shape)
         description = replace(description, channels=_channels(channels, count))
     if description.label:  # It no longer lies under its image.
         label = {key: entry for key, entry in description.label.items() if key != "source"}
         description = replace(description, label=label)
-    return Image(array, axes, description, image.source)
+    return replace(image, axes=axes, description=description)
 
 
 def as_label(name: Any, value: Any, frame: Frame, axes: str | None = None) -> Image:
@@ -99,14 +100,20 @@ def associated_images(slide: Any, wanted: bool | Sequence[str]) -> dict[str, Ima
     names = held * wanted if isinstance(wanted, bool) else np.atleast_1d(wanted).tolist()
     if missing := [name for name in names if name not in held]:
         raise ArgumentError(f"there is no associated image {missing[0]!r}, only {held}")
-    sources = {name: source_in(slide, name) for name in names}
-    return {name: Image(s.to_dask(-1), s.level.axes, source=s) for name, s in sources.items()}
+    opened = pyramid_of(slide).original if names else None
+    sources = {name: opened.eager(name) for name in names if opened}
+    return {
+        name: Image(s.to_dask(-1), s.level.axes, source=s, fill=s.level.background)
+        for name, s in sources.items()
+    }
 
 
 def _of(value: Any) -> Image:
     if isinstance(value, Slide):
-        source = source_in(value, 0)
-        return Image(value[0], value.axes, source.layout.description, source)
+        held = pyramid_of(value)
+        first = held.original.source(0) if held.original else None
+        source = first if held is held.original else None
+        return Image(held.array(0), held.axes, held.description, source, first, held.background)
     array = as_array(value)
     # A memory map stays one, so that its file is known.
     return Image(value if isinstance(value, np.memmap) else array)
@@ -136,17 +143,6 @@ def _renamed(description: Description, old: str, new: str) -> Description:
     calibrations = {kept[a]: at for a, at in description.calibrations.items() if a in kept}
     channels = description.channels if old.find("c") == new.find("c") else ()
     return replace(description, calibrations=calibrations, channels=channels, first_view={})
-
-
-def _calibrated(description: Description, mpp: Any) -> dict[str, Calibration]:
-    try:
-        steps = [float(step) for step in (mpp if np.ndim(mpp) else (mpp, mpp))]
-    except (ValueError, TypeError):
-        steps = []
-    if len(steps) not in (2, 3) or not all(0 < step < math.inf for step in steps):
-        raise ArgumentError(f"mpp must be a positive number, (x, y) or (x, y, z), not {mpp!r}")
-    given = {axis: Calibration.micrometres(step) for axis, step in zip("xyz", steps, strict=False)}
-    return {**description.calibrations, **given}
 
 
 def _channels(given: Any, count: int) -> tuple[Channel, ...]:

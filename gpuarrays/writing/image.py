@@ -31,7 +31,10 @@ class Image:
     axes: str | None = None
     description: Description = field(default_factory=Description)
     source: LevelSource | None = None
-    """The slide's level, if it is one."""
+    """The file's level, if it is one."""
+    made_from: LevelSource | None = None
+    """Level 0 of the file that it is, or is derived from."""
+    fill: float = 0
 
     @property
     def is_under_its_image(self) -> bool:
@@ -45,7 +48,8 @@ class Image:
         """Names the pixels, however they are cut into blocks; a slide's, on any device."""
         numbers = sorted(stamps[file].number for file in self.files if file in stamps)
         if source := self.source:
-            return digest(*source.file.version, source.series, source.index, numbers)
+            axes = [source.axes] if source.axes else []
+            return digest(*source.file.version, source.series, source.index, numbers, *axes)
         if not isinstance(self.array, da.Array):
             return tokenize(self.array)
         name = self.array.name if self._provenance.lasting_name else self.array.shape
@@ -90,10 +94,6 @@ class Image:
         """As it is stored. Labels have to be integers."""
         is_mask = self.description.label is not None and self.array.dtype == bool
         return np.dtype("u1" if is_mask else self.array.dtype).newbyteorder("=")
-
-    @property
-    def fill(self) -> float:
-        return self.source.level.background if self.source else 0
 
     @cached_property
     def files(self) -> set[str | Url]:

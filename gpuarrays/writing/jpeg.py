@@ -41,9 +41,13 @@ class CopiedJpeg:
     def of(cls, source: LevelSource | None, order: tuple[int, ...], axes: str) -> Self:
         """`order` gives the source's axes as they are written, and `axes` their letters."""
         if source is None:
-            raise ArgumentError("codec='copy' keeps a slide's own tiles, so it takes no array")
+            raise ArgumentError(
+                "codec='copy' keeps a slide's own tiles, so it takes no array or derived slide"
+            )
         level, tiled = source.level, _tiled(source)
         if isinstance(level, TransposedLevel):
+            if {*level.order} != {*range(len(level.shape))}:
+                raise ArgumentError(f"codec='copy' keeps the axes {tiled.axes!r}: add or drop none")
             order = tuple(level.order.index(axis) for axis in order)
         y = tiled.y_axis
         if order[-2:] != (y, y + 1) or (y + 2 in order and axes[order.index(y + 2)] != "c"):

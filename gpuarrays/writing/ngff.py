@@ -54,14 +54,12 @@ def needs_extremes(dtype: np.dtype[Any]) -> bool:
 
 
 def _dataset(axes: Mapping[str, Calibration], level: int) -> dict[str, Any]:
-    factors = [(at, 2**level if axis in "yx" else 1) for axis, at in axes.items()]
-    # Coordinates name pixel centres, and averaging f pixels moves the first by (f - 1) / 2.
-    origins = [at.origin + at.step * (factor - 1) / 2 for at, factor in factors]
+    placed = [at.coarser(2**level if axis in "yx" else 1) for axis, at in axes.items()]
     return {
         "path": str(level),
         "coordinateTransformations": [
-            {"type": "scale", "scale": [at.step * factor for at, factor in factors]},
-            {"type": "translation", "translation": origins},
+            {"type": "scale", "scale": [at.step for at in placed]},
+            {"type": "translation", "translation": [at.origin for at in placed]},
         ],
     }
 

@@ -8,9 +8,7 @@ from typing import Self
 from gpuarrays import formats
 from gpuarrays._util.printing import listed
 from gpuarrays.model import Description
-from gpuarrays.slide import Slide
-from gpuarrays.slide.metadata import entries_of
-from gpuarrays.slide.slide import source_in
+from gpuarrays.slide.stored import Stored
 from gpuarrays.storage.location import files_round
 from gpuarrays.writing.image import Contents, Image
 from gpuarrays.writing.ngff import UNNAMED
@@ -50,20 +48,20 @@ def of_contents(contents: Contents, *, is_plain: bool) -> Omissions:
     """What is lost of the images that are slides. A plain array holds less than OME-Zarr."""
     images = [contents.image, *contents.labels.values()]
     found = [_of_image(image, is_plain=is_plain) for image in images]
-    if source := contents.image.source:
+    if source := contents.image.made_from:
         held = formats.label_paths(files_round(source.file), source.layout.group)
-        kept = {name for name, label in contents.labels.items() if label.source}
+        kept = {name for name, label in contents.labels.items() if label.made_from}
         labels = tuple(name for name in held if held[name] and name.replace("/", "-") not in kept)
         photographs = tuple(n for n in source.layout.associated if n not in contents.associated)
         found.append(Omissions(photographs=photographs, labels=labels))
     return Omissions.merged(found)
 
 
-def beside(slide: Slide) -> Omissions:
+def beside(slide: Stored) -> Omissions:
     """What a slide's file holds beyond that one image."""
-    source, photographs = source_in(slide, 0), []
+    source, photographs = slide.source(0), []
     files, others, group = files_round(source.file), list[str](), ""
-    for entry in entries_of(slide):
+    for entry in slide.entries():
         if entry.kind == "photograph" and entry.series != source.series:
             photographs.append(entry.name)
         elif entry.kind == "image" and entry.series != source.series:
@@ -75,10 +73,11 @@ def beside(slide: Slide) -> Omissions:
 
 
 def _of_image(image: Image, *, is_plain: bool) -> Omissions:
-    if not image.source:
-        return Omissions()
-    layout, kept = image.source.layout, image.description
-    given, own = layout.description, layout.levels[0].axes
+    kept = image.description
+    if not image.made_from:
+        return Omissions(others=tuple(_beyond_an_array(kept)) * is_plain)
+    layout = image.made_from.layout
+    given, own = layout.description, layout.levels[0].axes if image.source else image.axes or ""
     text = [name for name in given.properties if name not in kept.properties]
     is_telling = given.name not in (None, UNNAMED, layout.group, kept.name) and kept.label is None
     renamed = [(a, b) for a, b in zip(own, image.axes or own, strict=True) if a not in f"tczyx{b}"]

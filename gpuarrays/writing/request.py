@@ -14,8 +14,8 @@ from gpuarrays.graph.arguments import as_integer
 from gpuarrays.model import Entry, Layout, Url
 from gpuarrays.model.zarr import LABELS
 from gpuarrays.slide import Slide
-from gpuarrays.slide.metadata import entries_of
-from gpuarrays.slide.slide import series_in, source_in
+from gpuarrays.slide.slide import pyramid_of
+from gpuarrays.slide.stored import Stored
 from gpuarrays.storage.location import files_round, locate
 from gpuarrays.writing import omissions
 from gpuarrays.writing.arguments import Frame, as_image, as_label, associated_images, own_label
@@ -87,13 +87,14 @@ class Request:
             collection = _alone(value, contents, options)
             return Conversion(collection, options, to, overwrite, adds_label=True)
         options = self.options()
-        several = self._every_series(value, options) if every_series else None
+        opened = _stored(value) if every_series else None
+        several = opened and self._every_series(opened, options)
         collection = several or _alone(value, self._contents(value, options), options)
         return Conversion(collection, options, to, overwrite)
 
-    def _every_series(self, slide: Slide, options: Options) -> Collection | None:
+    def _every_series(self, slide: Stored, options: Options) -> Collection | None:
         """None if that is the slide alone."""
-        source, entries = source_in(slide, 0), list(entries_of(slide))
+        source, entries = slide.source(0), list(slide.entries())
         kinds = ("image", "photograph") if self.associated else ("image",)
         wanted = [entry for entry in entries if entry.kind in kinds]
         names, plate = [entry.name for entry in wanted], source.layout.plate
@@ -129,9 +130,10 @@ class Request:
             first,
         )
 
-    def _member(self, slide: Slide, entry: Entry, path: str, options: Options) -> Contents:
+    def _member(self, slide: Stored, entry: Entry, path: str, options: Options) -> Contents:
         try:
-            contents = self._contents(series_in(slide, entry.series), options)
+            sibling = slide.sibling(entry.series, corrected=entry.kind == "image")
+            contents = self._contents(Slide(sibling), options)
         except GPUArraysError as error:
             error.add_note(f"That is series {entry.name!r}. To convert one alone, pass --series.")
             raise
@@ -205,9 +207,14 @@ def _without_repeats(members: Mapping[str, Contents]) -> dict[str, Contents]:
     return found
 
 
+def _stored(value: Any) -> Stored | None:
+    held = pyramid_of(value) if isinstance(value, Slide) else None
+    return held if isinstance(held, Stored) else None
+
+
 def _alone(value: Any, contents: Contents, options: Options) -> Collection:
     """One image, of a file that may hold more."""
-    lost = [omissions.beside(value)] if isinstance(value, Slide) else []
+    lost = [omissions.beside(opened)] if (opened := _stored(value)) else []
     lost.append(omissions.of_contents(contents, is_plain=options.format == "array"))
     return Collection({"": contents}, Omissions.merged(lost))
 

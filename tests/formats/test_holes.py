@@ -65,7 +65,9 @@ def test_every_way_of_reading(reader, tmp_path, description):
 def test_the_display(tmp_path):
     levels = pyramid(tissue(1024, 1536))
     slides = (ga.open(write(files.fresh(tmp_path), levels, e)) for e in ({1: (1, 30)}, {}))
-    assert_array_equal(*(read_preview(slide._file, slide._layout).pixels for slide in slides))
+    assert_array_equal(
+        *(read_preview(slide._pyramid.file, slide._pyramid.layout).pixels for slide in slides)
+    )
 
 
 @pytest.mark.parametrize("shape", [(512, 768), (523, 781)])
@@ -94,7 +96,7 @@ def test_glass_that_was_left_out_costs_no_further_reads(tmp_path):
     levels = pyramid(tissue())
     empty = {0: range(6 * 24), 1: range(6)}
     slide = ga.open(write(tmp_path / "a.svs", levels, empty), device="cpu")
-    assert not any(level.holes for level in slide._layout.levels)
+    assert not any(level.holes for level in slide._pyramid.layout.levels)
     levels[1][:TILE] = 255
     assert_array_equal(slide[1].compute(), levels[1])
 
@@ -129,6 +131,6 @@ def test_a_level_whose_size_was_rounded_up(reader, tmp_path):
 def test_such_a_level_is_not_copied_with_its_holes(tmp_path):
     path = write(tmp_path / "a.svs", pyramid(tissue()), {1: (1,)}, compression="jpeg")
     slide = ga.open(path, device="cpu")
-    level = slide._layout.levels[1]
+    level = slide._pyramid.layout.levels[1]
     with pytest.raises(ArgumentError, match="has lost tiles"):
-        ga.reader.stored_tiles(slide._file, level, ga.model.Region.whole(level.shape))
+        ga.reader.stored_tiles(slide._pyramid.file, level, ga.model.Region.whole(level.shape))

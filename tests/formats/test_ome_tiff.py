@@ -38,7 +38,7 @@ def read(path, **options):
 
 
 def layout_of(path, **options):
-    return ga.open(path, **options)._layout
+    return ga.open(path, **options)._pyramid.layout
 
 
 @pytest.mark.parametrize("order", ["".join(axes) for axes in itertools.permutations("CZT")])

@@ -337,10 +337,10 @@ def test_damaged_zeiss_and_sakura_files(openslide, tmp_path):
 )
 def test_what_openslide_does_not_draw_is_named(openslide, copy, vendor, old, new, phrase):
     path, _ = copy(vendor, "plain")
-    assert not ga.open(path)._layout.unread
+    assert not ga.open(path)._pyramid.layout.unread
     path, _ = copy(vendor)
     edit(header_of(path), old, new)
-    (found,) = ga.open(path)._layout.unread
+    (found,) = ga.open(path)._pyramid.layout.unread
     assert phrase in found
 
 

@@ -33,7 +33,7 @@ def block(code, data):
 
 def check(path, pixels, axes, series=None, **steps):
     slide = ga.open(path, device="cpu", series=series)
-    description = slide._layout.description
+    description = slide._pyramid.layout.description
     assert slide.axes == axes
     assert {axis: at.step for axis, at in description.calibrations.items()} == pytest.approx(steps)
     assert_array_equal(slide[0], pixels)
@@ -123,13 +123,13 @@ def test_the_colours_and_ranges_of_imagej(tmp_path):
     tifffile.imwrite(path, planes(2), imagej=True, metadata=fields)
     found = [(c.colour, c.window) for c in check(path, planes(2), "cyx").channels]
     assert found == [("FF00FF", (5, 90)), ("FF7F00", (0, 4095))]
-    assert ga.open(path)._layout.unread == ()
+    assert ga.open(path)._pyramid.layout.unread == ()
 
     fields |= {"LUTs": [tables[0], files.picture(3, 256, 1)], "Labels": ["a", "b"], "ROI": b"Iout"}
     tifffile.imwrite(path := tmp_path / "b.tif", planes(2), imagej=True, metadata=fields)
     assert [c.colour for c in check(path, planes(2), "cyx").channels] == ["FF00FF", None]
     left = ("selection and overlays", "slice labels", "colour tables")
-    assert ga.open(path)._layout.unread == tuple(f"ImageJ's {part}" for part in left)
+    assert ga.open(path)._pyramid.layout.unread == tuple(f"ImageJ's {part}" for part in left)
 
 
 def test_one_channel_of_imagej(tmp_path):
@@ -156,7 +156,7 @@ def test_lsm_with_two_positions(tmp_path):
             tiff.write(plane[:, ::2, ::2], subfiletype=1, **options)
     for series in range(2):
         check(path, pixels[series], "tzcyx", series, t=2.5, z=1, y=0.3, x=0.2)
-    layout = ga.open(path)._layout
+    layout = ga.open(path)._pyramid.layout
     assert (layout.series_names, list(layout.associated)) == (("0", "1"), ["thumbnail"])
 
 
@@ -225,7 +225,7 @@ def test_olympus_sis(tmp_path, preview):
             tiff.write(files.picture(12, 20), metadata=None)
         tiff.write(pixels, metadata=None, extratags=[block(33560, head)])
     check(path, pixels, "yx", y=0.5, x=0.25)
-    assert ga.open(path)._layout.series_names == ("0",)
+    assert ga.open(path)._pyramid.layout.series_names == ("0",)
 
 
 @pytest.mark.parametrize(("version", "unit"), [(150, 1), (160, 6)])

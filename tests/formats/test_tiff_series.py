@@ -28,12 +28,12 @@ def write(path, pages, description=None):
 
 
 def layout_of(path, series=None):
-    return ga.open(path, series=series)._layout
+    return ga.open(path, series=series)._pyramid.layout
 
 
 def check(path, levels=2, **photographs):
     slide = ga.open(path, device="cpu")
-    assert (slide._layout.series_names, slide._layout.unread) == (("0",), ())
+    assert (slide._pyramid.layout.series_names, slide._pyramid.layout.unread) == (("0",), ())
     assert (slide[0].shape, len(slide)) == (SCAN.shape, levels)
     assert slide.associated.keys() == photographs.keys()
     for name, pixels in photographs.items():

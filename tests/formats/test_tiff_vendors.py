@@ -24,7 +24,7 @@ MARKERS = (
 
 
 def layout_of(path, series=0):
-    return ga.open(path, series=series)._layout
+    return ga.open(path, series=series)._pyramid.layout
 
 
 def on_white(image):

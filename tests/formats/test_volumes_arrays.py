@@ -14,7 +14,7 @@ from scipy import ndimage
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, FormatError, MissingFileError, TransportError
 from gpuarrays.model import Region
-from gpuarrays.slide.slide import source_in
+from gpuarrays.slide.slide import pyramid_of
 from tests.support.files import fresh
 from tests.support.volumes import assert_same, fuzz, values
 
@@ -127,7 +127,7 @@ def test_any_box_with_and_without_a_table(tmp_path, monkeypatch, most_tiles, sha
     monkeypatch.setattr("gpuarrays.formats.volumes.level._MOST_SMALL_TILES", most_tiles)
     array = np.asarray(values(shape, ">i4"), order=data.draw(st.sampled_from("CF")))
     key = tuple(data.draw(st.slices(length)) for length in shape)
-    assert_same(source_in(ga.open(save(tmp_path, array), device="cpu"), 0)[key], array[key])
+    assert_same(pyramid_of(ga.open(save(tmp_path, array), device="cpu")).source(0)[key], array[key])
 
 
 @pytest.mark.parametrize("chunks", [30, (30,), ((30, 30, 30, 10),)])

@@ -13,7 +13,7 @@ from gpuarrays.errors import (
     MissingFileError,
     OpenPermissionError,
 )
-from gpuarrays.slide.slide import source_in
+from gpuarrays.slide.slide import pyramid_of
 from tests.support.files import digest, fresh, public_files
 from tests.support.volumes import MISTAKES, VARIATIONS, assert_same, fuzz, pixels, place_of, values
 
@@ -124,7 +124,7 @@ def test_several_data_files(reader, tmp_path, source, names, pack):
 def test_slices_in_files_of_their_own_are_tiles(tmp_path):
     (tmp_path / "slice").write_bytes(ARRAY[0].tobytes())
     slide = ga.open(write(tmp_path, source="LIST" + "\nslice" * 4), device="cpu")
-    assert source_in(slide, 0).level.grid == (4, 1, 1)
+    assert pyramid_of(slide).source(0).level.grid == (4, 1, 1)
     assert_same(slide[0].compute(), ARRAY[[0] * 4])
 
 
@@ -184,7 +184,7 @@ def test_a_position_is_whole_or_is_named_as_left_out(tmp_path, fields, origin):
 @pytest.mark.parametrize(("slope", "offset", "count"), [(1, 0, 0), (2, 0, 1), (None, -1024, 1)])
 def test_an_intensity_function_is_named_as_left_out(tmp_path, slope, offset, count):
     fields = {"ElementToIntensityFunctionSlope": slope, "ElementToIntensityFunctionOffset": offset}
-    layout = source_in(ga.open(write(tmp_path, BYTES, **fields), device="cpu"), 0).layout
+    layout = pyramid_of(ga.open(write(tmp_path, BYTES, **fields), device="cpu")).source(0).layout
     assert ["slope" in phrase for phrase in layout.unread] == [True] * count
 
 

@@ -7,7 +7,7 @@ import pytest
 import gpuarrays as ga
 from gpuarrays.errors import CorruptTileError, FormatError, MissingFileError, OpenPermissionError
 from gpuarrays.model import Calibration
-from gpuarrays.slide.slide import source_in
+from gpuarrays.slide.slide import pyramid_of
 from tests.support.files import digest, fresh, public_files
 from tests.support.volumes import MISTAKES, VARIATIONS, assert_same, fuzz, pixels, place_of, values
 
@@ -171,14 +171,14 @@ def test_a_position_is_whole_or_is_named_as_left_out(tmp_path, directions, origi
 
 def test_what_else_a_header_says_is_carried_or_named(tmp_path):
     def layout_of(**fields):
-        return source_in(ga.open(write(tmp_path, BYTES, **fields), device="cpu"), 0).layout
+        return pyramid_of(ga.open(write(tmp_path, BYTES, **fields), device="cpu")).source(0).layout
 
     timed = layout_of(kinds="space space time", spacings="1 1 250", units='"mm" "mm" "ms"')
     assert (timed.description.calibrations["t"], timed.unread) == (Calibration(0.25, "second"), ())
     assert len(layout_of(old_min=0.5, old_max=9, axis_mins="1 2 3").unread) == 2
     assert not layout_of(axis_mins="NaN NaN NaN", space_origin="(nan,nan,nan)").unread
     (path := tmp_path / "a.seg.nrrd").write_bytes(header()[:-1] + b"Segment0_ID:=a\n\n" + BYTES)
-    assert source_in(ga.open(path, device="cpu"), 0).layout.description.discrete
+    assert pyramid_of(ga.open(path, device="cpu")).source(0).layout.description.discrete
 
 
 def test_pairs_are_properties_and_never_fields(tmp_path):

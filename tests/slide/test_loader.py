@@ -198,7 +198,7 @@ def test_a_loader_keeps_tile_indexes_and_no_other_librarys_reader(three, tmp_pat
     slides = [ga.open(path, device="cpu") for path in (three[0][0], tmp_path / "a")]
     loader = ga.patches(slides, 64, tissue=0)
     (first,) = loader
-    levels = [weakref.ref(cutter.source.level) for cutter in loader._cutters]
+    levels = [weakref.ref(cutter.source.source.level) for cutter in loader._cutters]
     del slides
     for n in range(128):  # As so many other slides would.
         layouts._slot(None, n)

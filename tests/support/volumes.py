@@ -9,7 +9,7 @@ import numpy as np
 
 import gpuarrays as ga
 from gpuarrays.errors import GPUArraysError
-from gpuarrays.slide.slide import source_in
+from gpuarrays.slide.slide import pyramid_of
 from tests.support.files import fresh
 
 VARIATIONS = {
@@ -54,7 +54,7 @@ def pixels(path, **options):
 
 def place_of(path):
     """The origin of each axis, and whether the position is named as left out."""
-    layout = source_in(ga.open(path, device="cpu"), 0).layout
+    layout = pyramid_of(ga.open(path, device="cpu")).source(0).layout
     origins = {axis: at.origin for axis, at in layout.description.calibrations.items()}
     return origins, any("position" in phrase for phrase in layout.unread)
 
@@ -72,7 +72,7 @@ def fuzz(folder, whole, header_size, rounds):
         (path := fresh(folder)).write_bytes(data[: rng.randrange(8 * len(data))])
         try:
             with warnings.catch_warnings(action="ignore"):  # NumPy's, about odd literals.
-                source_in(ga.open(path, device="cpu"), 0)[()]
+                pyramid_of(ga.open(path, device="cpu")).source(0)[()]
             outcome = "read"
         except GPUArraysError as error:
             outcome = str(error)

@@ -21,7 +21,7 @@ from skimage.measure import block_reduce
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, MissingLibraryError
-from gpuarrays.viewer.image import spanned
+from gpuarrays.slide.grids import spanned
 from gpuarrays.viewer.layer import TILE
 from gpuarrays.viewer.tile_queue import JOBS
 from tests.support import ROOT, clusters, files

@@ -2,6 +2,7 @@
 
 import io
 import math
+from dataclasses import replace
 
 from numpy.lib import format as npy
 
@@ -39,4 +40,4 @@ def read_layout(files: Files, series: Choice) -> Layout:
     limits.check_shape("its array", shape := tuple(map(int, shape)))
     part = Plain(files, files.main, start.tell(), math.prod(shape) * dtype.itemsize)
     volume = Volume([part], shape[::-1] if fortran else shape, dtype)
-    return volume.layout("npy", guess_axes(shape), fortran=fortran)
+    return replace(volume.layout("npy", guess_axes(shape), fortran=fortran), axes_are_guessed=True)

@@ -32,7 +32,7 @@ from gpuarrays.model import (
     Level,
     ZarrImage,
 )
-from gpuarrays.model.axes import UNKNOWN, channel_count, guess_axes
+from gpuarrays.model.axes import UNKNOWN, channel_count, guess_axes, letter_of
 from gpuarrays.model.zarr import ATTRIBUTE, LABELS, METHODS
 
 _OF_AN_ARRAY = re.compile(r"c|(c\.)?[\d.]+|zarr\.json|icc_profile|\..*")
@@ -137,7 +137,10 @@ def _find(files: Files, root: zarr.Group, series: Choice) -> int | ZarrImage:
 def _plain(file: FileKey, array: Any) -> Layout:
     level = _unnamed(file, array, "level 0", ours=False)
     unread = _unknown_axes(level.axes) if _dimension_names(array) else ()
-    return Layout("zarr", (level,), edition=_edition(array), unread=unread)
+    guessed = all(letter_of(name) == UNKNOWN for name in _dimension_names(array))
+    return Layout(
+        "zarr", (level,), edition=_edition(array), axes_are_guessed=guessed, unread=unread
+    )
 
 
 def _unnamed(file: FileKey, array: Any, name: str, *, ours: bool) -> Level:

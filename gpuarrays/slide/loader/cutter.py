@@ -1,42 +1,30 @@
 """Cuts patches of one size and scale from a slide."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 from dask.utils import format_bytes
 
-from gpuarrays import reader
 from gpuarrays.errors import ArgumentError, DeviceMemoryError
-from gpuarrays.graph import LevelSource
-from gpuarrays.model import Block, DelegatedLevel, Level, Region
+from gpuarrays.model import Block
 from gpuarrays.model.tiles import Column
-from gpuarrays.ndimage.resample import pick_nearest, resize
+from gpuarrays.ndimage.resample import resize
 from gpuarrays.runtime.arrays import finish, module_for, module_of
-from gpuarrays.runtime.memory import is_out_of_memory, reserve
-from gpuarrays.workers.target import block_size
+from gpuarrays.runtime.memory import is_out_of_memory
+from gpuarrays.slide.pixels import Pixels, batch_bytes
 from gpuarrays.workers.tasks import task
 
-_COARSER = 1.05
-"""A level this much coarser than the target still serves: scanners' 20x is 0.46 to 0.53 µm."""
-_BLOCKS_AT_ONCE = 2
 _MOST_RESIZED = 4 << 30
-
-
-def level_for(mpp: float, finest: Sequence[float], downsamples: Sequence[float]) -> int:
-    """The coarsest level that is fine enough, or else the finest."""
-    fine = [n for n, ratio in enumerate(downsamples) if max(finest) * ratio <= mpp * _COARSER]
-    return max(fine, default=0)
 
 
 @dataclass(frozen=True)
 class Cutter:
     """Its pairs are (y, x). Only locations, as users give them, are (x, y)."""
 
-    source: LevelSource
+    name: str
+    """What messages call the slide."""
+    source: Pixels
     downsample: float
     extent: tuple[int, int]
     """Of what a patch covers, in the level's pixels."""
@@ -49,28 +37,8 @@ class Cutter:
         if self.extent != self.size and covered > _MOST_RESIZED:
             raise ArgumentError(
                 f"at this mpp a patch is made from {format_bytes(covered)} of "
-                f"{self.source.file.path}; choose a smaller size, or use thumbnail"
+                f"{self.name}; choose a smaller size, or use thumbnail"
             )
-
-    @cached_property
-    def axes(self) -> str:
-        return self.source.level.axes
-
-    @property
-    def plane(self) -> tuple[int, int]:
-        """The positions of the axes y and x."""
-        return self.axes.index("y"), self.axes.index("x")
-
-    @cached_property
-    def _kept(self) -> Level | None:
-        """A loader may have more slides than a process caches, so it keeps their tile indexes.
-
-        It keeps no other library's reader, which has a large cache and may not survive a fork.
-        """
-        return None if isinstance(level := self.source.level, DelegatedLevel) else level
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_kept"}
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -94,28 +62,15 @@ class Cutter:
         """Fill `out`, and return it complete."""
         corners = np.floor(locations[:, ::-1] / self.downsample + 0.5).astype(np.int64)
         if self.extent == self.size:
-            return self._read(corners, out)
-        shape, plane = self._shape_of(self.extent), [axis + 1 for axis in self.plane]
-        scale = pick_nearest if self.discrete else resize
-        step = max(1, self._batch_bytes // (math.prod(shape) * out.itemsize))
+            return self.source.read_patches(corners, out)
+        shape, plane = self._shape_of(self.extent), [axis + 1 for axis in self.source.plane]
+        step = max(1, batch_bytes(self.source.device) // (math.prod(shape) * out.itemsize))
         for start in range(0, len(out), step):
             part = out[start : start + step]
             unscaled = module_of(out).empty((len(part), *shape), out.dtype)
-            scale(self._read(corners[start : start + step], unscaled), part, *plane)
+            self.source.read_patches(corners[start : start + step], unscaled)
+            resize(unscaled, part, *plane, discrete=self.discrete)
         return finish(out)
 
-    @property
-    def _batch_bytes(self) -> int:
-        return _BLOCKS_AT_ONCE * block_size(self.source.device)
-
-    def _read(self, corners: Column, out: Block) -> Block:
-        source, level = self.source, self._kept or self.source.level
-        each = reader.working_bytes(level, Region.whole(out.shape[1:]))
-        with reserve(source.device, min(len(out) * each, 3 * self._batch_bytes)):
-            reader.read_patches(source.file, level, corners, out, source.device, source.options)
-            return finish(out)
-
     def _shape_of(self, size: tuple[int, int]) -> tuple[int, ...]:
-        shape, (y, x) = list(self.source.shape), self.plane
-        shape[y], shape[x] = size
-        return tuple(shape)
+        return self.source.rectangle((0, 0), size).shape

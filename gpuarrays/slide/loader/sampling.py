@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,11 @@ from gpuarrays.color.overview import Picture, overview_of
 from gpuarrays.color.section import Section, find_section
 from gpuarrays.errors import ArgumentError, GPUArraysWarning
 from gpuarrays.graph.arguments import as_number
-from gpuarrays.model import Block
 from gpuarrays.model.tiles import Column
 from gpuarrays.ndimage.resample import Taps
+from gpuarrays.slide.derived import Pyramid
 from gpuarrays.slide.loader.cutter import Cutter
-from gpuarrays.slide.metadata import Metadata
+from gpuarrays.slide.thumbnail import thumbnail
 from gpuarrays.workers.warn import warn
 
 _TISSUE = 0.25
@@ -37,7 +36,7 @@ class Grid:
     """Starts at the top left, and goes on until the level is covered."""
 
     def __init__(self, cutter: Cutter, stride: tuple[int, int]) -> None:
-        self._cutter, self._lengths = cutter, [cutter.source.shape[n] for n in cutter.plane]
+        self._cutter, self._lengths = cutter, [cutter.source.shape[n] for n in cutter.source.plane]
         self._starts = []
         axes = zip(self._lengths, cutter.extent, cutter.size, stride, strict=True)
         for length, extent, size, step in axes:
@@ -83,31 +82,33 @@ def as_share(tissue: Any) -> float | None:
     return None if tissue is None else as_number("tissue", tissue, 0, 1)
 
 
-def on_tissue(
-    grid: Grid, least: float | None, slide: Metadata, thumbnail: Callable[[int], Block]
-) -> Column:
-    """The locations of the patches that are at `least` that share tissue. None is the default."""
+def on_tissue(grid: Grid, least: float | None, slide: Pyramid) -> Column:
+    """The locations of the patches that are at `least` that share tissue. None is the default.
+
+    A derived slide is judged on the one that was opened, whose coarse levels cost little.
+    """
+    slide = slide.original or slide
     if least == 0:
         return grid.locations()
     wanted = least or _may_be_brightfield(slide)
-    section = _section_of(slide, thumbnail, grid.mask_edge) if wanted else None
+    section = _section_of(slide, grid.mask_edge) if wanted else None
     if section is None or not section.brightfield:
         if least:
             raise ArgumentError(
-                f"tissue is found in brightfield RGB slides, and {slide.path} is not one"
+                f"tissue is found in brightfield RGB slides, and {slide.name} is not one"
             )
         return grid.locations()
     transposed = slide.axes.index("x") < slide.axes.index("y")
     shares = grid.shares(section.tissue.T if transposed else section.tissue)
     kept = shares >= (least or _TISSUE)
     if not kept.any():
-        message = f"no patch of {slide.path} is {least or _TISSUE:.0%} tissue, so the loader has"
+        message = f"no patch of {slide.name} is {least or _TISSUE:.0%} tissue, so the loader has"
         warn(GPUArraysWarning(f"{message} none from it. With tissue=0 it keeps all."))
     elif least is None and section.ink > _MOST_INK:
-        message = f"{section.ink:.0%} of what darkens {slide.path} is left out as ink"
+        message = f"{section.ink:.0%} of what darkens {slide.name} is left out as ink"
         warn(GPUArraysWarning(f"{message}. If that is tissue, tissue=0 keeps all."))
     elif least is None and (lost := shares[~kept].sum() / shares.sum()) > _MOST_LOST:
-        message = f"{lost:.0%} of the tissue of {slide.path} lies in patches that are left out"
+        message = f"{lost:.0%} of the tissue of {slide.name} lies in patches that are left out"
         warn(
             GPUArraysWarning(
                 f"{message}, being under {_TISSUE:.0%} tissue. A lower tissue= keeps them."
@@ -116,19 +117,20 @@ def on_tissue(
     return grid.locations(kept)
 
 
-def _may_be_brightfield(slide: Metadata) -> bool:
+def _may_be_brightfield(slide: Pyramid) -> bool:
     """Channels that are named after dyes are not, whatever they look like."""
     return not any(_DYE.search(name or "") for name in slide.channel_names or ())
 
 
-def _section_of(slide: Metadata, thumbnail: Callable[[int], Block], edge: int) -> Section | None:
+def _section_of(slide: Pyramid, edge: int) -> Section | None:
     """None if the slide is not RGB."""
-    level = slide._layout.levels[0]
-    lengths = dict(zip(slide.axes, level.shape, strict=True))
-    if lengths.get("c") not in (3, 4) or level.dtype.kind not in "iuf":
+    lengths = dict(zip(slide.axes, slide.shapes[0], strict=True))
+    if lengths.get("c") not in (3, 4) or slide.dtype.kind not in "iuf":
         return None
     # A thumbnail keeps every focal plane.
-    bytes_per_pixel = level.dtype.itemsize * math.prod(level.shape) // (level.height * level.width)
+    bytes_per_pixel = (
+        slide.dtype.itemsize * math.prod(slide.shapes[0]) // (lengths["y"] * lengths["x"])
+    )
     edge = max(1, min(edge, math.isqrt(_THUMBNAIL_BYTES // bytes_per_pixel)))
-    picture = Picture.with_axes(thumbnail(edge), slide.axes)
+    picture = Picture.with_axes(thumbnail(slide, edge, edge), slide.axes)
     return find_section(overview_of(picture, edge * edge).colours)

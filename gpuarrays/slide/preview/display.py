@@ -22,10 +22,11 @@ from gpuarrays.errors import GPUArraysError
 from gpuarrays.graph import LevelSource
 from gpuarrays.model import Level, TiledLevel
 from gpuarrays.model.axes import channel_count
-from gpuarrays.slide.metadata import Metadata, entries_of, summary_of
+from gpuarrays.slide.derived import Pyramid
 from gpuarrays.slide.preview import colours
 from gpuarrays.slide.preview.picture import SECONDS, read_preview
 from gpuarrays.slide.preview.plan import EDGE, NoPictureError
+from gpuarrays.slide.stored import Stored
 
 _LONGEST_TEXT, _MOST_NAMES = 300, 64
 _LEFT = 'style="text-align:left;padding:0.2em 0.6em"'
@@ -37,13 +38,18 @@ _TRANSPORTS = {
 }
 
 
-def as_html(slide: Metadata, source: LevelSource, *, clustered: bool) -> str:
-    summary = summary_of(slide, partial(_route, source))
-    tables = _facts(summary, _series(slide, source), source, clustered) + _levels(summary["levels"])
+def as_html(slide: Pyramid) -> str:
+    if isinstance(slide, Stored):
+        summary = slide.summary_with(partial(_route, slide.source(0)))
+        picture, series = _picture(slide), _series(slide)
+    else:
+        summary, series = slide.summary() | {"format": "derived"}, ""
+        picture = "<p>Nothing is computed yet. <code>ga.plot(slide)</code> draws it.</p>"
+    tables = _facts(slide, summary, series) + _levels(summary["levels"])
     return (
-        f"<div {_NO_MATHEMATICS}><p><b>{_quoted(slide.path)}</b></p>"
+        f"<div {_NO_MATHEMATICS}><p><b>{_quoted(slide.name)}</b></p>"
         '<div style="display:flex;flex-wrap:wrap;gap:0 1.5em;align-items:flex-start">'
-        f'<div style="max-width:{EDGE}px">{_picture(source)}</div><div>{tables}</div></div></div>'
+        f'<div style="max-width:{EDGE}px">{picture}</div><div>{tables}</div></div></div>'
     )
 
 
@@ -58,10 +64,10 @@ def _route(source: LevelSource, level: Level) -> str:
     return reader.describe_route(file, level, source.device)
 
 
-def _picture(source: LevelSource) -> str:
-    layout = source.layout
+def _picture(slide: Stored) -> str:
+    layout = slide.layout
     try:
-        pixels, notes = read_preview(source.file, layout)
+        pixels, notes = read_preview(slide.file, layout)
     except (NoPictureError, GPUArraysError, OSError) as error:
         advice = ". <code>thumbnail()</code> makes one, however long it takes"
         return f"<p>No picture: {_quoted(error)}{advice * isinstance(error, NoPictureError)}</p>"
@@ -82,42 +88,46 @@ def _picture(source: LevelSource) -> str:
     )
 
 
-def _series(slide: Metadata, source: LevelSource) -> str:
+def _series(slide: Stored) -> str:
     """Nothing for a lone image. A large plate at a URL would take minutes to list."""
     names: list[str] = []
     own, deadline = None, time.monotonic() + SECONDS
     try:
-        for entry in entries_of(slide):
+        for entry in slide.entries():
             if time.monotonic() > deadline:
                 return f"{_names(names[:_MOST_NAMES])} and more"
             names.append(entry.name)
-            own = entry.name if entry.series == source.series else own
+            own = entry.name if entry.series == slide.series else own
     except (GPUArraysError, OSError) as error:
         return _quoted(error)
     this = f"; this is {_quoted(own)}" if own else ""
     return f"{_names(names)}{this}" if len(names) > 1 else ""
 
 
-def _facts(summary: Mapping[str, Any], series: str, source: LevelSource, clustered: bool) -> str:
-    base, mpp = source.level, summary["mpp"]
-    size = f"{base.width:,} &times; {base.height:,} pixels"
+def _facts(slide: Pyramid, summary: Mapping[str, Any], series: str) -> str:
+    shape, mpp = slide.shapes[0], slide.mpp
+    height, width = (shape[axis] for axis in slide.plane)
+    size = f"{width:,} &times; {height:,} pixels"
     pixel = "unknown"
     if mpp:
-        size += f", {_rounded(3, base.width * mpp[0] / 1e3, base.height * mpp[1] / 1e3)} mm"
+        size += f", {_rounded(3, width * mpp[0] / 1e3, height * mpp[1] / 1e3)} mm"
         pixel = f"{_rounded(4, *mpp)} &micro;m"
     if depth := summary["spacing"].get("z"):
         pixel += f"; {_rounded(4, depth)} &micro;m along z"
-    stored = format_bytes(math.prod(base.shape) * base.dtype.itemsize)
+    if interval := summary["spacing"].get("t"):
+        pixel += f"; {_rounded(4, interval)} s along t"
+    stored = format_bytes(math.prod(shape) * slide.dtype.itemsize)
+    clustered = isinstance(slide, Stored) and slide.clustered
     facts = {
         "Format": _quoted(summary["format"]),
         "Series": series,
         "Size": size,
         "Array": f"{_quoted(summary['axes'])} of {summary['dtype']}, {stored} decoded",
         "Pixel size": pixel,
-        "Channels": _names(summary["channel_names"] or ()) or channel_count(base.axes, base.shape),
-        "Orientation": summary["orientation"],
-        "Associated": _names(summary["associated"]),
-        "Device": source.device + ", on the cluster's workers" * clustered,
+        "Channels": _names(summary["channel_names"] or ()) or channel_count(slide.axes, shape),
+        "Orientation": summary.get("orientation"),
+        "Associated": _names(summary.get("associated", ())),
+        "Device": slide.device + ", on the cluster's workers" * clustered,
     }
     return _table(
         f"<th {_LEFT}>{name}</th>{_cells([value])}" for name, value in facts.items() if value
@@ -127,13 +137,17 @@ def _facts(summary: Mapping[str, Any], series: str, source: LevelSource, cluster
 def _levels(levels: Sequence[Mapping[str, Any]]) -> str:
     """Neighbours that have the same route share its cell."""
     titles = ("Level", "Shape", "Downsample", "Tiles", "Route")
-    rows = ["".join(f"<th {_LEFT}>{title}</th>" for title in titles)]
+    is_stored = "route" in levels[0]
+    rows = ["".join(f"<th {_LEFT}>{title}</th>" for title in titles[: None if is_stored else 3])]
+    values = [[n, level["shape"], f"{level['downsample']:.4g}"] for n, level in enumerate(levels)]
+    if not is_stored:
+        return _table([*rows, *map(_cells, values)])
     for route, group in itertools.groupby(enumerate(levels), lambda pair: pair[1]["route"]):
         run = list(group)
         shared = f'<td rowspan="{len(run)}" {_LEFT}>{_plain(route)}</td>'
         for n, level in run:
             tiles = "{} {} &times; {}".format(_quoted(level["encoding"]), *level["tile_shape"])
-            cells = _cells([n, level["shape"], f"{level['downsample']:.4g}", tiles])
+            cells = _cells([*values[n], tiles])
             rows.append(cells + shared * (n == run[0][0]))
     return _table(rows)
 

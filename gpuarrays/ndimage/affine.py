@@ -165,7 +165,7 @@ def _chunks(op: _Affine, array: da.Array) -> Chunks:
         return tuple((length,) for length in op.shape)
     block = math.prod(array.chunksize)
     if op.shape == array.shape:
-        under = math.prod(op.extents(array.chunksize, halo=False))
+        under = math.prod(map(max, op.extents(array.chunksize, halo=False), array.chunksize))
         if _WORTH_HALVING * under <= block and op.dtype.itemsize <= 4 * array.itemsize:
             return array.chunks  # type: ignore[no-any-return]
     most = min(op.most, max(_WINDOW_BLOCKS * block, _SMALLEST_WINDOW))

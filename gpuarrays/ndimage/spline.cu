@@ -1,35 +1,38 @@
 // Interpolates a window of an array, as `spline.py` does on the host, to the last bit.
-// A thread block computes a square of the result's last two axes, whose input stays in the cache
-// however the square is turned.
+// A thread block computes a tile of the result's last two axes, whose input stays in the cache
+// however the tile is turned.
 #include "../graph/boundary.cuh"
 #include "../runtime/numbers.cuh"
 
 #ifndef RANK
-#define RANK 2     // The input's axes that are interpolated.
-#define DIMS 2     // The result's axes that they become.
+#define RANK 2  // The input's axes that are interpolated.
+#define DIMS 2  // The result's axes that they become.
 #define ORDER 3
 #define SAMPLES 0  // The values at each position, or 0 if only the job knows.
+#define LISTED 0   // Whether the positions are in an array, and not on a lattice.
 #endif
 
-constexpr int TILE = WARP, TAPS = ORDER + 1;
+constexpr int ROWS = 64, TAPS = ORDER + 1;
 constexpr double FARTHEST = 4503599627370496.0;
-// A double cannot hold every 64-bit label.
-constexpr bool COPIES = !IS_FLOAT<In> && !IS_FLOAT<Out> && sizeof(In) <= sizeof(Out) &&
-                        IS_SIGNED<In> == IS_SIGNED<Out>;
+constexpr bool HOLDS_INPUT =
+    !IS_FLOAT<In> && !IS_FLOAT<Out> && sizeof(In) <= sizeof(Out) && IS_SIGNED<In> == IS_SIGNED<Out>;
 
-enum class Beyond { CONSTANT, GRID_CONSTANT, NEAREST, MIRROR, REFLECT, WRAP, GRID_WRAP };
+enum class Beyond : i64 { CONSTANT, GRID_CONSTANT, NEAREST, MIRROR, REFLECT, WRAP, GRID_WRAP };
 
 struct Axis {
   i64 length;
-  i64 start, cut, gap, size;   // The window, which lacks `gap` pixels from `cut` on.
+  i64 start, cut, gap, size;  // The window, which lacks `gap` pixels from `cut` on.
   i64 stride, period;
+  double low, high;  // Positions between these are `within`.
 };
 
 struct InterpolateJob {
   const In* in;          // (planes, window, samples)
   Out* out;              // (planes, box, samples)
-  const double* listed;  // (RANK, box), or null for positions on a lattice.
-  i64 plane_size, samples, mode, tap_mode;
+  const double* listed;  // (RANK, box)
+  i64 plane_size, samples;
+  Beyond mode;
+  Mode tap_mode;
   Axis axes[RANK];
   i64 start[DIMS], shape[DIMS];  // The box.
   double before[DIMS], offset[RANK], matrix[RANK][DIMS], pad, cval;
@@ -63,12 +66,13 @@ __device__ inline bool fold(double& at, const Axis& axis, Beyond mode) {
 }
 
 // A pixel beyond the ends. Unless the mode is NEAREST or CONSTANT, it is at most three beyond.
-__device__ inline i64 continued(i64 index, i64 length, i64 mode) {
+__device__ inline i64 continued(i64 index, i64 length, Mode mode) {
   if (mode == CONSTANT) return -1;
   if (mode == NEAREST || length == 1) return index < 0 ? 0 : length - 1;
 #pragma unroll 1
   while (index < 0 || index >= length) {
-    const i64 turned = (index < 0 ? 0 : 2 * length - 1) - index - (index < 0 == (mode == REFLECT));
+    const i64 turned =
+        (index < 0 ? 0 : 2 * length - 1) - index - ((index < 0) == (mode == REFLECT));
     index = mode == WRAP ? index + (index < 0 ? length : -length) : turned;
   }
   return index;
@@ -95,11 +99,25 @@ __device__ inline i64 weigh(double at, double (&weights)[TAPS]) {
 
 constexpr __device__ int power(int base, int n) { return n ? base * power(base, n - 1) : 1; }
 
-// With EDGE, some taps may stand for `cval`.
+// A mean of integers needs no clipping, and adding 1.5 * 2**52 leaves it rounded in the low bits.
+template <bool EDGE>
+__device__ inline Out rounded(double sum) {
+  if constexpr (!EDGE && ORDER == 1 && HOLDS_INPUT && sizeof(In) <= 4 && sizeof(Out) <= 4) {
+    sum += 1.5 * FARTHEST;
+    Out low;
+    memcpy(&low, &sum, sizeof low);
+    return low;
+  } else {
+    return cast<Out>(sum);
+  }
+}
+
+// Adds up the taps. At an EDGE, some may stand for `cval`.
 template <bool EDGE>
 __device__ inline void store(const InterpolateJob& job, const In* in, const Taps (&taps)[RANK],
                              Out* out) {
-  constexpr int COUNT = power(TAPS, RANK), UNROLLED = COUNT < 16 ? COUNT : 16;
+  constexpr int COUNT = power(TAPS, RANK),
+                UNROLLED = COUNT <= 4 || (!EDGE && COUNT <= 64) ? COUNT : 1;
   constexpr int TOGETHER = SAMPLES ? SAMPLES : 1;
   for (i64 first = 0; first < (SAMPLES ? SAMPLES : job.samples); first += TOGETHER) {
     double sums[TOGETHER];
@@ -117,28 +135,42 @@ __device__ inline void store(const InterpolateJob& job, const In* in, const Taps
       }
 #pragma unroll
       for (int n = 0; n < TOGETHER; ++n) {
-        if constexpr (ORDER == 0 && COPIES) {
-          out[first + n] = is_beyond ? cast<Out>(job.cval) : pixel[n];
+        if constexpr (ORDER == 0 && HOLDS_INPUT) {  // A double cannot hold every 64-bit label.
+          out[first + n] = is_beyond ? cast<Out>(job.cval) : __ldg(pixel + n);
         } else {
-          double term = is_beyond ? job.cval : pixel[n];
-          for (int axis = 0; ORDER && axis < RANK; ++axis) term = __dmul_rn(term, weights[axis]);
+          double term = is_beyond ? job.cval : __ldg(pixel + n);
+          for (int axis = 0; axis < RANK; ++axis) term = __dmul_rn(term, weights[axis]);
           sums[n] = tap ? sums[n] + term : term;
         }
       }
     }
-    if constexpr (ORDER || !COPIES) {
-      for (int n = 0; n < TOGETHER; ++n) out[first + n] = cast<Out>(sums[n]);
+    if constexpr (ORDER || !HOLDS_INPUT) {
+      for (int n = 0; n < TOGETHER; ++n) out[first + n] = rounded<EDGE>(sums[n]);
     }
   }
 }
 
-__device__ inline void interpolate_at(const InterpolateJob& job, const In* in, double (&at)[RANK],
-                                      Out* out) {
+// For a position whose taps all lie side by side in the window.
+__device__ inline void within(const InterpolateJob& job, const In* in, double (&at)[RANK],
+                              Out* out) {
+  Taps taps[RANK];
+#pragma unroll
+  for (int a = 0; a < RANK; ++a) {
+    const i64 stride = a == RANK - 1 && SAMPLES ? SAMPLES : job.axes[a].stride;
+    in += (weigh(at[a], taps[a].weights) - job.axes[a].start) * stride;
+    for (int n = 0; n < TAPS; ++n) taps[a].offsets[n] = n * stride;
+  }
+  store<false>(job, in, taps, out);
+}
+
+__device__ inline void anywhere(const InterpolateJob& job, const In* in, double (&at)[RANK],
+                                Out* out) {
   Taps taps[RANK];
 #pragma unroll
   for (int a = 0; a < RANK; ++a) {
     const Axis& axis = job.axes[a];
-    if (!(at[a] >= 0 && at[a] <= axis.length - 1) && !fold(at[a], axis, Beyond(job.mode))) {
+    if (!(at[a] >= 0 && at[a] <= axis.length - 1) && !fold(at[a], axis, job.mode)) {
+#pragma unroll 1
       for (i64 n = 0; n < job.samples; ++n) out[n] = cast<Out>(job.cval);
       return;
     }
@@ -155,33 +187,42 @@ __device__ inline void interpolate_at(const InterpolateJob& job, const In* in, d
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) interpolate(const InterpolateJob job) {
-  const u32 rows = job.shape[DIMS - 2];
-  const i64 columns = job.shape[DIMS - 1];
-  const u32 across = (columns + TILE - 1) / TILE, down = (rows + TILE - 1) / TILE;
-  const i64 column = i64{blockIdx.x % across} * TILE + threadIdx.x % WARP;
-  const u32 top = blockIdx.x / across % down * TILE, sheet = blockIdx.x / across / down;
+  const i64 rows = job.shape[DIMS - 2], columns = job.shape[DIMS - 1];
+  const u32 across = (columns + WARP - 1) / WARP, down = (rows + ROWS - 1) / ROWS;
+  const i64 column = i64{blockIdx.x % across} * WARP + threadIdx.x % WARP;
+  const i64 top = i64{blockIdx.x / across % down} * ROWS + threadIdx.x / WARP;
+  const u32 sheet = blockIdx.x / across / down;
   if (column >= columns) return;
 
-  i64 index[DIMS];
+  double index[DIMS];
   u32 plane = sheet;
   for (int d = DIMS - 3; d >= 0; --d) {
-    index[d] = plane % static_cast<u32>(job.shape[d]);
+    index[d] = job.start[d] + plane % static_cast<u32>(job.shape[d]);
     plane /= static_cast<u32>(job.shape[d]);
   }
-  index[DIMS - 1] = column;
+  index[DIMS - 2] = job.start[DIMS - 2] + top;
+  index[DIMS - 1] = job.start[DIMS - 1] + column;
   const In* in = job.in + plane * job.plane_size;
-  for (u32 row = top + threadIdx.x / WARP; row < min(top + TILE, rows); row += WARPS) {
-    index[DIMS - 2] = row;
+  i64 point = (sheet * rows + top) * columns + column;
+#pragma unroll 1
+  for (int left = min(rows - top, i64{ROWS}); left > 0; left -= WARPS) {
     double at[RANK];
+    bool is_within = true;
 #pragma unroll
     for (int a = 0; a < RANK; ++a) {
-      at[a] = job.offset[a];
-      for (int d = 0; d < DIMS; ++d) {
-        at[a] += __dmul_rn(job.start[d] + index[d] + job.before[d], job.matrix[a][d]);
+      if constexpr (LISTED) {
+        at[a] = job.listed[point + (i64{a} - sheet) * rows * columns];
+      } else {
+        at[a] = job.offset[a];
+        for (int d = 0; d < DIMS; ++d)
+          at[a] += __dmul_rn(index[d] + job.before[d], job.matrix[a][d]);
       }
-      if (job.listed) at[a] = job.listed[(i64{rows} * a + row) * columns + column];
-      at[a] += job.pad;
+      if constexpr (ORDER == 3) at[a] += job.pad;
+      is_within &= (at[a] >= job.axes[a].low) & (at[a] < job.axes[a].high);
     }
-    interpolate_at(job, in, at, job.out + ((i64{sheet} * rows + row) * columns + column) * job.samples);
+    Out* out = job.out + point * (SAMPLES ? SAMPLES : job.samples);
+    is_within ? within(job, in, at, out) : anywhere(job, in, at, out);
+    index[DIMS - 2] += WARPS;
+    point += WARPS * columns;
   }
 }

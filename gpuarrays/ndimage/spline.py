@@ -3,8 +3,8 @@
 A window is the array with parts cut out, so it keeps whichever edges the points come near.
 Positions always count from the array's own corner. They are rounded, continued beyond the edges and
 weighted in SciPy's order of operations, so that a tie falls the same way in every block and on
-every device. That is also why the host does not hand a window to SciPy: moving a position into the
-window would round it again.
+every device. The host does so with NumPy, since SciPy would continue a position by the window's
+length and not by the array's.
 """
 
 import itertools
@@ -15,11 +15,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from dask.array.core import normalize_chunks
 from numpy.typing import NDArray
 
 from gpuarrays.graph.boundary import MODES, continued, copy_box, holds
 from gpuarrays.graph.windows import Window
 from gpuarrays.model import Block, Region, along
+from gpuarrays.model.axes import MOST_SAMPLES
 from gpuarrays.ndimage.line import Line, word_of
 from gpuarrays.ndimage.separable import filter_lines
 from gpuarrays.runtime.arrays import as_computable, cast, computable, module_of
@@ -47,7 +49,9 @@ _SHORT = 15
 """Along fewer pixels, SciPy's prefilter for "reflect" is visibly not the exact one."""
 _BATCH = 1 << 16
 """The values that the host computes at a time."""
-_SOURCE, _TILE, _MOST_UNROLLED = Path(__file__).with_suffix(".cu"), WARP, 4
+_SOURCE = Path(__file__).with_suffix(".cu")
+_ROWS = 64
+"""``ROWS`` in ``spline.cu``."""
 
 
 class Lattice(NamedTuple):
@@ -82,7 +86,7 @@ class Lattice(NamedTuple):
 
 
 class _Axis(NamedTuple):
-    """Where a window lies along an axis, counting the padding. As ``Axis`` in ``spline.cu``."""
+    """Where a window lies along an axis, counting the padding."""
 
     length: int
     start: int
@@ -185,12 +189,14 @@ class Spline:
         moved = xp.where(positions < 0, below, xp.where(positions > last, above, positions))
         return xp.where(abs(positions) <= FARTHEST, moved, np.nan)
 
+    @np.errstate(invalid="ignore")
     def pixels_under(self, points: Block) -> Block:
         """For an array of (axes, points), the nearest place in the array, or NaN for `cval`."""
         places = module_of(points).empty(points.shape)
         for n, axis in enumerate(self.axes):
             length, pad = self.shape[axis], self._pad
-            places[n] = (self.folded(points[n] + pad, length + 2 * pad) - pad).clip(0, length - 1)
+            place = self.folded(points[n] + pad, length + 2 * pad) - pad
+            places[n] = (place % length if self.mode == "grid-wrap" else place).clip(0, length - 1)
         return places
 
     def filled(self, like: Block, shape: Sequence[int]) -> Block:
@@ -256,7 +262,7 @@ class Spline:
         listed: Any = 0
         if not isinstance(points, Lattice):
             listed = module_of(block).ascontiguousarray(points)
-            width = points.shape[-1] if points.shape[-1] >= _TILE else points[0].size
+            width = points.shape[-1] if points.shape[-1] >= WARP else points[0].size
             box = Region.whole((points[0].size // width, width))
             points = Lattice(((0, 0),) * len(axes), (0,) * len(axes), (0, 0), box)
         lacking = (0,) * (2 - len(points.before))
@@ -264,19 +270,25 @@ class Spline:
         *outer, rows, columns = map(len, spans)
         planes, samples = out.shape[0], out.shape[-1]
         constants = {"RANK": len(axes), "DIMS": len(spans), "ORDER": self.order}
-        constants["SAMPLES"] = samples if samples <= _MOST_UNROLLED else 0
+        constants["SAMPLES"] = samples if samples <= MOST_SAMPLES else 0
+        constants["LISTED"] = int(not isinstance(listed, int))
         prelude = "".join(f"#define {name} {value}\n" for name, value in constants.items())
         numbers = [*lacking, *points.before, *points.offset]
         numbers += [factor for row in points.matrix for factor in (*lacking, *row)]
         Kernel(_SOURCE, "interpolate", (block.dtype, np.dtype("f8"), out.dtype), prelude)(
-            (planes * math.prod(outer) * -(-rows // _TILE) * -(-columns // _TILE),),
+            (planes * math.prod(outer) * -(-rows // _ROWS) * -(-columns // WARP),),
             *(block, out, listed, block.size // planes, samples),
             *(list(TAP_MODES).index(self.mode), MODES.index(TAP_MODES[self.mode])),
-            *(field for axis in axes for field in (*axis, self._period(axis.length))),
+            *(field for axis in axes for field in self._fields(axis)),
             *(span.start for span in spans),
             *map(len, spans),
             *map(word_of, (*numbers, self._pad, self.cval.real)),
         )
+
+    def _fields(self, axis: _Axis) -> tuple[int, ...]:
+        stop, spare = axis.cut if axis.gap else axis.start + axis.size, self.order // 2
+        within = (axis.start + spare, stop - spare - 1)
+        return (*axis, self._period(axis.length), *map(word_of, within))
 
     @np.errstate(invalid="ignore", over="ignore")
     def _on_host(self, block: Block, axes: list[_Axis], points: Any, out: Block) -> None:
@@ -347,10 +359,8 @@ def _prefiltered_as_scipy(block: Block, axis: int) -> Block:
 
 
 def _batches(shape: Sequence[int], most: int) -> list[Region]:
-    """Boxes of up to about `most` points, each of which is one run in memory."""
-    spans: list[list[range]] = []
-    for length in reversed(shape):
-        step = max(1, most)
-        spans.insert(0, [range(n, min(n + step, length)) for n in range(0, length, step)])
-        most //= length
-    return list(map(Region, itertools.product(*spans)))
+    """Boxes of up to `most` points. They are near cubes, so that few meet an edge."""
+    steps = list(shape)
+    while math.prod(steps) > max(1, most):
+        steps[steps.index(max(steps))] = -(-max(steps) // 2)
+    return list(Region.grid(normalize_chunks(tuple(steps), shape)).values())

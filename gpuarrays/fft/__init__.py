@@ -1,10 +1,12 @@
-"""Fourier transforms with NumPy's names and arguments, over any chunking.
+"""NumPy's Fourier transforms over any chunking, and convolution, registration and deconvolution.
 
 Each takes a dask, CuPy or NumPy array and returns the same kind, on the same device. Single
 precision stays single, and integers become double, as in NumPy.
 """
 
 from gpuarrays.fft.convolution import bandpass, fftconvolve
+from gpuarrays.fft.deconvolution import richardson_lucy
+from gpuarrays.fft.registration import phase_cross_correlation
 from gpuarrays.fft.shifts import fftshift, ifftshift
 from gpuarrays.fft.transforms import (
     fft,
@@ -39,7 +41,9 @@ __all__ = [
     "irfft",
     "irfft2",
     "irfftn",
+    "phase_cross_correlation",
     "rfft",
     "rfft2",
     "rfftn",
+    "richardson_lucy",
 ]

@@ -5,6 +5,8 @@ plans serve the process, and lines go through them in batches, so their memory i
 """
 
 import threading
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,6 +41,21 @@ def complex_to_real(lines: Block, length: int, real: np.dtype[Any]) -> Block:
     if length % 2 == 0:
         data.imag[..., -1] = 0
     return _execute("C2R", length, data, module_of(lines).empty((*lines.shape[:-1], length), real))
+
+
+def real_transforms(like: Block, axes: tuple[int, ...]) -> Sequence[Callable[..., Block]]:
+    """`rfftn` and `irfftn` along the last axes, for one task that repeats them many times.
+
+    They have plans of their own, which transpose nothing. Each takes as much memory as `like`.
+    """
+    from cupyx.scipy import fft
+
+    lengths = like.shape[axes[0] :]
+    half = module_of(like).empty((*like.shape[:-1], lengths[-1] // 2 + 1), _complex(like.dtype))
+    return [
+        partial(function, s=lengths, axes=axes, plan=fft.get_fft_plan(given, lengths, axes, kind))
+        for function, given, kind in ((fft.rfftn, like, "R2C"), (fft.irfftn, half, "C2R"))
+    ]
 
 
 def _complex(real: np.dtype[Any]) -> np.dtype[Any]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -22,7 +23,8 @@ _WORKING_COPIES = 2
 """Besides its input, a pass holds the lines made contiguous, and the result."""
 
 
-def transform_lazily(array: da.Array, passes: Sequence[Pass]) -> da.Array:
+def transform_lazily(array: da.Array, passes: Sequence[Pass], *, grows: bool = True) -> da.Array:
+    """Unless it `grows`, a slab is no larger than a block, and every thread may hold one."""
     device, passes = planned_device(array), _whole_axes_first(passes, array.chunks)
     shapes = [array.shape]
     for step in passes:
@@ -34,12 +36,13 @@ def transform_lazily(array: da.Array, passes: Sequence[Pass]) -> da.Array:
     longest = np.max(shapes, axis=0).tolist()
     itemsize, block = 2 * real_dtype(array.dtype).itemsize, block_size(device)
     total = max(map(math.prod, shapes)) * itemsize
-    values = int(np.clip(total // _SLABS, block, _MOST_BLOCKS_PER_SLAB * block)) // itemsize
+    most = _MOST_BLOCKS_PER_SLAB if grows else 1
+    values = int(np.clip(total // _SLABS, block, most * block)) // itemsize
 
     steps, chunks, dtype = [], array.chunks, array.dtype
     for group in _groups(passes, longest, values):
         whole = {step.axis: longest[step.axis] for step in group}
-        chunks = takes = _slabs(chunks, whole, values)
+        chunks = takes = _slabs(chunks, whole, values, most)
         for step in group:
             length = step.shape_after([1] * array.ndim)[step.axis]
             chunks = (*chunks[: step.axis], (length,), *chunks[step.axis + 1 :])
@@ -48,6 +51,14 @@ def transform_lazily(array: da.Array, passes: Sequence[Pass]) -> da.Array:
         size = math.ceil(_WORKING_COPIES * itemsize * padding)
         steps.append(Step(partial(run_passes, group), takes, chunks, dtype, size))
     return run_steps(array, steps, passes[0].kind)
+
+
+def transform_images(kind: str, array: Any, ndim: int) -> Any:
+    """The complex transform `kind` along the first `ndim` axes, with further steps to come."""
+    passes = [Pass(kind, axis, array.shape[axis]) for axis in reversed(range(ndim))]
+    if isinstance(array, da.Array):
+        return transform_lazily(array, passes, grows=False)
+    return run_passes(passes, array)
 
 
 def _groups(passes: Sequence[Pass], lengths: Sequence[int], values: int) -> list[list[Pass]]:
@@ -69,11 +80,14 @@ def _whole_axes_first(passes: Sequence[Pass], chunks: Chunks) -> list[Pass]:
     return [next(movable) if step.is_complex else step for step in passes]
 
 
-def _slabs(chunks: Chunks, whole: dict[int, int], values: int) -> Chunks:
-    """Chunks of at most `values`, or of one line. `whole` gives those axes' longest lengths."""
+def _slabs(chunks: Chunks, whole: dict[int, int], values: int, slack: int) -> Chunks:
+    """Chunks of at most `values`, or of one line. `whole` gives those axes' longest lengths.
+
+    The given chunks stay if they are whole along those, and at most `slack` times too large.
+    """
     room = max(1, values // math.prod(whole.values()))
     others = [sizes for axis, sizes in enumerate(chunks) if axis not in whole]
-    suits = math.prod(map(max, others)) <= _MOST_BLOCKS_PER_SLAB * room and all(map(all, others))
+    suits = math.prod(map(max, others)) <= slack * room and all(map(all, others))
     if suits and all(len(chunks[axis]) == 1 for axis in whole):
         return chunks
     shape = tuple(map(sum, chunks))

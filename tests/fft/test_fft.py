@@ -15,16 +15,22 @@ from numpy.testing import assert_allclose
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError
-from tests.support.arrays import MODES, Case, axes_of, cases, check, counting, forms, from_file
+from tests.support.arrays import (
+    MODES,
+    Case,
+    axes_of,
+    blocks_of,
+    cases,
+    check,
+    counting,
+    forms,
+    from_file,
+)
 from tests.support.backends import Backend
 
 REAL = ["u1", "f4", "f8"]
 norms = st.sampled_from([None, "ortho", "forward"])
 block_sizes = st.sampled_from(["100 B", "800 B", "1 MB"])
-
-
-def blocks_of(size):
-    return dask.config.set({"gpuarrays.block-size": {"cpu": size, "cuda": size}})
 
 
 def agrees(backend, folder, case, name, block_size, **options):

@@ -86,6 +86,10 @@ def check(backend, found, expected, like, atol=0, rtol=0):
     assert_allclose(backend.host(found), expected, atol=atol, rtol=rtol, strict=True)
 
 
+def blocks_of(size):
+    return dask.config.set({"gpuarrays.block-size": {"cpu": size, "cuda": size}})
+
+
 def tasks_in(array):
     """How many tasks a scheduler gets."""
     (optimised,) = dask.optimize(array)

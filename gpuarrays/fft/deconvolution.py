@@ -17,7 +17,7 @@ from gpuarrays.errors import ArgumentError, DeviceMemoryError, GPUArraysWarning
 from gpuarrays.fft import cufft
 from gpuarrays.fft.passes import real_dtype
 from gpuarrays.fft.rounds import plan_rounds
-from gpuarrays.graph import BlockOp, map_regions, small_array
+from gpuarrays.graph import BlockOp, dataarrays, map_regions, small_array
 from gpuarrays.graph.arguments import as_integer, as_number, as_real_array
 from gpuarrays.graph.arrays import to_host_unmasked
 from gpuarrays.graph.build import as_lazy
@@ -46,6 +46,7 @@ _CLIPPED = (
 )
 
 
+@dataarrays.deconvolved
 def richardson_lucy(
     image: Any,
     psf: Any,
@@ -93,7 +94,7 @@ def richardson_lucy(
     num_iter = as_integer("num_iter", num_iter, 0)
     least = as_number("filter_epsilon", filter_epsilon or 0)
     if clip and array.dtype.kind in "iu":
-        warnings.warn(_CLIPPED, GPUArraysWarning, stacklevel=2)
+        warnings.warn(_CLIPPED, GPUArraysWarning, stacklevel=3)
     real = real_dtype(array.dtype)
     job = _Round(array.shape, real, kernel.astype(real), num_iter, bool(clip), least, array.shape)
     return _in_rounds(job, array)

@@ -22,7 +22,7 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.fft.disambiguation import disambiguated
 from gpuarrays.fft.passes import real_dtype
 from gpuarrays.fft.slabs import transform_images
-from gpuarrays.graph import BlockOp, map_regions
+from gpuarrays.graph import BlockOp, dataarrays, map_regions
 from gpuarrays.graph.arguments import as_array, as_number
 from gpuarrays.graph.build import as_lazy
 from gpuarrays.graph.chunks import without_empty
@@ -40,6 +40,7 @@ _SEARCHED_PIXELS = 1.5
 """The width of the neighbourhood that is upsampled."""
 
 
+@dataarrays.registered
 def phase_cross_correlation(
     reference_image: Any,
     moving_image: Any,

@@ -3,7 +3,7 @@
 Each rule is a decorator. A test calls every public operation with a DataArray.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -201,15 +201,38 @@ def rolled(sign: int) -> Callable[[Function], Function]:
     return rule(apply)
 
 
-@rule
-def convolved(call: Call) -> Any:
-    """Each result lies under the kernel's centre. The kernel needs no axis for c or t."""
-    dims, kernel = call.axes(), call.ordered(call.arguments["in2"])
+def _kernel(call: Call, parameter: str, dims: Sequence[Hashable]) -> Any:
+    """Settle a kernel along `dims`. It needs no axis for the others."""
+    kernel = call.ordered(call.arguments[parameter])
     kernel = kernel.data if is_dataarray(kernel) else kernel
     kernel = kernel if hasattr(kernel, "ndim") else np.asarray(kernel)
     if kernel.ndim == len(dims):
         kernel = kernel[tuple(slice(None) if dim in dims else None for dim in call.dims)]
-    call.arguments["in2"] = kernel
+    call.arguments[parameter] = kernel
+    return kernel
+
+
+@rule
+def deconvolved(call: Call) -> Any:
+    psf = call.arguments["psf"]
+    is_named = is_dataarray(psf) and {*psf.dims} <= {*call.dims}
+    _kernel(call, "psf", psf.dims if is_named else call.spatial)
+    return call.wrap(call.run(), same_values=not call.arguments["clip"])
+
+
+@rule
+def registered(call: Call) -> Any:
+    """The shift is in pixels, in the order of the first image's dimensions."""
+    if several := [d for d in call.dims if d not in call.spatial and call.image.sizes[d] > 1]:
+        raise ArgumentError(f"every axis would be searched for a shift; pick one {several[0]!r}")
+    call.arguments["moving_image"] = call.ordered(call.arguments["moving_image"])
+    return call.run()
+
+
+@rule
+def convolved(call: Call) -> Any:
+    """Each result lies under the kernel's centre."""
+    kernel = _kernel(call, "in2", dims := call.axes())
     result, new = call.run(), {}
     for dim, n, k, m in zip(call.dims, call.image.shape, kernel.shape, result.shape, strict=True):
         start = {"full": 0, "valid": min(n, k) - 1}.get(call.arguments["mode"], (k - 1) // 2)

@@ -152,15 +152,15 @@ def test_wrong_arguments_raise_when_the_graph_is_built(options):
 def test_a_volume_larger_than_the_budget(tmp_path, peak_device_memory, route):
     import cupy
 
-    values, psf, budget = Case((96, 320, 320), (), "u1").values, positive(5, 3, 3), 32 << 20
+    values, psf, budget = Case((96, 320, 320), (), "u1").values, positive(5, 5, 5), 32 << 20
     with dask.config.set({"gpuarrays.device-budget": budget}):
         level = from_file(Backend("cuda", cupy), tmp_path, values, (1, 320, 320)).astype("f4")
         level = level if route == "file" else level.map_blocks(cupy.copy, meta=level._meta)
-        lazy = ga.fft.richardson_lucy(level, psf, 4, clip=False)
+        lazy = ga.fft.richardson_lucy(level, psf, 5, clip=False)
         found = ga.to_numpy(lazy).compute(num_workers=16)
     assert rounds_in(lazy) > 1
     assert 0 < peak_device_memory() < budget < found.nbytes
-    assert_allclose(found, richardson_lucy(values.astype("f4"), psf, 4, clip=False), atol=0.05)
+    assert_allclose(found, richardson_lucy(values.astype("f4"), psf, 5, clip=False), atol=0.05)
 
 
 @pytest.mark.gpu

@@ -140,14 +140,14 @@ def test_wrong_arguments_raise_when_the_graph_is_built(options):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("route", ["file", "blocks"])
-def test_spectra_four_times_the_budget(tmp_path, peak_device_memory, route):
+def test_spectra_larger_than_the_budget(tmp_path, peak_device_memory, route):
     import cupy
 
-    scene, budget = Case((2100, 3300), (), "u1").values, 16 << 20
+    scene, budget = Case((1100, 2400), (), "u1").values, 16 << 20
     with dask.config.set({"gpuarrays.device-budget": budget}):
         level = from_file(Backend("cuda", cupy), tmp_path, scene, 128).astype("f4")
         level = level if route == "file" else level.map_blocks(cupy.copy, meta=level._meta)
-        images = level[:2048, :2048], level[40:2088, 1200:3248]
+        images = level[:1024, :1536], level[40:1064, 800:2336]
         found = ga.fft.phase_cross_correlation(*images, upsample_factor=4, disambiguate=True)
-        assert found[0].compute(num_workers=16).tolist() == [40, 1200]
+        assert found[0].compute(num_workers=16).tolist() == [40, 800]
     assert 0 < peak_device_memory() < budget

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ImageCms
 from scipy import ndimage, signal
+from skimage.restoration import richardson_lucy
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError
@@ -72,6 +73,8 @@ APART = {
     "ndimage.measure": "test_a_table",
     "color.tissue_mask": "test_tissue_and_stains_are_found_in_any_order_of_axes",
     "fft.fftconvolve": "test_a_convolution_lies_under_the_centre_of_its_kernel",
+    "fft.richardson_lucy": "test_a_deconvolution_keeps_the_grid",
+    "fft.phase_cross_correlation": "test_a_shift_is_in_the_order_of_the_first_image",
 }
 """Those whose positional call is not simply the same one with axes."""
 
@@ -293,6 +296,21 @@ def test_a_convolution_lies_under_the_centre_of_its_kernel(device, image, mode):
     assert a.shape == (found.shape if mode == "valid" else VALUES.shape)
     assert_allclose(a, b, atol=1e-5)
     assert_allclose(np.diff(found.x), 0.25)
+
+
+def test_a_deconvolution_keeps_the_grid(device, image):
+    expected = richardson_lucy(VALUES, WEIGHTS[None, None], 2, clip=False)
+    for psf in (WEIGHTS, xr.DataArray(WEIGHTS.T, dims=["x", "y"])):
+        found = ga.fft.richardson_lucy(image, psf, 2, clip=False)
+        assert found.coords.to_dataset().equals(image.coords.to_dataset())
+        assert_allclose(device.host(found.data), expected, atol=1e-5)
+
+
+def test_a_shift_is_in_the_order_of_the_first_image(image):
+    moving = image[0, 1].roll(y=3, x=-5).T
+    assert np.asarray(ga.fft.phase_cross_correlation(image[0, 1], moving)[0]).tolist() == [-3, 5]
+    with pytest.raises(ArgumentError, match="pick one 'c'"):
+        ga.fft.phase_cross_correlation(image[0], image[1])
 
 
 def test_a_function_of_blocks(device, image):

@@ -61,7 +61,7 @@ def read_patches(
             pixels = module_of(out).empty((len(out), *level.stored_region(whole).shape), out.dtype)
             corners = corners if tiled == plane else corners[:, ::-1]
             read_patches(file, stored, corners, pixels, device, options)
-            out[...] = level.arranged(pixels, whole)
+            out[...] = regions.contiguous(level.arranged(pixels, whole))
             return
     if isinstance(level, TiledLevel):
         with regions.reading(file, level):

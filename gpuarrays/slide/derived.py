@@ -23,6 +23,7 @@ from gpuarrays.slide.computed import FromArray
 from gpuarrays.slide.grids import Factors, level_for, regridded
 from gpuarrays.slide.metadata import Corrections, Metadata
 from gpuarrays.slide.stored import Stored
+from gpuarrays.workers.local import current_client
 
 _NEXT_LEVEL = 1.4
 """A stored level joins a resampled slide's pyramid if it is at least this much coarser."""
@@ -57,7 +58,7 @@ class Derived(Metadata):
 
     @cached_property
     def _pixels(self) -> list[FromArray]:
-        device = "cpu" if why_no_gpu() else self.device
+        device = "cpu" if current_client() and why_no_gpu() else self.device
         common = self.dtype, device, self.background
         return [FromArray(self.axes, array.shape, *common, array) for array in self.arrays]
 

@@ -10,6 +10,7 @@ nav:
   - Reading and writing:
       - Reading slides: reading.md
       - Formats: formats.md
+      - Calibration and derived slides: calibration.md
       - Viewing: viewing.md
       - OME-Zarr: zarr.md
   - Analysis:

@@ -63,7 +63,7 @@ def run(file: Path | None, out: Path) -> None:
                 to_numpy(spectrum.mean()), to_numpy(spectrum[:_PANEL, :_PANEL])
             )
         with _timed("  smooth and write"):
-            to_zarr(y, out / "smooth.ome.zarr", axes=opened.axes, mpp=opened.mpp, overwrite=True)
+            to_zarr(opened.with_pixels(y), out / "smooth.ome.zarr", overwrite=True)
         centre = tuple(
             slice(max(0, (length - _PANEL) // 2), (length + _PANEL) // 2)
             if axis in "yx"

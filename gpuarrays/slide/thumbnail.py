@@ -11,7 +11,7 @@ from gpuarrays._util.progress import Advance, progress
 from gpuarrays.graph import to_numpy
 from gpuarrays.model import Block
 from gpuarrays.ndimage.resample import rescale
-from gpuarrays.runtime.arrays import current_gpu, finish, to_device
+from gpuarrays.runtime.arrays import current_gpu, finish
 from gpuarrays.slide.derived import Pyramid
 
 
@@ -27,7 +27,7 @@ def thumbnail(slide: Pyramid, width: int, height: int) -> Block:
     if not isinstance(small, da.Array):
         return finish(small)
     if not is_local:
-        return to_device(to_numpy(small).compute(), pixels.device)
+        return (to_numpy(small) if pixels.device == "cpu" else small).compute()
     # A new thread starts on the first GPU, and a training process may have chosen another.
     initializer = current_gpu().use if pixels.device == "cuda" else None
     with (

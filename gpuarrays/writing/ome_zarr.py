@@ -94,7 +94,7 @@ def to_zarr(
     --------
     >>> ga.to_zarr(slide, "scan.ome.zarr")
     >>> ga.to_zarr(nuclei, "scan.ome.zarr/labels/nuclei")
-    >>> ga.to_zarr(smooth, "s3://bucket/smooth.ome.zarr", axes="yxc", mpp=slide.mpp)
+    >>> ga.to_zarr(slide.with_pixels(smooth), "s3://bucket/smooth.ome.zarr")
     """
     if isinstance(image, str | os.PathLike):
         raise ArgumentError("the image comes first, as in ga.to_zarr(ga.open(path), destination)")

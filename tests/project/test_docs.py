@@ -170,6 +170,14 @@ def test_reading(scan):
     assert (names["x"].shape, names["patch"].shape) == (scan.shape, (512, 512, 3))
 
 
+def test_calibration(scan):
+    names = run(examples("docs/calibration.md"))
+    assert (names["again"].mpp, names["coarse"].mpp) == ((0.5, 0.5), (1.1, 1.1))
+    (x, y), written = names["batch"].locations[0], ga.to_numpy(names["again"][0]).compute()
+    assert_array_equal(ga.to_numpy(names["batch"].pixels[0]), written[y : y + 224, x : x + 224])
+    assert names["nuclei"].shape == scan.shape[:2]
+
+
 def test_migrating(scan):
     openslide = pytest.importorskip("openslide")
     theirs = openslide.OpenSlide("scan.svs").read_region((1000, 500), 0, (300, 200))

@@ -19,7 +19,7 @@ def spanned(fine: Sequence[int], coarse: Sequence[int]) -> Factors:
     """
     pairs = list(zip(fine, coarse, strict=True))
     ratios = tuple(a / b for a, b in pairs)
-    if len({*ratios}) == 1 and (len(ratios) > 1 or ratios[0].is_integer()):
+    if len({*ratios}) == 1 and ratios[0].is_integer():
         return ratios
     least = max(a // (b + 1) + 1 for a, b in pairs)
     most = min((a - 1) // (b - 1) if b > 1 else 2 * a for a, b in pairs)

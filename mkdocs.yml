@@ -16,6 +16,7 @@ nav:
   - Analysis:
       - Analysing a slide: analysis.md
       - Geometry: geometry.md
+      - Two worked examples: examples.md
       - Coverage of SciPy and scikit-image: coverage.md
       - Your own kernels: kernels.md
   - Deep learning:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import scipy.ndimage
 from benchmarks.harness.operations import Expression, Filter, error
 from benchmarks.harness.slides import Mosaic
 from benchmarks.harness.timing import Result, brief_seconds, require_gpu, whole_difference
+from benchmarks.harness.transforms import Transform
 
 EDGE, TRIAL_EDGE = 7680, 1920
 _SLOW = 0.05
@@ -66,6 +68,15 @@ def filtered(ways: Ways, operation: Filter, mosaic: Mosaic) -> Result:
         return Result(rate, error([found[inner].get()], [expected[inner]]), note)
 
     return min(map(measure, ways(operation)), key=lambda each: (each.difference, -each.value))
+
+
+def transformed(operation: Transform, mosaic: Mosaic) -> Result:
+    """The fastest way. The result is not summed."""
+    image = _upload(part := mosaic.corner(EDGE))
+    ways = operation.ways(operation.prepare(image))
+    rate, found = max((_timed(lambda _, way=way: way(), image) for way in ways), key=itemgetter(0))
+    found = np.dstack(found) if isinstance(found, list) else found
+    return Result(rate, operation.difference(part, found))
 
 
 def cupyx_ways(operation: Filter) -> list[Callable[[Any], Any]]:

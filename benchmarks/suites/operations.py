@@ -1,4 +1,4 @@
-"""Times everyday expressions, rank filters and morphology on tissue, beside CuPy and cuCIM."""
+"""Times everyday expressions, filters, warps and deconvolution on tissue, beside CuPy and cuCIM."""
 
 import argparse
 from collections.abc import Callable, Iterator
@@ -24,20 +24,25 @@ from benchmarks.harness.timing import (
     bring_into_cache,
     whole_difference,
 )
+from benchmarks.harness.transforms import TRANSFORMS, Transform
 from benchmarks.peers import resident
+from gpuarrays.runtime.arrays import finish
 from gpuarrays.runtime.gpus import why_no_gpu
 
 OURS, TO_NUMPY = "gpuarrays", "to-numpy"
 TITLES = {key: each.title for key, each in OPERATIONS.items()}
 TITLES[TO_NUMPY] = "`ga.to_numpy(x).compute()`"
-_HALVED = (TO_NUMPY, "median-25-uint16")
-"""These get the top left quarter: one fills the host's memory, and the other is slow."""
+TITLES |= {key: each.title for key, each in TRANSFORMS.items()}
+_HALVED = (TO_NUMPY, "median-25-uint16", "deconvolve")
+"""These get the top left quarter: one fills the host's memory, and the others are slow."""
 _LARGEST_ERROR = 1e-9
 _SECONDS = 1.0
 
 
 def ours(key: str, expected: list[Any] | None, mosaic: Mosaic) -> Result:
     """From the file to the result, building the graph included."""
+    if key in TRANSFORMS:
+        return _transformed(TRANSFORMS[key], mosaic)
     level = ga.open(mosaic.path)[0][: mosaic.size, : mosaic.size]
 
     def run() -> Any:
@@ -58,7 +63,24 @@ def ours(key: str, expected: list[Any] | None, mosaic: Mosaic) -> Result:
     return Result(rate, error(found, expected) if expected else None)
 
 
+def _transformed(operation: Transform, mosaic: Mosaic) -> Result:
+    if operation.total:
+        seconds, total = brief_seconds(
+            lambda: operation.from_file(mosaic).sum().compute(), _SECONDS
+        )
+        operation.check_total(mosaic, float(total))
+        found, note = operation.from_file(mosaic), ""
+    else:
+        mosaic = mosaic.corner(resident.EDGE)
+        given = operation.prepare(ga.open(mosaic.path).read_region((0, 0), (mosaic.size,) * 2))
+        seconds, found = brief_seconds(lambda: finish(operation.ours(given)), _SECONDS)
+        note = f"{mosaic.size:,} px, with no read"
+    return Result(mosaic.size**2 / seconds / 1e9, operation.difference(mosaic, found), note)
+
+
 def peers_of(key: str) -> dict[str, Callable[[Mosaic], Result]]:
+    if key in TRANSFORMS:
+        return {TRANSFORMS[key].peer: partial(resident.transformed, TRANSFORMS[key])}
     if key == TO_NUMPY:
         return {"CuPy": resident.download}
     if not isinstance(operation := OPERATIONS[key], Filter):
@@ -101,14 +123,15 @@ def run(options: argparse.Namespace, scratch: Path) -> Iterator[Figure]:
         with ThreadPoolExecutor(CPU_COUNT) as pool:
             for key in [] if why_no_gpu() else keys:
                 pool.submit(_rehearse, processes[key], key, [OURS, *peers[key]], mosaic)
-            expected = {k: OPERATIONS[k].expected(parts[k]) for k in keys if k != TO_NUMPY}
+            expected = {k: OPERATIONS[k].expected(parts[k]) for k in keys if k in OPERATIONS}
         bring_into_cache(mosaic.path)
 
         for key in keys:
             note = f"{parts[key].size:,} px" if key in _HALVED else ""
             figure = Figure("Operation", TITLES[key], OURS, "GPix/s", note=note)
             measure = partial(processes[key], _measure, key, OURS, parts[key], expected.get(key))
-            yield attempt(figure, measure, _LARGEST_ERROR)
+            tolerance = TRANSFORMS[key].tolerance if key in TRANSFORMS else _LARGEST_ERROR
+            yield attempt(figure, measure, tolerance)
         for key in keys:
             for library in peers[key]:
                 figure = Figure("Operation", TITLES[key], library, "GPix/s", role="peer")

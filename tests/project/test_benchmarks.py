@@ -39,6 +39,7 @@ from benchmarks.harness import (
 from benchmarks.harness.operations import OPERATIONS, Filter, error
 from benchmarks.harness.processes import FailedError, Process, attempt
 from benchmarks.harness.records import Figure, Record, Run
+from benchmarks.harness.transforms import TRANSFORMS
 from benchmarks.peers import arrays, nvcomp, resident
 from benchmarks.suites import analysis, compare, operations, soak, stages, volume
 from gpuarrays.runtime.memory import device_budget
@@ -480,7 +481,25 @@ def test_operations(measure, source, monkeypatch):
     monkeypatch.setattr(timing, "_MOST_REPEATS", 1)
     found = measure("operations", "--tissue", source, "--size", 300, "--no-peers")
     assert [row for row, _ in found] == [*operations.TITLES.values()]
-    assert all(figure.value > 0 and figure.difference < 1e-9 for figure in found.values())
+    limits = {each.title: each.tolerance for each in TRANSFORMS.values()}
+    for (row, _), figure in found.items():
+        assert figure.value > 0
+        assert figure.difference <= limits.get(row, 1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", TRANSFORMS)
+def test_a_transform_that_is_a_pixel_off_fails_its_check(mosaics, key):
+    operation, mosaic = TRANSFORMS[key], mosaics["tissue"].corner(300)
+    if operation.total:
+        found = ga.to_numpy(operation.from_file(mosaic)).compute()
+        with pytest.raises(AssertionError, match="the sum"):
+            operation.check_total(mosaic, 0.99 * found.sum())
+    else:
+        found = operation.ours(operation.prepare(mosaic.expected(range(300), range(300))))
+    wrong = [found[0] + 1] if key == "register" else np.roll(found, 1, 1)
+    assert operation.difference(mosaic, found) <= operation.tolerance
+    assert operation.difference(mosaic, wrong) > operation.tolerance
 
 
 def test_an_operation_that_fails_or_is_wrong_loses_no_other(measure, source, monkeypatch):

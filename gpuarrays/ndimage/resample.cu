@@ -1,15 +1,37 @@
-// Resamples one axis by a table of weights. A thread makes one result of several lines.
+// Resamples two neighbouring axes. A block makes a piece of a few rows of the result: it sums down
+// the columns into shared memory, and then across them.
 #include "../runtime/numbers.cuh"
 
-constexpr int LINES = 8;
+constexpr int ROWS = 4, VALUES = 8;
+constexpr int TILE = VALUES * THREADS;
+
+// The pixels that make one result. All but the first and the last have the same weight.
+struct Span {
+  i64 first;
+  int count;
+  Real head, middle, tail;
+
+  __device__ Real weight(int tap) const { return !tap ? head : tap < count - 1 ? middle : tail; }
+};
+
+struct Axis {
+  const i64* pixels;    // (2, results), or null if the axis stays as it is.
+  const Real* weights;  // (3, results)
+  i64 length, results;
+
+  __device__ Span span(i64 n) const {
+    if (!pixels) return {n, 1, 1, 1, 1};
+    const Real* own = weights + n;
+    return {pixels[n], int(pixels[results + n]), *own, own[results], own[2 * results]};
+  }
+};
 
 struct ResampleJob {
-  const In* in;  // (outer, length, inner), and contiguous, as is `out`.
-  i64 outer, length, inner;
-  i64 lanes;            // Threads along `inner`. If they are fewer, a thread's lines lie along it.
-  const i64* spans;     // (2, results): each result's first pixel, and how many it has.
-  const Real* weights;  // (taps, results)
-  i64 results;
+  const In* in;  // (planes, height, width, samples), as is `out`. Both are contiguous.
+  Axis down, across;
+  i64 samples;
+  i64 columns;  // Of the result, for each block. What lies under them fits a tile.
+  i64 pieces, bands;  // Blocks across a plane, and down it.
   Out* out;
 };
 
@@ -18,33 +40,53 @@ __device__ inline float times(float a, float b) { return __fmul_rn(a, b); }
 __device__ inline double times(double a, double b) { return __dmul_rn(a, b); }
 
 extern "C" __global__ void __launch_bounds__(THREADS) resample(const ResampleJob job) {
-  const u64 thread = u64{blockIdx.x} * THREADS + threadIdx.x, row = thread / job.lanes;
-  const i64 lane = thread - row * job.lanes, group = row / job.results;
-  const i64 result = row - group * job.results;
-  const bool is_wide = job.lanes < job.inner;
-  const i64 outer = is_wide ? group : group * LINES;
-  if (outer >= job.outer) return;
-  const i64 in_step = is_wide ? job.lanes : job.length * job.inner;
-  const i64 out_step = is_wide ? job.lanes : job.results * job.inner;
-  const i64 room =
-      is_wide ? LINES - (lane + (LINES - 1) * job.lanes >= job.inner) : job.outer - outer;
-  const int lines = room < LINES ? room : LINES;
+  __shared__ Real tile[ROWS][TILE];
+  const Axis &down = job.down, &across = job.across;
+  const u32 band = blockIdx.x / u32(job.pieces), plane = band / u32(job.bands);
+  const i64 top = (band - plane * job.bands) * ROWS;
+  const i64 left = (blockIdx.x - band * job.pieces) * job.columns;
+  const int rows = min(i64{ROWS}, down.results - top), samples = job.samples;
+  const int columns = min(job.columns, across.results - left);
+  const i64 start = across.span(left).first, pitch = across.length * samples;
+  const Span last = across.span(left + columns - 1);
+  const int room = (last.first + last.count - start) * samples - threadIdx.x;
+  const In* corner = job.in + plane * down.length * pitch + start * samples + threadIdx.x;
 
-  const In* in = job.in + (outer * job.length + job.spans[result]) * job.inner + lane;
-  const Real* weight = job.weights + result;
-  Real sums[LINES] = {};
+  // BEGIN
 #pragma unroll 1
-  for (i64 taps = job.spans[job.results + result]; taps; --taps) {
-    In values[LINES];
+  for (int row = 0; row < rows; ++row) {
+    const Span span = down.span(top + row);
+    const In* in = corner + span.first * pitch;
+    Real sums[VALUES] = {};
+#pragma unroll 1
+    for (int tap = 0; tap < span.count; ++tap, in += pitch) {
+      In values[VALUES];
 #pragma unroll
-    for (int n = 0; n < LINES; ++n) values[n] = n < lines ? __ldg(in + n * in_step) : 0;
+      for (int n = 0; n < VALUES; ++n) values[n] = n * THREADS < room ? __ldg(in + n * THREADS) : 0;
 #pragma unroll
-    for (int n = 0; n < LINES; ++n) sums[n] += times(Real(values[n]), *weight);
-    in += job.inner, weight += job.results;
+      for (int n = 0; n < VALUES; ++n) sums[n] += times(Real(values[n]), span.weight(tap));
+    }
+#pragma unroll
+    for (int n = 0; n < VALUES; ++n) tile[row][n * THREADS + threadIdx.x] = sums[n];
   }
-  Out* out = job.out + (outer * job.results + result) * job.inner + lane;
+  // END
+  __syncthreads();
+
+  const i64 out_pitch = across.results * samples;
+  Out* out = job.out + (plane * down.results + top) * out_pitch + left * samples;
+  for (u32 at = threadIdx.x; at < columns * samples; at += THREADS) {
+    const u32 column = at / samples;
+    const Span span = across.span(left + column);
+    int from = at + (int(span.first - start) - column) * samples;
+    Real sums[ROWS] = {};
+#pragma unroll 1
+    for (int tap = 0; tap < span.count; ++tap, from += samples) {
 #pragma unroll
-  for (int n = 0; n < LINES; ++n) {
-    if (n < lines) out[n * out_step] = cast<Out>(sums[n]);
+      for (int row = 0; row < ROWS; ++row) sums[row] += times(tile[row][from], span.weight(tap));
+    }
+#pragma unroll
+    for (int row = 0; row < ROWS; ++row) {
+      if (row < rows) out[row * out_pitch + at] = cast<Out>(sums[row]);
+    }
   }
 }

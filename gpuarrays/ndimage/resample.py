@@ -1,6 +1,6 @@
 """Changes the size of images by averaging over areas, or by taking the nearest value.
 
-The axes take a pass each. Every result adds up its pixels in order, so that its value depends on
+The axes are taken in turn. Every result adds up its pixels in order, so that its value depends on
 neither the block round it nor the device.
 """
 
@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 import dask.array as da
@@ -22,14 +23,14 @@ from gpuarrays.graph import BlockOp, map_regions
 from gpuarrays.graph.windows import Window, window_of
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import as_computable, cast, device_of, module_of
-from gpuarrays.runtime.kernel import THREADS, WARP, Kernel
+from gpuarrays.runtime.kernel import THREADS, Kernel
 from gpuarrays.workers.target import block_size
 
 _SOURCE = Path(__file__).with_suffix(".cu")
-_LINES = 8
-"""As ``LINES`` in the kernel."""
-_PIECE, _BATCH = 1 << 19, 1 << 25
-"""The values that the host resamples at a time, and those of the patches that a GPU does."""
+_ROWS, _TILE = 4, 8 * THREADS
+"""As in the kernel."""
+_PIECE = 1 << 19
+"""The values that the host resamples at a time."""
 _MOST_IN_SINGLE = 32
 """A longer sum in single precision could miss a 16-bit mean by a level."""
 _ROUNDING = 1e-14
@@ -88,16 +89,16 @@ def resize(images: Block, out: Block, y: int, x: int, *, discrete: bool = False)
     """Fill `out` with images that differ from it along two axes."""
     steps = [images.shape[n] / out.shape[n] if n in (y, x) else 1 for n in range(out.ndim)]
     op = _Rescale(out.shape, out.dtype, _changed(images.shape, out.shape, steps), discrete)
-    on_host = device_of(out) == "cpu"
-    count = max(1, (_PIECE if on_host else _BATCH) // max(images[0].size, out[0].size))
+    under = op.under(Region.whole(out.shape)).key[1:]
 
-    def fill(start: int) -> None:
-        part = out[start : start + count]
-        region = Region.whole(part.shape)
-        under = op.under(region).shift((start, *(0,) * (out.ndim - 1)))
-        part[...] = op.apply(region, images[under.key])
+    def fill(part: slice) -> None:
+        out[part] = op.apply(Region.whole(out[part].shape), images[part, *under])
 
-    list((map_on_all_cores if on_host else map)(fill, range(0, len(out), count)))
+    if device_of(out) == "cuda":
+        fill(slice(None))
+    else:
+        count = max(1, _PIECE // max(images[0].size, out[0].size))
+        map_on_all_cores(fill, (slice(n, n + count) for n in range(0, len(out), count)))
 
 
 class _Axis(NamedTuple):
@@ -122,12 +123,12 @@ class _Axis(NamedTuple):
 
 
 def _changed(old: Sequence[int], new: Sequence[int], steps: Sequence[float]) -> tuple[_Axis, ...]:
-    """In the order of their passes. Late axes are slower, so theirs meet the smallest arrays."""
+    """In the order of their passes. Those that shrink go first, to keep the arrays small."""
     triples = enumerate(zip(old, new, steps, strict=True))
     axes = [
         _Axis(n, was, float(step)) for n, (was, now, step) in triples if (now, step) != (was, 1)
     ]
-    return tuple(sorted(axes, key=lambda a: (a.step < 1, -a.axis if a.step < 1 else a.axis)))
+    return tuple(sorted(axes, key=lambda each: each.step < 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,20 +151,19 @@ class _Rescale(BlockOp):
         block, xp = windows[0], module_of(windows[0])
         if not region.size:
             return xp.empty(region.shape, self.dtype)
-        if not self.discrete:
-            block = xp.ascontiguousarray(as_computable(block))
-            stored = block.dtype
-            block = block[..., None].view(block.real.dtype)  # A complex value is two samples.
-            dtype = block.dtype
+        passes = []
         for each in self.axes:
             span = region.spans[each.axis]
             low, high = each.spans(np.arange(span.start, span.stop), self.discrete)
-            if self.discrete:
-                block = block.take(xp.asarray((low - low[0]).astype(np.int64)), each.axis)
-            else:
-                result = dtype if each is self.axes[-1] else self._real
-                block = _resample(block, each.axis, Taps.between(low, high), self._real, result)
-        return block if self.discrete else block.view(stored)[..., 0].astype(self.dtype, copy=False)
+            passes.append(_Pass(each.axis, each.step, low, high))
+        if self.discrete:
+            for axis, _, low, _ in passes:
+                block = block.take(xp.asarray((low - low[0]).astype(np.int64)), axis)
+            return block
+        block = xp.ascontiguousarray(as_computable(block))
+        parts = block[..., None].view(block.real.dtype)  # A complex value is two samples.
+        parts = (_on_gpu if Kernel.takes(block) else _on_host)(parts, passes, self._real)
+        return parts.view(block.dtype)[..., 0].astype(self.dtype, copy=False)
 
     @property
     def _real(self) -> np.dtype[Any]:
@@ -209,27 +209,76 @@ class _Rescale(BlockOp):
         return tuple(chunks)
 
 
-def _resample(
-    block: Block, axis: int, taps: Taps, real: np.dtype[Any], dtype: np.dtype[Any]
-) -> Block:
-    """One pass over a contiguous block that starts at the first tap."""
-    xp, before, after = module_of(block), block.shape[:axis], block.shape[axis + 1 :]
-    outer, length, inner = math.prod(before), block.shape[axis], math.prod(after)
-    indices, used = taps.indices - taps.indices[0, 0], taps.weights > 0
-    counts, results = used.sum(axis=0), indices.shape[1]
-    out = xp.empty((outer, results, inner), dtype)
-    if Kernel.takes(block):
-        is_wide = inner >= _LINES * WARP
-        lanes, groups = (-(-inner // _LINES), outer) if is_wide else (inner, -(-outer // _LINES))
-        tables = xp.asarray(np.array([indices[0], counts])), xp.asarray(taps.weights.astype(real))
-        kernel = Kernel(_SOURCE, "resample", (block.dtype, real, dtype))
-        grid = (-(-groups * results * lanes // THREADS),)
-        kernel(grid, block, outer, length, inner, lanes, *tables, results, out)
-    else:
-        rows = taps.weights.T[used.T].astype(real), indices.T[used.T], np.append(0, counts.cumsum())
-        matrix = sparse.csr_array(rows, (results, length))
-        _multiply(matrix, block.reshape(outer, length, inner), out)
-    return out.reshape(*before, results, *after)
+class _Pass(NamedTuple):
+    """The spans of some results along an axis. Their block starts at the first one's pixel."""
+
+    axis: int
+    step: float
+    low: NDArray[np.float64]
+    high: NDArray[np.float64]
+
+    def tables(self, xp: ModuleType, real: np.dtype[Any]) -> tuple[Block, Block]:
+        """Those of an ``Axis`` in the kernel, which hold the same weights as `Taps` does."""
+        low, high = self.low, self.high
+        first, stop = np.floor(low), np.ceil(high)
+        pixels = np.array([first - first[0], stop - first], np.int64)
+        shares = np.array([np.minimum(first + 1, high) - low, np.ones_like(low), high - (stop - 1)])
+        return xp.asarray(pixels), xp.asarray((shares / (high - low)).astype(real))
+
+    def columns(self, shape: Sequence[int]) -> int:
+        """How many results a block of the kernel can make, if it goes across this axis."""
+        pixels = _TILE // math.prod(shape[self.axis + 1 :])
+        fit = math.floor((pixels - 2 - max(self.step, 1)) / self.step) + 1
+        return max(0, min(fit, 2 * pixels))
+
+
+def _on_gpu(block: Block, passes: list[_Pass], real: np.dtype[Any]) -> Block:
+    """A launch goes down one axis, across one that has few samples after it, or both."""
+    xp, dtype = module_of(block), block.dtype
+    while passes:
+        shape, first = list(block.shape), passes[0]
+        down: _Pass | None = first
+        across = next((each for each in passes[1:2] if each.axis == first.axis + 1), None)
+        if not (across and across.columns(shape)):
+            down, across = (None, first) if first.columns(shape) else (first, None)
+        passes = passes[bool(down) + bool(across) :]
+        for each in filter(None, (down, across)):
+            shape[each.axis] = len(each.low)
+        out = xp.empty(shape, real if passes else dtype)
+
+        before, after = math.prod(shape[: first.axis]), math.prod(shape[first.axis + 1 :])
+        samples = math.prod(shape[across.axis + 1 :]) if across else 1
+        fields = [
+            (*each.tables(xp, real), block.shape[each.axis], len(each.low))
+            if each
+            else (0, 0, n, n)
+            for each, n in ((down, before), (across, after))
+        ]
+        columns = across.columns(shape) if across else _TILE
+        bands, pieces = -(-fields[0][-1] // _ROWS), -(-fields[1][-1] // columns)
+        kernel = Kernel(_SOURCE, "resample", (block.dtype, real, out.dtype))
+        grid = ((before if down else 1) * bands * pieces,)
+        kernel(grid, block, *fields[0], *fields[1], samples, columns, pieces, bands, out)
+        block = out
+    return block
+
+
+def _on_host(block: NDArray[Any], passes: list[_Pass], real: np.dtype[Any]) -> NDArray[Any]:
+    dtypes = [*[real] * (len(passes) - 1), block.dtype]
+    for (axis, _, low, high), dtype in zip(passes, dtypes, strict=True):
+        indices, weights = (table.T for table in Taps.between(low, high))
+        used, (*before, length), after = (
+            weights > 0,
+            block.shape[: axis + 1],
+            block.shape[axis + 1 :],
+        )
+        starts = np.append(0, used.sum(axis=1).cumsum())
+        rows = weights[used].astype(real), indices[used] - indices[0, 0], starts
+        lines = block.reshape(math.prod(before), length, -1)
+        block = np.empty((*before, len(low), *after), dtype)
+        matrix = sparse.csr_array(rows, (len(low), length))
+        _multiply(matrix, lines, block.reshape(len(lines), len(low), -1))
+    return block
 
 
 def _multiply(matrix: Any, lines: NDArray[Any], out: NDArray[Any]) -> None:

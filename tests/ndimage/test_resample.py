@@ -17,6 +17,7 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.find_source import chain_of
 from gpuarrays.model import Region
 from gpuarrays.ndimage.resample import rescale
+from tests.support import sanitised, shim
 
 CASES = {
     "yxc": ((61, 95, 3), (28, 44, 3), ("2.2", "2.2", "1")),
@@ -27,6 +28,11 @@ CASES = {
     "past the end": ((10, 10), (7, 26), ("2.5", "0.5")),
     "cropped": ((20, 30), (4, 12), ("2", "1")),
     "strong": ((130, 301), (3, 2), ("50.5", "300")),
+    "wide": ((11, 1500, 3), (5, 682, 3), ("2.2", "2.2", "1")),
+    "zy": ((7, 9, 1100), (5, 4, 1100), ("1.5", "2.5", "1")),
+    "longer than a tile": ((5, 2500, 2), (2, 3, 2), ("2.5", "1100.5", "1")),
+    "wider and lower": ((30, 600), (10, 3000), ("3", "0.2")),
+    "higher and narrower": ((6, 50), (20, 10), ("0.3", "5")),
     "a line": ((100,), (31,), ("3.3",)),
 }
 
@@ -170,3 +176,15 @@ def test_the_declared_memory_covers_the_peak(monkeypatch, dtype, discrete, step)
 def test_a_bad_step_is_refused(step):
     with pytest.raises(ArgumentError, match="cannot rescale"):
         rescale(np.ones(4), (2,), (step,), discrete=False)
+
+
+@pytest.mark.slow
+def test_no_access_is_out_of_bounds():
+    assert "checked" in sanitised.run("tests.ndimage.test_resample")
+
+
+if __name__ == "__main__":
+    shim.install(pytest.MonkeyPatch(), shim.SANITISERS)
+    for old, shape, steps in CASES.values():
+        rescale(noise(old, "u1"), shape, tuple(map(float, steps)), discrete=False)
+    print("checked")

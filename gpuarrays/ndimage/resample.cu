@@ -30,7 +30,7 @@ struct ResampleJob {
   const In* in;  // (planes, height, width, samples), as is `out`. Both are contiguous.
   Axis down, across;
   i64 samples;
-  i64 columns;  // Of the result, for each block. What lies under them fits a tile.
+  i64 columns;        // Of the result, for each block. What lies under them fits a tile.
   i64 pieces, bands;  // Blocks across a plane, and down it.
   Out* out;
 };
@@ -52,24 +52,40 @@ extern "C" __global__ void __launch_bounds__(THREADS) resample(const ResampleJob
   const int room = (last.first + last.count - start) * samples - threadIdx.x;
   const In* corner = job.in + plane * down.length * pitch + start * samples + threadIdx.x;
 
-  // BEGIN
-#pragma unroll 1
-  for (int row = 0; row < rows; ++row) {
-    const Span span = down.span(top + row);
-    const In* in = corner + span.first * pitch;
-    Real sums[VALUES] = {};
-#pragma unroll 1
-    for (int tap = 0; tap < span.count; ++tap, in += pitch) {
-      In values[VALUES];
+  // The rows advance together, so that many loads are under way. One that has ended adds zeros.
+  Span spans[ROWS];
+  int taps = 0;
 #pragma unroll
-      for (int n = 0; n < VALUES; ++n) values[n] = n * THREADS < room ? __ldg(in + n * THREADS) : 0;
+  for (int row = 0; row < ROWS; ++row) {
+    spans[row] = down.span(top + min(row, rows - 1));
+    taps = max(taps, spans[row].count);
+  }
+  Real parts[ROWS][VALUES] = {};
+#pragma unroll 1
+  for (int tap = 0; tap < taps; ++tap) {
+    In values[ROWS][VALUES];
 #pragma unroll
-      for (int n = 0; n < VALUES; ++n) sums[n] += times(Real(values[n]), span.weight(tap));
+    for (int row = 0; row < ROWS; ++row) {
+      const In* in = corner + (spans[row].first + tap) * pitch;
+      const int wanted = tap < spans[row].count ? room : 0;
+#pragma unroll
+      for (int n = 0; n < VALUES; ++n) {
+        values[row][n] = n * THREADS < wanted ? __ldg(in + n * THREADS) : 0;
+      }
     }
 #pragma unroll
-    for (int n = 0; n < VALUES; ++n) tile[row][n * THREADS + threadIdx.x] = sums[n];
+    for (int row = 0; row < ROWS; ++row) {
+#pragma unroll
+      for (int n = 0; n < VALUES; ++n) {
+        parts[row][n] += times(Real(values[row][n]), spans[row].weight(tap));
+      }
+    }
   }
-  // END
+#pragma unroll
+  for (int row = 0; row < ROWS; ++row) {
+#pragma unroll
+    for (int n = 0; n < VALUES; ++n) tile[row][n * THREADS + threadIdx.x] = parts[row][n];
+  }
   __syncthreads();
 
   const i64 out_pitch = across.results * samples;

@@ -8,8 +8,8 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 import dask.array as da
@@ -34,6 +34,7 @@ _PIECE = 1 << 19
 _MOST_IN_SINGLE = 32
 """A longer sum in single precision could miss a 16-bit mean by a level."""
 _ROUNDING = 1e-14
+_LONGEST_KEPT = 1 << 16
 _TABLE_BYTES = 64
 """What it takes to work out one weight."""
 
@@ -52,18 +53,6 @@ class Taps(NamedTuple):
         shares = (np.minimum(pixels + 1, high) - np.maximum(pixels, low)).clip(0) / (high - low)
         return cls(np.where(shares > 0, pixels, pixels[0]).astype(np.int64), shares)
 
-    def apply(self, block: Block, axis: int) -> Block:
-        xp = module_of(block)
-        weights = xp.asarray(self.weights, np.result_type(block.dtype, np.float32))
-        weights = weights.reshape(*weights.shape, *(1,) * (block.ndim - axis - 1))
-        taps = zip(xp.asarray(self.indices), weights, strict=True)
-        return sum(block.take(index, axis) * weight for index, weight in taps)
-
-
-def nearest(old: int, new: int, results: range) -> NDArray[np.int64]:
-    """Along an axis that goes from `old` to `new` pixels, the one under each result's centre."""
-    return (2 * np.arange(results.start, results.stop) + 1) * old // (2 * new)
-
 
 def rescale(array: Any, shape: tuple[int, ...], steps: tuple[float, ...], *, discrete: bool) -> Any:
     """Along each axis, result `i` covers the input from ``i * step`` to ``(i + 1) * step``.
@@ -78,11 +67,6 @@ def rescale(array: Any, shape: tuple[int, ...], steps: tuple[float, ...], *, dis
         return array
     op = _Rescale(tuple(shape), array.dtype, axes, discrete)
     return map_regions(op, array, chunks=op.chunks(array) if isinstance(array, da.Array) else None)
-
-
-def pick_nearest(images: Block, out: Block, y: int, x: int) -> None:
-    """As `resize`, with no value that the images lack."""
-    resize(images, out, y, x, discrete=True)
 
 
 def resize(images: Block, out: Block, y: int, x: int, *, discrete: bool = False) -> None:
@@ -102,18 +86,21 @@ def resize(images: Block, out: Block, y: int, x: int, *, discrete: bool = False)
 
 
 class _Axis(NamedTuple):
+    """Some of the results along an axis that changes."""
+
     axis: int
     length: int
     """Of the input."""
     step: float
+    results: range
 
-    def spans(self, results: NDArray[np.int64], discrete: bool) -> tuple[NDArray[Any], ...]:
-        """Where results start and stop in the input.
+    def spans(self, *, discrete: bool = False) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Where they start and stop in the input.
 
         A span is at least a pixel wide, which makes enlarging a linear interpolation.
         """
-        reach = 0 if discrete else max(self.step, 1) / 2
-        centres = (results + 0.5) * self.step
+        reach, results = 0 if discrete else max(self.step, 1) / 2, self.results
+        centres = (np.arange(results.start, results.stop, results.step) + 0.5) * self.step
         ends = np.array([centres - reach, centres + reach])
         # Five steps of 2.2 end at 11, and must not reach a NaN in the pixel that starts there.
         whole = np.rint(ends)
@@ -121,12 +108,31 @@ class _Axis(NamedTuple):
         low = low.clip(0, self.length - 1)
         return (np.floor(low), np.floor(low) + 1) if discrete else (low, high.clip(0, self.length))
 
+    def tables(self, real: np.dtype[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Those of an ``Axis`` in the kernel, which hold the same weights as `Taps` does."""
+        low, high = self.spans()
+        first, stop = np.floor(low), np.ceil(high)
+        shares = np.array([np.minimum(first + 1, high) - low, np.ones_like(low), high - (stop - 1)])
+        pixels = np.array([first - first[0], stop - first], np.int64)
+        return pixels, (shares / (high - low)).astype(real)
+
+    def columns(self, shape: Sequence[int]) -> int:
+        """How many results a block of the kernel can make, if it goes across this axis."""
+        pixels = _TILE // math.prod(shape[self.axis + 1 :])
+        fit = math.floor((pixels - 2 - max(self.step, 1)) / self.step) + 1
+        return max(0, min(fit, 2 * pixels))
+
+
+_kept_tables = lru_cache(16)(_Axis.tables)
+"""A column of blocks has one table across, which takes longer to make than the kernel runs."""
+
 
 def _changed(old: Sequence[int], new: Sequence[int], steps: Sequence[float]) -> tuple[_Axis, ...]:
     """In the order of their passes. Those that shrink go first, to keep the arrays small."""
-    triples = enumerate(zip(old, new, steps, strict=True))
     axes = [
-        _Axis(n, was, float(step)) for n, (was, now, step) in triples if (now, step) != (was, 1)
+        _Axis(n, before, float(step), range(after))
+        for n, (before, after, step) in enumerate(zip(old, new, steps, strict=True))
+        if (after, step) != (before, 1)
     ]
     return tuple(sorted(axes, key=lambda each: each.step < 1))
 
@@ -139,8 +145,9 @@ class _Rescale(BlockOp):
     def under(self, region: Region) -> Region:
         for each in self.axes:
             span = region.spans[each.axis]
-            low, high = each.spans(np.array([span.start, span.stop - 1]), self.discrete)
-            covered = range(int(low[0]), math.ceil(high[1])) if span else range(0)
+            ends = each._replace(results=span[:: max(1, len(span) - 1)])
+            low, high = ends.spans(discrete=self.discrete)
+            covered = range(int(low[0]), math.ceil(high[-1])) if span else range(0)
             region = region.replace(each.axis, covered)
         return region
 
@@ -151,18 +158,15 @@ class _Rescale(BlockOp):
         block, xp = windows[0], module_of(windows[0])
         if not region.size:
             return xp.empty(region.shape, self.dtype)
-        passes = []
-        for each in self.axes:
-            span = region.spans[each.axis]
-            low, high = each.spans(np.arange(span.start, span.stop), self.discrete)
-            passes.append(_Pass(each.axis, each.step, low, high))
+        axes = [each._replace(results=region.spans[each.axis]) for each in self.axes]
         if self.discrete:
-            for axis, _, low, _ in passes:
-                block = block.take(xp.asarray((low - low[0]).astype(np.int64)), axis)
+            for each in axes:
+                picks = each.spans(discrete=True)[0].astype(np.int64)
+                block = block.take(xp.asarray(picks - picks[0]), each.axis)
             return block
         block = xp.ascontiguousarray(as_computable(block))
         parts = block[..., None].view(block.real.dtype)  # A complex value is two samples.
-        parts = (_on_gpu if Kernel.takes(block) else _on_host)(parts, passes, self._real)
+        parts = (_on_gpu if Kernel.takes(block) else _on_host)(parts, axes, self._real)
         return parts.view(block.dtype)[..., 0].astype(self.dtype, copy=False)
 
     @property
@@ -188,7 +192,7 @@ class _Rescale(BlockOp):
     def native_chunks(self, *inputs: tuple[int, ...]) -> tuple[int, ...]:
         """An enlarged tile is not counted whole, since its results cost more than reading it."""
         edges = list(inputs[0])
-        for axis, _, step in self.axes:
+        for axis, _, step, _ in self.axes:
             edges[axis] = max(1, min(math.ceil(edges[axis] / max(step, 1)), self.shape[axis]))
         return tuple(edges)
 
@@ -198,7 +202,7 @@ class _Rescale(BlockOp):
         size = max(1, math.prod(array.chunksize) * array.itemsize)
         room = max(1, block_size(device_of(array._meta)) / size)
         growth = room ** (1 / max(1, sum(each.step < 1 for each in self.axes)))
-        for axis, _, step in self.axes:
+        for axis, _, step, _ in self.axes:
             length = self.shape[axis]
             if step * growth < 1:
                 chunks[axis] = int(array.chunksize[axis] * growth)
@@ -209,75 +213,50 @@ class _Rescale(BlockOp):
         return tuple(chunks)
 
 
-class _Pass(NamedTuple):
-    """The spans of some results along an axis. Their block starts at the first one's pixel."""
-
-    axis: int
-    step: float
-    low: NDArray[np.float64]
-    high: NDArray[np.float64]
-
-    def tables(self, xp: ModuleType, real: np.dtype[Any]) -> tuple[Block, Block]:
-        """Those of an ``Axis`` in the kernel, which hold the same weights as `Taps` does."""
-        low, high = self.low, self.high
-        first, stop = np.floor(low), np.ceil(high)
-        pixels = np.array([first - first[0], stop - first], np.int64)
-        shares = np.array([np.minimum(first + 1, high) - low, np.ones_like(low), high - (stop - 1)])
-        return xp.asarray(pixels), xp.asarray((shares / (high - low)).astype(real))
-
-    def columns(self, shape: Sequence[int]) -> int:
-        """How many results a block of the kernel can make, if it goes across this axis."""
-        pixels = _TILE // math.prod(shape[self.axis + 1 :])
-        fit = math.floor((pixels - 2 - max(self.step, 1)) / self.step) + 1
-        return max(0, min(fit, 2 * pixels))
-
-
-def _on_gpu(block: Block, passes: list[_Pass], real: np.dtype[Any]) -> Block:
+def _on_gpu(block: Block, axes: list[_Axis], real: np.dtype[Any]) -> Block:
     """A launch goes down one axis, across one that has few samples after it, or both."""
     xp, dtype = module_of(block), block.dtype
-    while passes:
-        shape, first = list(block.shape), passes[0]
-        down: _Pass | None = first
-        across = next((each for each in passes[1:2] if each.axis == first.axis + 1), None)
+
+    def fields(each: _Axis | None, unchanged: int) -> tuple[Any, ...]:
+        if each is None:
+            return 0, 0, unchanged, unchanged
+        tables = (_kept_tables if len(each.results) <= _LONGEST_KEPT else _Axis.tables)(each, real)
+        return *map(xp.asarray, tables), block.shape[each.axis], len(each.results)
+
+    while axes:
+        shape, first = list(block.shape), axes[0]
+        down: _Axis | None = first
+        across = next((each for each in axes[1:2] if each.axis == first.axis + 1), None)
         if not (across and across.columns(shape)):
             down, across = (None, first) if first.columns(shape) else (first, None)
-        passes = passes[bool(down) + bool(across) :]
+        axes = axes[bool(down) + bool(across) :]
         for each in filter(None, (down, across)):
-            shape[each.axis] = len(each.low)
-        out = xp.empty(shape, real if passes else dtype)
+            shape[each.axis] = len(each.results)
+        out = xp.empty(shape, real if axes else dtype)
 
         before, after = math.prod(shape[: first.axis]), math.prod(shape[first.axis + 1 :])
+        y, x = fields(down, before), fields(across, after)
         samples = math.prod(shape[across.axis + 1 :]) if across else 1
-        fields = [
-            (*each.tables(xp, real), block.shape[each.axis], len(each.low))
-            if each
-            else (0, 0, n, n)
-            for each, n in ((down, before), (across, after))
-        ]
         columns = across.columns(shape) if across else _TILE
-        bands, pieces = -(-fields[0][-1] // _ROWS), -(-fields[1][-1] // columns)
+        bands, pieces = -(-y[-1] // _ROWS), -(-x[-1] // columns)
         kernel = Kernel(_SOURCE, "resample", (block.dtype, real, out.dtype))
         grid = ((before if down else 1) * bands * pieces,)
-        kernel(grid, block, *fields[0], *fields[1], samples, columns, pieces, bands, out)
+        kernel(grid, block, *y, *x, samples, columns, pieces, bands, out)
         block = out
     return block
 
 
-def _on_host(block: NDArray[Any], passes: list[_Pass], real: np.dtype[Any]) -> NDArray[Any]:
-    dtypes = [*[real] * (len(passes) - 1), block.dtype]
-    for (axis, _, low, high), dtype in zip(passes, dtypes, strict=True):
-        indices, weights = (table.T for table in Taps.between(low, high))
-        used, (*before, length), after = (
-            weights > 0,
-            block.shape[: axis + 1],
-            block.shape[axis + 1 :],
-        )
+def _on_host(block: NDArray[Any], axes: list[_Axis], real: np.dtype[Any]) -> NDArray[Any]:
+    for each, dtype in zip(axes, [*[real] * (len(axes) - 1), block.dtype], strict=True):
+        indices, weights = (table.T for table in Taps.between(*each.spans()))
+        used, count = weights > 0, len(each.results)
         starts = np.append(0, used.sum(axis=1).cumsum())
         rows = weights[used].astype(real), indices[used] - indices[0, 0], starts
+        before, (length, *after) = block.shape[: each.axis], block.shape[each.axis :]
         lines = block.reshape(math.prod(before), length, -1)
-        block = np.empty((*before, len(low), *after), dtype)
-        matrix = sparse.csr_array(rows, (len(low), length))
-        _multiply(matrix, lines, block.reshape(len(lines), len(low), -1))
+        block = np.empty((*before, count, *after), dtype)
+        matrix = sparse.csr_array(rows, (count, length))
+        _multiply(matrix, lines, block.reshape(len(lines), count, -1))
     return block
 
 

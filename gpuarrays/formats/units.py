@@ -34,6 +34,8 @@ SECONDS = {
     **dict.fromkeys(("h", "hr", "hour", "hours"), 3_600.0),
     "d": 86_400.0,
 }
+FARTHEST = 1e100
+"""A coordinate below this stays finite in any unit."""
 
 
 def micrometres_in(unit: object) -> float | None:

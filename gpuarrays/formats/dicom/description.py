@@ -5,10 +5,12 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 from pydicom.datadict import dictionary_VR, keyword_for_tag, tag_for_keyword
 from pydicom.dataset import Dataset
 from pydicom.valuerep import BYTES_VR
 
+from gpuarrays.formats import text
 from gpuarrays.formats.dicom import values
 from gpuarrays.formats.dicom.instance import Instance
 from gpuarrays.formats.dicom.mosaic import Mosaic
@@ -21,7 +23,6 @@ _MOST_PROPERTIES = 10_000
 _DEEPEST = 16
 _SCALE = "the rescaling of stored values to real ones"
 _IN_PATIENT = "the position and orientation in the patient"
-_ON_SLIDE = "the position and orientation on the slide"
 _UNREAD = {
     "RedPaletteColorLookupTableDescriptor": "the palette",
     "PaletteColorLookupTableSequence": "the palette",
@@ -30,9 +31,11 @@ _UNREAD = {
     "DoseGridScaling": _SCALE,
     **dict.fromkeys(("ImagePositionPatient", "ImageOrientationPatient"), _IN_PATIENT),
     **dict.fromkeys(("PlanePositionSequence", "PlaneOrientationSequence"), _IN_PATIENT),
-    **dict.fromkeys(("TotalPixelMatrixOriginSequence", "ImageOrientationSlide"), _ON_SLIDE),
     "IlluminationWaveLength": "the wavelengths of the channels",
 }
+_UPRIGHT = np.eye(2, 3)
+_SQUARE = 1e-4
+"""By how much the cosines of an orientation, which are rounded, may miss."""
 _OVERLAY_GROUPS = range(0x6000, 0x6020, 2)
 
 
@@ -49,12 +52,15 @@ def describe(mosaic: Mosaic) -> Description:
     holders = (*paths.values(), *listed, first.dataset)
     profiles = (values.value_of(holder, "ICCProfile") for holder in holders)
     steps = {**dict(zip("yx", first.spacing, strict=False)), "z": _z_spacing(mosaic)}
+    origins = _corner(first) | {"z": _z_origin(mosaic)}
     properties = itertools.chain(
         _properties(first.dataset.file_meta, "dicom"), _properties(first.dataset, "dicom")
     )
     return Description(
         calibrations={
-            axis: Calibration.micrometres(float(f"{step:.12g}"))
+            axis: Calibration.micrometres(
+                *(float(f"{n:.12g}") for n in (step, origins.get(axis, 0)))
+            )
             for axis, step in steps.items()
             if step
         },
@@ -104,6 +110,39 @@ def _z_spacing(mosaic: Mosaic) -> float | None:
     return focal_spacing(mosaic.instances[0]) or (float(steps.mean()) if mosaic.measured else None)
 
 
+def _z_origin(mosaic: Mosaic) -> float:
+    """Zero unless the heights of the focal planes bear out the step."""
+    step = _z_spacing(mosaic)
+    fits = step and mosaic.measured and np.allclose(np.diff(mosaic.heights), step, rtol=0.01)
+    return float(mosaic.heights[0]) if fits else 0.0
+
+
+def _orientation(instance: Instance) -> NDArray[np.float64]:
+    """The directions of the picture's x and y on the slide. What is damaged is NaN."""
+    cosines = [*map(text.number, values.strings(instance.dataset, "ImageOrientationSlide"))]
+    return np.array(cosines if len(cosines) == 6 else [None] * 6, float).clip(-2, 2).reshape(2, 3)
+
+
+def _offsets(instance: Instance) -> list[str]:
+    """Of the first pixel's centre along the slide's X and Y, in millimetres."""
+    origin = values.item(instance.dataset, "TotalPixelMatrixOriginSequence")
+    return [values.string(origin, f"{axis}OffsetInSlideCoordinateSystem") for axis in "XY"]
+
+
+def _corner(instance: Instance) -> dict[str, float]:
+    """How far the first pixel is from the slide's origin, along the picture's own axes.
+
+    Scanners' pictures are turned or mirrored against the slide, whose X and Y would not rise with
+    the columns and the rows.
+    """
+    flat, (x, y) = _orientation(instance)[:, :2], map(text.number, _offsets(instance))
+    is_square = np.allclose(flat @ flat.T, np.eye(2), atol=_SQUARE)
+    if x is None or y is None or not (is_square and instance.spacing):
+        return {}
+    found = [round(1000 * (x * along_x + y * along_y), 6) + 0 for along_x, along_y in flat.tolist()]
+    return dict(zip("xy", found, strict=True)) if math.isfinite(sum(found)) else {}
+
+
 def _properties(dataset: Dataset, prefix: str) -> Iterator[tuple[str, str]]:
     """Under OpenSlide's names. Private attributes and bulk data are left out."""
     for tag in sorted(dataset.keys()):
@@ -125,8 +164,14 @@ def _properties(dataset: Dataset, prefix: str) -> Iterator[tuple[str, str]]:
 
 def unread_in(mosaic: Mosaic) -> Iterator[str]:
     """What the attributes say of a level that its description has no place for."""
+    corner = _corner(mosaic.instances[0])
     for instance in mosaic.instances:
         yield from _unread_in_instance(instance)
+        is_stated = any(each and text.number(each) != 0 for each in _offsets(instance))
+        if is_stated and not (corner and corner == _corner(instance)):
+            yield "the position on the slide"
+    if mosaic.instances[0].tiled and mosaic.heights[0] != _z_origin(mosaic):
+        yield "the height above the slide"
     if len({*mosaic.plane.tolist()}) < len(mosaic.paths) * len(mosaic.heights):
         yield "which planes were never written: they are background"
     if len(mosaic.heights) > 1 and mosaic.instances[0].tiled and mosaic.is_uneven:
@@ -145,6 +190,9 @@ def _unread_in_instance(instance: Instance) -> Iterator[str]:
     for name, phrase in _UNREAD.items():
         if any(values.strings(each, name) or values.items(each, name) for each in holders):
             yield phrase
+    is_upright = np.allclose(_orientation(instance), _UPRIGHT, atol=_SQUARE)
+    if any(values.strings(dataset, "ImageOrientationSlide")) and not is_upright:
+        yield "the orientation on the slide"
     if instance.rescale != (1, 0):
         yield _SCALE
     if instance.groups.end and not instance.tiled:

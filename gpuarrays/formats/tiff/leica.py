@@ -14,7 +14,7 @@ from gpuarrays.formats.base import UnreadableError, choose, series_names
 from gpuarrays.formats.tiff import dialect, generic, tags
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.level import read_level
-from gpuarrays.model import Channel, Choice, Description, Layout, Level
+from gpuarrays.model import Calibration, Channel, Choice, Description, Layout, Level
 from gpuarrays.model.axes import channel_count
 from gpuarrays.model.layout import as_colour
 
@@ -162,11 +162,13 @@ def _describe(image: _Image, page: TiffPage, level: Level) -> Description:
     spacing = (
         {"z": (text.positive(image.view("spacingZ")) or 0) / 1000} if "z" in level.axes else {}
     )
+    corner = {}
     for axis, count in (("y", level.height), ("x", level.width)):
         size, offset = (image.view(name + axis.upper()) for name in ("size", "offset"))
         if size is not None and size >= 1:
             spacing[axis] = size / count / 1000
             if offset is not None and abs(offset) < 1e12:
+                corner[axis] = offset / 1000
                 fields[f"offset-{axis}"] = f"{offset:.0f}"
                 fields[f"bounds-{axis}"] = f"{offset // (size / count):.0f}"
     channels = sorted(element.iterfind(".//channelSettings/channel"), key=_index)
@@ -176,7 +178,11 @@ def _describe(image: _Image, page: TiffPage, level: Level) -> Description:
     description = replace(description, name=element.get("name"))
     # The size of the view is rounded, so the resolution tags come first.
     spacing |= description.spacing
-    return tags.amended(description, dialect.prefixed("leica", fields), spacing)
+    description = tags.amended(description, dialect.prefixed("leica", fields), spacing)
+    calibrations = dict(description.calibrations)
+    for axis, edge in corner.items() if len(corner) == 2 else ():
+        calibrations[axis] = Calibration.micrometres(spacing[axis], edge + spacing[axis] / 2)
+    return replace(description, calibrations=calibrations)
 
 
 def _index(channel: Element) -> float:

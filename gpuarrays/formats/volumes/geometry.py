@@ -41,7 +41,8 @@ def calibrations(
     starts = dict(zip(PLACED, origin, strict=False))
     is_upright = all(axis.lies_along(PLACED.index(letter)) for letter, axis in axes.items())
     measured = {letter: axis for letter, axis in axes.items() if axis.step}
-    is_whole = None not in origin and not any(origin[len(PLACED) :])
+    is_whole = all(start is not None and abs(start) < units.FARTHEST for start in origin)
+    is_whole &= not any(origin[len(PLACED) :])
     is_whole &= all(letter in measured for letter, start in starts.items() if start)
     if not (is_placed := is_upright and is_whole):
         starts = {}

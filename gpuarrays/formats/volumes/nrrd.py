@@ -49,12 +49,12 @@ _UNSAID = ("", "none")
 _DOMAINS = ("domain", "space", *_UNSAID)
 _COLOURS = {"rgbcolor": RGB_NAMES, "rgbacolor": (*RGB_NAMES, "alpha")}
 _DIRECTION = re.compile(r"\(([^()]{0,500})\)|none", re.IGNORECASE)
+_has_digit = re.compile(r"\d").search
 _QUOTED = re.compile(r'"([^"]*)"')
 _LONGEST_VALUE = 1 << 13
 _UNREAD = {
     "measurement frame": "the measurement frame",
     **dict.fromkeys(("old min", "old max"), "the range of the values before they were quantised"),
-    **dict.fromkeys(("axis mins", "axis maxs"), "where the axes start and end"),
 }
 _SLICER_LABELS = "nrrd.Segment0_ID"
 
@@ -209,19 +209,29 @@ def _describe(
     channels = _COLOURS.get(kinds[letters.index("c")], ()) if "c" in letters else ()
     if channels and len(channels) != shape[::-1][letters.index("c")]:
         channels = ()
-    axes = {
-        letter: _axis(fields, n, letter, directions[n], spacings)
-        for n, letter in enumerate(letters)
-        if letter in geometry.PLACED and measured[n]
-    }
-    calibrations, unread = geometry.calibrations(axes, _origin(fields))
+    ends = {name: fields.numbers(name, count) for name in ("axis mins", "axis maxs")}
+    is_read = not any(set(ends[name]) == {None} and _has_digit(fields.get(name)) for name in ends)
+    axes, origin = {}, list(_origin(fields))
+    for n, (letter, low, high) in enumerate(zip(letters, *ends.values(), strict=True)):
+        number = geometry.PLACED.find(letter)
+        if low is not None and number >= len(_origin(fields)) and not directions[n]:
+            spacings[n], start, is_whole = _between(fields, n, shape[::-1], spacings[n], low, high)
+            origin += [0.0] * (number + 1 - len(origin))
+            origin[number] = start
+            is_read &= is_whole
+        else:
+            is_read &= low is None and high is None
+        if number >= 0 and (directions[n] or spacings[n]):
+            axes[letter] = _axis(fields, n, letter, directions[n], spacings)
+    calibrations, unread = geometry.calibrations(axes, origin)
+    unread += ("where the axes start and end",) * (not is_read)
     description = Description(
         calibrations=calibrations,
         channels=tuple(map(Channel, channels)),
         properties=properties,
         discrete=_SLICER_LABELS in properties,
     )
-    others = (phrase for name, phrase in _UNREAD.items() if re.search(r"\d", fields.get(name)))
+    others = (phrase for name, phrase in _UNREAD.items() if _has_digit(fields.get(name)))
     return letters[::-1], description, (*unread, *dict.fromkeys(others))
 
 
@@ -263,8 +273,29 @@ def _axis(
     return geometry.Axis(step, unit, vector)
 
 
+def _between(
+    fields: Fields,
+    number: int,
+    sizes: Sequence[int],
+    step: float | None,
+    low: float,
+    high: float | None,
+) -> tuple[float | None, float, bool]:
+    """An axis's step and its first sample's centre, and whether it then ends at `high`.
+
+    As in Teem, samples are cells between the ends, unless they are said to be nodes on them.
+    """
+    centres = words(fields.get("centers") or fields.get("centerings"))
+    is_cell = keyword(_for_each_axis(centres, len(sizes))[number]) != "node"
+    count = sizes[number] - (not is_cell)
+    if not step and high is not None and count and math.isfinite(high - low):
+        step = (high - low) / count
+    miss = 0 if high is None else low + count * (step or 0) - high
+    return step, low + is_cell * (step or 0) / 2, abs(miss) <= abs(step or 0) / 10
+
+
 def _origin(fields: Fields) -> Sequence[float | None]:
-    if not re.search(r"\d", written := fields.get("space origin")):  # Teem's unknown is NaN.
+    if not _has_digit(written := fields.get("space origin")):  # Teem's unknown is NaN.
         return []
     return _vector(fields, "space origin", "".join(_vectors(written)[:1])) or [None]
 

@@ -190,6 +190,7 @@ def _pyramid(file: FileKey, group: zarr.Group, multiscale: Mapping[str, Any]) ->
     listed = ome["omero"].get("channels") if isinstance(ome.get("omero"), dict) else None
     unread = {
         "its flipped axes, and so its position": ngff.is_flipped(multiscale),
+        "its translation, which is no list of numbers": ngff.is_adrift(multiscale),
         "the list of channels, which does not match the image": listed and not description.channels,
     }
     return Layout(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gpuarrays.formats import units
+from gpuarrays.formats import text, units
 from gpuarrays.model import Calibration, Channel, Level
 from gpuarrays.model.axes import AXIS_TYPES, UNKNOWN, guess_axes, letter_of
 from gpuarrays.model.layout import as_colour
@@ -39,14 +39,19 @@ def is_flipped(multiscale: Multiscale) -> bool:
     return any(step < 0 for step in _transform(multiscale, 0)[0])
 
 
+def is_adrift(multiscale: Multiscale) -> bool:
+    """Whether its translation is damaged, or is kept in an array. It then gets no origin either."""
+    return not all(abs(origin) < units.FARTHEST for origin in _transform(multiscale, 0)[1])
+
+
 def calibrations(multiscale: Multiscale, axes: str) -> dict[str, Calibration]:
     found = {}
     scales, origins = _transform(multiscale, 0)
     for letter, axis, step, origin in zip(axes, _axes(multiscale), scales, origins, strict=True):
         unit = axis.get("unit")
-        if not (0 < abs(step) < math.inf and math.isfinite(origin)):
+        if not 0 < abs(step) < math.inf:
             continue
-        step, origin = abs(step), 0.0 if is_flipped(multiscale) else origin
+        step, origin = abs(step), 0.0 if is_flipped(multiscale) or is_adrift(multiscale) else origin
         if factor := units.micrometres_in(unit):
             found[letter] = Calibration.micrometres(step * factor, origin * factor)
         else:
@@ -136,7 +141,10 @@ def _transform(multiscale: Multiscale, level: int) -> tuple[list[float], list[fl
             match step:
                 case {"scale": [*by]} if len(by) == count:
                     scales = [scale * n for scale, n in zip(scales, by, strict=True)]
-                    origins = [origin * n for origin, n in zip(origins, by, strict=True)]
+                    origins = [origin and origin * n for origin, n in zip(origins, by, strict=True)]
                 case {"translation": [*by]} if len(by) == count:
-                    origins = [origin + n for origin, n in zip(origins, by, strict=True)]
+                    shifts = (math.nan if (n := text.number(each)) is None else n for each in by)
+                    origins = [origin + n for origin, n in zip(origins, shifts, strict=True)]
+                case {"type": "translation"}:
+                    origins = [math.nan] * count
     return scales, origins

@@ -1,6 +1,7 @@
 """ImageJ, its forerunner NIH Image, and tifffile's descriptions, which borrow ImageJ's fields."""
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -22,7 +23,6 @@ _UNREAD = {
     "ImageJ's slice labels": ("Labels",),
     "ImageJ's notes on the image": ("Info", "Properties", "Plot"),
     "the scale of the values": ("cf",),
-    "ImageJ's origin": ("xorigin", "yorigin", "zorigin"),
 }
 _NIH_UNITS = {0: "nm", 1: "um", 2: "mm", 3: "cm", 6: "inch"}
 _NIH_RENUMBERED, _NIH_SHIFT = 154, 5
@@ -43,7 +43,11 @@ def read(stack: Stack) -> Notes | None:
     left = {phrase: any(map(fields.get, keys)) for phrase, keys in _UNREAD.items()}
     left["ImageJ's colour tables"] = len(tables) > 0 and (len(tables) != count or None in colours)
     shown = any(channel.colour or channel.window for channel in channels)
-    return Notes(_steps(fields, page), channels if shown else (), unread=unread.those(left))
+    steps = _steps(fields, page)
+    origins = _origins(fields, steps if "Z" in stack.axes else steps | {"z": None})
+    left["ImageJ's origin"] = any(fields.get(f"{a}origin") and a not in origins for a in "xyz")
+    left["ImageJ's inverted y axis"] = bool(fields.get("inverty"))
+    return Notes(steps, channels if shown else (), unread=unread.those(left), origins=origins)
 
 
 def shaped(stack: Stack) -> Notes | None:
@@ -90,6 +94,16 @@ def _steps(fields: Mapping[str, Any], page: TiffPage) -> dict[str, float | None]
     if is_bare and tags.is_for_print(steps["x"] or 0, unit_of("x")):
         steps = dict.fromkeys(steps)
     return steps | {"t": duration(fields.get("finterval"), fields.get("tunit", "s"))}
+
+
+def _origins(fields: Mapping[str, Any], steps: Mapping[str, float | None]) -> dict[str, float]:
+    """ImageJ's own origin is the pixel whose coordinate is zero."""
+    found = {}
+    for axis in "xyz":
+        pixel, step = text.number(fields.get(f"{axis}origin", 0)), steps.get(axis)
+        if pixel is not None and step and math.isfinite(pixel * step):
+            found[axis] = 0 - pixel * step
+    return found if found.keys() >= {"x", "y"} and not fields.get("inverty") else {}
 
 
 def _window(ends: tuple[object, object]) -> tuple[float, float] | None:

@@ -11,7 +11,7 @@ from gpuarrays.formats.tiff.stacks import Stack
 from gpuarrays.model import Calibration, Channel, Description, Level
 from gpuarrays.model.axes import channel_count
 
-_JITTER = 0.1
+JITTER = 0.1
 """By how much of a step a stage or a clock may miss."""
 
 
@@ -23,15 +23,20 @@ class Notes:
     stack: Stack | None = None
     """Where the axes are other than tifffile has them."""
     unread: tuple[str, ...] = ()
+    origins: Mapping[str, float] = field(default_factory=dict)
+    """In micrometres, for axes that have a step."""
 
     def over(self, earlier: "Notes") -> "Notes":
         steps = {**earlier.steps, **{axis: step for axis, step in self.steps.items() if step}}
         channels = _overruled(earlier.channels, self.channels)
-        return Notes(steps, channels, self.stack or earlier.stack, earlier.unread + self.unread)
+        unread, origins = earlier.unread + self.unread, self.origins or earlier.origins
+        return Notes(steps, channels, self.stack or earlier.stack, unread, origins)
 
     def added_to(self, description: Description, level: Level) -> Description:
         found = {
-            axis: Calibration(step, "second") if axis == "t" else Calibration.micrometres(step)
+            axis: Calibration(
+                step, "second" if axis == "t" else "micrometer", self.origins.get(axis, 0.0)
+            )
             for axis, value in self.steps.items()
             if axis in level.axes and (step := text.positive(value))
         }
@@ -68,4 +73,4 @@ def step_between(positions: ArrayLike) -> float | None:
     if not (steps.size and np.isfinite(steps).all()):
         return None
     mean = float(steps.mean())
-    return abs(mean) if mean and abs(steps - mean).max() <= _JITTER * abs(mean) else None
+    return abs(mean) if mean and abs(steps - mean).max() <= JITTER * abs(mean) else None

@@ -18,6 +18,7 @@ from gpuarrays.formats.tiff.level import read_level
 from gpuarrays.formats.tiff.ome import metadata, unread
 from gpuarrays.formats.tiff.ome.dataset import Dataset
 from gpuarrays.formats.tiff.ome.pages import Plane, runs_of
+from gpuarrays.formats.tiff.ome.placement import placed
 from gpuarrays.model import Choice, Layout, Level
 
 _Pyramid = list[list[TiffPage | TiffFrame | None]]
@@ -30,7 +31,8 @@ def read_layout(dataset: Dataset, series: Choice) -> Layout:
         raise xml.InvalidXmlError("its XML places no image in a TIFF file")
     own = dataset.own_image() if series is None else 0
     number = choose(dataset.files, series, document.names, own, len(document.photographs))
-    layout = _read(dataset, image := document.images[number])
+    image = document.images[number]
+    layout = placed(_read(dataset, image), image)
     names = [channel.name for channel in layout.description.channels]
     phrases = (*layout.unread, *unread.in_image(image, names), *document.unread)
     return replace(

@@ -18,12 +18,6 @@ _LAYOUT_OF_A_PLATE = {
     *("ID", "Rows", "Columns", "RowNamingConvention", "ColumnNamingConvention"),
     *("Row", "Column", "Index", "FieldIndex"),
 }
-_POSITIONS = "the stage positions"
-_PLANE = {
-    **dict.fromkeys(("PositionX", "PositionY", "PositionZ"), _POSITIONS),
-    "DeltaT": "the times of the planes",
-    "ExposureTime": "the exposure times",
-}
 _WAVELENGTHS = {"ExcitationWavelength", "EmissionWavelength"}
 _OF_A_CHANNEL = {"ID", "Name", "Color", "SamplesPerPixel", *_WAVELENGTHS}
 
@@ -43,12 +37,12 @@ def in_document(root: Element, *, is_plate: bool) -> Iterator[str]:
 
 def in_image(image: Element, names: Sequence[str | None]) -> Iterator[str]:
     """`names` are those that its channels were given."""
-    if image.find("StageLabel") is not None:
-        yield _POSITIONS
+    if any(label.get("Name") for label in image.iterfind("StageLabel")):
+        yield "the name of the stage position"
     if any(map(_stated, image.iterfind("ImagingEnvironment"))):
         yield "the imaging environment"
-    for plane in image.iterfind("Pixels/Plane"):
-        yield from (_PLANE[name] for name in plane.attrib if name in _PLANE)
+    if any("ExposureTime" in plane.attrib for plane in image.iterfind("Pixels/Plane")):
+        yield "the exposure times"
     kept = {None, "", *names}
     for channel in image.iterfind("Pixels/Channel"):
         stated = _stated(channel)

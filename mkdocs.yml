@@ -18,6 +18,7 @@ nav:
       - Geometry: geometry.md
       - Two worked examples: examples.md
       - Coverage of SciPy and scikit-image: coverage.md
+      - xarray and SpatialData: xarray.md
       - Your own kernels: kernels.md
   - Deep learning:
       - Patches and PyTorch: patches.md

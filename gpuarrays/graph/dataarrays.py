@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from gpuarrays._util.docstrings import Function
+from gpuarrays._util.optional import loaded
 from gpuarrays.errors import ArgumentError
+from gpuarrays.graph.arguments import per_axis
 from gpuarrays.graph.named_axes import Call, is_dataarray, rule
 from gpuarrays.model.axes import letter_of
 from gpuarrays.model.layout import RGB_NAMES
+from gpuarrays.runtime.arrays import to_host
 
 
 @rule
@@ -63,7 +66,7 @@ def mapped(call: Call) -> Any:
     resizes = call.arguments.get("channels") is not None
     if resizes and "c" in map(letter_of, call.dims[:-1]):
         raise ArgumentError(f"channels= needs the channels last, not {call.dims}; transpose first")
-    on_all_axes(call, depth=0)
+    _on_all_axes(call, "depth", 0)
     if isinstance(call.arguments["mode"], Mapping):
         call.spread("mode", call.dims, "reflect")
     result, dims, shape = call.run(), call.dims, call.image.shape
@@ -75,20 +78,18 @@ def mapped(call: Call) -> Any:
         first = result.shape == shape[1:]
         first &= result.shape != shape[:-1] or letter_of(dims[0]) == "c"
         return call.wrap(result, dims[1:] if first else dims[:-1])
-    resized = (dim for dim, n, m in zip(dims, shape, result.shape, strict=True) if n != m)
-    return call.wrap(result, new=dict.fromkeys(dims[-1:] if resizes else resized))
+    return call.wrap(result, new=dict.fromkeys(dims[-1:] if resizes else _resized(call, result)))
 
 
-def on_all_axes(call: Call, **neutral: Any) -> None:
-    """For parameters that have a value for every axis: c and t get the one that does nothing."""
-    for name, rest in neutral.items():
-        given = call.arguments[name]
-        if not isinstance(given, Mapping):
-            if np.ndim(given) and len(given) != len(call.spatial):
-                continue
-            values = given if np.ndim(given) else [given] * len(call.spatial)
-            call.arguments[name] = dict(zip(call.spatial, values, strict=True))
-        call.spread(name, call.dims, rest)
+def _on_all_axes(call: Call, name: str, rest: Any) -> None:
+    """For a parameter with a value for every axis: c and t get `rest`, which does nothing."""
+    given, spatial = call.arguments[name], call.spatial
+    if is_dataarray(given) and given.dims == ("axis",):
+        call.arguments[name] = given.to_series().to_dict()
+    elif not isinstance(given, Mapping):
+        dims = call.dims if np.shape(given) == (len(call.dims),) else spatial
+        call.arguments[name] = dict(zip(dims, per_axis(name, given, len(dims)), strict=True))
+    call.spread(name, call.dims, rest)
 
 
 def recoloured(*names: str) -> Callable[[Function], Function]:
@@ -150,6 +151,12 @@ def binned(call: Call) -> Any:
     return counts, _in_units(call, call.wrap(edges, ["edge"]))
 
 
+def _resized(call: Call, result: Any) -> dict[Hashable, tuple[int, int]]:
+    """The old and the new length of each dimension that has changed."""
+    lengths = zip(call.dims, call.image.shape, result.shape, strict=True)
+    return {dim: (n, m) for dim, n, m in lengths if n != m}
+
+
 def _in_units(call: Call, result: Any) -> Any:
     return result.assign_attrs({k: v for k, v in call.image.attrs.items() if k == "units"})
 
@@ -201,41 +208,118 @@ def rolled(sign: int) -> Callable[[Function], Function]:
     return rule(apply)
 
 
-def _kernel(call: Call, parameter: str, dims: Sequence[Hashable]) -> Any:
-    """Settle a kernel along `dims`. It needs no axis for the others."""
-    kernel = call.ordered(call.arguments[parameter])
-    kernel = kernel.data if is_dataarray(kernel) else kernel
-    kernel = kernel if hasattr(kernel, "ndim") else np.asarray(kernel)
-    if kernel.ndim == len(dims):
-        kernel = kernel[tuple(slice(None) if dim in dims else None for dim in call.dims)]
-    call.arguments[parameter] = kernel
-    return kernel
-
-
-@rule
-def deconvolved(call: Call) -> Any:
-    psf = call.arguments["psf"]
-    is_named = is_dataarray(psf) and {*psf.dims} <= {*call.dims}
-    _kernel(call, "psf", psf.dims if is_named else call.spatial)
-    return call.wrap(call.run(), same_values=not call.arguments["clip"])
-
-
-@rule
-def registered(call: Call) -> Any:
-    """The shift is in pixels, in the order of the first image's dimensions."""
-    if several := [d for d in call.dims if d not in call.spatial and call.image.sizes[d] > 1]:
-        raise ArgumentError(f"every axis would be searched for a shift; pick one {several[0]!r}")
-    call.arguments["moving_image"] = call.ordered(call.arguments["moving_image"])
-    return call.run()
-
-
 @rule
 def convolved(call: Call) -> Any:
     """Each result lies under the kernel's centre."""
-    kernel = _kernel(call, "in2", dims := call.axes())
+    dims = call.axes()
+    kernel = _widened(call, "in2", dims)
     result, new = call.run(), {}
     for dim, n, k, m in zip(call.dims, call.image.shape, kernel.shape, result.shape, strict=True):
         start = {"full": 0, "valid": min(n, k) - 1}.get(call.arguments["mode"], (k - 1) // 2)
         if (shift := start - (k - 1) // 2 if dim in dims else 0) or m != n:
             new[dim] = call.at(dim, shift + np.arange(m)) if dim in dims else None
     return call.wrap(result, new=new)
+
+
+@rule
+def deconvolved(call: Call) -> Any:
+    _widened(call, "psf", call.spatial)
+    return call.wrap(call.run(), same_values=not call.arguments["clip"])
+
+
+def _widened(call: Call, name: str, dims: Sequence[Hashable]) -> Any:
+    """A kernel needs no axes but those that it works along."""
+    if is_dataarray(kernel := call.ordered(call.arguments[name])):
+        dims, kernel = kernel.dims if {*kernel.dims} <= {*call.dims} else dims, kernel.data
+    kernel = kernel if hasattr(kernel, "ndim") else np.asarray(kernel)
+    if kernel.ndim == len(dims):
+        kernel = kernel[tuple(slice(None) if dim in dims else None for dim in call.dims)]
+    call.arguments[name] = kernel
+    return kernel
+
+
+@rule
+def registered(call: Call) -> Any:
+    """The shift is in pixels, whatever the two images' coordinates, and names its axes."""
+    if several := [d for d in call.dims if d not in call.spatial and call.image.sizes[d] > 1]:
+        raise ArgumentError(f"every axis would be searched for a shift; pick one {several[0]!r}")
+    moving = call.arguments["moving_image"] = call.ordered(call.arguments["moving_image"])
+    if is_dataarray(moving) and moving.dims != call.dims:
+        raise ArgumentError(f"arrays of {call.dims} and {moving.dims} are not on one grid")
+    shift, *others = call.run()
+    return loaded("xarray").DataArray(shift, {"axis": [*call.dims]}, ["axis"], "shift"), *others
+
+
+@rule
+def shifted(call: Call) -> Any:
+    """The picture moves, and the grid stays."""
+    _on_all_axes(call, "shift", 0)
+    return call.wrap(call.run(), same_values=True)
+
+
+@rule
+def rotated(call: Call) -> Any:
+    """The grid stays, or grows about its centre. Only square pixels keep their size."""
+    dims, result, new = call.axes(), call.run(), {}
+    down, across = (np.array(call.steps(dim) or (0, np.nan))[1] for dim in dims)
+    for dim in dims:
+        n, m = call.image.sizes[dim], result.shape[call.dims.index(dim)]
+        is_square = np.isclose(abs(down), abs(across), rtol=1e-3, atol=0)
+        new[dim] = call.at(dim, np.arange(m) - (m - n) / 2) if is_square else None
+    return call.wrap(result, new=new, same_values=True)
+
+
+@rule
+def zoomed(call: Call) -> Any:
+    """The picture stays, and each new pixel has the coordinates of the place that it samples."""
+    _on_all_axes(call, "zoom", 1)
+    result, new = call.run(), {}
+    for dim, (n, m) in _resized(call, result).items():
+        if call.arguments["grid_mode"]:
+            new[dim] = call.at(dim, (np.arange(m) + 0.5) * n / m - 0.5)
+        else:
+            new[dim] = call.at(dim, np.linspace(0, n - 1, m))
+    return call.wrap(result, new=new, same_values=True)
+
+
+@rule
+def warped(call: Call) -> Any:
+    """The matrix is for the axes in space. It does not say where the result lies."""
+    given, dims = call.arguments, call.spatial
+    count, matrix = len(dims), given["matrix"]
+    matrix = np.array(to_host(matrix.data if is_dataarray(matrix) else matrix), float)
+    matrix = np.diag(matrix) if matrix.ndim == 1 else matrix
+    if matrix.shape[1:] == (count + 1,) and len(matrix) in (count, count + 1):
+        if call.is_given("offset") or (matrix[count:] != np.eye(count + 1)[-1]).any():
+            raise ArgumentError(
+                f"the matrix is for {dims} alone, so this one is homogeneous: it takes no offset, "
+                "and any last row is (0, ..., 0, 1)"
+            )
+        matrix, given["offset"] = matrix[:count, :count], matrix[:count, count]
+    if matrix.shape != (count, count):
+        raise ArgumentError(f"the matrix is for {dims} alone, so it cannot be {matrix.shape}")
+    given["matrix"], numbers = np.eye(len(call.dims)), [*map(call.dims.index, dims)]
+    given["matrix"][np.ix_(numbers, numbers)] = matrix
+    _on_all_axes(call, "offset", 0)
+    if call.is_given("output_shape"):
+        _on_all_axes(call, "output_shape", -1)
+        pairs = zip(given["output_shape"], call.image.shape, strict=True)
+        given["output_shape"] = [own if n == -1 else n for n, own in pairs]
+    result = call.run()
+    return call.wrap(result, new=dict.fromkeys([*dims, *_resized(call, result)]), same_values=True)
+
+
+@rule
+def sampled(call: Call) -> Any:
+    """The points take the place of `axes`, with their own coordinates if they are DataArrays."""
+    dims, points = call.axes(), call.arguments["coordinates"]
+    if isinstance(points, list | tuple) and points and all(map(is_dataarray, points)):
+        call.arguments["coordinates"] = points = loaded("xarray").broadcast(*points)
+    result, start = call.run(), call.dims.index(dims[0])
+    count, new = result.ndim - len(call.dims) + len(dims), dict.fromkeys(dims)
+    own: Sequence[Hashable] = ["point"] if count == 1 else [f"point_{n}" for n in range(count)]
+    if is_dataarray(first := points[0]):
+        own = first.dims
+        new |= {dim: first[dim].variable if dim in first.coords else None for dim in own}
+    kept = [*call.dims[:start], *own, *call.dims[start + len(dims) :]]
+    return call.wrap(result, kept, new, same_values=True)

@@ -127,9 +127,10 @@ class Call:
             dims = self.named(parameter, self.arguments[parameter])
         elif hints:
             dims = sorted(self.named(parameter, hints[0]), key=self.dims.index)
-        else:  # The default of fft2, or the lengths that fftn gets, count the last few.
+        else:  # A default such as fft2's, or the lengths that fftn gets, count y and x first.
             counted = self.arguments[parameter] or self.arguments.get("s")
-            dims = self.spatial[0 if counted is None else -np.size(counted) :]
+            last = sorted(self.spatial, key=lambda dim: letter_of(dim) in "yx")
+            dims = sorted(last[0 if counted is None else -np.size(counted) :], key=self.dims.index)
         # SciPy pairs origins with axes in one order for some filters, and in another for others.
         if "origin" in maps and dims != sorted(dims, key=self.dims.index):
             raise ArgumentError(f"with origin by name, give {parameter} in the order {self.dims}")

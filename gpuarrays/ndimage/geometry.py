@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from gpuarrays._util.docstrings import shared_parameters
 from gpuarrays._util.settings import choice
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph import small_array
+from gpuarrays.graph import dataarrays, small_array
 from gpuarrays.graph.arguments import (
     Axes,
     as_array,
@@ -82,6 +82,7 @@ axes
 """
 
 
+@dataarrays.warped
 @_documented
 def affine_transform(
     input: Any,
@@ -125,6 +126,7 @@ def affine_transform(
     return transform(array, spline, shape, factors, start)
 
 
+@dataarrays.zoomed
 @_documented
 def zoom(
     input: Any,
@@ -156,6 +158,7 @@ def zoom(
     return transform(array, spline, shape, np.diag(steps), -half, half)
 
 
+@dataarrays.shifted
 @_documented
 def shift(
     input: Any,
@@ -177,6 +180,7 @@ def shift(
     return transform(array, spline, array.shape, np.eye(array.ndim), -moves)
 
 
+@dataarrays.rotated
 @_documented
 def rotate(
     input: Any,
@@ -215,6 +219,7 @@ def rotate(
 
 
 @shared_parameters(_PARAMETERS, _AXES)
+@dataarrays.sampled
 def map_coordinates(
     input: Any,
     coordinates: Any,

@@ -13,6 +13,7 @@ from gpuarrays._util.progress import progress
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_integer, as_number
 from gpuarrays.graph.build import as_lazy
+from gpuarrays.graph.named_axes import is_dataarray
 from gpuarrays.model import Block, Calibration, Description, Device, Level, along
 from gpuarrays.model.axes import channel_count
 from gpuarrays.model.tiles import Column
@@ -24,6 +25,12 @@ from gpuarrays.slide.arguments import (
     check_alike,
     pair,
     width_and_height,
+)
+from gpuarrays.slide.dataarrays import (
+    are_dataarrays,
+    from_dataarrays,
+    to_dataarray,
+    with_dataarrays,
 )
 from gpuarrays.slide.derived import Derived, Pyramid, resampled, with_pixels
 from gpuarrays.slide.grids import level_for, regridded
@@ -205,7 +212,8 @@ class Slide(MigrationHints, Sequence[da.Array]):
         pixels
             A dask, CuPy or NumPy array, or a list of them as levels, finest first. It may be finer
             or coarser than the slide along z, y and x, may lack other axes, and may have other
-            channels. Nothing is computed.
+            channels. Nothing is computed. A DataArray brings its own axes and channels, and its
+            coordinates have to cover the slide.
         axes
             A letter for each of its axes. By default they follow from the slide's, in their order.
         channel_names
@@ -221,7 +229,8 @@ class Slide(MigrationHints, Sequence[da.Array]):
         >>> smooth = slide.with_pixels(ga.ndimage.gaussian_filter(slide[0], (2, 2, 0)))
         >>> ga.to_zarr(smooth, "smooth.ome.zarr")
         """
-        return Slide(with_pixels(self._pyramid, pixels, as_corrections(axes, None, channel_names)))
+        derive = with_dataarrays if are_dataarrays(pixels) else with_pixels
+        return Slide(derive(self._pyramid, pixels, as_corrections(axes, None, channel_names)))
 
     def at(self, *, mpp: float | Sequence[float]) -> "Slide":
         """The slide at another pixel size, resampled lazily.
@@ -241,6 +250,25 @@ class Slide(MigrationHints, Sequence[da.Array]):
         (0.5, 0.5)
         """
         return Slide(resampled(self._pyramid, as_steps(mpp)))
+
+    def to_xarray(self, level: int = 0) -> Any:
+        """A level as a lazy `xarray.DataArray`, with named dimensions and physical coordinates.
+
+        Coordinates are those of the pixels' centres, with a "units" attribute. Where the pixel size
+        is unknown, y and x count pixels of level 0. The channels' names, colours and windows are
+        coordinates along c. Operations, views and writers all take the result.
+
+        Parameters
+        ----------
+        level
+            Which level to give.
+
+        Examples
+        --------
+        >>> corner = slide.to_xarray().sel(x=slice(0, 500), y=slice(0, 500), c="red")
+        """
+        known = calibrations_of(self, level)
+        return to_dataarray(self[level], self.axes, description_of(self), known)
 
     def read_region(self, location: Sequence[int], size: Sequence[int], level: int = 0) -> Block:
         """Read a rectangle now. Whatever lies outside the slide is background.
@@ -376,7 +404,7 @@ def patches(
     Parameters
     ----------
     slides
-        One slide, or several whose patches have the same axes, shape, dtype and device.
+        One slide or DataArray, or several whose patches agree in axes, shape, dtype and device.
     size, level, mpp
         As in `Slide.read_patches`.
     batch_size
@@ -410,11 +438,13 @@ def patches(
     >>> for pixels, locations, slides, indices in loader:
     ...     train(pixels, labels[slides])
     """
-    single = isinstance(slides, Slide)
+    single = isinstance(slides, Slide) or is_dataarray(slides)
     given = list(slides) if isinstance(slides, Iterable) and not single else [slides]
-    opened = [slide for slide in given if isinstance(slide, Slide)]
+    opened = [slide for slide in map(as_slide, given) if isinstance(slide, Slide)]
     if not given or len(opened) < len(given):
-        raise ArgumentError("slides must be one or more results of gpuarrays.open(path)")
+        raise ArgumentError(
+            "slides must be one or more results of gpuarrays.open(path), or DataArrays"
+        )
     order = Order(batch_size, shuffle, seed, slides_per_batch, rank, world_size, drop_last)
     prefetch = as_integer("prefetch", prefetch, 0)
     cutters = [_cutter_of(slide, size, level, mpp) for slide in opened]
@@ -466,9 +496,9 @@ def calibrations_of(slide: Slide, level: int) -> dict[str, Calibration]:
     return regridded(held.description.calibrations, held.axes, held.factors[slide._number(level)])
 
 
-def slide_of(array: Any, axes: str, description: Description) -> Slide:
-    """One that has no file."""
-    return Slide(Derived([array], axes, description, [(1.0,) * len(axes)]))
+def as_slide(value: Any) -> Any:
+    """A DataArray, or a list of them as levels, becomes a slide. Anything else stays as it is."""
+    return Slide(from_dataarrays(value)) if are_dataarrays(value) else value
 
 
 def _cutter_of(slide: Slide, size: Any, level: int, mpp: float | None) -> Cutter:

@@ -2,7 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -16,11 +16,11 @@ from gpuarrays.graph import Source
 from gpuarrays.graph.arguments import as_real_array
 from gpuarrays.graph.find_source import source_of
 from gpuarrays.graph.views import Pick
-from gpuarrays.model import Channel, Description
+from gpuarrays.model import Calibration, Channel, Description
 from gpuarrays.model.axes import UNKNOWN, channel_count, guess_axes
 from gpuarrays.slide.grids import level_factors
 from gpuarrays.slide.preview.colours import completed
-from gpuarrays.slide.slide import Slide, description_of, pyramid_of
+from gpuarrays.slide.slide import Slide, as_slide, description_of, pyramid_of
 from gpuarrays.viewer.cutout import Cutout
 
 
@@ -38,11 +38,13 @@ class Image:
     """Whether the first three channels are red, green and blue, and so share their window."""
     discrete: bool
     """Whether the values are a mask or labels, which are picked and never averaged."""
+    calibrations: Mapping[str, Calibration]
+    """Where level 0 lies, as far as that is known."""
 
     @classmethod
     def of(cls, value: Any, axes: str | None = None, mpp: Any = None) -> Self:
         """From a slide, an array, or a list of levels. Nothing is computed."""
-        levels, known = _as_levels(value), Description()
+        levels, known = _as_levels(value := as_slide(value)), Description()
         if isinstance(value, Slide):
             known = description_of(value)
             if axes is not None and str(axes).find("c") != value.axes.find("c"):
@@ -63,7 +65,9 @@ class Image:
         downsamples = [(each[axes.index("x")], each[axes.index("y")]) for each in factors]
         channels, rgb = completed(known.channels, count, base.dtype, axes)
         discrete = known.label is not None or base.dtype == bool
-        return cls(levels, axes, tuple(downsamples), _as_mpp(mpp), channels, rgb, discrete)
+        size = _as_mpp(mpp)
+        placed = known.with_steps(dict(zip("xy", size or (), strict=False))).calibrations
+        return cls(levels, axes, tuple(downsamples), size, channels, rgb, discrete, placed)
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -11,6 +11,7 @@ import numpy as np
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_number
 from gpuarrays.slide import Slide
+from gpuarrays.slide.dataarrays import are_dataarrays, from_dataarrays, require_same_place
 from gpuarrays.slide.grids import spanned
 from gpuarrays.slide.preview.colours import shown
 from gpuarrays.viewer.cached_levels import Kept
@@ -58,6 +59,10 @@ class Layer:
 
     @classmethod
     def over(cls, under: Image, value: Any, downsample: float | None = None) -> Self:
+        if are_dataarrays(value):
+            value = Slide(own := from_dataarrays(value))
+            if downsample is None:
+                require_same_place(own, under.axes, under.levels[0].shape, under.calibrations)
         image = Image.of(value, _overlay_axes(under, value))
         shape = image.levels[0].shape
         if len(image.channels) > 1:

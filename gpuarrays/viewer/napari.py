@@ -1,6 +1,12 @@
-"""An image as the arguments of a napari layer. napari itself is never imported."""
+"""An image as the arguments of a napari layer, and the reader in `napari.yaml`.
 
+napari itself is never imported.
+"""
+
+import logging
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -8,13 +14,19 @@ import dask.array as da
 import numpy as np
 from dask.array.core import normalize_chunks
 
+from gpuarrays._util.printing import printable
+from gpuarrays.errors import GPUArraysError
+from gpuarrays.formats.units import SECONDS
 from gpuarrays.graph import to_numpy, with_chunks
 from gpuarrays.graph.find_source import source_of
-from gpuarrays.model import Channel
+from gpuarrays.model import Calibration, Channel
+from gpuarrays.slide import opening
 from gpuarrays.slide.preview import colours
 from gpuarrays.slide.slide import Slide
 from gpuarrays.viewer import still
 from gpuarrays.viewer.image import Image
+
+_log = logging.getLogger("gpuarrays")
 
 _CHUNK_EDGE = 1024
 _SAMPLE_EDGE = 1024
@@ -33,14 +45,14 @@ def to_napari(
 ) -> dict[str, Any]:
     """The keyword arguments of napari's ``add_image``, or of ``add_labels`` for a label image.
 
-    "data" holds the levels, lazily, in small NumPy blocks. The rest gives the scale, and each
-    channel's name, colour and contrast limits. Limits that the file lacks are found now, from one
-    plane of the coarsest level.
+    "data" holds the levels, lazily, in small NumPy blocks. The rest gives the steps and the origin,
+    in micrometres and seconds, and each channel's name, colour and contrast limits. Limits that the
+    file lacks are found now, from one plane of the coarsest level.
 
     Parameters
     ----------
     image
-        A slide; a dask, CuPy or NumPy array; or a list of levels, finest first.
+        A slide; a DataArray; a dask, CuPy or NumPy array; or a list of levels, finest first.
     mpp
         Micrometres per pixel, or (x, y). A slide has its own.
     axes
@@ -61,15 +73,15 @@ def to_napari(
     still.require_within(limit, [sample], _REMEDY)
 
     levels = [_level(level, found) for level in found.levels]
-    spacing = dict(image.spacing) if isinstance(image, Slide) and found.mpp else {}
-    spacing |= zip("xy", found.mpp or (), strict=False)
     kept = [*(axis for axis, _ in found.stack), "y", "x"]
+    placed = [_placed(found.calibrations.get(axis, Calibration())) for axis in kept]
     layer = {
         "data": levels if last else levels[0],
         "multiscale": bool(last),
-        "name": PurePosixPath(image.path).name if isinstance(image, Slide) else None,
-        "scale": tuple(spacing.get(axis) or 1.0 for axis in kept),
-        "units": tuple("micrometer" if spacing.get(axis) else "pixel" for axis in kept),
+        "name": PurePosixPath(image.path).name or None if isinstance(image, Slide) else None,
+        "scale": tuple(at.step for at in placed),
+        "translate": tuple(at.origin for at in placed),
+        "units": tuple(at.unit for at in placed),
         "axis_labels": tuple(kept),
     }
     if found.discrete and len(picked) == 1:
@@ -90,6 +102,36 @@ def to_napari(
         "contrast_limits": windows,
         "visible": [channel.active for channel in channels],
     }
+
+
+def get_reader(path: str | list[str]) -> Callable[[Any], list[tuple[Any, ...]]] | None:
+    """napari's hook. It gives None for what it cannot open, so that another plugin may try."""
+    if not isinstance(path, str):
+        return None
+    try:
+        slide = opening.open(path)
+    except (GPUArraysError, OSError) as error:
+        _log.warning("%s", printable(str(error)))
+        return None
+    return lambda _: _layers(slide)
+
+
+def _layers(slide: Slide) -> list[tuple[Any, ...]]:
+    """The image, and then its label images."""
+    if (count := len(slide.series_names)) > 1:
+        _log.warning("%s holds %d images, and one is shown", printable(slide.path), count)
+    layers = [to_napari(slide)]
+    for name, labels in slide.labels.items():
+        layer = to_napari(labels)
+        layers.append(layer if "channel_axis" in layer else layer | {"name": name})
+    return [(each.pop("data"), each, "image" if "rgb" in each else "labels") for each in layers]
+
+
+def _placed(at: Calibration) -> Calibration:
+    """In a unit that napari is sure to know."""
+    if seconds := SECONDS.get(at.unit or ""):
+        return Calibration(at.step * seconds, "second", at.origin * seconds)
+    return at if at.unit == "micrometer" else replace(at, unit="pixel")
 
 
 def _level(array: Any, image: Image) -> Any:

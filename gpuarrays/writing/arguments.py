@@ -13,7 +13,8 @@ from gpuarrays.model import Calibration, Channel, Description
 from gpuarrays.model.axes import AXIS_TYPES, channel_count, guess_axes
 from gpuarrays.model.layout import as_colour
 from gpuarrays.slide.arguments import as_steps
-from gpuarrays.slide.slide import Slide, pyramid_of
+from gpuarrays.slide.dataarrays import are_dataarrays, from_dataarrays, require_same_place
+from gpuarrays.slide.slide import Slide, as_slide, pyramid_of
 from gpuarrays.writing.image import Image
 from gpuarrays.writing.staging import SUFFIX
 
@@ -70,6 +71,8 @@ def as_label(name: Any, value: Any, frame: Frame, axes: str | None = None) -> Im
             f"label image {name!r} has shape {array.shape}, which does not suit an image of "
             f"{frame.shape} with axes {frame.axes!r}"
         )
+    if are_dataarrays(value):
+        require_same_place(from_dataarrays(value), frame.axes, frame.shape, frame.calibrations)
     description = replace(label.description, calibrations=frame.calibrations)
     return replace(label, axes=axes, description=description)
 
@@ -109,7 +112,7 @@ def associated_images(slide: Any, wanted: bool | Sequence[str]) -> dict[str, Ima
 
 
 def _of(value: Any) -> Image:
-    if isinstance(value, Slide):
+    if isinstance(value := as_slide(value), Slide):
         held = pyramid_of(value)
         first = held.original.source(0) if held.original else None
         source = first if held is held.original else None

@@ -45,8 +45,9 @@ def to_zarr(
     Parameters
     ----------
     image
-        A slide, whose level 0 and metadata are written, or a dask, CuPy or NumPy array. A slide is
-        one series; ``gpuarrays convert`` writes all those of a file.
+        A slide, whose level 0 and metadata are written; a DataArray, which counts as a slide; or a
+        dask, CuPy or NumPy array. A slide is one series;
+        ``gpuarrays convert`` writes all those of a file.
     destination
         A folder, which workers have to see at the same path, or an fsspec URL. In
         ``IMAGE/labels/NAME``, the array is added to an OME-Zarr image as a label image.

@@ -14,6 +14,7 @@ from skimage.restoration import richardson_lucy
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError
+from gpuarrays.graph.named_axes import even_steps
 from tests.support import drivers, user_kernels
 from tests.support.arrays import from_file, tasks_in
 
@@ -72,9 +73,14 @@ REQUIRED = {
 APART = {
     "ndimage.measure": "test_a_table",
     "color.tissue_mask": "test_tissue_and_stains_are_found_in_any_order_of_axes",
+    "ndimage.affine_transform": "test_a_matrix_is_for_the_axes_in_space",
+    "ndimage.map_coordinates": "test_points_take_the_place_of_y_and_x",
+    "ndimage.rotate": "test_turning_and_shifting_move_the_picture_on_its_grid",
+    "ndimage.shift": "test_turning_and_shifting_move_the_picture_on_its_grid",
+    "ndimage.zoom": "test_a_zoom_has_the_coordinates_of_what_it_samples",
+    "fft.phase_cross_correlation": "test_a_shift_that_was_found_can_be_applied",
     "fft.fftconvolve": "test_a_convolution_lies_under_the_centre_of_its_kernel",
     "fft.richardson_lucy": "test_a_deconvolution_keeps_the_grid",
-    "fft.phase_cross_correlation": "test_a_shift_is_in_the_order_of_the_first_image",
 }
 """Those whose positional call is not simply the same one with axes."""
 
@@ -306,11 +312,66 @@ def test_a_deconvolution_keeps_the_grid(device, image):
         assert_allclose(device.host(found.data), expected, atol=1e-5)
 
 
-def test_a_shift_is_in_the_order_of_the_first_image(image):
-    moving = image[0, 1].roll(y=3, x=-5).T
-    assert np.asarray(ga.fft.phase_cross_correlation(image[0, 1], moving)[0]).tolist() == [-3, 5]
-    with pytest.raises(ArgumentError, match="pick one 'c'"):
-        ga.fft.phase_cross_correlation(image[0], image[1])
+@pytest.mark.parametrize("grid_mode", [False, True])
+@pytest.mark.parametrize("zoom", [0.45, (2, 1.5), {"x": 3}])
+def test_a_zoom_has_the_coordinates_of_what_it_samples(device, zoom, grid_mode):
+    image = named(VALUES)
+    ramp = (image.y + 10 * image.x).broadcast_like(image).transpose(*image.dims)
+    ramp = image.copy(data=device.xp.asarray(ramp.values))
+    found = ga.ndimage.zoom(ramp, zoom, order=1, mode="nearest", grid_mode=grid_mode)
+    assert found.shape[:2] == (2, 3)
+    assert found.shape[3] in (11, 36, 72)
+    assert (found.x.units, found.c.values.tolist()) == ("micrometer", RGB)
+    inner = found[1, 2, 2:-2, 2:-2]
+    assert_allclose(device.host(inner.data), inner.y + 10 * inner.x)
+
+
+def test_turning_and_shifting_move_the_picture_on_its_grid(device, image):
+    moved = ga.ndimage.shift(image, {"x": 2.5}, order=1)
+    assert moved.coords.identical(image.coords)
+    expected = ndimage.shift(VALUES, (0, 0, 0, 2.5), order=1)
+    assert_allclose(device.host(moved.data), expected, atol=1e-5)
+    turned = ga.ndimage.rotate(image.assign_coords(x=image.x * 2), 90, order=0)
+    assert_array_equal(device.host(turned.data), np.rot90(VALUES, 1, (2, 3)))
+    assert_allclose(turned.y, 99 + 0.5 * np.arange(24))
+    assert_allclose(turned.x, 15 + 0.5 * np.arange(20))
+    assert not {"y", "x"} & {*ga.ndimage.rotate(image, 30, ("y", "x"), False).coords}
+
+
+def test_a_matrix_is_for_the_axes_in_space(device, image):
+    whole = np.array([[0.9, 0.1, 2], [-0.1, 1.1, -1], [0, 0, 1]])
+    expected = ndimage.affine_transform(VALUES[1, 2], whole, output_shape=(20, 30), order=1)
+    for given in ((whole,), (whole[:2],), (whole[:2, :2], whole[:2, 2])):
+        found = ga.ndimage.affine_transform(image, *given, output_shape={"x": 30}, order=1)
+        assert_allclose(device.host(found.data)[1, 2], expected, atol=1e-5)
+        assert {*found.coords} == {*image.coords} - {"y", "x"}
+    for given in ((whole, (1, 2, 0)), (np.eye(4),), (2 * whole,)):
+        with pytest.raises(ArgumentError, match="alone"):
+            ga.ndimage.affine_transform(image, *given)
+
+
+def test_points_take_the_place_of_y_and_x(device, image):
+    found = ga.ndimage.map_coordinates(image, [[1, 2], [3, 4]], order=0)
+    assert (found.dims, found.c.values.tolist()) == (("t", "c", "point"), RGB)
+    assert_array_equal(device.host(found.data), VALUES[..., [1, 2], [3, 4]])
+    rows, columns = xr.DataArray([1, 2], {"y": [0.1, 0.2]}), xr.DataArray([3, 4, 5], dims="x")
+    found = ga.ndimage.map_coordinates(image, [rows, columns], order=0)
+    assert (found.dims, found.y.values.tolist()) == (image.dims, [0.1, 0.2])
+    assert "x" not in found.coords
+    assert_array_equal(device.host(found.data), VALUES[..., 1:3, 3:6])
+
+
+def test_a_shift_that_was_found_can_be_applied(device, image):
+    fixed, moving = (
+        image[0, 0],
+        image[0, 0].copy(data=device.xp.asarray(np.roll(VALUES[0, 0], 3, 1))),
+    )
+    shift, _, _ = ga.fft.phase_cross_correlation(fixed, moving.transpose())
+    assert shift.to_series().to_dict() == {"y": 0, "x": -3}
+    back = ga.ndimage.shift(moving.transpose(), shift, order=0, mode="grid-wrap")
+    assert_array_equal(device.host(back.data), VALUES[0, 0].T)
+    with pytest.raises(ArgumentError, match="pick one 't'"):
+        ga.fft.phase_cross_correlation(image, image)
 
 
 def test_a_function_of_blocks(device, image):
@@ -360,3 +421,14 @@ def test_a_kernel(request, name):
     x, y = (xr.DataArray(language.array(np.ones(5, "f4"))) for _ in range(2))
     language.axpy().launch(x, y, 2)
     assert language.host(y.data).tolist() == [3] * 5
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize(("origin", "step"), [(0, 0.499), (23_456.7, 0.2527), (-5, 3), (9, -0.1)])
+def test_a_step_survives_rounding(origin, step, dtype):
+    values = (origin + step * np.arange(100_000)).astype(dtype)
+    for key, factor in ((np.s_[:], 1), (np.s_[70_001:75_000], 1), (np.s_[5::7], 7)):
+        for each in (values[key], values[key].astype("f8")):
+            assert even_steps(xr.DataArray(each)) == (each[0], round(step * factor, 6))
+    assert even_steps(xr.DataArray(np.delete(values, 50_000))) is None
+    assert even_steps(xr.DataArray(np.delete(values[:9], 4))) is None

@@ -10,7 +10,7 @@ import pytest
 import gpuarrays as ga
 from tests.support.clusters import run_script
 
-NEVER = {"distributed", "matplotlib", "pandas", "pydicom", "zarr"}
+NEVER = {"distributed", "matplotlib", "pandas", "pydicom", "xarray", "zarr"}
 ARRAYS = {"cupy", "dask.array", "scipy"}
 """dask.array imports the other two."""
 FILES = {"fsspec", "imagecodecs", "numpy", "tifffile"}

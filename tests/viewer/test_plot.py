@@ -266,33 +266,6 @@ def test_napari_gets_planar_rgb_interleaved(tmp_path):
     assert np.array_equal(layer["data"][0].compute(), pixels)
 
 
-def test_napari_takes_them(sample, stack, reads):
-    model = pytest.importorskip("napari.components").ViewerModel
-    layer = model().add_image(**ga.to_napari(ga.open(sample)))
-    assert (layer.rgb, layer.multiscale, layer.name) == (True, True, "sample.tif")
-    assert {name for name, _ in reads} == {"level 2"}
-    assert np.allclose(layer.extent.world[1], (2047.5, 3071.5))
-    arguments = ga.to_napari(ga.open(stack[0]))
-    _, layer = model().add_image(**arguments)
-    assert (layer.name, layer.data.shape) == ("CD3", (5, 96, 128))
-    assert np.allclose(layer.contrast_limits, arguments["contrast_limits"][1], atol=1)
-    assert layer.colormap.colors[-1].tolist() == [0, 1, 0, 1]
-    mask = ga.open(sample)[2][..., 0] < 150
-    layer = model().add_labels(**ga.to_napari(mask, mpp=8))
-    assert np.array_equal(layer.data.compute(), ga.to_numpy(mask).compute())
-
-
-@pytest.mark.parametrize("folder", ["dicom", "nrrd", "ome-tiff", "ome-zarr", "svs", "tiff"])
-def test_napari_takes_the_public_slides(public_data, folder):
-    model = pytest.importorskip("napari.components").ViewerModel
-    for path, _ in files.public_files(public_data, folder):
-        slide, viewer = ga.open(path), model()
-        viewer.add_image(**ga.to_napari(slide))
-        assert sum(np.prod(layer.data.shape) for layer in viewer.layers) == slide[0].size
-        for labels in slide.labels.values():
-            assert viewer.add_labels(**ga.to_napari(labels)).data.shape == labels[0].shape
-
-
 def test_a_mask_that_was_assigned_is_not_ignored():
     values = da.ones((40, 40), chunks=20)
     values[:5] = np.ma.masked

@@ -148,6 +148,7 @@ def test_wrong_arguments_raise_when_the_graph_is_built(options):
 
 
 @pytest.mark.gpu
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["file", "blocks"])
 def test_a_volume_larger_than_the_budget(tmp_path, peak_device_memory, route):
     import cupy

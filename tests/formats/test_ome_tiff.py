@@ -344,7 +344,7 @@ def test_metadata_however_it_is_encoded(path, encode):
     used = element("ObjectiveSettings", ID="o")
     scene = image(channels + entry(), "sc\xe8ne", used, SizeC=3, SizeZ=2, SizeT=2, **sizes)
     slide = ga.open(write(path, encode(document(lens, scene)), planes(12)))
-    assert slide.spacing == {"t": None, "z": 2, "c": None, "y": 0.5, "x": 0.25}
+    assert slide.spacing == {"t": 90, "z": 2, "c": None, "y": 0.5, "x": 0.25}
     assert slide.channel_names == ("H&\xc9", "GFP", "")
     assert slide.properties["ome.NominalMagnification"] == "40"
     description = layout_of(path).description

@@ -66,6 +66,8 @@ def read_layout(tiff: Tiff, series: Choice) -> Layout:
         _resized(read_level(f"level {n}", [tiled[n]]), base.height // f, base.width // f)
         for n, f in enumerate(factors[1:], 1)
     ]
+    if any(level.axes != base.axes for level in reduced):
+        raise UnreadableError("its levels differ in their axes")
     return Layout(
         format="philips",
         levels=(base, *reduced),

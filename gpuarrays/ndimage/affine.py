@@ -172,11 +172,17 @@ def _chunks(op: _Affine, array: da.Array) -> Chunks:
     largest = max(1, block_size(planned_device(array)) // op.dtype.itemsize)
     touched = _touched(op)
     steps, coarse = [max(1, len(span)) for span in touched], list(op.shape)
-    while True:
-        read = math.prod(map(min, op.extents(steps), array.shape))
-        if (axis := op.best_cut(steps, read, most, must=math.prod(steps) > largest)) is None:
-            break
-        steps[axis] = -(-steps[axis] // 2)
+
+    def cut(shape: Sequence[int]) -> int | None:
+        read = math.prod(map(min, op.extents(shape), array.shape))
+        return op.best_cut(shape, read, most, must=math.prod(shape) > largest)
+
+    while (axis := cut(steps)) is not None:
+        # The last cut need not take a whole half.
+        lengths = range(-(-steps[axis] // 2), steps[axis])
+        shapes = ([*steps[:axis], n, *steps[axis + 1 :]] for n in lengths[:: len(lengths) // 8 + 1])
+        half, *longer = shapes
+        steps = [half, *itertools.takewhile(lambda shape: cut(shape) is None, longer)][-1]
     while math.prod(coarse) > largest and coarse != steps:
         axis = int(np.argmax(np.divide(coarse, steps)))
         coarse[axis] = max(steps[axis], -(-coarse[axis] // 2))

@@ -20,6 +20,7 @@ from gpuarrays.graph.gather import Inputs
 from gpuarrays.graph.pieces import Piecewise, read_window
 from gpuarrays.graph.windows import Window, count_values, cut_window, window_of
 from gpuarrays.model import Block, Chunks, Region
+from gpuarrays.model.axes import MOST_SAMPLES
 from gpuarrays.ndimage.affine import largest_window
 from gpuarrays.ndimage.spline import Spline
 from gpuarrays.runtime.arrays import device_of, module_of, to_host
@@ -64,7 +65,7 @@ class _Sampled(Piecewise):
     most: int
     """The values in a window."""
     batch: int
-    """The results that are computed at a time."""
+    """The points that are computed at a time."""
 
     @property
     def point_axes(self) -> slice:
@@ -84,7 +85,7 @@ class _Sampled(Piecewise):
 
     def axis_to_halve(self, region: Region) -> int | None:
         lengths = region.shape[self.point_axes]
-        if region.size <= self.batch or max(lengths) == 1:
+        if max(math.prod(lengths), region.size / MOST_SAMPLES) <= self.batch or max(lengths) == 1:
             return None
         return self.spline.axes[0] + lengths.index(max(lengths))
 

@@ -12,7 +12,7 @@
 #define LISTED 0   // Whether the positions are in an array, and not on a lattice.
 #endif
 
-constexpr int ROWS = 64, TAPS = ORDER + 1;
+constexpr int COLUMNS = 32, ROWS = 64, STEP = THREADS / COLUMNS, TAPS = ORDER + 1;
 constexpr double FARTHEST = 4503599627370496.0;
 constexpr bool HOLDS_INPUT =
     !IS_FLOAT<In> && !IS_FLOAT<Out> && sizeof(In) <= sizeof(Out) && IS_SIGNED<In> == IS_SIGNED<Out>;
@@ -188,9 +188,9 @@ __device__ inline void anywhere(const InterpolateJob& job, const In* in, double 
 
 extern "C" __global__ void __launch_bounds__(THREADS) interpolate(const InterpolateJob job) {
   const i64 rows = job.shape[DIMS - 2], columns = job.shape[DIMS - 1];
-  const u32 across = (columns + WARP - 1) / WARP, down = (rows + ROWS - 1) / ROWS;
-  const i64 column = i64{blockIdx.x % across} * WARP + threadIdx.x % WARP;
-  const i64 top = i64{blockIdx.x / across % down} * ROWS + threadIdx.x / WARP;
+  const u32 across = (columns + COLUMNS - 1) / COLUMNS, down = (rows + ROWS - 1) / ROWS;
+  const i64 column = i64{blockIdx.x % across} * COLUMNS + threadIdx.x % COLUMNS;
+  const i64 top = i64{blockIdx.x / across % down} * ROWS + threadIdx.x / COLUMNS;
   const u32 sheet = blockIdx.x / across / down;
   if (column >= columns) return;
 
@@ -205,7 +205,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) interpolate(const Interpol
   const In* in = job.in + plane * job.plane_size;
   i64 point = (sheet * rows + top) * columns + column;
 #pragma unroll 1
-  for (int left = min(rows - top, i64{ROWS}); left > 0; left -= WARPS) {
+  for (int left = min(rows - top, i64{ROWS}); left > 0; left -= STEP) {
     double at[RANK];
     bool is_within = true;
 #pragma unroll
@@ -222,7 +222,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) interpolate(const Interpol
     }
     Out* out = job.out + point * (SAMPLES ? SAMPLES : job.samples);
     is_within ? within(job, in, at, out) : anywhere(job, in, at, out);
-    index[DIMS - 2] += WARPS;
-    point += WARPS * columns;
+    index[DIMS - 2] += STEP;
+    point += STEP * columns;
   }
 }

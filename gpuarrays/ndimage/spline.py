@@ -25,7 +25,7 @@ from gpuarrays.model.axes import MOST_SAMPLES
 from gpuarrays.ndimage.line import Line, word_of
 from gpuarrays.ndimage.separable import filter_lines
 from gpuarrays.runtime.arrays import as_computable, cast, computable, module_of
-from gpuarrays.runtime.kernel import WARP, Kernel
+from gpuarrays.runtime.kernel import Kernel
 
 TAP_MODES = {
     "constant": "mirror",
@@ -50,8 +50,8 @@ _SHORT = 15
 _BATCH = 1 << 16
 """The values that the host computes at a time."""
 _SOURCE = Path(__file__).with_suffix(".cu")
-_ROWS = 64
-"""``ROWS`` in ``spline.cu``."""
+_COLUMNS, _ROWS = 32, 64
+"""As in ``spline.cu``."""
 
 
 class Lattice(NamedTuple):
@@ -262,7 +262,7 @@ class Spline:
         listed: Any = 0
         if not isinstance(points, Lattice):
             listed = module_of(block).ascontiguousarray(points)
-            width = points.shape[-1] if points.shape[-1] >= WARP else points[0].size
+            width = points.shape[-1] if points.shape[-1] >= _COLUMNS else points[0].size
             box = Region.whole((points[0].size // width, width))
             points = Lattice(((0, 0),) * len(axes), (0,) * len(axes), (0, 0), box)
         lacking = (0,) * (2 - len(points.before))
@@ -276,7 +276,7 @@ class Spline:
         numbers = [*lacking, *points.before, *points.offset]
         numbers += [factor for row in points.matrix for factor in (*lacking, *row)]
         Kernel(_SOURCE, "interpolate", (block.dtype, np.dtype("f8"), out.dtype), prelude)(
-            (planes * math.prod(outer) * -(-rows // _ROWS) * -(-columns // WARP),),
+            (planes * math.prod(outer) * -(-rows // _ROWS) * -(-columns // _COLUMNS),),
             *(block, out, listed, block.size // planes, samples),
             *(list(TAP_MODES).index(self.mode), MODES.index(TAP_MODES[self.mode])),
             *(field for axis in axes for field in self._fields(axis)),

@@ -326,7 +326,8 @@ def test_any_region_keeps_to_the_memory_that_it_declares(device, request, tmp_pa
     source[:]
     scratch = 0 if device.device == "cuda" else 16 << 20
     assert peak() <= declared + scratch
-    assert declared < (20 << 20) + 30 * math.prod(found.shape)
+    blocks = 16 if name == "look up" else 12  # The budget holds 64.
+    assert declared < (blocks << 20) + 30 * math.prod(found.shape)
 
 
 @pytest.mark.parametrize(

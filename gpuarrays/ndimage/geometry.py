@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import dask.array as da
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -23,9 +22,8 @@ from gpuarrays.graph.arguments import (
 from gpuarrays.graph.boundary import as_cval
 from gpuarrays.ndimage.affine import transform
 from gpuarrays.ndimage.arguments import Integers, Output, continues_in_range, output_dtype
-from gpuarrays.ndimage.scattered import sample
+from gpuarrays.ndimage.scattered import sample, stacked
 from gpuarrays.ndimage.spline import TAP_MODES, Spline
-from gpuarrays.runtime.arrays import device_of, module_of, to_device
 
 _PARAMETERS = """
 input
@@ -243,13 +241,7 @@ def map_coordinates(
     """
     array, spline = _spline(input, output, order, mode, cval, prefilter)
     if isinstance(coordinates, list | tuple) and all(getattr(c, "ndim", 0) for c in coordinates):
-        rows = [as_array(row) for row in coordinates]
-        if len({row.shape for row in rows}) != 1:
-            raise ArgumentError(f"coordinates differ in shape: {[row.shape for row in rows]}")
-        if any(isinstance(row, da.Array) for row in rows):
-            coordinates = da.stack(rows)
-        else:
-            coordinates = module_of(rows[0]).stack([to_device(r, device_of(rows[0])) for r in rows])
+        coordinates = stacked([as_real_array(row) for row in coordinates])
     points, along = as_real_array(coordinates), as_axes(axes, array.ndim)
     if not along or along != tuple(range(along[0], along[-1] + 1)):
         raise ArgumentError(f"axes must be adjacent and in rising order, not {axes!r}")

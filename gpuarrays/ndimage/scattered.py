@@ -9,21 +9,25 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+from dask.array.chunk import getitem
 from dask.array.core import normalize_chunks
 from dask.base import tokenize
 from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
 
+from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import Source, map_regions
+from gpuarrays.graph.arguments import unmasked
 from gpuarrays.graph.build import as_lazy, new_array
 from gpuarrays.graph.find_source import planned_device, source_of
 from gpuarrays.graph.gather import Inputs
 from gpuarrays.graph.pieces import Piecewise, read_window
 from gpuarrays.graph.windows import Window, count_values, cut_window, window_of
-from gpuarrays.model import Block, Chunks, Region
+from gpuarrays.model import Block, Chunks, Device, Region
 from gpuarrays.model.axes import MOST_SAMPLES
 from gpuarrays.ndimage.affine import largest_window
 from gpuarrays.ndimage.spline import Spline
-from gpuarrays.runtime.arrays import device_of, module_of, to_host
+from gpuarrays.runtime.arrays import device_of, module_for, module_of, to_device, to_host
 from gpuarrays.workers.target import block_size
 
 _READ_COST = {"cpu": 1 << 18, "cuda": 1 << 24}
@@ -31,6 +35,43 @@ _READ_COST = {"cpu": 1 << 18, "cuda": 1 << 24}
 _DENSE, _WORTH_HALVING = 4, 0.75
 """With up to so many pixels for each point, no smaller windows are sought."""
 _BLOCK_BYTES_PER_POINT = 16
+
+
+def stacked(rows: Sequence[Any]) -> Any:
+    """Coordinates from one array for each axis.
+
+    dask fuses the work on lazy ones into this step. After its own `stack` it may compute all the
+    blocks of one axis first, and hold them.
+    """
+    if len({row.shape for row in rows}) != 1:
+        raise ArgumentError(f"coordinates differ in shape: {[row.shape for row in rows]}")
+    if not any(isinstance(row, da.Array) for row in rows):
+        return _stack(*rows)
+    axes = tuple(range(rows[0].ndim + 1))
+    meta = np.empty((0,) * len(axes), np.result_type(*(row.dtype for row in rows)))
+    pairs = (item for row in rows for item in (as_lazy(row), axes[1:]))
+    return da.blockwise(_stack, axes, *pairs, new_axes={0: len(rows)}, meta=meta)
+
+
+def _restacked(coordinates: da.Array) -> da.Array:
+    """The same values. If they are a result of dask's `stack`, they become one of `stacked`."""
+    graph, name, rows = coordinates.dask, coordinates.name, []
+    if not name.startswith("stack-") or set(coordinates.chunks[0]) != {1}:
+        return coordinates
+    parts = (graph.layers, graph.dependencies)
+    below = HighLevelGraph(*({k: v for k, v in part.items() if k != name} for part in parts))
+    for n in range(len(coordinates)):
+        match graph.get((name, n, *(0,) * (coordinates.ndim - 1))):
+            case (function, (str(row), *_), (None, *_)) if function is getitem:
+                rows.append(new_array(row, below, coordinates.chunks[1:], coordinates.dtype, "cpu"))
+            case _:
+                return coordinates
+    return stacked(rows)  # type: ignore[no-any-return]
+
+
+def _stack(*rows: Block) -> Block:
+    device: Device = "cuda" if "cuda" in map(device_of, rows) else "cpu"
+    return module_for(device).stack([to_device(unmasked(row), device) for row in rows])
 
 
 def sample(array: Any, coordinates: Any, spline: Spline) -> Any:
@@ -48,6 +89,7 @@ def sample(array: Any, coordinates: Any, spline: Spline) -> Any:
     if not isinstance(coordinates, da.Array):
         auto = normalize_chunks("auto", coordinates.shape[1:], batch, np.dtype("u1"))
         coordinates = da.from_array(coordinates, (-1, *auto), name=False)
+    coordinates = _restacked(coordinates)
     op = replace(op, source=source_of(array), most=largest_window(array, spline), batch=batch)
     chunks = in_result(array.chunks, coordinates.chunks)
     if op.source or array.size <= op.most:

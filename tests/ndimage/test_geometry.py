@@ -7,6 +7,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+from dask.callbacks import Callback
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -277,6 +278,30 @@ def test_a_lazy_field_reads_the_input_under_each_block(device, level, reads):
     expected = ndimage.map_coordinates(values, field.compute(), float, 1)
     assert_array_equal(device.host(found), expected.round())
     assert sum(region.size for _, region in reads) < 1.4 * values.size
+
+
+@pytest.mark.filterwarnings("ignore:Increasing number of chunks")
+@pytest.mark.parametrize("join", [list, da.stack])
+def test_a_field_is_not_held_while_its_other_axis_is_computed(device, level, join):
+    values, array = level
+    steps = da.arange(768, chunks=64, dtype=float)
+    field = [steps[:, None] + 0 * steps, da.outer(da.ones_like(steps), steps)]
+    found, held = ga.ndimage.map_coordinates(array, join(field), order=0), [0]
+
+    def note(key, result, graph, state, worker):
+        held.append(sum(getattr(value, "nbytes", 0) for value in state["cache"].values()))
+
+    with Callback(posttask=note), dask.config.set(num_workers=16):
+        assert_array_equal(device.host(found), values)
+    assert max(held) < field[0].nbytes / 3
+
+
+def test_stacks_of_other_kinds_keep_their_values():
+    values = Case((9, 9), (), "f8").values
+    rows = [da.from_array(row, 1) for row in np.random.default_rng(0).uniform(0, 8, (2, 2, 3))]
+    for points in (da.stack(rows, axis=1), da.stack(rows).persist(), da.stack([rows[0]] * 2)):
+        expected = ndimage.map_coordinates(values, points.compute(), order=1)
+        assert_array_equal(ga.ndimage.map_coordinates(values, points, order=1).compute(), expected)
 
 
 @pytest.mark.parametrize("count", [4, 2000])

@@ -1,7 +1,7 @@
 """Colour spaces, stains and their normalisation, tissue masks and ICC profiles.
 
 The conversions have scikit-image's names and results. Each takes a dask, CuPy or NumPy array and
-returns the same kind, on the same device.
+returns the same kind, on the same device. A DataArray of xarray needs no `channel_axis`.
 
 Colours run from 0 to 1 in floats, and over the whole range of an 8-bit or 16-bit integer. Floats
 beyond 2 are refused when they are computed, and wider integers are refused at once.

@@ -1,7 +1,8 @@
 """NumPy's Fourier transforms over any chunking, and convolution, registration and deconvolution.
 
 Each takes a dask, CuPy or NumPy array and returns the same kind, on the same device. Single
-precision stays single, and integers become double, as in NumPy.
+precision stays single, and integers become double, as in NumPy. For a DataArray of xarray, axes go
+by name, c and t are left alone by default, and a spectrum has its frequencies as coordinates.
 """
 
 from gpuarrays.fft.convolution import bandpass, fftconvolve

@@ -11,7 +11,7 @@ import numpy as np
 from gpuarrays._util.docstrings import Function
 from gpuarrays._util.optional import loaded
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph.arguments import per_axis
+from gpuarrays.graph.arguments import as_real_array, per_axis
 from gpuarrays.graph.named_axes import Call, is_dataarray, rule
 from gpuarrays.model.axes import letter_of
 from gpuarrays.model.layout import RGB_NAMES
@@ -287,7 +287,7 @@ def warped(call: Call) -> Any:
     """The matrix is for the axes in space. It does not say where the result lies."""
     given, dims = call.arguments, call.spatial
     count, matrix = len(dims), given["matrix"]
-    matrix = np.array(to_host(matrix.data if is_dataarray(matrix) else matrix), float)
+    matrix = to_host(as_real_array(matrix.data if is_dataarray(matrix) else matrix))
     matrix = np.diag(matrix) if matrix.ndim == 1 else matrix
     if matrix.shape[1:] == (count + 1,) and len(matrix) in (count, count + 1):
         if call.is_given("offset") or (matrix[count:] != np.eye(count + 1)[-1]).any():

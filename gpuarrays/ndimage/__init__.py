@@ -3,7 +3,8 @@
 Each takes a dask, CuPy or NumPy array and returns the same kind, on the same device. A filter keeps
 the chunks. The values are SciPy's on the whole array, except that `output` is a dtype, and an
 integer result is rounded half to even and clipped to its range. Filters run along every axis,
-colour included, unless you give `axes`.
+colour included, unless you give `axes`. With a DataArray of xarray, axes go by name, c and t are
+left alone by default, and the result has coordinates.
 """
 
 from typing import TYPE_CHECKING

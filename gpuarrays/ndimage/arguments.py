@@ -40,7 +40,7 @@ origin
     one for each. The pixel has to stay inside its window.
 axes
     The axes to filter. The default is all of them, colour included, so give ``(0, 1)`` for an RGB
-    image.
+    image. For a DataArray they may be names, and the default leaves out c and t.
 """
 
 _ROUNDING = 1e-6

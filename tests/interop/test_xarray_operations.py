@@ -189,15 +189,18 @@ def test_a_chain_on_a_file_stays_one_task_a_block(reader, tmp_path):
     assert_allclose(reader.host(found.compute().data), ndimage.median_filter(grey, 3))
 
 
-def test_kernels_and_masks_are_matched_by_name(device, image):
+@pytest.mark.parametrize("chunks", [None, (1, 3, 12, 12)])
+def test_kernels_and_masks_are_matched_by_name(reader, chunks):
+    image = named(reader.xp.asarray(VALUES))
+    image = named(da.from_array(image.data, chunks)) if chunks else image
     found = ga.ndimage.correlate(image, xr.DataArray(WEIGHTS.T, dims=("x", "t")))
     expected = ndimage.correlate(VALUES, WEIGHTS[:, None, None])
-    assert_allclose(device.host(found.data), expected, rtol=1e-5)
+    assert_allclose(reader.host(found.data), expected, rtol=1e-5)
     mask = image.isel(t=0, c=0).transpose() > 0.5
     found = ga.ndimage.binary_dilation(image > 0.9, mask=mask)
     within = np.broadcast_to(VALUES[0, 0] > 0.5, VALUES.shape)
     expected = ndimage.binary_dilation(VALUES > 0.9, mask=within, axes=(2, 3))
-    assert_array_equal(device.host(found.data), expected)
+    assert_array_equal(reader.host(found.data), expected)
 
 
 @pytest.mark.parametrize("structure", [None, np.ones((3, 3))])

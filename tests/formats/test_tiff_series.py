@@ -207,3 +207,20 @@ def test_a_gdal_mask_is_no_image(tmp_path):
 def test_a_second_label_is_named_as_unread(tmp_path):
     path = write(tmp_path / "a.svs", [*LEVELS, (LABEL, {}), (LABEL[1:], {})], APERIO)
     assert layout_of(path).unread == ("further pages of the file",)
+
+
+@pytest.mark.parametrize(
+    "storage", [{}, {"rowsperstrip": 5}, {"tile": (16, 32)}, {"compression": "zlib"}]
+)
+@pytest.mark.parametrize("metadata", [{}, None])
+@pytest.mark.parametrize("leading", [(), (5,), (3, 4)])
+def test_the_levels_in_a_plain_stacks_subifds(tmp_path, storage, metadata, leading):
+    pixels = np.random.default_rng(0).integers(0, 999, (*leading, 64, 128), "u2")
+    levels = [pixels[..., ::step, ::step] for step in (1, 2, 4)]
+    options = {"photometric": "minisblack", "metadata": metadata, **storage}
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        tiff.write(pixels, subifds=2, **options)
+        for level in levels[1:]:
+            tiff.write(level, subfiletype=1, **options)
+    for found, level in zip(ga.open(tmp_path / "a.tif", device="cpu"), levels, strict=True):
+        assert_array_equal(found.compute().ravel(), level.ravel())

@@ -35,8 +35,12 @@ class Stack:
 
     @classmethod
     def of(cls, series: TiffPageSeries) -> Self:
-        page, pages = series.keyframe, list(series)
-        count = series.size // max(1, page.size) if series.is_truncated else len(pages)
+        page = series.keyframe
+        # For SubIFDs that lie end to end, tifffile would list the full-size pages instead.
+        is_one_run = page.is_subifd and page.is_shaped and series.dataoffset is not None
+        pages: Pages = [page] if is_one_run else list(series)
+        stands_for_all = series.is_truncated or is_one_run
+        count = series.size // max(1, page.size) if stands_for_all else len(pages)
         flat = cls(page, pages).along(Q=count)
         if series.size != count * page.size:
             if series.kind == "scanimage":  # It states what was planned, and may be stopped.

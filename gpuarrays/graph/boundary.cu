@@ -27,14 +27,6 @@ struct alignas(16) Vector {
   In at[VALUES];
 };
 
-__device__ inline i64 continued(i64 position, i64 length, Mode mode) {
-  if (mode == NEAREST || length == 1) return position < 0 ? 0 : length - 1;
-  const i64 period = mode == WRAP ? length : mode == REFLECT ? 2 * length : 2 * length - 2;
-  if (position < -period || position >= period) position %= period;
-  if (position < 0) position += period;
-  return position < length ? position : period - position - (mode == REFLECT);
-}
-
 // Where a value of the result comes from. Null stands for the constant.
 __device__ inline const In* source_of(const Job& job, u64 index) {
   const In* source = job.in;
@@ -45,7 +37,7 @@ __device__ inline const In* source_of(const Job& job, u64 index) {
     i64 position = axis.start + static_cast<i64>(index - above * axis.count);
     if (position < 0 || position >= axis.length) {
       if (job.mode == CONSTANT) return nullptr;
-      position = continued(position, axis.length, job.mode);
+      position = Walk(axis.length, job.mode, position).source();
     }
     source += position * axis.stride, index = above;
   }

@@ -18,34 +18,6 @@ struct alignas(16) Weights {
   Real at[GROUP];
 };
 
-// Goes along an axis from any position on, continued past its ends as SciPy's modes have it.
-class Walk {
-  const Axis& axis;
-  i64 position, period = 0;
-
- public:
-  __device__ Walk(const Axis& axis, i64 from) : axis(axis), position(from) {
-    if (axis.mode == WRAP) period = axis.length;
-    if (axis.mode == REFLECT) period = 2 * axis.length;
-    if (axis.mode == MIRROR) period = 2 * axis.length - 2;
-    if (period) position %= period;
-    if (position < 0) position += period;
-  }
-
-  __device__ bool outside() const { return position < 0 || position >= axis.length; }
-
-  // Where the value lies. In the place of a constant, that is the nearest end.
-  __device__ i64 source() const {
-    if (!outside()) return position;
-    if (period) return period - position - (axis.mode == REFLECT);
-    return position < 0 ? 0 : axis.length - 1;
-  }
-
-  __device__ void advance() {
-    if (++position == period) position = 0;
-  }
-};
-
 // Applies up to a group of taps, and moves the window on by as many values.
 template <int RUN, int GROUP, class Fill>
 __device__ inline void apply(Fill& fill, const Weights<GROUP> weights, int taps, Real* window,

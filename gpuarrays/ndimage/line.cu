@@ -3,7 +3,7 @@
 
 // As `accumulate`, for the few runs that reach past an end. Unrolled, it would be most of the code.
 __device__ inline void accumulate_at_edge(const Job& job, const In* line, i64 from, Real* sums) {
-  Walk walk(job.axis, from);
+  Walk walk(job.axis.length, job.axis.mode, from);
   const auto next = [&] {
     const Real value = value_at(job, line, walk);
     walk.advance();

@@ -4,7 +4,6 @@ CuPy's own compiles a kernel for each length of weights, axis and mode, which ta
 """
 
 import math
-import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from gpuarrays.graph.boundary import MODES
 from gpuarrays.model import Block, Region, along
 from gpuarrays.pointwise import evaluated
 from gpuarrays.runtime.arrays import as_computable, cast, module_of
-from gpuarrays.runtime.kernel import THREADS, Kernel
+from gpuarrays.runtime.kernel import THREADS, Kernel, word_of
 
 _RUNS = {4: 17, 8: 11}
 """``RUN`` in ``line.cuh``, by the size of the real type."""
@@ -25,11 +24,6 @@ _HALO_SLOTS = 7
 _SHORTEST_ROW = 2 * THREADS
 """A row takes at least a whole block of threads."""
 _LINE, _ROW = (Path(__file__).with_name(name) for name in ("line.cu", "row.cu"))
-
-
-def word_of(number: float) -> int:
-    """A double as a field of a kernel's parameter."""
-    return int.from_bytes(struct.pack("<d", number), "little", signed=True)
 
 
 @dataclass(frozen=True)

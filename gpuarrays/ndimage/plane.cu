@@ -47,7 +47,7 @@ __device__ inline bool outside(const Axis& axis, int position) {
 }
 
 __device__ inline int source_of(const Axis& axis, int position) {
-  return outside(axis, position) ? static_cast<int>(Walk(axis, position).source()) : position;
+  return outside(axis, position) ? int(Walk(axis.length, axis.mode, position).source()) : position;
 }
 
 struct Strip {

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from gpuarrays.model import Block, Region, even_step
-from gpuarrays.ndimage.line import Line, word_of
+from gpuarrays.ndimage.line import Line
 from gpuarrays.pointwise.unary import as_unary
 from gpuarrays.runtime.arrays import cast, module_of
-from gpuarrays.runtime.kernel import THREADS, Kernel, struct_of
+from gpuarrays.runtime.kernel import THREADS, Kernel, struct_of, word_of
 
 _SOURCE = Path(__file__).with_name("plane.cu")
 _RUN_BYTES, _VECTOR_BYTES, _ROW, _GROUPS = 64, 16, 496, 56

@@ -30,7 +30,8 @@ __device__ inline void stage(const Job& job, const In* row, i64 origin, int begi
   for (int at = thread; at < end; at += THREADS) {
     if (at < begin || inside(at)) continue;
     const i64 column = ((origin + at) % inner + inner) % inner;
-    tile[at] = value_at(job, row + column, Walk(job.axis, (origin + at - column) / inner));
+    const Walk walk(job.axis.length, job.axis.mode, (origin + at - column) / inner);
+    tile[at] = value_at(job, row + column, walk);
   }
 }
 

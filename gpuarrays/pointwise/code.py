@@ -13,7 +13,7 @@ import numpy as np
 from gpuarrays.model import Block
 from gpuarrays.pointwise.terms import Term, steps_of
 from gpuarrays.runtime.arrays import address_of, computable
-from gpuarrays.runtime.kernel import Kernel, c_type
+from gpuarrays.runtime.kernel import Kernel, c_type, word_of
 
 _MOST_BATCH, _UNROLLED_STEPS = 16, 64
 """A thread takes several values at once, to hide the latency of memory, if the code stays short."""
@@ -71,7 +71,7 @@ class Code:
 
     @property
     def constants(self) -> list[int]:
-        return [int.from_bytes(each.tobytes(), "little", signed=True) for each in self._constants]
+        return [word_of(each, each.dtype) for each in self._constants]
 
     def _write(self, parts: Sequence[Term]) -> None:
         names: dict[Term, str] = {}

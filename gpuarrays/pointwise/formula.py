@@ -1,5 +1,6 @@
 """An array that notes down what NumPy's functions do to it, and computes nothing until it must."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
@@ -16,7 +17,7 @@ from gpuarrays.model import Block, along
 from gpuarrays.model.axes import MOST_SAMPLES
 from gpuarrays.pointwise import passes, terms
 from gpuarrays.pointwise.terms import BOOL, NoKernelError, Term
-from gpuarrays.runtime.arrays import cast, device_of, module_of
+from gpuarrays.runtime.arrays import cast, device_of, is_compact, module_of
 from gpuarrays.runtime.kernel import Kernel
 from gpuarrays.runtime.memory import reserve
 
@@ -123,10 +124,8 @@ def evaluated(value: Any) -> Any:
     """A formula as an array that holds no spare memory. Anything else is returned as it is."""
     if not isinstance(value, Formula):
         return value
-    if value.axis is None and value.parts[0].name == "input":
-        view = stored(value)
-        if getattr(view.base, "nbytes", 0) <= view.nbytes:
-            return view
+    if value.axis is None and value.parts[0].name == "input" and is_compact(view := stored(value)):
+        return view
     out = module_of(stored(value)).empty(value.shape, value.dtype)
     keys = [()] if value.axis is None else [along(value.axis, n) for n in range(len(value.parts))]
     passes.evaluate(value.parts, [out[*key, ...] for key in keys])
@@ -143,10 +142,21 @@ def rounded(value: Any, dtype: np.dtype[Any]) -> Any:
 def _attempt(note: Any, function: Callable[..., Any], values: Sequence[Any], options: Any) -> Any:
     """`note` stands in for `function`, unless it refuses the arguments or has no such ones."""
     if note:
-        with suppress(NoKernelError, TypeError):
+        try:
             return note(*values, **options)
+        except NoKernelError:
+            pass
+        except TypeError:
+            if _takes(note, values, options):
+                raise
     given = ([*map(evaluated, v)] if isinstance(v, list) else evaluated(v) for v in values)
     return function(*given, **options)
+
+
+def _takes(function: Callable[..., Any], values: Sequence[Any], options: Any) -> bool:
+    with suppress(TypeError):
+        return bool(inspect.signature(function).bind(*values, **options))
+    return False
 
 
 def _combined(step: Callable[..., Term], *values: Any) -> Formula:
@@ -260,7 +270,7 @@ def _extreme(
 
 
 _FUNCTIONS: dict[Any, Any] = {
-    np.where: partial(_combined, terms.where),
+    np.where: lambda condition, yes, no, /: _combined(terms.where, condition, yes, no),
     np.clip: _clip,
     np.stack: _stack,
     np.transpose: Formula.transpose,

@@ -98,8 +98,8 @@ def _from_tiles(
         fill_holes(file, level, plan.tiles_of(level, region), out, device, options)
     if samples := region.key[level.y_axis + 2 :]:
         out = out.reshape(*out.shape[:3], *level.shape[level.y_axis + 2 :])
-        # CuPy takes four times as long to copy one channel.
-        out = compact(evaluated(deferred(out[..., *samples])))
+        if out.size > region.size:  # CuPy takes four times as long to copy one channel.
+            out = compact(evaluated(deferred(out[..., *samples])))
     return out.reshape(region.shape)
 
 

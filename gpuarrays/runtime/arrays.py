@@ -51,10 +51,14 @@ def planes_fields(planes: Block) -> tuple[int | Block, ...]:
     return (planes, *planes.shape, *(stride // planes.itemsize for stride in planes.strides))
 
 
+def is_compact(array: Block) -> bool:
+    """Whether it holds no more memory than its own values."""
+    return bool(getattr(getattr(array, "base", None), "nbytes", 0) <= array.nbytes)
+
+
 def compact(array: Block) -> Block:
     """Copy a view that is smaller than its base, so that dask counts all the memory it holds."""
-    base = getattr(array, "base", None)
-    return array.copy() if getattr(base, "nbytes", 0) > array.nbytes else array
+    return array if is_compact(array) else array.copy()
 
 
 def finish(array: Block) -> Block:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from gpuarrays._util.process import per_process
 from gpuarrays.model import Block
@@ -69,6 +69,11 @@ def struct_of(fields: Sequence[int | Block]) -> NDArray[np.void]:
     """It holds only the addresses of arrays, so the caller has to keep those alive."""
     words = np.array([f if isinstance(f, int) else address_of(f) for f in fields], np.int64)
     return words.view([("fields", np.int64, len(words))])
+
+
+def word_of(number: float | np.generic, dtype: DTypeLike = float) -> int:
+    """A number's bits as a field of a kernel's parameter."""
+    return int.from_bytes(np.array(number, dtype).tobytes(), "little", signed=True)
 
 
 def c_type(dtype: np.dtype[Any]) -> str:

@@ -37,10 +37,9 @@ def download(array: Block) -> NDArray[Any]:
         return _download_view(array)
     if device_of(array) == "cpu" or array.nbytes < _SMALL_BYTES:
         return np.asarray(to_host(array), order="C")
-    out, start = np.empty(array.shape, array.dtype), 0
-    data = _bytes_of(out)
-    for piece in pieces(_bytes_of(array)):
-        data[start : (start := start + len(piece))] = np.frombuffer(piece, np.uint8)
+    out = np.empty(array.shape, array.dtype)
+    for start in range(0, out.nbytes, _PIECE_BYTES):
+        _download_piece(array, out, start)
     return out
 
 
@@ -49,17 +48,14 @@ def download_on_all_cores(array: Block) -> NDArray[Any]:
     if device_of(array) == "cpu" or array.nbytes <= _PIECE_BYTES or not array.flags.c_contiguous:
         return to_host(array)
     out = np.empty(array.shape, array.dtype)
-    source, target = _bytes_of(array), _bytes_of(out)
     with array.device:
         ready = module_of(array).cuda.get_current_stream().record()
 
     def copy(start: int) -> None:
-        part = target[start : start + _PIECE_BYTES]
         with following(ready, array.device.id, "download"):
-            staged = source[start : start + len(part)].get(out=_buffer()[: len(part)])
-        part[:] = staged
+            _download_piece(array, out, start)
 
-    map_on_all_cores(copy, range(0, len(target), _PIECE_BYTES))
+    map_on_all_cores(copy, range(0, out.nbytes, _PIECE_BYTES))
     return out
 
 
@@ -76,6 +72,11 @@ def upload(array: NDArray[Any]) -> Block:
         target[start : start + len(piece)].set(piece)
         finish(out)
     return out
+
+
+def _download_piece(array: Block, out: NDArray[Any], start: int) -> None:
+    source, target = (_bytes_of(each)[start : start + _PIECE_BYTES] for each in (array, out))
+    target[:] = source.get(out=_buffer()[: len(target)])
 
 
 def _download_view(view: Block) -> NDArray[Any]:

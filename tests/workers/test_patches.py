@@ -106,5 +106,6 @@ def test_the_flags_of_a_tiff_file(kind, flag, monkeypatch, tmp_path):
 
 def test_the_retries_of_a_session(monkeypatch, web):
     monkeypatch.setattr(aiohttp.ClientSession, "_retry_connection", property(None, print), False)
+    unshared = {"skip_instance_cache": True}  # Or later tests would get the crippled session.
     with lacking(aiohttp, "_retry_connection"):
-        ga.open(f"{web.url}/a.tif", device="cpu")
+        ga.open(f"{web.url}/a.tif", device="cpu", storage_options=unshared)

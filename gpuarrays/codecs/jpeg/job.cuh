@@ -1,5 +1,6 @@
 // What the five stages of the JPEG decoder share. `device.py` fills Job and explains the stages.
 #pragma once
+#include "../stretch.cuh"
 #include "../tiles.cuh"
 
 constexpr int MAX_COMPONENTS = 3;
@@ -76,14 +77,10 @@ struct alignas(8) BlockStart {
   u32 dc;   // Quantised, in two's complement.
 };
 
-// It follows the batch's tiles. A Span for each tile follows it, or one for all, and then the
+// It follows the batch's tiles. A Stretch for each tile follows it, or one for all, and then the
 // segments to read before the tiles: DQT and DHT, or all if they are bare.
 struct Extras {
   u64 scan_words;  // How much of Job::scans is taken.
-
-  struct Span {
-    i64 offset, length;
-  };
 };
 
 struct Job {

@@ -187,10 +187,10 @@ __device__ Status parse_tile(const Job& job, i64 row) {
   const Tile& tile = job.batch.tiles[row];
   Frame& frame = job.frames[row];
   auto* extras = reinterpret_cast<Extras*>(const_cast<Tile*>(job.batch.tiles) + job.batch.count);
-  const auto* spans = reinterpret_cast<const Extras::Span*>(extras + 1);
+  const auto* spans = reinterpret_cast<const Stretch*>(extras + 1);
   const auto* segments =
       reinterpret_cast<const u8*>(spans + (job.shares_tables ? 1 : job.batch.count));
-  const Extras::Span span = spans[job.shares_tables ? 0 : row];
+  const Stretch span = spans[job.shares_tables ? 0 : row];
   Bytes tables = {segments + span.offset, span.length};
   Bytes bytes = {job.batch.data + tile.offset, tile.length};
   if (tile.length > MAX_TILE_BYTES) return RARE_LAYOUT;

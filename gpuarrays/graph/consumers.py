@@ -22,10 +22,11 @@ from dask.array.core import getter
 from dask.array.dispatch import numel_lookup
 from dask.task_spec import Alias, Task
 
-from gpuarrays.model import Block
+from gpuarrays.model import Block, Device
 from gpuarrays.pointwise import Formula, stored
 from gpuarrays.runtime.arrays import module_of
 from gpuarrays.runtime.memory import whole_task
+from gpuarrays.workers.local import current_worker
 
 _OPERATORS = "add sub mul truediv floordiv mod pow neg pos abs lt le gt ge eq ne and_ or_ xor"
 _ELEMENTWISE = (
@@ -38,6 +39,7 @@ _REDUCTIONS = (
     *(np.sum, np.nansum, np.any, np.all),
     *(getattr(reductions, name) for name in _PER_BLOCK.split() if hasattr(reductions, name)),
 )
+_TASK_SPEC, _TASK_AND_VALUES = Task.__call__.__globals__, operator.itemgetter("self", "values")
 
 
 class _ExposedError(Exception):
@@ -52,42 +54,50 @@ def is_elementwise(task: object) -> bool:
     return is_ufunc or any(function is other for other in _ELEMENTWISE)
 
 
-def is_only_reduced() -> bool:
-    """Whether the caller's result goes into dask's reductions alone, by way of point-wise steps."""
-    tasks = [arguments["self"] for arguments in _running_tasks()]
-    with suppress(_ExposedError):
-        for inner, outer in pairwise(tasks):
-            if not (_is_fused(outer) and outer.args[0].get(inner.key) is inner):
+class Consumers:
+    """Those of the block that the caller is about to make. On the host, none are sought."""
+
+    def __init__(self, device: Device = "cuda") -> None:
+        self._calls: list[tuple[Task, Any]] = []
+        """Each task round the caller, with its values, while only dask lies in between."""
+        for frame, _ in traceback.walk_stack(sys._getframe(2)) if device == "cuda" else ():
+            if frame.f_code is Task.__call__.__code__:
+                self._calls.append(_TASK_AND_VALUES(frame.f_locals))
+            elif frame.f_code is not getter.__code__ and frame.f_globals is not _TASK_SPEC:
                 break
-            if not _reaches_result(outer, {inner.key}):
-                return True
-    return False
+        self.only_reduce = self._only_reduce()
+        """Whether the block goes into dask's reductions alone, by way of point-wise steps."""
+        self.are_unplanned = bool(self._calls) and not (self.only_reduce or current_worker())
+        """Whether it goes to code whose memory nothing counts."""
 
+    @property
+    def hold_blocks(self) -> bool:
+        """Whether earlier steps of the task have made some."""
+        made = (value for _, values in self._calls[:-1] for value in values.values())
+        return any(hasattr(value, "nbytes") for value in made)
 
-def keep_reservations() -> None:
-    """Make what this thread reserves from now on last until the caller's task ends.
+    def keep_reservations(self) -> None:
+        """Make what this thread reserves from now on last until the task ends.
 
-    A worker does so for every task. dask's threads have no hook for that, so the scope is left
-    among the values of the task's steps, which are dropped at its end.
-    """
+        A worker does so for every task. dask's threads have no hook for that, so the scope is left
+        among the values of the task's steps, which are dropped at its end.
+        """
 
-    def scope() -> Iterator[None]:
-        with whole_task():
-            yield
+        def scope() -> Iterator[None]:
+            with whole_task():
+                yield
 
-    _running_tasks()[-2]["values"][scope] = entered = scope()
-    next(entered)
+        self._calls[-2][1][scope] = entered = scope()
+        next(entered)
 
-
-def _running_tasks() -> list[dict[str, Any]]:
-    """The arguments of each task round our caller's caller, while only dask lies in between."""
-    found = []
-    for frame, _ in traceback.walk_stack(sys._getframe(3)):
-        if frame.f_code is Task.__call__.__code__:
-            found.append(frame.f_locals)
-        elif not (frame.f_code is getter.__code__ or frame.f_globals is Task.__call__.__globals__):
-            break
-    return found
+    def _only_reduce(self) -> bool:
+        with suppress(_ExposedError):
+            for (inner, _), (outer, _) in pairwise(self._calls):
+                if not (_is_fused(outer) and outer.args[0].get(inner.key) is inner):
+                    break
+                if not _reaches_result(outer, {inner.key}):
+                    return True
+        return False
 
 
 def _is_fused(task: object) -> bool:

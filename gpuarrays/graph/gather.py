@@ -18,7 +18,7 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
 from gpuarrays.graph.arguments import unmasked
 from gpuarrays.graph.build import graph_of
-from gpuarrays.graph.consumers import is_only_reduced, keep_reservations
+from gpuarrays.graph.consumers import Consumers
 from gpuarrays.graph.find_source import chain_for
 from gpuarrays.graph.plan import Call, Plan
 from gpuarrays.graph.shared_read import SharedRead
@@ -28,6 +28,7 @@ from gpuarrays.model import Block, Chunks, Device, Region
 from gpuarrays.pointwise import Formula, deferred, stored
 from gpuarrays.runtime.arrays import device_of, finish, to_device
 from gpuarrays.runtime.memory import require_room, reserve
+from gpuarrays.workers.handover import wait_for_room
 from gpuarrays.workers.tasks import Portable, task
 
 _THIN = 4
@@ -174,13 +175,13 @@ class _Job(Portable):
     keys: Sequence[Any]
 
     def __call__(self, *values: Any) -> Any:
-        result = self._compute(*values)
-        if is_only_reduced() and isinstance(result := deferred(result), Formula):
-            keep_reservations()
+        result = self._compute(consumers := Consumers(), *values)
+        if consumers.only_reduce and isinstance(result := deferred(result), Formula):
+            consumers.keep_reservations()
         return result
 
     @task
-    def _compute(self, *values: Any) -> Any:
+    def _compute(self, consumers: Consumers, *values: Any) -> Any:
         results = dict(zip(self.keys, values, strict=True))
         results |= {token: results[key] for token, key in self.shares.items()}
         reads = [part for part in self.windows if isinstance(part, _Read)]
@@ -191,7 +192,10 @@ class _Job(Portable):
         size = self.working_bytes + sum(part.nbytes for part in cuts)
         plan = Plan(Call(partial(self._run, results), reads, size, self.takes_formulas), results)
         with reserve(device, plan.peak_bytes):
-            return plan.run()
+            result = plan.run()
+            if consumers.are_unplanned and device_of(result) == "cuda":
+                wait_for_room(result)
+            return result
 
     def _run(self, results: Mapping[Any, Any], *read: Block) -> Any:
         blocks = iter(read)

@@ -17,13 +17,14 @@ from dask.tokenize import normalize_token, tokenize
 from gpuarrays import reader
 from gpuarrays.graph.arguments import unmasked
 from gpuarrays.graph.build import read_in_blocks
-from gpuarrays.graph.consumers import is_only_reduced, keep_reservations
+from gpuarrays.graph.consumers import Consumers
 from gpuarrays.graph.plan import Call, Plan
 from gpuarrays.graph.windows import Window, window_of
 from gpuarrays.model import Block, Device, FileKey, Layout, Level, Region, Series, Url
 from gpuarrays.pointwise import deferred, stored
 from gpuarrays.runtime.arrays import compact, finish
 from gpuarrays.runtime.memory import require_room, reserve
+from gpuarrays.workers.handover import wait_for_room
 from gpuarrays.workers.tasks import Portable, task
 
 
@@ -143,20 +144,21 @@ class Source(Portable, ABC):
 
     def __getitem__(self, key: Any) -> Block:
         """What a task runs. dask folds a slice of the array into `key`."""
-        as_formula = self.device == "cuda" and is_only_reduced()
-        block = self._compute(key, as_formula=as_formula)
-        if as_formula:
-            keep_reservations()
+        block = self._compute(key, consumers := Consumers(self.device))
+        if consumers.only_reduce:
+            consumers.keep_reservations()
         return block
 
     @task
-    def _compute(self, key: Any, *, as_formula: bool) -> Block:
+    def _compute(self, key: Any, consumers: Consumers) -> Block:
         region, rest = Region.around(key, self.shape)
         require_room(self.device, region.size * self.dtype.itemsize)
-        plan = self._plan(region, as_formula=as_formula)
-        with reserve(self.device, plan.peak_bytes):
+        plan = self._plan(region, as_formula=(as_formula := consumers.only_reduce))
+        with reserve(self.device, plan.peak_bytes, first=consumers.hold_blocks):
             block = deferred(plan.run())[rest] if as_formula else compact(plan.run()[rest])
             finish(stored(block))
+            if consumers.are_unplanned:
+                wait_for_room(block)
             return block
 
     def _plan(self, region: Region, *, as_formula: bool = False) -> Plan:

@@ -80,9 +80,7 @@ class Plane:
         job = struct_of(fields).tobytes() + weights + struct_of(code.constants).tobytes()
         job += bytes(-len(job) % _VECTOR_BYTES)
         kernel = code.kernel(_SOURCE, "correlate_plane", block.dtype, real, stored)
-        kernel.launch(
-            (planes * strips * stretches,), np.frombuffer(job, [("fields", "i8", len(job) // 8)])
-        )
+        kernel.launch((planes * strips * stretches,), np.frombuffer(job, f"V{len(job)}"))
         return cast(out, dtype)
 
 

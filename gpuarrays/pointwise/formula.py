@@ -19,7 +19,7 @@ from gpuarrays.pointwise import passes, terms
 from gpuarrays.pointwise.terms import BOOL, NoKernelError, Term
 from gpuarrays.runtime.arrays import cast, device_of, is_compact, module_of
 from gpuarrays.runtime.kernel import Kernel
-from gpuarrays.runtime.memory import reserve
+from gpuarrays.runtime.memory import ROOM_FOR_COPIES, reserve
 
 _MOST_FIELDS, _MOST_STEPS = 400, 600
 """A kernel's parameter holds 512 fields, and a longer formula would be slow to compile."""
@@ -140,7 +140,10 @@ def rounded(value: Any, dtype: np.dtype[Any]) -> Any:
 
 
 def _attempt(note: Any, function: Callable[..., Any], values: Sequence[Any], options: Any) -> Any:
-    """`note` stands in for `function`, unless it refuses the arguments or has no such ones."""
+    """`note` stands in for `function`, unless it refuses the arguments or has no such ones.
+
+    Otherwise the formulas are stored, which the read that made them has not planned for.
+    """
     if note:
         try:
             return note(*values, **options)
@@ -150,7 +153,9 @@ def _attempt(note: Any, function: Callable[..., Any], values: Sequence[Any], opt
             if _takes(note, values, options):
                 raise
     given = ([*map(evaluated, v)] if isinstance(v, list) else evaluated(v) for v in values)
-    return function(*given, **options)
+    sizes = [v.size for v in values if isinstance(v, Formula) and Kernel.takes(stored(v))]
+    with reserve("cuda", ROOM_FOR_COPIES * max(sizes), first=True) if sizes else nullcontext():
+        return function(*given, **options)
 
 
 def _takes(function: Callable[..., Any], values: Sequence[Any], options: Any) -> bool:
@@ -241,7 +246,7 @@ def _reduce(
     shape, joins = _without(value.shape, value.axis), value.axis in (None, *axes)
     ones = [1 if n in axes else length for n, length in enumerate(value.shape)]
     room = _ROOM_FOR_RESULT * math.prod(ones)
-    with reserve("cuda", room) if room > value.size else nullcontext():
+    with reserve("cuda", room, first=True) if room > value.size else nullcontext():
         out = passes.reduce(ufunc, value.parts, shape, kept, dtype, joins_parts=joins)
     if value.axis is not None and not joins:
         out = module_of(out).moveaxis(out, -1, value.axis - sum(n < value.axis for n in axes))

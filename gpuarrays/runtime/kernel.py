@@ -68,7 +68,7 @@ class Kernel:
 def struct_of(fields: Sequence[int | Block]) -> NDArray[np.void]:
     """It holds only the addresses of arrays, so the caller has to keep those alive."""
     words = np.array([f if isinstance(f, int) else address_of(f) for f in fields], np.int64)
-    return words.view([("fields", np.int64, len(words))])
+    return words.view(f"V{words.nbytes}")
 
 
 def word_of(number: float | np.generic, dtype: DTypeLike = float) -> int:

@@ -21,6 +21,8 @@ Spill = Callable[[Callable[[], bool]], None]
 _ASSUMED_GPU_MEMORY = 32 << 30
 """For a client that cannot see its workers' GPUs."""
 _WORKING_SHARE, _RESULTS_SHARE, _SPARE_SHARE = 0.5, 0.4, 0.1
+ROOM_FOR_COPIES = 16
+"""The bytes for each value of a block that other code is taken to need: two copies as doubles."""
 _PATIENCE_SECONDS = 30
 _SMALLER_BLOCKS = "Open the slide with smaller chunks=, or lower gpuarrays.block-size.cuda"
 
@@ -101,15 +103,22 @@ class Ledger:
         """By thread."""
         self._working: set[int] = set()
         self._lingering: set[int] = set()
-        self._waiting: dict[int, tuple[int, int, threading.Event]] = {}
-        """Each thread's size and budget. Waking one that does not fit would only take the GIL."""
+        self._waiting: dict[int, tuple[int, int, bool, threading.Event]] = {}
+        """Each thread's arguments. Waking one that does not fit would only take the GIL."""
         self._lock = threading.RLock()
 
+    @property
+    def threads(self) -> set[int]:
+        """Those that are in `reserve`."""
+        with self._lock:
+            return self._working | self._waiting.keys()
+
     @contextmanager
-    def reserve(self, size: int, budget: int) -> Iterator[None]:
+    def reserve(self, size: int, budget: int, *, first: bool = False) -> Iterator[None]:
         """Wait for room. A task that is larger than the whole budget runs alone.
 
-        A thread that is already at work would wait for itself, so it goes straight on.
+        A thread that is already at work would wait for itself, so it goes straight on. One that
+        waits with blocks in hand has to go `first`, or every thread would come to do so.
         """
         thread = threading.get_ident()
         if thread in self._working:
@@ -118,7 +127,7 @@ class Ledger:
         admitted = threading.Event()
         try:
             with self._lock:
-                self._waiting[thread] = size, budget, admitted
+                self._waiting[thread] = size, budget, first, admitted
                 self._release(thread)
             while not admitted.wait(_PATIENCE_SECONDS):
                 with self._lock:
@@ -150,12 +159,15 @@ class Ledger:
 
     def _admit_beside(self, threads: Iterable[int]) -> None:
         held = sum(self._held[other] for other in threads)
-        for thread, (size, budget, admitted) in list(self._waiting.items()):
+        firsts = [(thread, asked) for thread, asked in self._waiting.items() if asked[2]]
+        for thread, (size, budget, _, admitted) in firsts or list(self._waiting.items()):
             if not held or held + size <= budget:
                 self._held[thread], held = size, held + size
                 self._working.add(thread)
                 self._waiting.pop(thread, None)
                 admitted.set()
+        if firsts and not any(thread in self._waiting for thread, _ in firsts):
+            self._admit_beside(self._held)
 
 
 _ledger = per_process()(Ledger)
@@ -167,16 +179,25 @@ def whole_task() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def reserve(device: Device, size: int) -> Iterator[None]:
+def reserve(device: Device, size: int, *, first: bool = False) -> Iterator[None]:
     """Hold `size` bytes of the device budget. Host memory is left to dask."""
     if device == "cpu":
         yield
         return
     budget = device_budget()
-    with _ledger().reserve(size, int(budget * _WORKING_SHARE)):
+    with _ledger().reserve(size, int(budget * _WORKING_SHARE), first=first):
         if not why_no_gpu():
             _make_room(size, budget)
         yield
+
+
+def reserving_threads() -> set[int]:
+    return _ledger().threads
+
+
+def used_bytes() -> int:
+    """What CuPy's arrays really hold, whoever made them."""
+    return 0 if why_no_gpu() else int(load_cupy().get_default_memory_pool().used_bytes())
 
 
 def _make_room(size: int, budget: int) -> None:

@@ -1,8 +1,12 @@
 """Point-wise steps and the reduction after them are one kernel, which no other code can tell."""
 
 import gc
+import math
+import sys
+import threading
 import time
 import weakref
+from types import SimpleNamespace
 
 import dask
 import dask.array as da
@@ -16,8 +20,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpuarrays as ga
 from gpuarrays.graph.find_source import source_of
 from gpuarrays.model import Region
-from gpuarrays.runtime import memory
+from gpuarrays.runtime import gpus, memory
 from gpuarrays.runtime.kernel import Kernel
+from gpuarrays.workers import handover
 from tests.support import files
 from tests.support.arrays import check
 
@@ -192,23 +197,101 @@ def test_steps_that_two_filters_use_are_computed_once(kernels, level, launched):
     assert launched.count("evaluate") == array.npartitions
 
 
-@pytest.mark.parametrize("name", ["mean", "std", "sum"])
-def test_large_results_keep_their_room_until_the_task_ends(kernels, level, name):
-    (array, pixels), inside, most = level, [], []
+class Crowd:
+    """A function for `map_blocks`, which notes how many threads are in it at once."""
 
-    def linger(block):
-        inside.append(None)
-        time.sleep(0.05)
-        most.append(len(inside))
-        inside.pop()
+    def __init__(self, seconds):
+        self.seconds, self.inside, self.counts = seconds, [], []
+
+    def __call__(self, block):
+        self.inside.append(None)
+        time.sleep(self.seconds)
+        self.counts.append(len(self.inside))
+        self.inside.pop()
         return block
 
+    def over(self, array):
+        return array.map_blocks(self, meta=array._meta, name="crowd")
+
+
+@pytest.mark.parametrize("name", ["mean", "std", "sum"])
+def test_large_results_keep_their_room_until_the_task_ends(kernels, level, name):
+    (array, pixels), crowd = level, Crowd(0.05)
     grey = getattr(array[:192, :288], name)(axis=2)
     with dask.config.set({"gpuarrays.device-budget": "2 MB"}, num_workers=6):
-        found = grey.map_blocks(linger, meta=grey._meta)
+        found = crowd.over(grey)
         check(kernels, found, getattr(pixels[:192, :288], name)(axis=2), array, atol=1e-9)
-    assert most == [1] * 6
+    assert crowd.counts == [1] * 6
     assert not memory._ledger()._held
+
+
+@pytest.fixture
+def room_for_one(monkeypatch):
+    """Other code is taken to need 0.44 MB for a block. A busy machine is slow to start a task."""
+    monkeypatch.setattr(handover, "_POLL_SECONDS", 0.1)
+    with dask.config.set({"gpuarrays.device-budget": "1 MB"}, num_workers=6):
+        yield
+
+
+@pytest.mark.parametrize("fuses", [True, False], ids=["in the same task", "in later tasks"])
+@pytest.mark.usefixtures("room_for_one")
+def test_other_code_gets_few_blocks_at_once_while_memory_is_short(level, monkeypatch, fuses):
+    (array, pixels), crowd = level, Crowd(0.3)
+    monkeypatch.setattr(handover, "used_bytes", lambda: 600_000)
+    blocks = array[:192, :288].map_blocks(lambda block: block, meta=array._meta)
+    found, *_ = dask.compute(crowd.over(blocks).sum(), *[] if fuses else [blocks.max()])
+    assert int(found) == pixels[:192, :288].sum()
+    assert crowd.counts == [1] * 6
+
+
+@pytest.mark.usefixtures("room_for_one")
+def test_other_code_gets_few_blocks_at_once_while_it_compiles(level, monkeypatch):
+    (array, _), crowd = level, Crowd(0.3)
+    monkeypatch.setattr(handover, "used_bytes", int)
+    cupy = SimpleNamespace(cuda=SimpleNamespace(compiler=SimpleNamespace()))
+    cupy.cuda.compiler._compile_module_with_cache = lambda source, block: crowd(block)
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "cupy", cupy)
+        compiler = gpus.load_cupy.__wrapped__().cuda.compiler._compile_module_with_cache
+    blocks = array[:192, :288].map_blocks(lambda b: compiler(str(id(b)), b), meta=array._meta)
+    blocks.compute()
+    assert crowd.counts == [1] * 6
+
+
+@pytest.mark.usefixtures("room_for_one")
+def test_slow_code_that_takes_no_device_memory_gets_every_thread(level, monkeypatch):
+    (array, _), together = level, threading.Barrier(6, timeout=20)
+    monkeypatch.setattr(handover, "used_bytes", int)
+
+    def meet(block):
+        together.wait()
+        return block
+
+    array[:192, :288].map_blocks(meet, meta=array._meta).compute()
+    assert not together.broken
+
+
+@pytest.mark.usefixtures("room_for_one")
+def test_a_task_that_computes_an_array_does_not_hold_up_its_reads(level, monkeypatch):
+    array, pixels = level
+    monkeypatch.setattr(handover, "used_bytes", lambda: 600_000)
+    monkeypatch.setattr(handover, "_PATIENCE_SECONDS", math.inf)
+    found = dask.delayed(lambda: array.compute())().compute()
+    assert_array_equal(ga.to_numpy(found), pixels)
+
+
+def test_a_step_that_no_kernel_takes_reserves_room(kernels, level, monkeypatch):
+    (array, pixels), held, launch = level, [], Kernel.launch
+
+    def note(kernel, *others):
+        if kernel.name == "evaluate":
+            held.append(memory._ledger()._held[threading.get_ident()])
+        launch(kernel, *others)
+
+    monkeypatch.setattr(Kernel, "launch", note)
+    found = ((array.blocks[0, 0] + 0.5) // 7).sum()
+    check(kernels, found, np.asarray(((pixels[:96, :96] + 0.5) // 7).sum()), array)
+    assert min(held) >= 2 * 8 * 96 * 96 * 3
 
 
 def test_a_failure_after_a_reduction_holds_no_room_for_long(kernels, level):

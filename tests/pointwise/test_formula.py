@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpuarrays.pointwise import Formula, deferred, evaluated, terms
+from gpuarrays.pointwise import Formula, deferred, evaluated, stand_in, terms
 from tests.support.arrays import Case
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -184,3 +184,12 @@ def test_more_values_than_a_word_counts():
     formula, count = deferred(array)[:, :-1], 70_000 * 21_999
     assert np.sum(formula, axis=(0, 1)).tolist() == [255 * count - 255 + n for n in range(3)]
     assert evaluated(formula < 2)[-1, -1].tolist() == [True, True, False]
+
+
+def test_a_fault_in_a_step_is_not_taken_for_a_missing_kernel(monkeypatch):
+    formula = stand_in(np.dtype("f4"))
+    assert np.sum(formula, initial=2) == 3
+    assert_array_equal(np.where(formula), [[0]])
+    monkeypatch.setattr(terms, "astype", lambda: None)
+    with pytest.raises(TypeError, match="positional"):
+        formula + 1

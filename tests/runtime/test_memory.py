@@ -3,8 +3,10 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from uuid import uuid4
 
 import dask
+import numpy as np
 import pytest
 import tifffile
 
@@ -56,6 +58,21 @@ def test_a_task_that_waits_for_another_does_not_hold_it_up_for_ever(monkeypatch)
         assert later.result(30) == "done"
 
 
+def test_a_task_that_has_blocks_in_hand_goes_first():
+    ledger, order = Ledger(), []
+
+    def task(size, first):
+        with ledger.reserve(size, budget=100, first=first):
+            order.append(size)
+
+    with ThreadPoolExecutor(3) as pool, ledger.reserve(80, budget=100):
+        for count, arguments in enumerate([(30, False), (95, True), (10, False)], 2):
+            future = pool.submit(task, *arguments)
+            while len(ledger.threads) < count and not future.done():
+                time.sleep(0.001)
+    assert (order[0], sorted(order)) == (95, [10, 30, 95])
+
+
 def test_a_wrong_setting_is_named(sample):
     wrong = dask.config.set({"gpuarrays.block-size.cpu": "large"})
     with wrong, pytest.raises(ArgumentError, match=r"gpuarrays\.block-size\.cpu"):
@@ -72,3 +89,16 @@ def test_a_filter_streams_through_a_small_budget(sample, peak_device_memory, the
         mean = then(smooth).mean(dtype="f8").compute(num_workers=8)
     assert 0 < peak_device_memory() < budget < smooth.nbytes / 3
     assert float(mean) == pytest.approx(tifffile.imread(sample).mean(), abs=1e-3)
+
+
+@pytest.mark.gpu
+def test_a_users_function_keeps_to_the_budget_while_it_compiles(sample, peak_device_memory):
+    import cupy
+
+    root = cupy.ElementwiseKernel("float64 x", "float64 y", "y = sqrt(x)", f"new_{uuid4().hex}")
+    with dask.config.set({"gpuarrays.device-budget": (budget := 100e6)}):
+        level = ga.open(sample, device="cuda")[0]
+        roots = level.map_blocks(lambda block: root(block + 1.0), meta=cupy.empty((0, 0, 0)))
+        mean = roots.mean().compute(num_workers=16)
+    assert 0 < peak_device_memory() < budget
+    assert float(mean) == pytest.approx(np.sqrt(tifffile.imread(sample) + 1.0).mean())

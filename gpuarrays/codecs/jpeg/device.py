@@ -72,7 +72,10 @@ def decode(
 def _extras(level: TiledLevel, encoding: Jpeg, tiles: Tiles) -> tuple[bytes, bool]:
     """``Extras`` in job.cuh, and whether all the tiles have the same tables."""
     count, down, across = level.grid
-    planes = (tiles.number if count > 1 else tiles.number[:1]) // (down * across)
+    if count == 1:
+        table = preamble(encoding, 0)
+        return np.array((0, 0, len(table)), np.int64).tobytes() + table, True
+    planes = tiles.number // (down * across)
     distinct = distinct_in(planes)
     tables = [preamble(encoding, plane) for plane in distinct.tolist()]
     lengths = np.array([len(table) for table in tables], np.int64)

@@ -22,10 +22,10 @@ from gpuarrays.graph.boundary import MODES, continued, copy_box, holds
 from gpuarrays.graph.windows import Window
 from gpuarrays.model import Block, Region, along
 from gpuarrays.model.axes import MOST_SAMPLES
-from gpuarrays.ndimage.line import Line, word_of
+from gpuarrays.ndimage.line import Line
 from gpuarrays.ndimage.separable import filter_lines
 from gpuarrays.runtime.arrays import as_computable, cast, computable, module_of
-from gpuarrays.runtime.kernel import Kernel
+from gpuarrays.runtime.kernel import Kernel, word_of
 
 TAP_MODES = {
     "constant": "mirror",

@@ -12,7 +12,8 @@
 #define LISTED 0   // Whether the positions are in an array, and not on a lattice.
 #endif
 
-constexpr int COLUMNS = 32, ROWS = 64, STEP = THREADS / COLUMNS, TAPS = ORDER + 1;
+// A warp takes two short rows, which cross fewer of the input's rows than one long one.
+constexpr int COLUMNS = 16, ROWS = 64, STEP = THREADS / COLUMNS, TAPS = ORDER + 1;
 constexpr double FARTHEST = 4503599627370496.0;
 constexpr bool HOLDS_INPUT =
     !IS_FLOAT<In> && !IS_FLOAT<Out> && sizeof(In) <= sizeof(Out) && IS_SIGNED<In> == IS_SIGNED<Out>;
@@ -63,19 +64,6 @@ __device__ inline bool fold(double& at, const Axis& axis, Beyond mode) {
     at = at < 0 ? rest + period : rest;
   }
   return true;
-}
-
-// A pixel beyond the ends. Unless the mode is NEAREST or CONSTANT, it is at most three beyond.
-__device__ inline i64 continued(i64 index, i64 length, Mode mode) {
-  if (mode == CONSTANT) return -1;
-  if (mode == NEAREST || length == 1) return index < 0 ? 0 : length - 1;
-#pragma unroll 1
-  while (index < 0 || index >= length) {
-    const i64 turned =
-        (index < 0 ? 0 : 2 * length - 1) - index - ((index < 0) == (mode == REFLECT));
-    index = mode == WRAP ? index + (index < 0 ? length : -length) : turned;
-  }
-  return index;
 }
 
 __device__ inline double cubic(double distance) {
@@ -174,13 +162,12 @@ __device__ inline void anywhere(const InterpolateJob& job, const In* in, double 
       for (i64 n = 0; n < job.samples; ++n) out[n] = cast<Out>(job.cval);
       return;
     }
-    const i64 first = weigh(at[a], taps[a].weights);
+    Walk walk(axis.length, job.tap_mode, weigh(at[a], taps[a].weights));
 #pragma unroll
-    for (int n = 0; n < TAPS; ++n) {
-      i64 index = first + n;
-      if (index < 0 || index >= axis.length) index = continued(index, axis.length, job.tap_mode);
-      const i64 place = index - axis.start - (index >= axis.cut ? axis.gap : 0);
-      taps[a].offsets[n] = index < 0 ? -1 : min(max(place, 0LL), axis.size - 1) * axis.stride;
+    for (int n = 0; n < TAPS; ++n, walk.advance()) {
+      const i64 place = walk.source() - axis.start - (walk.source() >= axis.cut ? axis.gap : 0);
+      const bool is_beyond = job.tap_mode == CONSTANT && walk.outside();
+      taps[a].offsets[n] = is_beyond ? -1 : min(max(place, 0LL), axis.size - 1) * axis.stride;
     }
   }
   store<true>(job, in, taps, out);

@@ -50,7 +50,7 @@ _SHORT = 15
 _BATCH = 1 << 16
 """The values that the host computes at a time."""
 _SOURCE = Path(__file__).with_suffix(".cu")
-_COLUMNS, _ROWS = 32, 64
+_COLUMNS, _ROWS = 16, 64
 """As in ``spline.cu``."""
 
 

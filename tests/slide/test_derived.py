@@ -18,7 +18,7 @@ from PIL import Image
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError
 from gpuarrays.model import Description
-from gpuarrays.slide.slide import slide_of
+from gpuarrays.slide.derived import Derived
 from tests.support.files import fresh, patches_of, picture, pyramid
 from tests.support.zarrs import read
 
@@ -117,7 +117,7 @@ class TestWithPixels:
 
     @given(st.integers(1, 5000), st.integers(1, 5000), st.floats(0.2, 300), st.data())
     def test_any_rounding_of_a_scaled_size_is_taken(self, height, width, factor, data):
-        slide = slide_of(da.zeros((height, width)), "yx", Description())
+        slide = ga.Slide(Derived([da.zeros((height, width))], "yx", Description(), [(1, 1)]))
         rounded = data.draw(st.sampled_from([np.floor, np.ceil, np.rint]))
         shape = tuple(max(1, int(rounded(n / factor))) for n in (height, width))
         assert slide.with_pixels(da.zeros(shape))[0].shape == shape

@@ -50,6 +50,11 @@ class Derived(Metadata):
             planned_device(base) if isinstance(base, da.Array) else device_of(base)
         )
 
+    def scale(self, level: int) -> tuple[float, float]:
+        """They differ if level 0 was resampled to pixels of another shape than the rest have."""
+        y, x = self.plane
+        return self.factors[level][y], self.factors[level][x]
+
     def array(self, level: int) -> Any:
         return self.arrays[level]
 

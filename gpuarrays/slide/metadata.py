@@ -122,6 +122,10 @@ class Metadata:
     def is_discrete(self) -> bool:
         return self.description.is_discrete(self.dtype)
 
+    def scale(self, level: int) -> tuple[float, float]:
+        """What the y and x of a location in level 0 are divided by, to find it in a level."""
+        return self.downsamples[level], self.downsamples[level]
+
     def summary(self) -> dict[str, Any]:
         """What ``gpuarrays info`` and a notebook show, as values that JSON can hold."""
         measures = {axis: self.measures[axis] for axis in self.axes if axis in self.measures}

@@ -292,9 +292,10 @@ class Slide(MigrationHints, Sequence[da.Array]):
             raise ArgumentError("read_region takes (location, size, level): size before level")
         (x, y), (width, height) = pair("location", location), pair("size", size, least=0)
         level = self._number(level)
-        x, y = (math.floor(origin / self.downsamples[level] + 0.5) for origin in (x, y))
+        down, across = self._pyramid.scale(level)
+        corner = math.floor(y / down + 0.5), math.floor(x / across + 0.5)
         source = self._pyramid.pixels(level)
-        wanted = source.rectangle((y, x), (height, width))
+        wanted = source.rectangle(corner, (height, width))
         pixels = source.read(held := wanted.clip(source.shape))
         if held.shape == wanted.shape:
             return pixels
@@ -511,12 +512,12 @@ def _cutter_of(slide: Slide, size: Any, level: int, mpp: float | None) -> Cutter
             raise ArgumentError(
                 f"{held.name} does not state its mpp; give a level instead, or ga.open(mpp=)"
             )
-        level = level_for(max(finest) * ratio / mpp for ratio in slide.downsamples)
-        across, down = (mpp / (own * slide.downsamples[level]) for own in finest)
+        steps = [(finest[1] * y, finest[0] * x) for y, x in map(held.scale, range(len(slide)))]
+        level = level_for(max(each) / mpp for each in steps)
+        down, across = (mpp / own for own in steps[level])
         extent = max(1, round(size[0] * down)), max(1, round(size[1] * across))
     level = slide._number(level)
-    source, downsample = held.pixels(level), slide.downsamples[level]
-    return Cutter(held.name, source, downsample, extent, size, held.is_discrete)
+    return Cutter(held.name, held.pixels(level), held.scale(level), extent, size, held.is_discrete)
 
 
 class _ReadOnLookup(Mapping[str, Block]):

@@ -302,6 +302,16 @@ class TestAt:
             for pixels, corner, n in zip(batch.pixels, batch.locations, batch.slides, strict=True):
                 assert_array_equal(pixels, slides[n].read_region(corner, (32, 32)))
 
+    def test_coarser_levels_are_read_in_place_when_pixels_are_made_square(self, scan):
+        slide = ga.open(scan, mpp=(0.5, 0.25), device="cpu")
+        result, wanted = slide.at(mpp=0.5), slide[2][20:28, 30:38]
+        assert_array_equal(result.read_region((120, 40), (8, 8), 1), wanted)
+        assert_array_equal(result.read_patches([(120, 40)], 8, 1)[0], wanted)
+        assert result.patches(10, level=1, tissue=0).locations[-1].tolist() == [240, 80]
+        assert_array_equal(
+            result.read_patches([(120, 40)], 8, mpp=2), slide.read_patches([(120, 80)], 8, mpp=2)
+        )
+
     def test_an_unknown_step_is_refused(self, tmp_path):
         tifffile.imwrite(tmp_path / "a.tif", PIXELS)
         with pytest.raises(ArgumentError, match=r"ga\.open\(mpp=\)"):

@@ -25,7 +25,7 @@ class Cutter:
     name: str
     """What messages call the slide."""
     source: Pixels
-    downsample: float
+    downsample: tuple[float, float]
     extent: tuple[int, int]
     """Of what a patch covers, in the level's pixels."""
     size: tuple[int, int]

@@ -50,7 +50,8 @@ class Grid:
 
     def locations(self, kept: NDArray[np.bool_] | None = None) -> Column:
         """Row by row, as (x, y) in level 0."""
-        y, x = (np.rint(at * self._cutter.downsample).astype(np.int64) for at in self._starts)
+        pairs = zip(self._starts, self._cutter.downsample, strict=True)
+        y, x = (np.rint(at * factor).astype(np.int64) for at, factor in pairs)
         rows, columns = np.nonzero(np.ones((len(y), len(x)), bool) if kept is None else kept)
         return np.column_stack((x[columns], y[rows]))
 

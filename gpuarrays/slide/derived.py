@@ -124,7 +124,8 @@ def resampled(under: Pyramid, steps: dict[str, float]) -> Derived:
     wanted = tuple(steps[axis] / spacing[axis] if axis in steps else 1 for axis in axes)
     shape = tuple(max(1, round(n / factor)) for n, factor in zip(base, wanted, strict=True))
     ratios = [tuple(np.divide(each, wanted).tolist()) for each in under.factors]
-    level = level_for(map(max, ratios))
+    # Along an axis that is enlarged, no level does better than the finest.
+    level = level_for(max(np.divide(each, np.maximum(ratios[0], 1))) for each in ratios)
     array = under.array(level)
     # A step that moves no sample by a whole one is the level's own, as far as its size can tell.
     per_axis = zip(ratios[level], shape, array.shape, strict=True)

@@ -296,6 +296,12 @@ class TestAt:
         cubes = stack.at(mpp=(1, 1, 1))
         assert (cubes[0].shape, cubes.origin["z"]) == ((2, 3, 12, 20, 30), -4.5)
 
+    def test_finer_planes_need_no_finer_level(self, tmp_path, reads):
+        ga.to_zarr(np.ones((4, 64, 64)), tmp_path / "a.zarr", axes="zyx", mpp=(1, 1, 8), levels=3)
+        cubes = ga.open(tmp_path / "a.zarr", device="cpu").at(mpp=(4, 4, 4))
+        assert_allclose(cubes[0], np.ones((8, 16, 16)))
+        assert {name for name, _ in reads} == {"level 2"}
+
     def test_slides_of_two_scanners_share_a_loader(self, scan):
         slides = [ga.open(scan, mpp=mpp, device="cpu").at(mpp=0.6) for mpp in (0.25, 0.23)]
         for batch in ga.patches(slides, 32, 5, tissue=0, shuffle=True):

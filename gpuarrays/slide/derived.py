@@ -20,7 +20,7 @@ from gpuarrays.ndimage.resample import rescale
 from gpuarrays.runtime.arrays import device_of
 from gpuarrays.runtime.gpus import why_no_gpu
 from gpuarrays.slide.computed import FromArray
-from gpuarrays.slide.grids import Factors, level_for, regridded
+from gpuarrays.slide.grids import Factors, level_for, regridded, spanned
 from gpuarrays.slide.metadata import Corrections, Metadata
 from gpuarrays.slide.stored import Stored
 from gpuarrays.workers.local import current_client
@@ -189,15 +189,19 @@ def _factors(under: Pyramid, axes: str, shape: tuple[int, ...]) -> Factors:
     if axes == own and shape in under.shapes:
         return under.factors[under.shapes.index(shape)]
     lengths, given = dict(zip(own, base, strict=True)), dict(zip(axes, shape, strict=True))
-    found = {axis: lengths[axis] / given[axis] for axis in "zyx" if axis in given and axis in own}
+    found = {"z": lengths["z"] / given["z"]} if "z" in given and "z" in own else {}
     sizes = [tuple(each[n] for n in under.plane) for each in under.shapes]
     problem = f"an array of {axes} {shape} cannot cover the extent of {under.name}, {own} {base}"
     if (size := (given["y"], given["x"])) in sizes:
         found |= zip("yx", (under.factors[sizes.index(size)][n] for n in under.plane), strict=True)
-    elif not any(
+    elif any(
         _is_scaled(np.multiply(sizes[0], pixel), size) for pixel in (1, (under.mpp or (1, 1))[::-1])
     ):
-        raise ArgumentError(f"{problem}: it has other proportions, as a crop would")
+        found |= zip("yx", spanned(sizes[0], size), strict=True)
+    else:
+        raise ArgumentError(
+            f"{problem}: it has other proportions, as a crop would, or else needs axes="
+        )
     for axis in {*axes} & {*own} - {*"czyx"}:
         ours = (n for letter, n in zip(own, base, strict=True) if letter == axis)
         if not all(n in ours for letter, n in zip(axes, shape, strict=True) if letter == axis):

@@ -70,6 +70,10 @@ class TestWithPixels:
         # The outer edges stay where they were.
         assert result.origin == {"t": 5, "c": None, "z": -4.5, "y": 100.75, "x": 200.75}
 
+    def test_a_whole_factor_is_found_though_the_shape_is_rounded(self, stack):
+        for pixels in (stack[0][..., ::3, ::3], stack[0][..., :39:3, ::3]):
+            assert stack.with_pixels(pixels).mpp == (1.5, 1.5)
+
     def test_steps_that_differ_may_become_square(self, scan):
         slide = ga.open(scan, mpp=(0.5, 1), device="cpu")
         assert slide.with_pixels(np.zeros((400, 260))).mpp == (0.5, 0.5)

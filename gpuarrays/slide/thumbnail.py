@@ -25,7 +25,7 @@ def thumbnail(slide: Pyramid, width: int, height: int) -> Block:
     steps = tuple(np.divide(pixels.shape, shape).tolist())
     small = rescale(array, shape, steps, discrete=slide.is_discrete)
     if not isinstance(small, da.Array):
-        return finish(small)
+        return finish(small.copy() if small is array else small)
     if not is_local:
         return (to_numpy(small) if pixels.device == "cpu" else small).compute()
     # A new thread starts on the first GPU, and a training process may have chosen another.

@@ -222,6 +222,7 @@ class TestEagerReads:
     def test_a_result_is_the_callers_own(self, scan):
         result = ga.open(scan, device="cpu").with_pixels(pixels := PIXELS.copy())
         result.read_region((0, 0), (260, 200))[...] = 0
+        result.thumbnail()[...] = 0
         assert_array_equal(pixels, PIXELS)
 
     def test_a_normalised_slide_is_read_as_patches_of_the_same_places(self, reader, sample, reads):

@@ -94,16 +94,33 @@ def from_dataarrays(value: Any) -> Derived:
 
 
 def with_dataarrays(under: Pyramid, value: Any, given: Corrections) -> Derived:
-    """As `with_pixels`. The DataArray says what its axes and its channels are."""
-    own = from_dataarrays(value)
-    require_same_place(own, under.axes, under.shapes[0], under.description.calibrations)
-    axes = given.axes or own.axes
+    """As `with_pixels`. The DataArray says what its axes and values are, and where they lie."""
+    own, grid = from_dataarrays(value), grid_of(under.description)
+    require_same_place(own, under.axes, under.shapes[0], grid)
+    axes, stated = given.axes or own.axes, own.description
     found = with_pixels(under, own.arrays, Corrections(axes))
-    known = own.description
-    known = replace(found.description, channels=known.channels, icc_profile=known.icc_profile)
+    exact = {
+        axis: at
+        for axis, at in stated.calibrations.items()
+        if axes.find(axis) == own.axes.index(axis)
+        and (at.unit or not grid.get(axis, at).unit)  # Bare indices replace no measures.
+    }
+    known = replace(
+        found.description,
+        calibrations={**found.description.calibrations, **exact},
+        channels=stated.channels,
+        icc_profile=stated.icc_profile,
+        label=found.description.label if stated.label is None else stated.label,
+        discrete=found.description.discrete or stated.discrete,
+    )
     return replace(
         found, description=given.applied(known, axes, own.shapes[0]), is_named_by_user=True
     )
+
+
+def grid_of(description: Description) -> dict[str, Calibration]:
+    """What the coordinates of a slide's DataArray follow. With no pixel size, they count pixels."""
+    return {"y": Calibration(), "x": Calibration(), **description.calibrations}
 
 
 def require_same_place(

@@ -212,8 +212,8 @@ class Slide(MigrationHints, Sequence[da.Array]):
         pixels
             A dask, CuPy or NumPy array, or a list of them as levels, finest first. It may be finer
             or coarser than the slide along z, y and x, may lack other axes, and may have other
-            channels. Nothing is computed. A DataArray brings its own axes and channels, and its
-            coordinates have to cover the slide.
+            channels. Nothing is computed. A DataArray brings its own axes, channels and
+            coordinates, which have to cover the slide.
         axes
             A letter for each of its axes. By default they follow from the slide's, in their order.
         channel_names

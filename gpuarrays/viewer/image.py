@@ -18,6 +18,7 @@ from gpuarrays.graph.find_source import source_of
 from gpuarrays.graph.views import Pick
 from gpuarrays.model import Calibration, Channel, Description
 from gpuarrays.model.axes import UNKNOWN, channel_count, guess_axes
+from gpuarrays.slide.dataarrays import grid_of
 from gpuarrays.slide.grids import level_factors
 from gpuarrays.slide.preview.colours import completed
 from gpuarrays.slide.slide import Slide, as_slide, description_of, pyramid_of
@@ -66,7 +67,8 @@ class Image:
         channels, rgb = completed(known.channels, count, base.dtype, axes)
         discrete = known.label is not None or base.dtype == bool
         size = _as_mpp(mpp)
-        placed = known.with_steps(dict(zip("xy", size or (), strict=False))).calibrations
+        known = known.with_steps(dict(zip("xy", size or (), strict=False)))
+        placed = grid_of(known) if isinstance(value, Slide) else known.calibrations
         return cls(levels, axes, tuple(downsamples), size, channels, rgb, discrete, placed)
 
     @property

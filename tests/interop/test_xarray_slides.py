@@ -174,9 +174,40 @@ def test_with_pixels(device, sample):
     assert found.properties == slide.properties
     levels = slide.with_pixels([slide.to_xarray(n).sel(c="red") for n in (1, 2)])
     assert (levels.downsamples, levels.channel_names) == ((1, 4), ("red",))
-    assert slide.with_pixels(ga.ndimage.zoom(hed, 0.25), channel_names=[*"abc"]).mpp == (8, 8)
+    small = ga.ndimage.zoom(hed, 0.25, mode="nearest", grid_mode=True)
+    assert slide.with_pixels(small, channel_names=[*"abc"]).mpp == (8, 8)
     with pytest.raises(ArgumentError, match="Cut both alike"):
         slide.with_pixels(hed[:, :512, :768])  # It has the slide's proportions.
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x[..., ::4, ::4],
+        lambda x: x.isel(z=[2]),
+        lambda x: x.isel(z=slice(None, None, 3)),
+        lambda x: ga.ndimage.zoom(x, {"y": 0.25, "x": 0.25}),
+    ],
+)
+def test_with_pixels_keeps_the_coordinates(store, image, change):
+    back = ga.open(store, device="cpu").with_pixels(result := change(image)).to_xarray()
+    for axis in STEPS:
+        assert_allclose(back[axis], result[axis], rtol=1e-12)
+
+
+def test_with_pixels_keeps_labels_as_labels(store, image):
+    labels = image.isel(c=0).assign_attrs(image_label="{}")
+    coarse = ga.open(store, device="cpu").with_pixels(labels).at(mpp=(0.2527 * 3, 0.499 * 3))
+    assert_array_equal(coarse[0], PIXELS[:, 0, :, 1::3, 1::3])
+
+
+def test_a_crop_is_refused_with_no_pixel_size_too(tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", PIXELS[0, 0, 0])
+    slide = ga.open(path, device="cpu")
+    crop = slide.to_xarray()[:32, :48]
+    for call in (slide.with_pixels, lambda x: ga.plot(slide, overlay=x)):
+        with pytest.raises(ArgumentError, match="Cut both alike"):
+            call(crop)
 
 
 def test_patches(device, sample):

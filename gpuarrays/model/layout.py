@@ -83,6 +83,11 @@ class Description:
         """Micrometres between samples, for the axes where that is known."""
         return {axis: at.step for axis, at in self.calibrations.items() if at.unit == "micrometer"}
 
+    @property
+    def mpp(self) -> tuple[float, float] | None:
+        spacing = self.spacing
+        return (spacing["x"], spacing["y"]) if {"x", "y"} <= spacing.keys() else None
+
     def with_steps(self, steps: Mapping[str, float]) -> "Description":
         """With these micrometres between samples. An origin in no known unit is scaled too."""
         calibrations = dict(self.calibrations)

@@ -71,14 +71,21 @@ def as_steps(mpp: Any) -> dict[str, float]:
     return dict(zip("xyz", steps, strict=False))
 
 
+def as_letters(axes: Any, allowed: str, ndim: int | None = None) -> str:
+    """Check an ``axes`` argument. Only the letter of unknown axes may come twice."""
+    letters = axes if isinstance(axes, str) else ""
+    named = letters.replace(UNKNOWN, "")
+    is_valid = {*"yx"} <= {*letters} <= {*allowed} and len({*named}) == len(named)
+    if not is_valid or ndim not in (None, len(letters)):
+        raise ArgumentError(
+            f"axes must name each of the {f'{ndim} ' if ndim else ''}dimensions with its own letter "
+            f"of 'tczyx', y and x among them, such as axes='yxc'; not {axes!r}"
+        )
+    return letters
+
+
 def as_corrections(axes: Any, mpp: Any, channel_names: Any) -> Corrections:
-    if axes is not None:
-        named = axes.replace(UNKNOWN, "") if isinstance(axes, str) else ""
-        if not ({*"yx"} <= {*named} <= {*"tczyxs"} and len({*named}) == len(named)):
-            raise ArgumentError(
-                f"axes must give each axis its own letter of 'tczyx', y and x among them, such as "
-                f"'yxc' or 'czyx'; not {axes!r}"
-            )
+    axes = None if axes is None else as_letters(axes, f"tczyxs{UNKNOWN}")
     names = channel_names
     if names is not None:
         names = (names,) if isinstance(names, str) or not np.iterable(names) else tuple(names)

@@ -46,6 +46,13 @@ def checked(file: FileKey, series: Series, on_error: str) -> tuple[FileKey, Seri
     return file, series
 
 
+def measured(axis: str, at: Calibration) -> Calibration | None:
+    """In micrometres, or in seconds along t. None if its unit is unknown."""
+    if axis == "t" and (seconds := SECONDS.get(at.unit or "")):
+        return Calibration(at.step * seconds, "second", at.origin * seconds)
+    return at if at.unit == "micrometer" else None
+
+
 class Corrections(NamedTuple):
     """What a user says of an image, in place of its file."""
 
@@ -100,18 +107,12 @@ class Metadata:
     @property
     def measures(self) -> dict[str, Calibration]:
         """The calibrations whose unit is known, in micrometres and seconds."""
-        found = {}
-        for axis, at in self.description.calibrations.items():
-            if axis == "t" and (seconds := SECONDS.get(at.unit or "")):
-                found[axis] = Calibration(at.step * seconds, "second", at.origin * seconds)
-            elif at.unit == "micrometer":
-                found[axis] = at
-        return found
+        stated = self.description.calibrations.items()
+        return {axis: found for axis, at in stated if (found := measured(axis, at))}
 
     @property
     def mpp(self) -> tuple[float, float] | None:
-        spacing = self.description.spacing
-        return (spacing["x"], spacing["y"]) if {"x", "y"} <= spacing.keys() else None
+        return self.description.mpp
 
     @property
     def channel_names(self) -> tuple[str, ...] | None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from string import ascii_letters
 from typing import Any, Self
 
 import dask.array as da
@@ -17,7 +18,8 @@ from gpuarrays.graph.arguments import as_real_array
 from gpuarrays.graph.find_source import source_of
 from gpuarrays.graph.views import Pick
 from gpuarrays.model import Calibration, Channel, Description
-from gpuarrays.model.axes import UNKNOWN, channel_count, guess_axes
+from gpuarrays.model.axes import channel_count, guess_axes
+from gpuarrays.slide.arguments import as_letters, as_steps
 from gpuarrays.slide.dataarrays import grid_of
 from gpuarrays.slide.grids import level_factors
 from gpuarrays.slide.preview.colours import completed
@@ -50,9 +52,11 @@ class Image:
             known = description_of(value)
             if axes is not None and str(axes).find("c") != value.axes.find("c"):
                 known = replace(known, channels=())
-            axes, mpp = value.axes if axes is None else axes, value.mpp if mpp is None else mpp
+            axes = value.axes if axes is None else axes
         base = levels[0]
-        axes = _checked_axes(guess_axes(base.shape) if axes is None else axes, base.shape)
+        axes = as_letters(
+            guess_axes(base.shape) if axes is None else axes, ascii_letters, base.ndim
+        )
         sizes = [_size(level, axes) for level in levels]
         count = channel_count(axes, base.shape)
         if any(channel_count(axes, level.shape) != count for level in levels):
@@ -66,10 +70,9 @@ class Image:
         downsamples = [(each[axes.index("x")], each[axes.index("y")]) for each in factors]
         channels, rgb = completed(known.channels, count, base.dtype, axes)
         discrete = known.label is not None or base.dtype == bool
-        size = _as_mpp(mpp)
-        known = known.with_steps(dict(zip("xy", size or (), strict=False)))
+        known = known.with_steps({} if mpp is None else as_steps(mpp))
         placed = grid_of(known) if isinstance(value, Slide) else known.calibrations
-        return cls(levels, axes, tuple(downsamples), size, channels, rgb, discrete, placed)
+        return cls(levels, axes, tuple(downsamples), known.mpp, channels, rgb, discrete, placed)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -160,25 +163,3 @@ def _shapes(levels: Sequence[Any]) -> str:
 
 def _size(level: Any, axes: str) -> tuple[int, int]:
     return int(level.shape[axes.index("x")]), int(level.shape[axes.index("y")])
-
-
-def _checked_axes(axes: Any, shape: Sequence[int]) -> str:
-    named = axes.replace(UNKNOWN, "") if isinstance(axes, str) else ""
-    if not ({*"yx"} <= {*named} and len({*named}) == len(named) and len(axes) == len(shape)):
-        raise ArgumentError(
-            f"axes must give each dimension of {shape} its own letter, y and x among them, "
-            f"such as 'yxc' or 'czyx'; not {axes!r}"
-        )
-    return str(axes)
-
-
-def _as_mpp(mpp: Any) -> tuple[float, float] | None:
-    if mpp is None:
-        return None
-    try:
-        x, y = map(float, mpp if np.ndim(mpp) else (mpp, mpp))
-    except (ValueError, TypeError):
-        x = y = 0
-    if not (0 < x < math.inf and 0 < y < math.inf):
-        raise ArgumentError(f"mpp must be a positive number or (x, y), not {mpp!r}")
-    return x, y

@@ -5,7 +5,7 @@ napari itself is never imported.
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
@@ -16,11 +16,11 @@ from dask.array.core import normalize_chunks
 
 from gpuarrays._util.printing import printable
 from gpuarrays.errors import GPUArraysError
-from gpuarrays.formats.units import SECONDS
 from gpuarrays.graph import to_numpy, with_chunks
 from gpuarrays.graph.find_source import source_of
 from gpuarrays.model import Calibration, Channel
 from gpuarrays.slide import opening
+from gpuarrays.slide.metadata import measured
 from gpuarrays.slide.preview import colours
 from gpuarrays.slide.slide import Slide
 from gpuarrays.viewer import still
@@ -39,7 +39,7 @@ _REMEDY = (
 def to_napari(
     image: Any,
     *,
-    mpp: float | tuple[float, float] | None = None,
+    mpp: float | Sequence[float] | None = None,
     axes: str | None = None,
     limit: int | str = "1 GiB",
 ) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def to_napari(
     image
         A slide; a DataArray; a dask, CuPy or NumPy array; or a list of levels, finest first.
     mpp
-        Micrometres per pixel, or (x, y). A slide has its own.
+        Micrometres per pixel, as one number, (x, y) or (x, y, z). A slide has its own.
     axes
         A letter for each axis of an array, such as "czyx", if the guess from its shape is wrong.
     limit
@@ -74,7 +74,7 @@ def to_napari(
 
     levels = [_level(level, found) for level in found.levels]
     kept = [*(axis for axis, _ in found.stack), "y", "x"]
-    placed = [_placed(found.calibrations.get(axis, Calibration())) for axis in kept]
+    placed = [_placed(axis, found.calibrations.get(axis, Calibration())) for axis in kept]
     layer = {
         "data": levels if last else levels[0],
         "multiscale": bool(last),
@@ -127,11 +127,9 @@ def _layers(slide: Slide) -> list[tuple[Any, ...]]:
     return [(each.pop("data"), each, "image" if "rgb" in each else "labels") for each in layers]
 
 
-def _placed(at: Calibration) -> Calibration:
+def _placed(axis: str, at: Calibration) -> Calibration:
     """In a unit that napari is sure to know."""
-    if seconds := SECONDS.get(at.unit or ""):
-        return Calibration(at.step * seconds, "second", at.origin * seconds)
-    return at if at.unit == "micrometer" else replace(at, unit="pixel")
+    return measured(axis, at) or replace(at, unit="pixel")
 
 
 def _level(array: Any, image: Image) -> Any:

@@ -12,7 +12,7 @@ from gpuarrays.graph.arguments import as_array, as_number
 from gpuarrays.model import Calibration, Channel, Description
 from gpuarrays.model.axes import AXIS_TYPES, channel_count, guess_axes
 from gpuarrays.model.layout import as_colour
-from gpuarrays.slide.arguments import as_steps
+from gpuarrays.slide.arguments import as_letters, as_steps
 from gpuarrays.slide.dataarrays import are_dataarrays, from_dataarrays, require_same_place
 from gpuarrays.slide.slide import Slide, as_slide, pyramid_of
 from gpuarrays.writing.image import Image
@@ -129,15 +129,7 @@ def _with_known_letters(axes: str) -> str:
 
 
 def _checked_axes(axes: Any, ndim: int) -> str:
-    if axes is None and ndim == 2:
-        return "yx"
-    letters = {*axes} if isinstance(axes, str) else set()
-    if not ({*"yx"} <= letters <= {*AXIS_TYPES} and len(axes) == len(letters) == ndim):
-        raise ArgumentError(
-            f"axes must name each of the {ndim} dimensions with its own letter of 'tczyx', "
-            f"y and x among them, such as axes='yxc'; not {axes!r}"
-        )
-    return str(axes)
+    return "yx" if axes is None and ndim == 2 else as_letters(axes, "".join(AXIS_TYPES), ndim)
 
 
 def _renamed(description: Description, old: str, new: str) -> Description:

@@ -246,6 +246,10 @@ def test_napari_gets_the_origin_and_the_time_step(store, image):
         assert layer["contrast_limits"] == [each["window"] for each in CHANNELS]
 
 
+def test_napari_takes_a_step_along_z():
+    assert ga.to_napari(PIXELS[0, 0], axes="zyx", mpp=(1, 2, 3))["scale"] == (3, 2, 1)
+
+
 @pytest.mark.parametrize("chunks", [None, {}])
 def test_the_backend_gives_the_slide_s_own_arrays(reader, sample, reads, chunks):
     slide, options = reader.open(sample), {"engine": Backend, "device": reader.device}

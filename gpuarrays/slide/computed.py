@@ -17,7 +17,9 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 
+from gpuarrays._util.optional import loaded
 from gpuarrays._util.process import TaskThreadPool
+from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import LevelSource, Source, to_numpy
 from gpuarrays.graph.find_source import chain_of
 from gpuarrays.graph.plan import Call, Plan
@@ -28,6 +30,7 @@ from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.arrays import compact, finish, module_of, to_device
 from gpuarrays.runtime.memory import reserve
 from gpuarrays.slide.pixels import FromFile, Pixels
+from gpuarrays.workers.local import current_client, current_worker
 from gpuarrays.workers.target import block_size
 from gpuarrays.workers.tasks import task
 
@@ -68,6 +71,9 @@ class FromArray(Pixels):
             self._from_boxes(corners, size, rows[left], out)
         return finish(out)
 
+    def prepare(self) -> None:
+        _ = self._results
+
     def in_blocks(self) -> tuple[Any, bool]:
         return self.array, self._source is not None and not self._source.keys
 
@@ -81,7 +87,7 @@ class FromArray(Pixels):
         """Small operands, such as the mean of the whole slide, are computed once."""
         keys = self._source.keys if self._source else []
         lazy = [Delayed(key, self.array.dask, layer=key[0]) for key in keys]
-        return dict(zip(keys, dask.compute(*lazy), strict=True))
+        return dict(zip(keys, _compute(lazy), strict=True))
 
     @cached_property
     def _point_wise(self) -> _PointWise | None:
@@ -169,7 +175,7 @@ class FromArray(Pixels):
         if not isinstance(self.array, da.Array):
             return lambda region: self.array[region.key].copy()
         parts = [self.array[region.key] for region in regions]
-        blocks = dask.compute(*(map(to_numpy, parts) if self.device == "cpu" else parts))
+        blocks = _compute([*map(to_numpy, parts)] if self.device == "cpu" else parts)
         found = dict(zip(regions, blocks, strict=True))
         return lambda region: to_device(found[region], self.device)
 
@@ -181,6 +187,21 @@ class FromArray(Pixels):
         # Operations use the threads that all callers share, so this must not occupy those.
         with TaskThreadPool(self._threads) as pool:
             list((pool.map if self._threads > 1 and len(items) > 1 else map)(function, items))
+
+
+def _compute(lazy: list[Any]) -> Sequence[Any]:
+    """A loader's forked worker inherits its parent's client, and would wait for it for ever."""
+    if current_client() or current_worker():
+        return tuple(dask.compute(*lazy))
+    try:
+        return tuple(dask.compute(*lazy, scheduler="threads"))
+    except ValueError:
+        if (distributed := loaded("distributed")) and distributed.futures_of(lazy):
+            raise ArgumentError(
+                "a cluster holds these pixels, and this process is not its client. Save them with "
+                "to_zarr first, or give the DataLoader num_workers=0"
+            ) from None
+        raise
 
 
 @task

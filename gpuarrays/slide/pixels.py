@@ -44,6 +44,9 @@ class Pixels(ABC):
     def read_patches(self, corners: Column, out: Block) -> Block:
         """Fill `out`, and return it complete. What lies outside the level is background."""
 
+    def prepare(self) -> None:  # noqa: B027
+        """Do now what all reads share, so that a loader's threads and processes need not."""
+
     @abstractmethod
     def in_blocks(self) -> tuple[Any, bool]:
         """The level as an array, and whether this process can compute it alone."""

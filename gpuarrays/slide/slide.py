@@ -457,6 +457,8 @@ def patches(
         raise ArgumentError("stride and tissue are for a grid; given locations are all used")
     else:
         places, left_out = _given([locations] if single else locations, len(opened)), 0
+    for cutter in cutters:
+        cutter.source.prepare()
     return Patches(cutters, places, replace(order, counts=[*map(len, places)]), prefetch, left_out)
 
 

@@ -241,7 +241,9 @@ class TestEagerReads:
     def test_a_statistic_of_the_whole_is_computed_once(self, scan, reads):
         slide = ga.open(scan, device="cpu")
         result = slide.with_pixels(slide[0] - slide[0].mean())
-        assert len(list(result.patches(20, 4, tissue=0))) > 30
+        pickled = pickle.dumps(result.patches(20, 4, tissue=0))
+        for _ in range(2):  # As by a loader's worker processes.
+            assert len(list(pickle.loads(pickled))) > 30
         assert sum(region.size for _, region in reads) == PIXELS.size
 
     def test_blocks_that_a_cluster_holds(self, scan):
@@ -250,6 +252,21 @@ class TestEagerReads:
             result = slide.with_pixels((slide[0] // 2).persist())
             assert_array_equal(result.read_patches([(60, 60)], 9)[0], PIXELS[60:69, 60:69] // 2)
             assert_array_equal(result.thumbnail(130), halved(PIXELS // 2))
+
+    def test_forked_workers_do_not_wait_for_their_parents_cluster(self, scan):
+        torch = pytest.importorskip("torch")
+
+        def first(pixels):
+            dataset = ga.interop.torch.PatchDataset(slide.with_pixels(pixels).patches(9, tissue=0))
+            options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 30}
+            return next(iter(torch.utils.data.DataLoader(dataset, None, **options))).pixels[0]
+
+        with Client(processes=False, n_workers=1, dashboard_address=None):
+            slide = ga.open(scan, device="cpu", chunks=64)
+            assert_allclose(first(slide[0] - slide[0].mean()), PIXELS[:9, :9] - PIXELS.mean())
+            assert_array_equal(first(slide[0].cumsum(0, "i8")), PIXELS[:9, :9].cumsum(0))
+            with pytest.raises(ArgumentError, match="num_workers=0"):
+                first((slide[0] // 2).persist())
 
 
 class TestAt:

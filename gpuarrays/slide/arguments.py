@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Iterable, Sequence
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
@@ -77,15 +78,16 @@ def as_letters(axes: Any, allowed: str, ndim: int | None = None) -> str:
     named = letters.replace(UNKNOWN, "")
     is_valid = {*"yx"} <= {*letters} <= {*allowed} and len({*named}) == len(named)
     if not is_valid or ndim not in (None, len(letters)):
+        each = f"each of the {ndim} dimensions" if ndim else "each dimension"
         raise ArgumentError(
-            f"axes must name each of the {f'{ndim} ' if ndim else ''}dimensions with its own letter "
-            f"of 'tczyx', y and x among them, such as axes='yxc'; not {axes!r}"
+            f"axes must name {each} with its own letter of 'tczyx', y and x among them, such as "
+            f"axes='yxc'; not {axes!r}"
         )
     return letters
 
 
 def as_corrections(axes: Any, mpp: Any, channel_names: Any) -> Corrections:
-    axes = None if axes is None else as_letters(axes, f"tczyxs{UNKNOWN}")
+    axes = None if axes is None else as_letters(axes, ascii_lowercase)
     names = channel_names
     if names is not None:
         names = (names,) if isinstance(names, str) or not np.iterable(names) else tuple(names)

@@ -104,6 +104,11 @@ class TestAxes:
         found = reader.host(slide.read_patches([(1, 2)], (2, 4)))
         assert_array_equal(found, patches_of(pixels, [(1, 2)], (2, 4), 0, y))
 
+    def test_an_axis_of_a_modulo_annotation_can_be_moved(self, tmp_path):
+        pixels, path = values(2, 3, 20, 30), tmp_path / "a.ome.tif"
+        tifffile.imwrite(path, pixels, photometric="minisblack", metadata={"axes": "ZAYX"})
+        assert_array_equal(ga.open(path, axes="azyx", device="cpu")[0], pixels.swapaxes(0, 1))
+
     def test_a_level_that_another_library_reads(self, reader, tmp_path):
         pixels, path = values(3, 20, 30), tmp_path / "a.zarr"
         filters = [zarr.codecs.numcodecs.Delta(dtype="<u2")]

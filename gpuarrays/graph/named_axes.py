@@ -26,7 +26,7 @@ DISPLAY = ("color", "active", "inverted", *WINDOWS)
 _ABOUT_VALUES = {
     *("units", "long_name", "standard_name", "scale_factor", "add_offset", "_FillValue"),
     *("missing_value", "valid_min", "valid_max", "valid_range", "actual_range"),
-    *("image_label", "discrete"),
+    *("image_label", "discrete", "background"),
 }
 """Those of the CF conventions, and ours. Any other attribute might describe the grid."""
 _MASKS = {"mask", "where"}

@@ -18,12 +18,13 @@ from gpuarrays._util.optional import require
 from gpuarrays.errors import ArgumentError
 from gpuarrays.formats.units import MICROMETRES, SECONDS, quantity
 from gpuarrays.graph.arguments import as_array
+from gpuarrays.graph.build import as_lazy
 from gpuarrays.graph.named_axes import DISPLAY, WINDOWS, even_steps, is_dataarray
 from gpuarrays.model import Calibration, Channel, Description
 from gpuarrays.model.axes import UNKNOWN, guess_axes
 from gpuarrays.model.layout import RGB_NAMES, as_colour
 from gpuarrays.slide.derived import Derived, Pyramid, with_pixels
-from gpuarrays.slide.grids import level_factors
+from gpuarrays.slide.grids import level_factors, regridded
 from gpuarrays.slide.metadata import Corrections
 
 NAME = "image"
@@ -31,20 +32,20 @@ _UNKNOWN = dict(zip(DISPLAY, ("", True, False, *[math.nan] * len(WINDOWS)), stri
 """What each coordinate along c holds for a channel that says nothing."""
 
 
-def to_dataarray(
-    array: Any, axes: str, description: Description, calibrations: Mapping[str, Calibration]
-) -> Any:
-    xarray = require("xarray", "xarray")
+def to_dataarray(slide: Pyramid, level: int) -> Any:
+    xarray, array = require("xarray", "xarray"), as_lazy(slide.array(level))
+    axes, description = slide.axes, slide.description
+    calibrations = regridded(grid_of(description), axes, slide.factors[level])
     dims = [f"{a}{axes[:n].count(a)}" if axes.count(a) > 1 else a for n, a in enumerate(axes)]
     coords = _channel_coordinates(description, axes, array)
     for dim, length in zip(dims, array.shape, strict=True):
-        if dim in ("y", "x") or (dim in calibrations and dim != "c"):
-            at = calibrations.get(dim, Calibration())
+        if dim != "c" and (at := calibrations.get(dim)):
             attrs = {"source_step": at.step} | ({"units": at.unit} if at.unit else {})
             coords[dim] = dim, at.origin + at.step * np.arange(length), attrs
     known = {
         "image_label": description.label is not None and json.dumps(dict(description.label)),
         "discrete": int(description.discrete),
+        "background": array.dtype.type(slide.background),
         "color_model": description.first_view.get("model"),
     }
     attrs = {name: value for name, value in known.items() if value}
@@ -87,7 +88,10 @@ def from_dataarrays(value: Any) -> Derived:
     axes = guess_axes(base.shape, base.dims)
     arrays = [as_array(each.transpose(*base.dims).data) for each in (base, *coarser)]
     factors = [level_factors(axes, base.shape, array.shape) for array in arrays]
-    found = Derived(arrays, axes, _description(base, axes), factors)
+    # Like a window, the background counts only for the dtype that it was given for.
+    stated = np.asarray(base.attrs.get("background"))
+    background = stated.item() if (stated.dtype, stated.shape) == (base.dtype, ()) else 0
+    found = Derived(arrays, axes, _description(base, axes), factors, background)
     for level in coarser:
         require_same_place(from_dataarrays(level), axes, base.shape, found.description.calibrations)
     return found

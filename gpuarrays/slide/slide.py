@@ -14,7 +14,7 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_integer, as_number
 from gpuarrays.graph.build import as_lazy
 from gpuarrays.graph.named_axes import is_dataarray
-from gpuarrays.model import Block, Calibration, Description, Device, Level, along
+from gpuarrays.model import Block, Description, Device, Level, along
 from gpuarrays.model.axes import channel_count
 from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.arrays import finish, module_of
@@ -33,7 +33,7 @@ from gpuarrays.slide.dataarrays import (
     with_dataarrays,
 )
 from gpuarrays.slide.derived import Derived, Pyramid, resampled, with_pixels
-from gpuarrays.slide.grids import level_for, regridded
+from gpuarrays.slide.grids import level_for
 from gpuarrays.slide.loader.batches import Patches
 from gpuarrays.slide.loader.cutter import Cutter
 from gpuarrays.slide.loader.order import Order
@@ -267,8 +267,7 @@ class Slide(MigrationHints, Sequence[da.Array]):
         --------
         >>> corner = slide.to_xarray().sel(x=slice(0, 500), y=slice(0, 500), c="red")
         """
-        known = calibrations_of(self, level)
-        return to_dataarray(self[level], self.axes, description_of(self), known)
+        return to_dataarray(self._pyramid, self._number(level))
 
     def read_region(self, location: Sequence[int], size: Sequence[int], level: int = 0) -> Block:
         """Read a rectangle now. Whatever lies outside the slide is background.
@@ -492,11 +491,6 @@ def pyramid_of(slide: Slide) -> Pyramid:
 
 def description_of(slide: Slide) -> Description:
     return slide._pyramid.description
-
-
-def calibrations_of(slide: Slide, level: int) -> dict[str, Calibration]:
-    held = slide._pyramid
-    return regridded(held.description.calibrations, held.axes, held.factors[slide._number(level)])
 
 
 def as_slide(value: Any) -> Any:

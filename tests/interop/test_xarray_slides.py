@@ -219,6 +219,17 @@ def test_patches(device, sample):
         assert_array_equal(device.host(batch.pixels[1]), device.host(expected[0]))
 
 
+def test_patches_are_padded_with_the_slide_s_background(sample):
+    image = ga.open(sample, device="cpu").to_xarray()
+    for given, wanted in (
+        (image, 255),
+        (ga.ndimage.median_filter(image, 3), 255),
+        (image / 255, 0),
+    ):
+        (batch,) = ga.patches(given, 4, locations=[(-4, -4)])
+        assert_array_equal(batch.pixels, np.full((1, 4, 4, 3), wanted))
+
+
 def test_views(device, store):
     pytest.importorskip("matplotlib").use("agg")
     plt = pytest.importorskip("matplotlib.pyplot")

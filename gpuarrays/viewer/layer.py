@@ -165,6 +165,10 @@ def _placed(under: Image, overlay: Image, downsample: float | None) -> tuple[flo
         if not all(fine / 2 <= (n + 1) * step and (n - 2) * step < fine for fine, n in pairs):
             raise ArgumentError(f"{_mismatch(under, shape)} at overlay_downsample={downsample}")
         return step, step
+    if under.mpp and overlay.mpp:  # They tell even if the two have pixels of different shapes.
+        steps = overlay.mpp[0] / under.mpp[0], overlay.mpp[1] / under.mpp[1]
+        if all(abs(n * s - fine) < max(s, 1) for (fine, n), s in zip(pairs, steps, strict=True)):
+            return steps
     least = max(fine / (n + 2) for fine, n in pairs)
     if any(least * (n - 2) > 1.02 * fine for fine, n in pairs):
         raise ArgumentError(

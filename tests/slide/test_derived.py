@@ -340,6 +340,14 @@ class TestAt:
             result.read_patches([(120, 40)], 8, mpp=2), slide.read_patches([(120, 80)], 8, mpp=2)
         )
 
+    def test_an_overlay_may_have_pixels_of_another_shape(self, scan):
+        slide = ga.open(scan, mpp=(0.5, 0.25), device="cpu")
+        mask = slide.with_pixels(slide[0][..., 0] > 100)
+        for image, overlay in ((slide.at(mpp=1), mask), (slide, mask.at(mpp=1))):
+            below, above = ga.plot(image, overlay=overlay).images
+            assert above.get_extent() == below.get_extent()
+        plt.close("all")
+
     def test_an_unknown_step_is_refused(self, tmp_path):
         tifffile.imwrite(tmp_path / "a.tif", PIXELS)
         with pytest.raises(ArgumentError, match=r"ga\.open\(mpp=\)"):

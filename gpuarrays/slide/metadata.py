@@ -63,7 +63,8 @@ class Corrections(NamedTuple):
 
     def applied(self, description: Description, axes: str, shape: Sequence[int]) -> Description:
         if lacking := [axis for axis in self.steps if axis not in axes]:
-            raise ArgumentError(f"mpp has a step along {lacking[0]}, but the axes are {axes!r}")
+            problem = f"mpp has a step along {lacking[0]}, but the axes are {axes!r}"
+            raise ArgumentError(f"{problem}; name that axis with axes=")
         description = description.with_steps(self.steps)
         if (names := self.channel_names) is None:
             return description

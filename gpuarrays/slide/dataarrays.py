@@ -28,6 +28,7 @@ from gpuarrays.slide.grids import level_factors, regridded
 from gpuarrays.slide.metadata import Corrections
 
 NAME = "image"
+_OURS = ("image_label", "discrete", "background", "color_model")
 _UNKNOWN = dict(zip(DISPLAY, ("", True, False, *[math.nan] * len(WINDOWS)), strict=True))
 """What each coordinate along c holds for a channel that says nothing."""
 
@@ -157,8 +158,11 @@ def _description(image: Any, axes: str) -> Description:
     icc = image[dim].attrs.get("icc_profile", "") if dim in image.coords else ""
     is_rgb = icc and np.ravel(image[dim]).tolist()[:3] in ([*RGB_NAMES], [0, 1, 2])
     attrs = image.attrs if image.dtype.kind in "iu" else {}
+    name = None if image.name is None else str(image.name)
     return Description(
-        name=None if image.name in (None, NAME) else str(image.name),
+        # If it is given no name, a DataArray takes its dask array's.
+        name=None if image.name in (NAME, getattr(image.data, "name", None)) else name,
+        properties={f"xarray.{k}": str(v) for k, v in image.attrs.items() if k not in _OURS},
         calibrations=calibrations,
         channels=channels if any(channel != Channel() for channel in channels) else (),
         icc_profile=base64.b64decode(icc) if is_rgb else None,

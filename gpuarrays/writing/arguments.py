@@ -116,7 +116,8 @@ def _of(value: Any) -> Image:
         held = pyramid_of(value)
         first = held.original.source(0) if held.original else None
         source = first if held is held.original else None
-        return Image(held.array(0), held.axes, held.description, source, first, held.background)
+        given = held.description
+        return Image(held.array(0), held.axes, given, source, first, held.background, given)
     array = as_array(value)
     # A memory map stays one, so that its file is known.
     return Image(value if isinstance(value, np.memmap) else array)

@@ -35,6 +35,8 @@ class Image:
     made_from: LevelSource | None = None
     """Level 0 of the file that it is, or is derived from."""
     fill: float = 0
+    given: Description = field(default_factory=Description)
+    """What the slide or the DataArray said, before any text was left out."""
 
     @property
     def is_under_its_image(self) -> bool:

@@ -73,22 +73,25 @@ def beside(slide: Stored) -> Omissions:
 
 
 def _of_image(image: Image, *, is_plain: bool) -> Omissions:
-    kept = image.description
-    if not image.made_from:
-        return Omissions(others=tuple(_beyond_an_array(kept)) * is_plain)
-    layout = image.made_from.layout
-    given, own = layout.description, layout.levels[0].axes if image.source else image.axes or ""
-    text = [name for name in given.properties if name not in kept.properties]
-    is_telling = given.name not in (None, UNNAMED, layout.group, kept.name) and kept.label is None
+    given, kept, layout = image.given, image.description, image.made_from and image.made_from.layout
+    plain_names = None, UNNAMED, layout and layout.group, kept.name
+    is_telling = given.name not in plain_names and kept.label is None and not is_plain
+    text = (
+        *["the image's name"] * is_telling,
+        *(name for name in given.properties if name not in kept.properties),
+    )
+    if not layout:
+        return Omissions(text, others=tuple(_beyond_an_array(kept)) * is_plain)
+    own = layout.levels[0].axes if image.source else image.axes or ""
     renamed = [(a, b) for a, b in zip(own, image.axes or own, strict=True) if a not in f"tczyx{b}"]
     others = (
         *layout.unread,
         *["the levels, pages or metadata that the file has lost"] * bool(layout.cut_off),
         *(f"the meaning of axis {old}, which is written as {new}" for old, new in renamed),
         *(_beyond_an_array(kept) if is_plain else ()),
-        *["the ICC profile"] * bool(given.icc_profile and not kept.icc_profile),
+        *["the ICC profile"] * bool(layout.description.icc_profile and not kept.icc_profile),
     )
-    return Omissions((*["the image's name"] * (is_telling and not is_plain), *text), others=others)
+    return Omissions(text, others=others)
 
 
 def _beyond_an_array(description: Description) -> Iterator[str]:

@@ -150,6 +150,17 @@ def test_xarray_saves_it_without_the_text_of_the_file(tmp_path):
         assert written(other, tmp_path).icc_profile is None
 
 
+def test_its_name_and_attributes_are_saved_on_request_or_said_to_be_lost(image, tmp_path, caplog):
+    written(image, tmp_path)
+    written(xr.DataArray(image.data, dims=image.dims), tmp_path)
+    assert not caplog.text
+    noted = image.rename("smooth").assign_attrs(patient="Jane Doe")
+    assert not written(noted, tmp_path).properties
+    assert "properties=True keeps: the image's name, xarray.patient" in caplog.text
+    found = written(noted, tmp_path, properties=True)
+    assert (found.series_names, found.properties) == (("smooth",), {"xarray.patient": "Jane Doe"})
+
+
 def test_labels_have_to_lie_on_their_image(device, store, tmp_path):
     image = device.open(store).to_xarray().isel(t=0)
     labels, _ = ga.ndimage.label(image.sel(c="DAPI") > 3000)

@@ -237,6 +237,7 @@ def map_coordinates(
 
     Examples
     --------
+    >>> rows, columns = [10.5, 11, 11.5], [40, 41.25, 42.5]
     >>> profile = ga.ndimage.map_coordinates(slide[0], [rows, columns], order=1, axes=(0, 1))
     """
     array, spline = _spline(input, output, order, mode, cval, prefilter)

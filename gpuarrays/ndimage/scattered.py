@@ -76,11 +76,7 @@ def _stack(*rows: Block) -> Block:
 
 def sample(array: Any, coordinates: Any, spline: Spline) -> Any:
     """The values at `coordinates`, whose first axis is for the spline's adjacent axes."""
-
-    def in_result(own: Sequence[Any], points: Sequence[Any]) -> tuple[Any, ...]:
-        return (*own[: spline.axes[0]], *points[1:], *own[spline.axes[-1] + 1 :])
-
-    shape = in_result(array.shape, coordinates.shape)
+    shape = _in_result(spline, array.shape, coordinates.shape)
     op = _Sampled(shape, spline.dtype, spline, None, array.size, math.prod(shape))
     if not isinstance(array, da.Array) and not isinstance(coordinates, da.Array):
         return map_regions(op, array, coordinates)
@@ -91,10 +87,15 @@ def sample(array: Any, coordinates: Any, spline: Spline) -> Any:
         coordinates = da.from_array(coordinates, (-1, *auto), name=False)
     coordinates = _restacked(coordinates)
     op = replace(op, source=source_of(array), most=largest_window(array, spline), batch=batch)
-    chunks = in_result(array.chunks, coordinates.chunks)
+    chunks = _in_result(spline, array.chunks, coordinates.chunks)
     if op.source or array.size <= op.most:
         return map_regions(op, array, coordinates, chunks=chunks)
     return _from_blocks(op, array, coordinates, chunks)
+
+
+def _in_result(spline: Spline, own: Sequence[Any], points: Sequence[Any]) -> tuple[Any, ...]:
+    """An item for each axis of the result, from those of the array and of the coordinates."""
+    return (*own[: spline.axes[0]], *points[1:], *own[spline.axes[-1] + 1 :])
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,9 +122,11 @@ class _Sampled(Piecewise):
 
     def needs(self, region: Region) -> Sequence[Window]:
         points = Region((range(len(self.spline.axes)), *region.spans[self.point_axes]))
-        return self.spline.nothing if self.source else window_of(self.kept(region)), window_of(
-            points
-        )
+        pixels = self.spline.nothing if self.source else window_of(self.kept(region))
+        return pixels, window_of(points)
+
+    def native_chunks(self, *inputs: tuple[int, ...]) -> tuple[int, ...]:
+        return _in_result(self.spline, *inputs)
 
     def axis_to_halve(self, region: Region) -> int | None:
         lengths = region.shape[self.point_axes]

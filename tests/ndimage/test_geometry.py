@@ -304,6 +304,21 @@ def test_stacks_of_other_kinds_keep_their_values():
         assert_array_equal(ga.ndimage.map_coordinates(values, points, order=1).compute(), expected)
 
 
+def test_a_curved_section_goes_on_into_other_operations(device, tmp_path):
+    """It has fewer axes than the volume, and a source, since the field is a file's too."""
+    values, rng = Case((9, 40, 40), (), "f4").values, np.random.default_rng(0)
+    field = rng.uniform(0, 8, (3, 30, 50)).astype("f4")
+    volume, points = (from_file(device, tmp_path, each, (9, 16, 16)) for each in (values, field))
+    section = ga.ndimage.map_coordinates(volume, points, order=1)
+    expected = ndimage.map_coordinates(values, field, order=1)
+    check(
+        device, ga.ndimage.maximum_filter(section, 3), ndimage.maximum_filter(expected, 3), volume
+    )
+    compare(device, "rotate", expected, [section], 30, order=1)
+    ga.to_zarr(section, tmp_path / "section.ome.zarr")
+    assert_array_equal(device.host(device.open(tmp_path / "section.ome.zarr")[0]), expected)
+
+
 @pytest.mark.parametrize("count", [4, 2000])
 def test_scattered_points_are_read_a_part_at_a_time(device, level, reads, count):
     values, array = level

@@ -7,7 +7,7 @@ neither the block round it nor the device.
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -19,7 +19,9 @@ from scipy import sparse
 
 from gpuarrays._util.process import map_on_all_cores
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph import BlockOp, map_regions
+from gpuarrays.graph import map_regions
+from gpuarrays.graph.find_source import chain_of, planned_device
+from gpuarrays.graph.pieces import Piecewise
 from gpuarrays.graph.windows import Window, window_of
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import as_computable, cast, device_of, module_of
@@ -37,6 +39,8 @@ _ROUNDING = 1e-14
 _LONGEST_KEPT = 1 << 16
 _TABLE_BYTES = 64
 """What it takes to work out one weight."""
+_WINDOW_BLOCKS = 2
+"""A region that covers more of the input's blocks than this is computed in pieces."""
 
 
 class Taps(NamedTuple):
@@ -66,7 +70,13 @@ def rescale(array: Any, shape: tuple[int, ...], steps: tuple[float, ...], *, dis
     if not axes:
         return array
     op = _Rescale(tuple(shape), array.dtype, axes, discrete)
-    return map_regions(op, array, chunks=op.chunks(array) if isinstance(array, da.Array) else None)
+    if not isinstance(array, da.Array):
+        return map_regions(op, array)
+    values = block_size(planned_device(array)) // array.itemsize
+    if source := chain_of(array):
+        most = _WINDOW_BLOCKS * max(values, math.prod(array.chunksize))
+        op = replace(op, tile=source.native_chunks, most=most)
+    return map_regions(op, array, chunks=op.chunks(array, values))
 
 
 def resize(images: Block, out: Block, y: int, x: int, *, discrete: bool = False) -> None:
@@ -138,9 +148,13 @@ def _changed(old: Sequence[int], new: Sequence[int], steps: Sequence[float]) -> 
 
 
 @dataclass(frozen=True, eq=False)
-class _Rescale(BlockOp):
+class _Rescale(Piecewise):
     axes: tuple[_Axis, ...]
     discrete: bool
+    tile: tuple[int, ...] = ()
+    """The shape of what is decoded together."""
+    most: float = math.inf
+    """The values in a window."""
 
     def under(self, region: Region) -> Region:
         for each in self.axes:
@@ -153,6 +167,13 @@ class _Rescale(BlockOp):
 
     def needs(self, region: Region) -> Sequence[Window]:
         return [window_of(self.under(region))]
+
+    def axis_to_halve(self, region: Region) -> int | None:
+        """The one that crosses the most tiles, so that few are decoded twice."""
+        if (under := self.under(region)).size <= self.most:
+            return None
+        tiles = np.divide(under.shape, self.tile) * np.greater(region.shape, 1)
+        return int(tiles.argmax()) if tiles.max() > 1 else None
 
     def apply(self, region: Region, *windows: Block) -> Block:
         block, xp = windows[0], module_of(windows[0])
@@ -196,11 +217,10 @@ class _Rescale(BlockOp):
             edges[axis] = max(1, min(math.ceil(edges[axis] / max(step, 1)), self.shape[axis]))
         return tuple(edges)
 
-    def chunks(self, array: da.Array) -> tuple[Any, ...]:
-        """One block for each of the input's, or more if enlarging would make them too large."""
+    def chunks(self, array: da.Array, values: int) -> tuple[Any, ...]:
+        """One block for each of the input's, or more if enlarging would take them past `values`."""
         chunks: list[Any] = list(array.chunks)
-        size = max(1, math.prod(array.chunksize) * array.itemsize)
-        room = max(1, block_size(device_of(array._meta)) / size)
+        room = max(1, values / max(1, math.prod(array.chunksize)))
         growth = room ** (1 / max(1, sum(each.step < 1 for each in self.axes)))
         for axis, _, step, _ in self.axes:
             length = self.shape[axis]

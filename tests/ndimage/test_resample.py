@@ -14,10 +14,12 @@ from PIL import Image
 from scipy import ndimage
 
 from gpuarrays.errors import ArgumentError
+from gpuarrays.graph import with_chunks
 from gpuarrays.graph.find_source import chain_of
 from gpuarrays.model import Region
 from gpuarrays.ndimage.resample import rescale
 from tests.support import sanitised, shim
+from tests.support.arrays import blocks_of
 
 CASES = {
     "yxc": ((61, 95, 3), (28, 44, 3), ("2.2", "2.2", "1")),
@@ -136,6 +138,20 @@ def test_a_task_reads_only_what_lies_under_its_block(reader, reads, tmp_path):
     assert_allclose(reader.host(result), exact(pixels, (117, 117), ("2.2", "2.2")), 0, 0.501)
     assert sorted(r.shape for _, r in reads) == [(127, 127), (127, 130), (130, 127), (130, 130)]
     assert reader.host(result[5:5]).shape == (0, 117)
+
+
+@pytest.mark.parametrize("layout", [{"tile": (32, 32)}, {"rowsperstrip": 4}], ids=str)
+def test_a_large_region_of_a_strong_reduction_is_read_in_pieces(reader, reads, tmp_path, layout):
+    """A writer or a later operation chooses its own blocks."""
+    pixels = noise((512, 512), "u1")
+    tifffile.imwrite(tmp_path / "a.tif", pixels, compression="zlib", **layout)
+    with blocks_of(pixels.size // 16):
+        small = rescale(reader.open(tmp_path / "a.tif")[0], (32, 32), (16, 16), discrete=False)
+    found = reader.host(with_chunks(small, -1))
+    assert_allclose(found, pixels.reshape(32, 16, 32, 16).mean(axis=(1, 3)), 0, 0.501)
+    sizes = [region.size for _, region in reads]
+    assert (max(sizes), sum(sizes)) == (pixels.size // 8, pixels.size)
+    assert "tile" in layout or {region.shape[1] for _, region in reads} == {512}
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from gpuarrays.graph.find_source import chain_of, planned_device
 from gpuarrays.graph.pieces import Piecewise
 from gpuarrays.graph.windows import Window, count_values
 from gpuarrays.model import Block, Chunks, Region, even_step
+from gpuarrays.model.axes import MOST_SAMPLES
 from gpuarrays.ndimage.spline import FARTHEST, Lattice, Spline
 from gpuarrays.runtime.arrays import module_of
 from gpuarrays.workers.target import block_size
@@ -24,7 +25,10 @@ _WINDOW_BLOCKS, _WORKING_BLOCKS = 1.5, 8
 """The most that a window takes, alone and with its coefficients, over the size of a block."""
 _READS_PER_WINDOW = 32
 """Starting a read costs about as much as this part of the largest window."""
-_WORTH_HALVING, _MOSTLY_HALO = 0.9, 0.8
+_WORTH_HALVING = 0.9
+"""A box is cut if that brings its cost below this share."""
+_MOSTLY_HALO = 0.8
+"""A window that is too large stays so if a cut would leave more than this share of it."""
 _SMALLEST_WINDOW, _MOST_BLOCKS = 1 << 20, 1 << 20
 
 
@@ -56,26 +60,26 @@ def transform(
     kept = list(planes)
     if len(shape) == array.ndim and (spline.order < 3 or spline.prefilter):
         same = matrix == np.eye(array.ndim)
-        same = (
-            same.all(0) & same.all(1) & (offset + before == 0) & np.less_equal(shape, array.shape)
-        )
-        kept = np.flatnonzero(same).tolist()
-    if len(kept) == array.ndim:
+        in_place = (offset + before == 0) & np.less_equal(shape, array.shape)
+        kept = np.flatnonzero(same.all(0) & same.all(1) & in_place).tolist()
+    if len(kept) == array.ndim:  # A copy or a crop. The kernel needs an axis to go along.
         kept.remove(shape.index(max(shape)))
         spline = replace(spline, order=0, prefilter=False)
     rows, columns = ([n for n in range(count) if n not in kept] for count in matrix.shape)
     lattice = Lattice(
         tuple(map(tuple, matrix[np.ix_(rows, columns)].tolist())),
-        *(tuple(offset[rows].tolist()), tuple(before[columns].tolist())),
+        tuple(offset[rows].tolist()),
+        tuple(before[columns].tolist()),
         Region(()),
     )
     spline = replace(spline, axes=tuple(rows))
     scales = tuple(map(tuple, abs(matrix).tolist()))
-    op = _Affine(shape, spline.dtype, spline, lattice, tuple(columns), scales, (1,) * array.ndim, 0)
+    op = _Affine(shape, spline.dtype, spline, lattice, tuple(columns), scales)
     if not isinstance(array, da.Array):
         return map_regions(op, array)
-    source = chain_of(array)
-    tile = source.native_chunks if source else op.tile
+    # Blocks in memory can be cut anywhere, but a pixel's colours belong together.
+    colours = tuple(int(n) if n <= MOST_SAMPLES else 1 for n in array.chunksize)
+    tile = source.native_chunks if (source := chain_of(array)) else colours
     op = replace(op, tile=tile, most=largest_window(array, spline))
     return map_regions(op, array, chunks=_chunks(op, array))
 
@@ -88,10 +92,10 @@ class _Affine(Piecewise):
     """Those of the result that the lattice spans."""
     scales: tuple[tuple[float, ...], ...]
     """The magnitudes of the whole matrix."""
-    tile: tuple[int, ...]
+    tile: tuple[int, ...] = ()
     """The shape of what is decoded together."""
-    most: int
-    """The values in a window."""
+    most: int = 0
+    """The values in a window. An eager array has neither this nor tiles."""
 
     def needs(self, region: Region) -> Sequence[Window]:
         points = self._points(region)

@@ -22,6 +22,7 @@ from gpuarrays.runtime.arrays import cast
 from tests.support.arrays import (
     ALL_MODES,
     Case,
+    blocks_of,
     cases,
     check,
     counting,
@@ -49,10 +50,6 @@ TURN = [[0.8, -0.55], [0.6, 0.85]]
 
 def lists(values, count):
     return st.lists(values, min_size=count, max_size=count)
-
-
-def blocks_of(size):
-    return dask.config.set({f"gpuarrays.block-size.{device}": size for device in ("cpu", "cuda")})
 
 
 def compare(backend, name, values, arrays, *arguments, **options):
@@ -256,6 +253,13 @@ def test_reads_are_small_and_seldom_repeated(device, level, reads, name, argumen
         sizes = [region.size for _, region in reads]
         assert max(sizes) <= 1.5 * values.size / 16
         assert sum(sizes) <= most * values.size
+
+
+@pytest.mark.parametrize("order", [1, 3])
+def test_the_colours_of_an_array_with_no_source_stay_in_one_block(order):
+    image = da.zeros((10_000, 20_000, 3), dtype="u1", chunks=(1024, 10_000, 3))
+    assert ga.ndimage.rotate(image, 45, order=order).chunks[2] == (3,)
+    assert ga.ndimage.zoom(image, (2, 2, 1), order=order).chunks[2] == (3,)
 
 
 @pytest.mark.parametrize("mode", ALL_MODES)

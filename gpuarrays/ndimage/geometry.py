@@ -1,8 +1,11 @@
 """Geometric transforms, with SciPy's arguments."""
 
+import math
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
+import dask
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -46,7 +49,7 @@ zoom
     leave the colours of an RGB image alone.
 shift
     How many pixels to move the image towards higher indices: one number for all axes, or one for
-    each.
+    each. A lazy one, such as `ga.fft.phase_cross_correlation` gives, is computed now.
 angle
     In degrees. With the default axes, a positive angle turns the picture anticlockwise.
 axes
@@ -104,14 +107,16 @@ def affine_transform(
     >>> moved = ga.ndimage.affine_transform(slide[0], matrix, (40, -25, 0), order=1)
     """
     array, spline = _spline(input, output, order, mode, cval, prefilter)
-    ndim, factors = array.ndim, _numbers("matrix", matrix)
+    ndim, factors = array.ndim, small_array("matrix", matrix)
+    if factors.dtype.kind == "c" or not np.isfinite(factors := factors.astype(float)).all():
+        raise ArgumentError(f"matrix must be real and finite, not {matrix!r}")
     lengths = np.atleast_1d(array.shape if output_shape is None else output_shape)
     shape = tuple(as_integer("output_shape", length, 0) for length in lengths)
     if factors.shape in ((ndim, ndim + 1), (ndim + 1, ndim + 1)):
         if (factors[ndim:] != np.eye(ndim + 1)[-1]).any():
             raise ArgumentError(f"a homogeneous matrix ends with (0, ..., 0, 1), not {factors[-1]}")
         factors, offset = factors[:ndim, :ndim], factors[:ndim, ndim]
-    start = _numbers("offset", per_axis("offset", offset, ndim), 1)
+    start = _for_each_axis("offset", offset, ndim)
     if factors.shape == (ndim,) == (len(shape),):
         # SciPy moves first and then scales, which rounds differently.
         before = np.divide(start, factors, out=np.zeros(ndim), where=factors != 0)
@@ -146,7 +151,7 @@ def zoom(
     >>> doubled = ga.ndimage.zoom(slide[1], (2, 2, 1), order=1, mode="nearest", grid_mode=True)
     """
     array, spline = _spline(input, output, order, mode, cval, prefilter)
-    factors = _numbers("zoom", per_axis("zoom", zoom, array.ndim), 1)
+    factors = _for_each_axis("zoom", zoom, array.ndim)
     if factors.min() < 0:
         raise ArgumentError(f"zoom cannot be negative, but is {zoom!r}")
     shape = tuple(map(round, (factors * array.shape).tolist()))
@@ -174,7 +179,7 @@ def shift(
     >>> moved = ga.ndimage.shift(slide[0], (12.5, -3.25, 0), order=1)
     """
     array, spline = _spline(input, output, order, mode, cval, prefilter)
-    moves = _numbers("shift", per_axis("shift", shift, array.ndim), 1)
+    moves = _for_each_axis("shift", shift, array.ndim)
     return transform(array, spline, array.shape, np.eye(array.ndim), -moves)
 
 
@@ -200,7 +205,7 @@ def rotate(
     from scipy.special import cosdg, sindg
 
     array, spline = _spline(input, output, order, mode, cval, prefilter)
-    plane, degrees = sorted(as_axes(axes, array.ndim)), _numbers("angle", as_scalar(angle), 0)
+    plane, degrees = sorted(as_axes(axes, array.ndim)), _number("angle", *dask.compute(angle))
     if len(plane) != 2:
         raise ArgumentError(f"axes must be the two axes of a plane, not {axes!r}")
     cos, sin = cosdg(degrees), sindg(degrees)
@@ -241,7 +246,7 @@ def map_coordinates(
     >>> profile = ga.ndimage.map_coordinates(slide[0], [rows, columns], order=1, axes=(0, 1))
     """
     array, spline = _spline(input, output, order, mode, cval, prefilter)
-    if isinstance(coordinates, list | tuple) and all(getattr(c, "ndim", 0) for c in coordinates):
+    if isinstance(coordinates, list | tuple) and any(getattr(c, "ndim", 0) for c in coordinates):
         coordinates = stacked([as_real_array(row) for row in coordinates])
     points, along = as_real_array(coordinates), as_axes(axes, array.ndim)
     if not along or along != tuple(range(along[0], along[-1] + 1)):
@@ -265,16 +270,17 @@ def _spline(
     mode = choice("mode", mode, (*TAP_MODES, "grid-mirror")).replace("grid-mirror", "reflect")
     given, cval = array.dtype.newbyteorder("="), as_cval(cval, array.dtype)
     in_range = continues_in_range(given, mode.removeprefix("grid-"), cval)
-    dtype, prefilter = (
-        output_dtype(given, output, in_range=in_range),
-        order == 3 and bool(prefilter),
-    )
+    dtype = output_dtype(given, output, in_range=in_range)
+    prefilter = order == 3 and bool(prefilter)
     return array, Spline(array.shape, given, (), order, mode, cval * 1.0, prefilter, dtype)
 
 
-def _numbers(name: str, values: Any, ndim: int | None = None) -> NDArray[np.float64]:
-    numbers = small_array(name, values) if np.iterable(values) else small_array(name, [values])[0]
-    is_real = numbers.dtype.kind != "c" and np.isfinite(numbers).all()
-    if not is_real or ndim not in (None, numbers.ndim):
-        raise ArgumentError(f"{name} must be real and finite, not {values!r}")
-    return numbers.astype(np.float64)
+def _for_each_axis(name: str, values: Any, ndim: int) -> NDArray[np.float64]:
+    (values,) = dask.compute(values)
+    return np.array([_number(name, value) for value in per_axis(name, values, ndim)])
+
+
+def _number(name: str, value: Any) -> float:
+    if not (isinstance(value := as_scalar(value), Real) and math.isfinite(value)):
+        raise ArgumentError(f"{name} must be real and finite, not {value!r}")
+    return float(value)

@@ -128,6 +128,17 @@ def test_dtypes(reader, dtype, order):
     assert ga.ndimage.rotate(arrays[0], 20, order=order).dtype == dtype
 
 
+def test_arguments_may_be_lazy_or_on_the_device(device):
+    values = Case((20, 30), (), "f8").values
+    image = da.from_array(device.xp.asarray(values), 16)
+    found = ga.fft.phase_cross_correlation(da.roll(image, (3, -4), (0, 1)), image)[0]
+    for moves in (found, (found[0], -4), device.xp.array([3, -4]), list(device.xp.array([3, -4]))):
+        moved = ga.ndimage.shift(image, moves, order=0, mode="grid-wrap")
+        assert_array_equal(device.host(moved), np.roll(values, (3, -4), (0, 1)))
+    picked = ga.ndimage.map_coordinates(image, [[1, 2], da.arange(2)], order=0)
+    assert_array_equal(device.host(picked), values[[1, 2], [0, 1]])
+
+
 def test_integer_results(reader):
     row = reader.xp.asarray(np.array([0, 1, 2, 255, 255, 0, 0, 0], "u1"))
     assert reader.host(ga.ndimage.shift(row, -0.5, order=1))[:4].tolist() == [0, 2, 128, 255]
@@ -387,6 +398,7 @@ def test_any_region_keeps_to_the_memory_that_it_declares(device, request, tmp_pa
         ("rotate", (10, (0, 0)), {}, "axes"),
         ("rotate", (10, (0, 1, 2)), {}, "two axes of a plane"),
         ("rotate", ([10, 20],), {}, "angle"),
+        ("affine_transform", ([1, 1j, 1],), {}, "matrix must be real"),
         ("affine_transform", (np.eye(2),), {}, "the colours included"),
         ("affine_transform", (np.ones((4, 4)),), {}, "homogeneous"),
         ("affine_transform", (np.eye(3) * 1e300,), {}, "finite coordinates"),

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from dask.utils import format_bytes
 
@@ -95,6 +95,14 @@ def _spills() -> list[Spill]:
     return []
 
 
+class _Request(NamedTuple):
+    size: int
+    budget: int
+    first: bool
+    admitted: threading.Event
+    """Each has its own, since waking a thread that does not fit would only take the GIL."""
+
+
 class Ledger:
     """Lets tasks run while the memory that they have announced fits a budget."""
 
@@ -103,8 +111,7 @@ class Ledger:
         """By thread."""
         self._working: set[int] = set()
         self._lingering: set[int] = set()
-        self._waiting: dict[int, tuple[int, int, bool, threading.Event]] = {}
-        """Each thread's arguments. Waking one that does not fit would only take the GIL."""
+        self._waiting: dict[int, _Request] = {}
         self._lock = threading.RLock()
 
     @property
@@ -127,12 +134,13 @@ class Ledger:
         admitted = threading.Event()
         try:
             with self._lock:
-                self._waiting[thread] = size, budget, first, admitted
+                self._waiting[thread] = _Request(size, budget, first, admitted)
                 self._release(thread)
             while not admitted.wait(_PATIENCE_SECONDS):
                 with self._lock:
-                    # What lingers may be a user's function that waits for this very task.
-                    self._admit_beside(self._working)
+                    # A user's function may wait for this very task. It may linger, or hold room
+                    # that a task which goes first is waiting for.
+                    self._admit(list(self._waiting), beside=self._working)
             yield
         finally:
             with self._lock:
@@ -155,19 +163,20 @@ class Ledger:
 
     def _release(self, thread: int) -> None:
         self._held.pop(thread, None)
-        self._admit_beside(self._held)
+        firsts = [other for other, asked in self._waiting.items() if asked.first]
+        self._admit(firsts, beside=self._held)
+        if self._waiting.keys().isdisjoint(firsts):
+            self._admit(list(self._waiting), beside=self._held)
 
-    def _admit_beside(self, threads: Iterable[int]) -> None:
-        held = sum(self._held[other] for other in threads)
-        firsts = [(thread, asked) for thread, asked in self._waiting.items() if asked[2]]
-        for thread, (size, budget, _, admitted) in firsts or list(self._waiting.items()):
-            if not held or held + size <= budget:
-                self._held[thread], held = size, held + size
+    def _admit(self, threads: Iterable[int], *, beside: Iterable[int]) -> None:
+        held = sum(self._held[other] for other in beside)
+        for thread in threads:
+            asked = self._waiting.get(thread)
+            if asked and (not held or held + asked.size <= asked.budget):
+                self._held[thread], held = asked.size, held + asked.size
                 self._working.add(thread)
                 self._waiting.pop(thread, None)
-                admitted.set()
-        if firsts and not any(thread in self._waiting for thread, _ in firsts):
-            self._admit_beside(self._held)
+                asked.admitted.set()
 
 
 _ledger = per_process()(Ledger)

@@ -73,6 +73,23 @@ def test_a_task_that_has_blocks_in_hand_goes_first():
     assert (order[0], sorted(order)) == (95, [10, 30, 95])
 
 
+def test_a_task_that_goes_first_does_not_block_what_a_running_one_waits_for(monkeypatch):
+    monkeypatch.setattr(memory, "_PATIENCE_SECONDS", 0.1)
+    ledger = Ledger()
+
+    def task(size, first):
+        with ledger.reserve(size, budget=100, first=first):
+            return size
+
+    with ThreadPoolExecutor(2) as pool, ledger.reserve(50, budget=100):
+        large = pool.submit(task, 95, True)
+        while len(ledger.threads) < 2:
+            time.sleep(0.001)
+        assert pool.submit(task, 10, False).result(20) == 10
+        assert not large.done()
+    assert large.result() == 95
+
+
 def test_a_wrong_setting_is_named(sample):
     wrong = dask.config.set({"gpuarrays.block-size.cpu": "large"})
     with wrong, pytest.raises(ArgumentError, match=r"gpuarrays\.block-size\.cpu"):

@@ -265,5 +265,7 @@ def _upsampling_bytes(width: int, block: Sequence[int], dtype: np.dtype[Any]) ->
 def _results(
     real: np.dtype[Any], scale: int, shift: NDArray[Any], peak: _Peak, energies: NDArray[Any]
 ) -> tuple[Any, ...]:
+    if not np.isfinite(peak.value):
+        raise ArgumentError(f"the correlation overflows {real}; scale the images down first")
     error = math.sqrt(abs(1 - abs(peak.value / scale) ** 2 / energies.prod()))
     return shift.astype(real), real.type(error), real.type(np.angle(peak.value))

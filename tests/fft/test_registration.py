@@ -120,6 +120,14 @@ def test_images_that_cannot_be_aligned(device, value, message):
             register(device.xp.eye(8), moving, upsample_factor=3)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("factor", [1, 3])
+def test_an_overflow_gives_no_shift(device, factor):
+    image = device.xp.eye(8, dtype="f4") * 1e20
+    with pytest.raises(ArgumentError, match="overflows float32"):
+        register(image, da.from_array(image, 4), upsample_factor=factor)
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -28,6 +28,7 @@ from gpuarrays.model.axes import MOST_SAMPLES
 from gpuarrays.ndimage.affine import largest_window
 from gpuarrays.ndimage.spline import Spline
 from gpuarrays.runtime.arrays import device_of, module_for, module_of, to_device, to_host
+from gpuarrays.runtime.memory import reserve
 from gpuarrays.workers.target import block_size
 
 _READ_COST = {"cpu": 1 << 18, "cuda": 1 << 24}
@@ -71,7 +72,9 @@ def _restacked(coordinates: da.Array) -> da.Array:
 
 def _stack(*rows: Block) -> Block:
     device: Device = "cuda" if "cuda" in map(device_of, rows) else "cpu"
-    return module_for(device).stack([to_device(unmasked(row), device) for row in rows])
+    # Or every thread would hold its rows twice at the same moment.
+    with reserve(device, 2 * sum(row.nbytes for row in rows)):
+        return module_for(device).stack([to_device(unmasked(row), device) for row in rows])
 
 
 def sample(array: Any, coordinates: Any, spline: Spline) -> Any:

@@ -1,7 +1,9 @@
 """Geometric transforms give SciPy's values, whatever the chunks, the route and the device."""
 
 import math
+import time
 import tracemalloc
+from types import SimpleNamespace
 
 import dask
 import dask.array as da
@@ -18,6 +20,7 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import with_chunks
 from gpuarrays.graph.find_source import source_of
 from gpuarrays.model import Region
+from gpuarrays.ndimage import scattered
 from gpuarrays.runtime.arrays import cast
 from tests.support.arrays import (
     ALL_MODES,
@@ -309,6 +312,26 @@ def test_a_field_is_not_held_while_its_other_axis_is_computed(device, level, joi
     with Callback(posttask=note), dask.config.set(num_workers=16):
         assert_array_equal(device.host(found), values)
     assert max(held) < field[0].nbytes / 3
+
+
+def test_few_threads_stack_a_field_at_once(monkeypatch):
+    """NumPy stands in for CuPy. Tasks share 1 MB, and a block with its copy takes 0.64 MB."""
+    inside, counts = [], []
+
+    def stack(rows):
+        inside.append(None)
+        time.sleep(0.05)
+        counts.append(len(inside))
+        inside.pop()
+        return np.stack(rows)
+
+    monkeypatch.setattr(scattered, "device_of", lambda block: "cuda")
+    monkeypatch.setattr(scattered, "to_device", lambda block, device: block)
+    monkeypatch.setattr(scattered, "module_for", lambda device: SimpleNamespace(stack=stack))
+    row = da.arange(80_000, chunks=20_000, dtype=float)
+    with dask.config.set({"gpuarrays.device-budget": "2 MB"}, num_workers=4):
+        assert_array_equal(scattered.stacked([row, -row]), np.outer([1, -1], range(80_000)))
+    assert counts == [1] * 4
 
 
 def test_stacks_of_other_kinds_keep_their_values():

@@ -6,6 +6,8 @@ from typing import Any
 import xarray as xr
 from xarray.backends import BackendEntrypoint
 
+from gpuarrays._util.settings import choice
+
 
 class Backend(BackendEntrypoint):
     """It takes the options of `gpuarrays.open`, and is never chosen unless it is named."""
@@ -19,10 +21,13 @@ class Backend(BackendEntrypoint):
         filename_or_obj: Any,
         *,
         drop_variables: str | Iterable[str] | None = None,
-        level: int = 0,
+        group: str = "scale0",
         **options: Any,
     ) -> xr.Dataset:
-        return _dataset(_open(filename_or_obj, options).to_xarray(level), drop_variables)
+        slide = _open(filename_or_obj, options)
+        groups = tuple(f"scale{n}" for n in range(len(slide)))
+        level = groups.index(choice("group", str(group).strip("/"), groups))
+        return _dataset(slide.to_xarray(level), drop_variables)
 
     def open_groups_as_dict(
         self,

@@ -197,7 +197,7 @@ def _factors(under: Pyramid, axes: str, shape: tuple[int, ...]) -> Factors:
     elif any(
         _is_scaled(np.multiply(sizes[0], pixel), size) for pixel in (1, (under.mpp or (1, 1))[::-1])
     ):
-        found |= zip("yx", spanned(sizes[0], size), strict=True)
+        found |= zip("yx", spanned(sizes[0], size, guesses=False), strict=True)
     else:
         raise ArgumentError(
             f"{problem}: it has other proportions, as a crop would, or else needs axes="

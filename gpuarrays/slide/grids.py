@@ -11,11 +11,11 @@ _COARSER = 1.05
 """A level this much coarser than the target still serves: scanners' 20x is 0.46 to 0.53 µm."""
 
 
-def spanned(fine: Sequence[int], coarse: Sequence[int]) -> Factors:
+def spanned(fine: Sequence[int], coarse: Sequence[int], *, guesses: bool = True) -> Factors:
     """The factors of a level along some axes that were shrunk alike, given both their lengths.
 
     Halving and windows round the size up or down. So a whole number that explains all the sizes is
-    preferred to their ratios, and of several, the one that can be halved most often.
+    preferred to their ratios. Of several, it `guesses` the one that can be halved most often.
     """
     pairs = list(zip(fine, coarse, strict=True))
     ratios = tuple(a / b for a, b in pairs)
@@ -24,7 +24,7 @@ def spanned(fine: Sequence[int], coarse: Sequence[int]) -> Factors:
     least = max(a // (b + 1) + 1 for a, b in pairs)
     most = min((a - 1) // (b - 1) if b > 1 else 2 * a for a, b in pairs)
     whole = max(range(least, most + 1), key=lambda n: n & -n, default=None)
-    return (float(whole),) * len(pairs) if whole else ratios
+    return (float(whole),) * len(pairs) if whole and (guesses or least == most) else ratios
 
 
 def level_factors(

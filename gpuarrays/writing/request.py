@@ -1,5 +1,6 @@
 """From the arguments of `to_zarr`, or of the command line, to a conversion."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gpuarrays import formats
+from gpuarrays import formats, reader
 from gpuarrays._util.settings import byte_size, choice
 from gpuarrays.errors import ArgumentError, GPUArraysError
 from gpuarrays.graph.arguments import as_integer
@@ -133,6 +134,10 @@ class Request:
     def _member(self, slide: Stored, entry: Entry, path: str, options: Options) -> Contents:
         try:
             sibling = slide.sibling(entry.series, corrected=entry.kind == "image")
+            if sibling.given.steps and not _state_the_same_size(slide, sibling):
+                raise ArgumentError(
+                    f"the series of {slide.path} differ in pixel size, so one mpp cannot suit all"
+                )
             contents = self._contents(Slide(sibling), options)
         except GPUArraysError as error:
             error.add_note(f"That is series {entry.name!r}. To convert one alone, pass --series.")
@@ -205,6 +210,12 @@ def _without_repeats(members: Mapping[str, Contents]) -> dict[str, Contents]:
         seen |= {item for item in kept.items() if len(item[1]) > _LONG_PROPERTY}
         found[path] = contents.described(replace(described, properties=kept))
     return found
+
+
+def _state_the_same_size(*slides: Stored) -> bool:
+    """Whatever the user has said in place of it."""
+    steps = [reader.layout_of(s.file, s.series).description.spacing.get("x", 0) for s in slides]
+    return math.isclose(min(steps), max(steps), rel_tol=0.01)
 
 
 def _stored(value: Any) -> Stored | None:

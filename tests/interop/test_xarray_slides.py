@@ -278,7 +278,7 @@ def test_the_backend_gives_the_slide_s_own_arrays(reader, sample, reads, chunks)
     tree = xr.open_datatree(sample, chunks=chunks, **options)
     assert [*tree] == ["scale0", "scale1", "scale2"]
     images = [node["image"] for node in tree.values()]
-    images.append(xr.open_dataarray(sample, chunks=chunks, level=1, **options))
+    images.append(xr.open_dataarray(sample, chunks=chunks, group="scale1", **options))
     images.append(xr.open_groups(sample, chunks=chunks, **options)["/scale2"].image)
     for level, image in zip((0, 1, 2, 1, 2), images, strict=True):
         assert image.data.name == slide[level].name

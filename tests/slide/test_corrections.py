@@ -260,6 +260,15 @@ class TestConvert:
             assert slide.spacing == {"c": None, "z": 2, "y": 0.25, "x": 0.5}
             assert slide.channel_names == ("DAPI", "CD3, CD8")
 
+    def test_one_mpp_is_not_given_to_a_scan_and_to_its_overview(self, tmp_path):
+        with tifffile.TiffWriter(path := tmp_path / "a.ome.tif") as tiff:
+            for step in (0.5, 8):
+                tiff.write(values(20, 30), metadata={"PhysicalSizeX": step, "PhysicalSizeY": step})
+        result = convert(path, tmp_path / "a.zarr", "--mpp", "0.4", "--device", "cpu")
+        assert result.exit_code == 1
+        assert "differ in pixel size" in result.output
+        assert convert(path, tmp_path / "a.zarr", "--mpp", "0.4", "--series", "0").exit_code == 0
+
     def test_a_conversion_is_not_resumed_with_other_axes(self, tmp_path):
         path, out = pages(tmp_path, pixels := values(64, 64, 64)), tmp_path / "a.zarr"
         first, second = (ga.open(path, axes=axes, device="cpu") for axes in ("zyx", "yxz"))

@@ -74,6 +74,10 @@ class TestWithPixels:
         for pixels in (stack[0][..., ::3, ::3], stack[0][..., :39:3, ::3]):
             assert stack.with_pixels(pixels).mpp == (1.5, 1.5)
 
+    def test_a_thumbnail_covers_the_whole_extent(self, scan):
+        slide = ga.open(scan, device="cpu")
+        assert slide.with_pixels(slide.thumbnail(9)).mpp == pytest.approx((65 / 9, 50 / 7))
+
     def test_steps_that_differ_may_become_square(self, scan):
         slide = ga.open(scan, mpp=(0.5, 1), device="cpu")
         assert slide.with_pixels(np.zeros((400, 260))).mpp == (0.5, 0.5)

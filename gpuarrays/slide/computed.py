@@ -59,16 +59,21 @@ class FromArray(Pixels):
 
     def read_patches(self, corners: Column, out: Block) -> Block:
         size = np.array([out.shape[axis + 1] for axis in self.plane])
-        limits, rows = [self.shape[axis] for axis in self.plane], np.arange(len(out))
-        inside = ((corners >= 0) & (corners + size <= limits)).all(axis=1)
-        left = ((corners + size > 0) & (corners < limits)).all(axis=1)
-        if not inside.all():
+        limits = np.take(self.shape, self.plane)
+        rows = np.flatnonzero(((corners + size > 0) & (corners < limits)).all(axis=1))
+        inside = corners.clip(0, np.maximum(0, limits - size))
+        fits, moved = (size <= limits).all(), (inside != corners).any(axis=1)
+        if moved.any() or not fits:
             out.fill(self.background)
-        if self._point_wise and inside.any():
-            self._as_columns(self._point_wise, corners, rows[inside], out)
-            left &= ~inside
-        if left.any():
-            self._from_boxes(corners, size, rows[left], out)
+        if self._point_wise and fits:
+            # A patch that sticks out is computed from within the level, and then moved back.
+            self._as_columns(self._point_wise, inside, rows, out)
+            for row in rows[moved[rows]].tolist():
+                pixels, box = out[row].copy(), self.rectangle(inside[row].tolist(), size.tolist())
+                out[row].fill(self.background)
+                self._paste(pixels, box, corners[row], out[row])
+        elif len(rows):
+            self._from_boxes(corners, size, rows, out)
         return finish(out)
 
     def prepare(self) -> None:
@@ -161,11 +166,15 @@ class FromArray(Pixels):
             some, box = group
             pixels = read(box)
             for row in some.tolist():
-                patch = self.rectangle(corners[row].tolist(), size.tolist())
-                held = patch.clip(self.shape)
-                out[row, *held.within(patch)] = pixels[held.within(box)]
+                self._paste(pixels, box, corners[row], out[row])
 
         self._for_each(fill, groups)
+
+    def _paste(self, pixels: Block, box: Region, corner: Column, out: Block) -> None:
+        """Copy what the level holds of a patch, from the pixels of a box round that."""
+        patch = self.rectangle(corner.tolist(), [out.shape[axis] for axis in self.plane])
+        held = patch.clip(self.shape)
+        out[held.within(patch)] = pixels[held.within(box)]
 
     def _reader(self, regions: Sequence[Region]) -> Callable[[Region], Block]:
         """For these regions. dask gets them all at once, so that it makes no block twice."""

@@ -195,7 +195,7 @@ def test_the_calibration_of_imagej(tmp_path, unit, scale):
     fields = {"axes": "TZYX", "unit": unit, "spacing": 2.0, "finterval": 7}
     tifffile.imwrite(path, pixels, imagej=True, resolution=(4, 2), metadata=fields)
     steps = {"z": 2.0, "y": 0.5, "x": 0.25}
-    assert ga.open(path).spacing == {"t": None} | {a: scale and s * scale for a, s in steps.items()}
+    assert ga.open(path).spacing == {"t": 7} | {a: scale and s * scale for a, s in steps.items()}
     assert read_layout(LocalFiles(host.identify(path)), 0).description.calibrations["t"].step == 7
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpuarrays.graph.plan import Call, Plan
+from gpuarrays.graph.plan import Plan
 from gpuarrays.graph.source import BlockOp, Source
 from gpuarrays.graph.windows import Window, window_of
 from gpuarrays.model import Block, Region
@@ -77,4 +77,4 @@ class InPieces(Source):
 
 def read_window(source: Source, window: Window, results: Mapping[Any, Any]) -> Block:
     """For a step that has counted this read among its own working memory."""
-    return Plan(Call(lambda block: block, [(source, window)]), results).run()
+    return Plan.reading(source, window, results).run()

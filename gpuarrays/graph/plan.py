@@ -12,7 +12,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -121,6 +121,13 @@ class Plan:
         for step, user in {held: s for s in self._order for held in holds[s]}.items():
             if not step.is_shared:
                 user.frees.append(step)
+
+    @classmethod
+    def reading(
+        cls, source: Node, window: Window, results: Mapping[Any, Any], *, as_formula: bool = False
+    ) -> Self:
+        """The plan whose result is one window of a source."""
+        return cls(Call(lambda block: block, [(source, window)], 0, as_formula), results)
 
     @property
     def peak_bytes(self) -> int:

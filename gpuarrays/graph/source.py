@@ -18,7 +18,7 @@ from gpuarrays import reader
 from gpuarrays.graph.arguments import unmasked
 from gpuarrays.graph.build import read_in_blocks
 from gpuarrays.graph.consumers import Consumers
-from gpuarrays.graph.plan import Call, Plan
+from gpuarrays.graph.plan import Plan
 from gpuarrays.graph.windows import Window, window_of
 from gpuarrays.model import Block, Device, FileKey, Layout, Level, Region, Series, Url
 from gpuarrays.pointwise import deferred, stored
@@ -162,7 +162,7 @@ class Source(Portable, ABC):
             return block
 
     def _plan(self, region: Region, *, as_formula: bool = False) -> Plan:
-        return Plan(Call(lambda block: block, [(self, window_of(region))], 0, as_formula), {})
+        return Plan.reading(self, window_of(region), {}, as_formula=as_formula)
 
     def __dask_tokenize__(self) -> object:
         return self.token

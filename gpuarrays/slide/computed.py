@@ -22,7 +22,7 @@ from gpuarrays._util.process import TaskThreadPool
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import LevelSource, Source, to_numpy
 from gpuarrays.graph.find_source import chain_of
-from gpuarrays.graph.plan import Call, Plan
+from gpuarrays.graph.plan import Plan
 from gpuarrays.graph.source import Computed, TaskResult
 from gpuarrays.graph.windows import window_of
 from gpuarrays.model import Block, Region
@@ -215,7 +215,7 @@ def _compute(lazy: list[Any]) -> Sequence[Any]:
 
 @task
 def _computed(source: Source, region: Region, results: Mapping[Any, Block]) -> Block:
-    plan = Plan(Call(lambda block: block, [(source, window_of(region))]), results)
+    plan = Plan.reading(source, window_of(region), results)
     with reserve(source.device, plan.peak_bytes):
         return compact(plan.run())
 

@@ -130,7 +130,8 @@ class Metadata:
 
     def summary(self) -> dict[str, Any]:
         """What ``gpuarrays info`` and a notebook show, as values that JSON can hold."""
-        measures = {axis: self.measures[axis] for axis in self.axes if axis in self.measures}
+        known = self.measures
+        measures = {axis: known[axis] for axis in self.axes if axis in known}
         pairs = zip(self.shapes, self.downsamples, strict=True)
         return {
             "axes": self.axes,

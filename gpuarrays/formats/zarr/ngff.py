@@ -47,11 +47,12 @@ def is_adrift(multiscale: Multiscale) -> bool:
 def calibrations(multiscale: Multiscale, axes: str) -> dict[str, Calibration]:
     found = {}
     scales, origins = _transform(multiscale, 0)
+    is_placed = not (is_flipped(multiscale) or is_adrift(multiscale))
     for letter, axis, step, origin in zip(axes, _axes(multiscale), scales, origins, strict=True):
         unit = axis.get("unit")
         if not 0 < abs(step) < math.inf:
             continue
-        step, origin = abs(step), 0.0 if is_flipped(multiscale) or is_adrift(multiscale) else origin
+        step, origin = abs(step), origin if is_placed else 0.0
         if factor := units.micrometres_in(unit):
             found[letter] = Calibration.micrometres(step * factor, origin * factor)
         else:

@@ -184,7 +184,7 @@ def _tabulate(regions: Any) -> tuple[list[Slide], Column]:
         try:
             match region:
                 case (Slide() as slide, location, size, *level) if len(level) < 2:
-                    number = slide._number(as_integer("level", level[0]) if level else 0)
+                    number = pyramid_of(slide).number(as_integer("level", level[0]) if level else 0)
                     owner = slides.setdefault(slide, len(slides))
                     rows.append((owner, number, *width_and_height("size", size)))
                     locations.append(pair("location", location))

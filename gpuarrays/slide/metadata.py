@@ -1,5 +1,6 @@
 """What is known of a slide without reading its pixels. This does not import `dask.array`."""
 
+import operator
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -123,6 +124,13 @@ class Metadata:
     @property
     def is_discrete(self) -> bool:
         return self.description.is_discrete(self.dtype)
+
+    def number(self, level: int) -> int:
+        """A level's, counted from the finest."""
+        count = len(self.shapes)
+        if not -count <= operator.index(level) < count:
+            raise IndexError(f"{self.name} has levels 0 to {count - 1}, and no level {level}")
+        return operator.index(level) % count
 
     def scale(self, level: int) -> tuple[float, float]:
         """What the y and x of a location in level 0 are divided by, to find it in a level."""

@@ -1,7 +1,6 @@
 """The object that `gpuarrays.open` returns, and `patches`, which makes a loader of slides."""
 
 import math
-import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, overload
@@ -9,14 +8,12 @@ from typing import Any, overload
 import dask.array as da
 
 from gpuarrays._util.printing import listed
-from gpuarrays._util.progress import progress
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph.arguments import as_integer, as_number
+from gpuarrays.graph.arguments import as_integer
 from gpuarrays.graph.build import as_lazy
 from gpuarrays.graph.named_axes import is_dataarray
 from gpuarrays.model import Block, Description, Device, Level, along
 from gpuarrays.model.axes import channel_count
-from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.arrays import finish, module_of
 from gpuarrays.slide.arguments import (
     as_corrections,
@@ -33,9 +30,9 @@ from gpuarrays.slide.dataarrays import (
     with_dataarrays,
 )
 from gpuarrays.slide.derived import Derived, Pyramid, resampled, with_pixels
-from gpuarrays.slide.grids import level_for
 from gpuarrays.slide.loader.batches import Patches
-from gpuarrays.slide.loader.cutter import Cutter
+from gpuarrays.slide.loader.cutter import cutter_of
+from gpuarrays.slide.loader.locations import as_given, on_grids
 from gpuarrays.slide.loader.order import Order
 from gpuarrays.slide.migration_hints import NOT_AN_ARRAY, MigrationHints
 from gpuarrays.slide.stored import Stored
@@ -69,7 +66,7 @@ class Slide(MigrationHints, Sequence[da.Array]):
             return [self[index] for index in range(len(self))[level]]
         if isinstance(level, tuple):
             raise TypeError(f"{NOT_AN_ARRAY}: use slide[0][y0:y1, x0:x1]")
-        return as_lazy(self._pyramid.array(self._number(level)))
+        return as_lazy(self._pyramid.array(self._pyramid.number(level)))
 
     def __repr__(self) -> str:
         held = self._pyramid
@@ -182,7 +179,7 @@ class Slide(MigrationHints, Sequence[da.Array]):
         --------
         >>> nuclei = slide.channel("DAPI") > 500
         """
-        array = self[self._number(level)]
+        array = self[self._pyramid.number(level)]
         names = [channel.name for channel in self._pyramid.description.channels]
         count = channel_count(self.axes, array.shape)
         if not isinstance(name, str):
@@ -267,7 +264,7 @@ class Slide(MigrationHints, Sequence[da.Array]):
         --------
         >>> corner = slide.to_xarray().sel(x=slice(0, 500), y=slice(0, 500), c="red")
         """
-        return to_dataarray(self._pyramid, self._number(level))
+        return to_dataarray(self._pyramid, self._pyramid.number(level))
 
     def read_region(self, location: Sequence[int], size: Sequence[int], level: int = 0) -> Block:
         """Read a rectangle now. Whatever lies outside the slide is background.
@@ -290,7 +287,7 @@ class Slide(MigrationHints, Sequence[da.Array]):
         if isinstance(level, Iterable) and not isinstance(size, Iterable):
             raise ArgumentError("read_region takes (location, size, level): size before level")
         (x, y), (width, height) = pair("location", location), pair("size", size, least=0)
-        level = self._number(level)
+        level = self._pyramid.number(level)
         down, across = self._pyramid.scale(level)
         corner = math.floor(y / down + 0.5), math.floor(x / across + 0.5)
         source = self._pyramid.pixels(level)
@@ -328,7 +325,7 @@ class Slide(MigrationHints, Sequence[da.Array]):
         >>> slide.read_patches([(0, 0), (20_000, 10_000)], size=(256, 128)).shape
         (2, 128, 256, 3)
         """
-        cutter, locations = _cutter_of(self, size, level, mpp), as_locations(locations)
+        cutter, locations = cutter_of(self._pyramid, size, level, mpp), as_locations(locations)
         return cutter.cut(locations, cutter.allocate(len(locations)))
 
     def patches(
@@ -370,12 +367,6 @@ class Slide(MigrationHints, Sequence[da.Array]):
         (341, 512, 3)
         """
         return thumbnail(self._pyramid, *width_and_height("size", size))
-
-    def _number(self, level: int) -> int:
-        if not -len(self) <= operator.index(level) < len(self):
-            name = self._pyramid.name
-            raise IndexError(f"{name} has levels 0 to {len(self) - 1}, and no level {level}")
-        return operator.index(level) % len(self)
 
 
 def patches(
@@ -440,48 +431,25 @@ def patches(
     """
     single = isinstance(slides, Slide) or is_dataarray(slides)
     given = list(slides) if isinstance(slides, Iterable) and not single else [slides]
-    opened = [slide for slide in map(as_slide, given) if isinstance(slide, Slide)]
+    opened = [slide._pyramid for slide in map(as_slide, given) if isinstance(slide, Slide)]
     if not given or len(opened) < len(given):
         raise ArgumentError(
             "slides must be one or more results of gpuarrays.open(path), or DataArrays"
         )
     order = Order(batch_size, shuffle, seed, slides_per_batch, rank, world_size, drop_last)
     prefetch = as_integer("prefetch", prefetch, 0)
-    cutters = [_cutter_of(slide, size, level, mpp) for slide in opened]
+    cutters = [cutter_of(slide, size, level, mpp) for slide in opened]
     check_alike((c.name, c.source, c.shape) for c in cutters)
     if locations is None:
         step = width_and_height("stride", size if stride is None else stride)
-        places, left_out = _on_grids(opened, cutters, step, tissue)
+        places, left_out = on_grids(opened, cutters, step, tissue)
     elif stride is not None or tissue is not None:
         raise ArgumentError("stride and tissue are for a grid; given locations are all used")
     else:
-        places, left_out = _given([locations] if single else locations, len(opened)), 0
+        places, left_out = as_given([locations] if single else locations, len(opened)), 0
     for cutter in cutters:
         cutter.source.prepare()
     return Patches(cutters, places, replace(order, counts=[*map(len, places)]), prefetch, left_out)
-
-
-def _on_grids(
-    slides: Sequence[Slide], cutters: Sequence[Cutter], stride: tuple[int, int], tissue: Any
-) -> tuple[list[Column], int]:
-    """Each slide's locations, and how many were left out for lack of tissue."""
-    from gpuarrays.slide.loader import sampling  # It imports much of SciPy.
-
-    least, places, left_out = sampling.as_share(tissue), list[Column](), 0
-    with progress("finding tissue") as advance:
-        for slide, cutter in zip(slides, cutters, strict=True):
-            if advance and len(slides) > 1:  # For one slide, its thumbnail's share shows.
-                advance(len(places) / len(slides))
-            grid = sampling.Grid(cutter, stride[::-1])
-            places.append(sampling.on_tissue(grid, least, slide._pyramid))
-            left_out += len(grid) - len(places[-1])
-    return places, left_out
-
-
-def _given(locations: Any, slides: int) -> list[Column]:
-    if not isinstance(locations, Iterable) or len(lists := list(locations)) != slides:
-        raise ArgumentError(f"locations must hold a list of (x, y) for each of {slides} slides")
-    return [as_locations(each) for each in lists]
 
 
 def pyramid_of(slide: Slide) -> Pyramid:
@@ -496,24 +464,6 @@ def description_of(slide: Slide) -> Description:
 def as_slide(value: Any) -> Any:
     """A DataArray, or a list of them as levels, becomes a slide. Anything else stays as it is."""
     return Slide(from_dataarrays(value)) if are_dataarrays(value) else value
-
-
-def _cutter_of(slide: Slide, size: Any, level: int, mpp: float | None) -> Cutter:
-    held = slide._pyramid
-    extent = size = width_and_height("size", size)[::-1]
-    if mpp is not None:
-        if level or not (mpp := as_number("mpp", mpp)):
-            raise ArgumentError("give either a level, or an mpp above 0")
-        if not (finest := slide.mpp):
-            raise ArgumentError(
-                f"{held.name} does not state its mpp; give a level instead, or ga.open(mpp=)"
-            )
-        steps = [(finest[1] * y, finest[0] * x) for y, x in map(held.scale, range(len(slide)))]
-        level = level_for(max(each) / mpp for each in steps)
-        down, across = (mpp / own for own in steps[level])
-        extent = max(1, round(size[0] * down)), max(1, round(size[1] * across))
-    level = slide._number(level)
-    return Cutter(held.name, held.pixels(level), held.scale(level), extent, size, held.is_discrete)
 
 
 class _ReadOnLookup(Mapping[str, Block]):

@@ -2,16 +2,21 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from dask.utils import format_bytes
 
 from gpuarrays.errors import ArgumentError, DeviceMemoryError
+from gpuarrays.graph.arguments import as_number
 from gpuarrays.model import Block
 from gpuarrays.model.tiles import Column
 from gpuarrays.ndimage.resample import resize
 from gpuarrays.runtime.arrays import finish, module_for, module_of
 from gpuarrays.runtime.memory import is_out_of_memory
+from gpuarrays.slide.arguments import width_and_height
+from gpuarrays.slide.derived import Pyramid
+from gpuarrays.slide.grids import level_for
 from gpuarrays.slide.pixels import Pixels, batch_bytes
 from gpuarrays.workers.tasks import task
 
@@ -74,3 +79,24 @@ class Cutter:
 
     def _shape_of(self, size: tuple[int, int]) -> tuple[int, ...]:
         return self.source.rectangle((0, 0), size).shape
+
+
+def cutter_of(slide: Pyramid, size: Any, level: int, mpp: float | None) -> Cutter:
+    extent = size = width_and_height("size", size)[::-1]
+    if mpp is not None:
+        if level or not (mpp := as_number("mpp", mpp)):
+            raise ArgumentError("give either a level, or an mpp above 0")
+        if not (finest := slide.mpp):
+            raise ArgumentError(
+                f"{slide.name} does not state its mpp; give a level instead, or ga.open(mpp=)"
+            )
+        steps = [
+            (finest[1] * y, finest[0] * x) for y, x in map(slide.scale, range(len(slide.shapes)))
+        ]
+        level = level_for(max(each) / mpp for each in steps)
+        down, across = (mpp / own for own in steps[level])
+        extent = max(1, round(size[0] * down)), max(1, round(size[1] * across))
+    level = slide.number(level)
+    return Cutter(
+        slide.name, slide.pixels(level), slide.scale(level), extent, size, slide.is_discrete
+    )

@@ -31,6 +31,8 @@ nav:
   - API reference:
       - Slides, viewing and writing: api/index.md
       - ndimage: api/ndimage.md
+      - segmentation: api/segmentation.md
+      - shapes: api/shapes.md
       - color: api/color.md
       - stats: api/stats.md
       - fft: api/fft.md

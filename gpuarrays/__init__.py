@@ -26,6 +26,8 @@ __all__ = [
     "open",
     "patches",
     "plot",
+    "segmentation",
+    "shapes",
     "stats",
     "to_napari",
     "to_numpy",
@@ -36,7 +38,18 @@ __all__ = [
 
 # A public name is imported when it is first used. Submodules need no entry in the second branch.
 if TYPE_CHECKING:
-    from gpuarrays import color, errors, fft, filesystem, interop, kernels, ndimage, stats
+    from gpuarrays import (
+        color,
+        errors,
+        fft,
+        filesystem,
+        interop,
+        kernels,
+        ndimage,
+        segmentation,
+        shapes,
+        stats,
+    )
     from gpuarrays.deploy import cluster
     from gpuarrays.graph import map_overlap, to_numpy
     from gpuarrays.sample import write_sample

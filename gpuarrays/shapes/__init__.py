@@ -1,0 +1,7 @@
+"""Objects and annotations as polygons, in GeoDataFrames. It needs `gpuarrays[shapes]`.
+
+Coordinates are in pixels, with x across and y down. The first pixel is the square from (0, 0) to
+(1, 1), as in QuPath.
+"""
+
+__all__: list[str] = []

@@ -15,6 +15,7 @@ nav:
       - OME-Zarr: zarr.md
   - Analysis:
       - Analysing a slide: analysis.md
+      - Outlines and annotations: shapes.md
       - Geometry: geometry.md
       - Two worked examples: examples.md
       - Coverage of SciPy and scikit-image: coverage.md

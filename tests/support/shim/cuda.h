@@ -129,6 +129,17 @@ static inline unsigned __shfl_up_sync(unsigned, unsigned value, unsigned distanc
   return value;
 }
 
+// Only for calls that the whole block makes together.
+static inline unsigned __ballot_sync(unsigned, int vote) {
+  static bool votes[SHIM_THREADS];
+  votes[threadIdx.x] = vote;
+  __syncthreads();
+  unsigned word = 0;
+  for (int n = 0; n < 32; ++n) word |= unsigned{votes[threadIdx.x / 32 * 32 + n]} << n;
+  __syncthreads();
+  return word;
+}
+
 static inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
   return (static_cast<unsigned long long>(high) << 32 | low) << shift % 32 >> 32;
 }

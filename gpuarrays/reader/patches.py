@@ -25,6 +25,7 @@ from gpuarrays.model import (
 from gpuarrays.model.tiles import Column
 from gpuarrays.reader import execute, plan, regions, route
 from gpuarrays.reader.execute import Options
+from gpuarrays.reader.interleave import copy_into
 from gpuarrays.reader.locate import locate
 from gpuarrays.runtime.arrays import module_of
 from gpuarrays.runtime.launch_lock import launching
@@ -61,7 +62,7 @@ def read_patches(
             pixels = module_of(out).empty((len(out), *level.stored_region(whole).shape), out.dtype)
             corners = corners if tiled == plane else corners[:, ::-1]
             read_patches(file, stored, corners, pixels, device, options)
-            out[...] = regions.contiguous(level.arranged(pixels, whole))
+            copy_into(out, level.arranged(pixels, whole))
             return
     if isinstance(level, TiledLevel):
         with regions.reading(file, level):

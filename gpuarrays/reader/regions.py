@@ -22,11 +22,11 @@ from gpuarrays.model import (
     Tiles,
     TransposedLevel,
 )
-from gpuarrays.model.axes import MOST_SAMPLES
 from gpuarrays.pointwise import deferred, evaluated
 from gpuarrays.reader import execute, plan, redraw, route
 from gpuarrays.reader.execute import Options
-from gpuarrays.runtime.arrays import compact, module_for, module_of
+from gpuarrays.reader.interleave import copy_into
+from gpuarrays.runtime.arrays import compact, module_for
 from gpuarrays.storage import host
 
 
@@ -37,7 +37,10 @@ def read(file: FileKey, level: Level, region: Region, device: Device, options: O
         return xp.empty(region.shape, level.dtype)
     if isinstance(level, TransposedLevel):
         pixels = read(file, level.stored, level.stored_region(region), device, options)
-        return compact(contiguous(level.arranged(pixels, region)))
+        if (view := level.arranged(pixels, region)).flags.c_contiguous:
+            return compact(view)
+        copy_into(out := xp.empty(region.shape, level.dtype), view)
+        return out
     with reading(file, level):
         if isinstance(level, TiledLevel):
             return _from_tiles(file, level, region, device, options)
@@ -45,14 +48,6 @@ def read(file: FileKey, level: Level, region: Region, device: Device, options: O
         if device == "cuda":
             route.decode_on_host(file, level, f"{level.reader} reads it", options.transport)
         return xp.asarray(_delegate(file, level, region, options))
-
-
-def contiguous(view: Block) -> Block:
-    """CuPy reduces any other array tens of times more slowly."""
-    if not view.flags.c_contiguous and view.shape[-1] <= MOST_SAMPLES:
-        # A general copy is several times slower at interleaving a few planes.
-        view = evaluated(np.stack([deferred(view[..., n]) for n in range(view.shape[-1])], -1))
-    return module_of(view).ascontiguousarray(view)
 
 
 def working_bytes(level: Level, region: Region) -> int:

@@ -67,6 +67,17 @@ class TestAxes:
         assert copy[0].blocks[0, 0].compute().flags.c_contiguous
         assert reader.open(tmp_path / "a.zarr", axes="yxc", chunks=64)[0].chunks[2] == (3,)
 
+    @pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8", "c16"])
+    @pytest.mark.parametrize("channels", [2, 3, 4, 5])
+    def test_planes_of_any_size_are_interleaved(self, reader, tmp_path, dtype, channels):
+        pixels = values(2, channels, 47, 101, dtype=dtype)
+        slide = reader.open(ome_zarr(tmp_path / "a.zarr", pixels, "tcyx", [1] * 4), axes="tyxc")
+        wanted = np.moveaxis(pixels, 1, -1)
+        assert_array_equal(reader.host(slide[0]), wanted, strict=True)
+        assert_array_equal(reader.host(slide[0][:, 3:4, 5:8]), wanted[:, 3:4, 5:8])
+        patches = reader.host(slide.read_patches([(2, 1), (0, 0)], 45))
+        assert_array_equal(patches, [wanted[:, 1:46, 2:47], wanted[:, :45, :45]])
+
     @given(order=st.permutations("tczyx"), dropped=st.booleans(), data=st.data())
     def test_any_order_gives_the_transposed_pixels(self, reader, tmp_path, order, dropped, data):
         pixels, axes = values(2, 3, 1, 21, 35), "".join(order).replace("z" * dropped or "-", "")

@@ -182,12 +182,18 @@ static inline int __float2int_rn(float value) { return rint(std::clamp<double>(v
 static inline float __fmul_rn(float a, float b) { return a * b; }
 static inline double __dmul_rn(double a, double b) { return a * b; }
 
-static inline void atomicMin(unsigned* at, unsigned value) { *at = min(*at, value); }
+template <class T>
+static inline T atomicMin(T* at, std::common_type_t<T> value) {
+  return std::exchange(*at, min(*at, value));
+}
 static inline void atomicMax(int* at, int value) { *at = max(*at, value); }
 static inline void atomicMax(unsigned long long* at, unsigned long long value) {
   *at = max(*at, value);
 }
-static inline void atomicOr(unsigned* at, unsigned value) { *at |= value; }
+static inline unsigned atomicOr(unsigned* at, unsigned value) {
+  return std::exchange(*at, *at | value);
+}
+static inline unsigned atomicExch(unsigned* at, unsigned value) { return std::exchange(*at, value); }
 static inline void atomicXor(unsigned* at, unsigned value) { *at ^= value; }
 template <class T>
 static inline T atomicAdd(T* at, T value) { return std::exchange(*at, *at + value); }

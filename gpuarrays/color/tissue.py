@@ -15,6 +15,7 @@ from gpuarrays.color.section import find_section
 from gpuarrays.errors import ArgumentError, GPUArraysWarning
 from gpuarrays.graph import BlockOp, dataarrays, map_regions
 from gpuarrays.graph.arguments import as_integer, as_number
+from gpuarrays.graph.masks import picked, under_centres
 from gpuarrays.graph.windows import Window
 from gpuarrays.model import Block, Device, Region
 from gpuarrays.runtime.arrays import module_for, to_device
@@ -113,13 +114,13 @@ class _Enlarge(BlockOp):
         if not region.size:
             return xp.empty(region.shape, bool)
         rows, columns = (
-            (2 * np.arange(span.start, span.stop) + 1) * coarse // (2 * fine * self.factor)
+            under_centres(span, fine, coarse) // self.factor
             for span, coarse, fine in zip(region, self.judged, self.shape, strict=True)
         )
         packed = np.frombuffer(zlib.decompress(self.bits), np.uint8).reshape(self.rows, -1)
         band = np.unpackbits(packed[rows[0] : rows[-1] + 1], axis=1).view(bool)
         under = xp.asarray(np.ascontiguousarray(band[:, columns[0] : columns[-1] + 1]))
-        return under.take(xp.asarray(columns - columns[0]), 1).take(xp.asarray(rows - rows[0]), 0)
+        return picked(under, (rows, columns))
 
     def working_bytes(self, region: Region) -> int:
         return 3 * region.size

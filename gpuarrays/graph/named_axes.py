@@ -183,11 +183,26 @@ class Call:
                 )
         return self.ordered(other)
 
+    def covering(self, mask: Any) -> Any:
+        """As `aligned`, for a mask that may be on another grid over the image's extent."""
+        sizes, coords = self.image.sizes, {*self.image.coords} & {*mask.coords}
+        others = [dim for dim in mask.dims if dim in coords and sizes.get(dim) != mask.sizes[dim]]
+        for dim in others:
+            if (own := self.steps(dim)) and (its := even_steps(mask[dim])):
+                grids = (*own, sizes[dim]), (*its, mask.sizes[dim])
+                a, b = (at + step * np.array([-0.5, n - 0.5]) for at, step, n in grids)
+                if abs(a - b).max() < max(abs(own[1]), abs(its[1])):
+                    continue
+            raise ArgumentError(f"the mask has different coordinates and extent along {dim!r}")
+        return self.aligned(mask.drop_vars(others))
+
     def run(self) -> Any:
         for name, value in self.arguments.items():
             if is_dataarray(self.image) and is_dataarray(value):
-                if name in _MASKS and self._shares_dims(value := self.aligned(value)):
-                    value = value.variable.set_dims({**self.image.sizes, **value.sizes}).data
+                if name in _MASKS and self._shares_dims(value := self.covering(value)):
+                    is_alike = name == "mask" and value.sizes.items() <= self.image.sizes.items()
+                    lacking = self.image.sizes if is_alike else dict.fromkeys(self.dims, 1)
+                    value = value.variable.set_dims({**lacking, **value.sizes}).data
                 elif name in _KERNELS:
                     value = self.ordered(value)
             if name != self._first:

@@ -4,4 +4,6 @@ Coordinates are in pixels, with x across and y down. The first pixel is the squa
 (1, 1), as in QuPath.
 """
 
-__all__: list[str] = []
+from gpuarrays.shapes.rasterizing import rasterize
+
+__all__ = ["rasterize"]

@@ -1,9 +1,8 @@
 """The levels of a slide that are computed: from a user's arrays, or by resampling another's."""
 
 import itertools
-import math
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as np
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_array
 from gpuarrays.graph.find_source import planned_device
+from gpuarrays.graph.masks import is_scaled
 from gpuarrays.model import Description, Device
 from gpuarrays.model.axes import channel_count
 from gpuarrays.ndimage.resample import rescale
@@ -195,7 +195,7 @@ def _factors(under: Pyramid, axes: str, shape: tuple[int, ...]) -> Factors:
     if (size := (given["y"], given["x"])) in sizes:
         found |= zip("yx", (under.factors[sizes.index(size)][n] for n in under.plane), strict=True)
     elif any(
-        _is_scaled(np.multiply(sizes[0], pixel), size) for pixel in (1, (under.mpp or (1, 1))[::-1])
+        is_scaled(np.multiply(sizes[0], pixel), size) for pixel in (1, (under.mpp or (1, 1))[::-1])
     ):
         found |= zip("yx", spanned(sizes[0], size, guesses=False), strict=True)
     else:
@@ -207,10 +207,3 @@ def _factors(under: Pyramid, axes: str, shape: tuple[int, ...]) -> Factors:
         if not all(n in ours for letter, n in zip(axes, shape, strict=True) if letter == axis):
             raise ArgumentError(f"{problem}: it differs along {axis}")
     return tuple(found.get(axis, 1.0) for axis in axes)
-
-
-def _is_scaled(extent: Iterable[float], size: Sequence[int]) -> bool:
-    """Whether one step, with lengths rounded up or down, takes an extent to a size."""
-    pairs = list(zip(extent, size, strict=True))
-    least = max(length / (n + 1) for length, n in pairs)
-    return least < min(length / (n - 1) if n > 1 else math.inf for length, n in pairs)

@@ -105,3 +105,9 @@ def counting(array):
         return block
 
     return array.map_blocks(note, meta=array._meta, name=f"note-{id(calls)}"), calls
+
+
+def nearest(values, shape):
+    """An array on another grid over the same extent: the value under each pixel's centre."""
+    pairs = zip(values.shape, shape, strict=True)
+    return values[np.ix_(*((np.arange(0.5, n) * m // n).astype(int) for m, n in pairs))]

@@ -68,6 +68,8 @@ def install(monkeypatch, flags=()):
         "codecs.encode.side_stream": nullcontext,
         "codecs.nvcomp.compress": _compress,
         "codecs.nvcomp.why_missing": lambda: None,
+        "graph.masks.to_device": lambda array, device: array,
+        "graph.raster.module_for": lambda device: np,
         "reader.regions.module_for": lambda device: np,
         "reader.execute.module_for": lambda device: np,
         "reader.execute.side_stream": nullcontext,

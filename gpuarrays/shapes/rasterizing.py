@@ -1,0 +1,117 @@
+"""Shapes as lazy labels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.array.core import normalize_chunks
+from dask.delayed import Delayed
+from numpy.typing import NDArray
+
+from gpuarrays._util.optional import require
+from gpuarrays.errors import ArgumentError, GPUArraysWarning
+from gpuarrays.graph.arguments import as_integer, as_number, per_axis
+from gpuarrays.graph.polygons import Polygons, as_geometries
+from gpuarrays.graph.raster import raster_of
+from gpuarrays.workers.target import resolve_device
+from gpuarrays.workers.warn import warn
+
+_LONGEST = 1 << 24
+
+
+def rasterize(
+    shapes: Any,
+    shape: Sequence[int],
+    *,
+    values: Any = None,
+    downsample: float | Sequence[float] = 1,
+    chunks: Any = None,
+    device: str = "auto",
+) -> da.Array:
+    """Paint polygons into lazy labels, whose background is 0.
+
+    A pixel is inside a polygon if its centre is. A centre that lies exactly on an edge belongs to
+    the side to the right of it, or below it, so shapes that share an edge neither overlap nor leave
+    a gap. Where shapes overlap, the later one wins. Points and lines have no area: they are left
+    out, with a warning.
+
+    Parameters
+    ----------
+    shapes
+        A GeoDataFrame, a GeoSeries, a shapely geometry or a list of them, in pixels. The lazy
+        result of `outlines` is computed now.
+    shape
+        (height, width) of the result. Whatever lies outside it is cut off.
+    values
+        What to paint: the name of a column, a value for each shape, or one for all. By default it
+        is the column "label" if that holds whole numbers, and else the row's position from 1.
+        Text is numbered from 1 in sorted order, and a categorical in the order of its categories.
+        Shapes whose value is missing are left out, with a warning.
+    downsample
+        How many of the shapes' pixels one of the result's spans, or its (y, x). For a level of a
+        slide, pass that level's entry of `slide.downsamples`.
+    chunks
+        As dask takes them. Arithmetic with an image stays fused if you pass ``image.chunks[:2]``.
+    device
+        "auto", "cuda" or "cpu", as in `gpuarrays.open`.
+
+    Returns
+    -------
+    A dask array. Whole numbers give int32 unless they need more. Booleans and floats stay so.
+
+    Examples
+    --------
+    >>> regions = ga.shapes.read("notes.geojson")
+    >>> classes = ga.shapes.rasterize(regions, slide[0].shape[:2], values="classification")
+    >>> coarse = ga.shapes.rasterize(
+    ...     regions, slide[2].shape[:2], downsample=slide.downsamples[2]
+    ... )
+    """
+    if not np.iterable(shape) or len(shape) != 2:
+        raise ArgumentError(f"shape must be (height, width), as slide[0].shape[:2], not {shape!r}")
+    shape = tuple(as_integer("shape", length, 1) for length in shape)
+    down, across = (as_number("downsample", each) for each in per_axis("downsample", downsample, 2))
+    if max(shape) > _LONGEST or not (down and across):
+        raise ArgumentError(f"shape must be at most {_LONGEST:,} long, and downsample above 0")
+    try:
+        chunks = None if chunks is None else normalize_chunks(chunks, shape, dtype=np.int32)
+    except (ValueError, TypeError, ZeroDivisionError) as error:
+        raise ArgumentError(f"chunks={chunks!r} does not suit {shape}: {error}") from None
+    shapes = shapes.compute() if isinstance(shapes, Delayed) else shapes
+    geometries = as_geometries("shapes", shapes)
+    numbers, is_known = _numbers(_column(shapes, values, len(geometries)))
+    if not is_known.all():
+        count = len(is_known) - is_known.sum()
+        warn(GPUArraysWarning(f"{count:,} of the shapes have no value to paint, and are left out"))
+    polygons = Polygons.of(geometries[is_known], shape, (down, across))
+    return raster_of(polygons, np.insert(numbers, 0, 0), shape, resolve_device(device), chunks)
+
+
+def _column(shapes: Any, values: Any, count: int) -> Any:
+    pandas, names = require("pandas", "gpuarrays[shapes]"), [*getattr(shapes, "columns", ())]
+    if values is None:
+        labels = shapes["label"] if "label" in names else None
+        if labels is not None and labels.dtype.kind in "iuf" and (labels % 1 == 0).all():
+            return labels if labels.dtype.kind in "iu" else labels.astype(np.int64)
+        values = np.arange(1, count + 1)
+    elif isinstance(values, str):
+        if values not in names:
+            raise ArgumentError(f"the shapes have no column {values!r}, only {names}")
+        values = shapes[values]
+    if np.shape(values) not in ((), (count,)):
+        raise ArgumentError(f"values has the shape {np.shape(values)}, for {count:,} shapes")
+    return pandas.Series(values if np.ndim(values) else np.full(count, values))
+
+
+def _numbers(column: Any) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Those of the values that are not missing, and which these are."""
+    is_known, column = column.notna().to_numpy(), column.dropna().infer_objects()
+    if column.dtype.kind not in "biuf":
+        try:
+            column = column.astype("category").cat.codes.astype(np.int32) + 1
+        except TypeError as error:
+            raise ArgumentError(f"values must be numbers or text: {error}") from None
+    numbers = column.to_numpy()
+    fits = numbers.dtype.kind in "iu" and (numbers == numbers.astype(np.int32)).all()
+    return numbers.astype(np.int32) if fits else numbers, is_known

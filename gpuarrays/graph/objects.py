@@ -1,95 +1,101 @@
-"""Numbers objects across blocks, given a way to label one block.
+"""Gives each object a value that depends on all of it, however many blocks it spans.
 
-Each block is labelled by itself, the pieces that meet are joined, and each block then gets the
-final numbers. In between, a block waits packed on the host, so the input is computed once and the
-device holds nothing.
+Each block's pieces are found and measured, the pieces of one object are joined, and each block is
+then painted with their values. In between, a block waits packed on the host, so the input is
+computed once and the device holds nothing.
 """
 
 import math
 import operator
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, ClassVar
 
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.delayed import Delayed
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
+from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import seams
 from gpuarrays.graph.build import graph_of, new_array
 from gpuarrays.graph.chunks import without_empty
 from gpuarrays.graph.gather import Inputs
 from gpuarrays.graph.passes import Pass
+from gpuarrays.graph.runs import Runs, Structure, directions_of, find_pieces, most_runs
 from gpuarrays.graph.summary import as_one_block, then
 from gpuarrays.graph.windows import window_of
 from gpuarrays.model import Block, Device, Region
-from gpuarrays.runtime.arrays import device_of, finish, module_for, module_of, to_host
+from gpuarrays.runtime.arrays import device_of, finish, module_of, to_host
 from gpuarrays.runtime.memory import reserve
+from gpuarrays.runtime.pinned import download, upload
 from gpuarrays.workers.tasks import task
 
-
-class Labeller(Protocol):
-    @property
-    def structure(self) -> NDArray[np.bool_]:
-        """Which neighbours meet, as in `scipy.ndimage.label`."""
-
-    @property
-    def bytes_per_value(self) -> int:
-        """The peak memory of `label` and of `unpack`, over the size of a block."""
-
-    def label(self, block: Block) -> tuple[Block, NDArray[Any], Block]:
-        """The block's pieces numbered from 1, the kind of each, and what `unpack` takes.
-
-        Pieces that meet across blocks are one object if they are of the same kind.
-        """
-
-    def unpack(self, packed: Block, shape: tuple[int, ...]) -> Block:
-        """The numbered pieces again."""
+_BYTES_PER_PIXEL, _BYTES_PER_RUN = 2, 36
+_PIXELS_PER_BYTE = 4
+"""A mask waits as runs unless they take more room than this. It then waits as bits."""
 
 
-def label_objects(
-    labeller: Labeller, array: da.Array, dtype: np.dtype[Any]
-) -> tuple[da.Array, da.Array]:
-    """The objects of an array that is not empty, numbered by their first pixels, and how many."""
-    token, chunks = tokenize(labeller, array, dtype), without_empty(array.chunks)
-    name = f"label-pieces-{token}"
-    regions, inputs = Region.grid(chunks), Inputs(name, [array], chunks)
-    inputs.share_reads(chunks)
-    directions = seams.directions_of(labeller.structure)
-    neighbours = seams.neighbours_of(directions)
+@dataclass(frozen=True)
+class Rule(ABC):
+    """What the objects are, what to measure of each, and which value that gives it."""
 
-    def key(kind: str, *index: int) -> Any:
-        return (f"label-{kind}-{token}", *index)
+    structure: Structure
+    dtype: np.dtype[Any]
 
-    tasks: dict[Any, Any] = {}
-    blocks, previous = {}, None
-    for number, (index, region) in enumerate(regions.items()):
-        survey = partial(_survey, labeller, array.shape, number, region)
-        size = labeller.bytes_per_value * region.size
-        tasks[key("survey", *index)] = inputs.task(survey, [window_of(region)], size)
-        for n, kind in enumerate(("packed", "starts", "border")):
-            tasks[key(kind, *index)] = (operator.getitem, key("survey", *index), n)
-        around = (tuple(map(operator.add, index, move)) for move in neighbours)
-        borders = [key("border", *other) for other in around if other in regions]
-        link = partial(seams.links, directions, array.shape)
-        tasks[key("links", *index)] = (link, key("border", *index), borders)
-        # Left free, dask would take the blocks in any order, and a filter would hold most of them.
-        tasks[key("numbers", *index)] = (_item_after, name, number + 1, previous)
-        previous = key("numbers", *index)
-        blocks[key("block", *index)] = (
-            partial(_relabel, labeller),
-            key("packed", *index),
-            previous,
-        )
-    everything = ([key(kind, *index) for index in regions] for kind in ("starts", "links"))
-    tasks[name] = (partial(seams.number, dtype), *everything)
+    combine: ClassVar[np.ufunc]
+    """It makes an object's measure from those of its pieces."""
+    background: ClassVar[int] = 0
 
-    numbers = Delayed(name, inputs.graph(tasks, layer=Pass))
-    device, (last,) = device_of(array._meta), key("block")
-    labels = new_array(last, graph_of(last, blocks, numbers), chunks, dtype, device)
-    return labels, as_one_block(then(operator.itemgetter(0), numbers), (), int, device)
+    def members(self, block: Block) -> Block:
+        """What `find_pieces` takes."""
+        return block if self.structure is None or block.dtype == bool else block != 0
+
+    @abstractmethod
+    def measure(self, runs: Runs, first: Block, region: Region, shape: Sequence[int]) -> Block:
+        """A number for each piece in a region of an array, from the results of `find_pieces`."""
+
+    @abstractmethod
+    def values(self, own: Block, whole: Block, identities: Block) -> Block:
+        """Of the pieces, from their own measures and their objects'."""
+
+
+def number_objects(array: Any, dtype: DTypeLike, structure: Structure = None) -> tuple[Any, Any]:
+    """Labels from 1, in the order of the objects' first pixels, and how many there are.
+
+    With no structure, the array holds identities: 0 for the background, and for each object any
+    integer of its own. Such objects may touch, and need not be connected. Both results are lazy if
+    the array is.
+    """
+    rule, is_lazy = _Numbering(structure, np.dtype(dtype)), isinstance(array, da.Array)
+    if not array.size:
+        return array.astype(dtype), da.zeros((), dtype=int) if is_lazy else 0
+    if is_lazy:
+        labels, tables = _in_blocks(rule, array)
+        return labels, as_one_block(then(_largest, tables), (), int, device_of(array._meta))
+    runs, first = find_pieces(rule.members(array), structure)
+    check_count(len(first), rule.dtype)
+    return runs.paint(module_of(array).arange(len(first) + 1, dtype=dtype)), len(first)
+
+
+def paint_objects(rule: Rule, array: Any) -> Any:
+    """The array with each object's value on its pixels. It is lazy if the input is."""
+    if not array.size:
+        return array.astype(rule.dtype)
+    if isinstance(array, da.Array):
+        return _in_blocks(rule, array)[0]
+    runs, first = find_pieces(members := rule.members(array), rule.structure)
+    measures = rule.measure(runs, first, Region.whole(array.shape), array.shape)
+    identities = members.ravel()[first] if rule.structure is None else None
+    return runs.paint(_with_background(rule, rule.values(measures, measures, identities)))
+
+
+def check_count(count: int, dtype: np.dtype[Any]) -> None:
+    if count > np.iinfo(dtype).max:
+        raise ArgumentError(f"an output of {dtype} cannot number {count:,} objects")
 
 
 def runs_of(labels: Block) -> tuple[Block, Block, Block]:
@@ -104,36 +110,148 @@ def runs_of(labels: Block) -> tuple[Block, Block, Block]:
     return flat[starts], starts, edges[kept + 1] - starts
 
 
+class _Numbering(Rule):
+    combine = np.minimum
+
+    def measure(self, runs: Runs, first: Block, region: Region, shape: Sequence[int]) -> Block:
+        return seams.positions(np.unravel_index(to_host(first), region.shape), region, shape)
+
+    def values(self, own: Block, whole: Block, identities: Block) -> Block:
+        # Each block's pieces are in order already, and a stable sort only merges them.
+        order, is_first = np.argsort(own, kind="stable"), own == whole
+        check_count(int(np.count_nonzero(is_first)), self.dtype)
+        numbers, later = np.empty(len(own), self.dtype), np.flatnonzero(~is_first)
+        numbers[order] = np.cumsum(is_first[order], dtype=self.dtype)
+        numbers[later] = numbers[order[own.searchsorted(whole[later], sorter=order)]]
+        return numbers
+
+
+def _in_blocks(rule: Rule, array: da.Array) -> tuple[da.Array, Delayed]:
+    """The painted array, and for each block the values of its background and its pieces."""
+    token, chunks = tokenize(rule, array), without_empty(array.chunks)
+    name = f"label-pieces-{token}"
+    regions, inputs = Region.grid(chunks), Inputs(name, [array], chunks)
+    inputs.share_reads(chunks)
+    directions = _directions(rule, array.ndim)
+    neighbours = seams.neighbours_of(directions)
+
+    def key(kind: str, *index: int) -> Any:
+        return (f"label-{kind}-{token}", *index)
+
+    tasks: dict[Any, Any] = {}
+    blocks, links, previous = {}, [], None
+    for number, (index, region) in enumerate(regions.items()):
+        survey = partial(_survey, rule, array.shape, number, region)
+        size = _working_bytes(rule.structure, region.shape)
+        tasks[key("survey", *index)] = inputs.task(survey, [window_of(region)], size)
+        for n, kind in enumerate(("packed", "measures", "border")):
+            tasks[key(kind, *index)] = (operator.getitem, key("survey", *index), n)
+        if rule.structure is not None:
+            around = (tuple(map(operator.add, index, move)) for move in neighbours)
+            borders = [key("border", *other) for other in around if other in regions]
+            link = partial(seams.links, directions, array.shape)
+            tasks[key("links", *index)] = (link, key("border", *index), borders)
+            links.append(key("links", *index))
+        # Left free, dask would take the blocks in any order, and a filter would hold most of them.
+        tasks[key("values", *index)] = (_item_after, name, number, previous)
+        previous = key("values", *index)
+        blocks[key("block", *index)] = (_paint, key("packed", *index), previous)
+    tasks[name] = (partial(_join, rule), [key("measures", *index) for index in regions], links)
+
+    tables = Delayed(name, inputs.graph(tasks, layer=Pass))
+    device, (last,) = device_of(array._meta), key("block")
+    return new_array(last, graph_of(last, blocks, tables), chunks, rule.dtype, device), tables
+
+
+def _directions(rule: Rule, ndim: int) -> seams.Integers:
+    return np.empty((0, ndim), int) if rule.structure is None else directions_of(rule.structure)
+
+
+def _working_bytes(structure: Structure, shape: tuple[int, ...]) -> int:
+    return _BYTES_PER_PIXEL * math.prod(shape) + _BYTES_PER_RUN * most_runs(shape, structure)
+
+
 @dataclass(frozen=True)
 class _Packed:
-    values: NDArray[Any]
+    """A block on the host. Noise has too many runs, so its pixels are kept and joined again."""
+
+    contents: Runs | NDArray[Any]
     shape: tuple[int, ...]
+    structure: Structure
     device: Device
 
     def __sizeof__(self) -> int:
-        return self.values.nbytes
+        return self.contents.nbytes
+
+    @classmethod
+    def of(cls, members: Block, runs: Runs, structure: Structure) -> "_Packed":
+        contents: Runs | NDArray[Any]
+        if runs.nbytes <= members.nbytes / (1 if structure is None else _PIXELS_PER_BYTE):
+            contents = runs.map(download)
+        elif structure is None:
+            contents = download(members).copy()
+        else:
+            contents = download(module_of(members).packbits(members.ravel()))
+        return cls(contents, members.shape, structure, device_of(members))
+
+    def runs(self) -> Runs:
+        if isinstance(self.contents, Runs):
+            return self.contents.map(self.send)
+        members = self.send(self.contents)
+        if self.structure is not None:
+            bits = module_of(members).unpackbits(members)
+            members = bits[: math.prod(self.shape)].reshape(self.shape).view(bool)
+        return find_pieces(members, self.structure)[0]
+
+    def send(self, array: NDArray[Any]) -> Block:
+        return upload(array) if self.device == "cuda" else array
+
+
+def _survey(
+    rule: Rule, shape: tuple[int, ...], number: int, region: Region, block: Block
+) -> tuple[_Packed, tuple[NDArray[Any], NDArray[Any]], seams.Border]:
+    runs, first = find_pieces(members := rule.members(block), rule.structure)
+    measures = to_host(rule.measure(runs, first, region, shape))
+    identities = to_host(members.ravel()[first]) if rule.structure is None else np.empty(0)
+    labels = module_of(block).arange(len(first) + 1, dtype=np.uint32)
+    border = seams.Border.of(
+        lambda face: to_host(runs.paint(labels, face)),
+        number,
+        region,
+        shape,
+        _directions(rule, len(shape)),
+    )
+    return _Packed.of(members, runs, rule.structure), (measures, identities), border
+
+
+def _join(
+    rule: Rule, pieces: Sequence[tuple[NDArray[Any], NDArray[Any]]], links: Sequence[seams.Integers]
+) -> list[NDArray[Any]]:
+    own, identities = map(np.concatenate, zip(*pieces, strict=True))
+    offsets = np.cumsum([0, *(len(measures) for measures, _ in pieces)])
+    ends = seams.alike(identities) if rule.structure is None else seams.linked(offsets, links)
+    values = rule.values(own, seams.combined(rule.combine, own, ends), identities)
+    return [_with_background(rule, part) for part in np.split(values, offsets[1:-1])]
+
+
+def _with_background(rule: Rule, values: Block) -> Block:
+    table = module_of(values).full(len(values) + 1, rule.background, rule.dtype)
+    table[1:] = values
+    return table
+
+
+def _largest(tables: Sequence[NDArray[Any]]) -> np.int64:
+    return np.int64(max(table.max() for table in tables))
 
 
 def _item_after(items: list[Any], number: int, previous: object) -> Any:
     return items[number]
 
 
-def _survey(
-    labeller: Labeller, shape: tuple[int, ...], number: int, region: Region, block: Block
-) -> tuple[_Packed, seams.Pieces, seams.Border]:
-    labels, kinds, packed = labeller.label(block)
-    firsts = np.empty(0, np.int64)
-    if len(kinds):
-        pieces, starts, _ = runs_of(labels)
-        firsts = to_host(starts[module_of(block).unique(pieces, return_index=True)[1]])
-    firsts = seams.positions(np.unravel_index(firsts, block.shape), region, shape)
-    border = seams.Border.of(labels, number, region, shape, seams.directions_of(labeller.structure))
-    return _Packed(to_host(packed), block.shape, device_of(block)), (firsts, kinds), border
-
-
 @task
-def _relabel(labeller: Labeller, packed: _Packed, numbers: NDArray[Any]) -> Block:
-    xp = module_for(packed.device)
-    with reserve(packed.device, math.prod(packed.shape) * labeller.bytes_per_value):
-        labels = labeller.unpack(xp.asarray(packed.values), packed.shape)
-        return finish(xp.asarray(numbers).take(labels))
+def _paint(packed: _Packed, values: NDArray[Any]) -> Block:
+    size = math.prod(packed.shape) * values.itemsize + values.nbytes + packed.contents.nbytes
+    if not isinstance(packed.contents, Runs):
+        size += _working_bytes(packed.structure, packed.shape)
+    with reserve(packed.device, size):
+        return finish(packed.runs().paint(packed.send(values)))

@@ -4,7 +4,7 @@ A position is a pixel's flat index in the whole array. A piece is its block's nu
 32 bits, and its label within that block in the lower.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, Self
@@ -12,21 +12,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuarrays.errors import ArgumentError
-from gpuarrays.model import Block, Region
-from gpuarrays.runtime.arrays import to_host
+from gpuarrays.model import Region
 
 Integers = NDArray[np.int64]
-Pieces = tuple[Integers, NDArray[Any]]
-"""The position at which each of a block's pieces starts, and its kind."""
 
 _LABEL_BITS = 32
-
-
-def directions_of(structure: NDArray[np.bool_]) -> Integers:
-    """(directions, axes): one of each two opposite steps that connect."""
-    steps = np.argwhere(structure) - 1
-    return steps[: len(steps) // 2]
 
 
 def neighbours_of(directions: Integers) -> list[tuple[int, ...]]:
@@ -41,6 +31,17 @@ def positions(coordinates: Sequence[Any], region: Region, shape: Sequence[int]) 
     return np.asarray(np.ravel_multi_index(moved, shape))
 
 
+def faces(
+    region: Region, shape: Sequence[int], directions: Integers, *, outer: bool
+) -> Iterator[Region]:
+    """The windows of a block from which a step leads out of the array, or else to another block."""
+    for axis in np.flatnonzero(directions.any(axis=0)).tolist():
+        span = region.spans[axis]
+        ends = ((0, span.start == 0), (len(span) - 1, span.stop == shape[axis]))
+        for edge in {edge for edge, is_outer in ends if is_outer == outer}:
+            yield Region.whole(region.shape).replace(axis, range(edge, edge + 1))
+
+
 @dataclass(frozen=True)
 class Border:
     """A block's pixels that belong to an object and face another block, in rising order."""
@@ -53,17 +54,19 @@ class Border:
 
     @classmethod
     def of(
-        cls, labels: Block, number: int, region: Region, shape: Sequence[int], directions: Integers
+        cls,
+        labels_in: Callable[[Region], NDArray[Any]],
+        number: int,
+        region: Region,
+        shape: Sequence[int],
+        directions: Integers,
     ) -> Self:
+        """`labels_in` gives those of a window of the block."""
         found = [(np.empty(0, np.int64),) * 2]
-        for axis in np.flatnonzero(directions.any(axis=0)).tolist():
-            span = region.spans[axis]
-            facing = ((span[0], span.start > 0), (span[-1], span.stop < shape[axis]))
-            for edge in {edge for edge, has_neighbour in facing if has_neighbour}:
-                face = region.replace(axis, range(edge, edge + 1))
-                values = to_host(labels[face.within(region)])
-                inside = np.nonzero(values)
-                found.append((positions(inside, face, shape), values[inside].astype(np.int64)))
+        for face in faces(region, shape, directions, outer=False):
+            inside = np.nonzero(values := labels_in(face))
+            position = positions(inside, face.shift(region.start), shape)
+            found.append((position, values[inside].astype(np.int64)))
         position, label = map(np.concatenate, zip(*found, strict=True))
         position, first = np.unique(position, return_index=True)
         return cls(position, number << _LABEL_BITS | label[first])
@@ -83,30 +86,37 @@ def links(
             at = np.searchsorted(other.position, targets).clip(max=other.position.size - 1)
             meets = other.position[at] == targets
             pairs.append(np.column_stack([pieces[meets], other.piece[at[meets]]]))
-    return np.unique(np.concatenate(pairs), axis=0)
+    found = np.concatenate(pairs)
+    found = found[np.lexsort(found.T)]
+    return found[np.diff(found, axis=0, prepend=0).any(axis=1)]
 
 
-def number(dtype: np.dtype[Any], pieces: Sequence[Pieces], links: Sequence[Integers]) -> list[Any]:
-    """The count of objects, and then for each block the final number of each of its labels."""
+def linked(offsets: Integers, links: Sequence[Integers]) -> Integers:
+    """(2, links): the same pieces by their places in one list, given where each block's begin."""
+    block, label = np.divmod(np.concatenate(links), 1 << _LABEL_BITS)
+    return np.asarray(offsets[block] + label - 1).T
+
+
+def alike(identities: NDArray[Any]) -> Integers:
+    """(2, links): places in the list that have to be joined, so that equal identities are."""
+    order = np.argsort(identities)
+    in_order = identities[order]
+    same = np.flatnonzero(in_order[1:] == in_order[:-1])
+    return np.stack([order[same], order[same + 1]])
+
+
+def combined(combine: np.ufunc, measures: NDArray[Any], ends: Integers) -> NDArray[Any]:
+    """For each piece, the measure of its whole object. Only the linked pieces take any work."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    first, kind = map(np.concatenate, zip(*pieces, strict=True))
-    offsets = np.cumsum([0, *(len(firsts) for firsts, _ in pieces)])
-    block, label = np.divmod(np.concatenate(links), 1 << _LABEL_BITS)
-    ends = (offsets[block] + label - 1).T
-    ends = ends[:, kind[ends[0]] == kind[ends[1]]]
-    graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(len(first),) * 2)
+    pieces, nodes = np.unique(ends.ravel(), return_inverse=True)
+    graph = coo_array((np.ones(ends.shape[1], bool), np.split(nodes, 2)), (len(pieces),) * 2)
     count, objects = connected_components(graph, directed=False)
-    check_count(count, dtype)
-    start = np.full(count, np.iinfo(np.int64).max)
-    np.minimum.at(start, objects, first)
-    numbers = np.empty(count, dtype)
-    numbers[np.argsort(start)] = np.arange(1, count + 1)
-    blocks = np.split(numbers[objects], offsets[1:-1])
-    return [np.int64(count), *(np.insert(own, 0, 0) for own in blocks)]
-
-
-def check_count(count: int, dtype: np.dtype[Any]) -> None:
-    if count > np.iinfo(dtype).max:
-        raise ArgumentError(f"an output of {dtype} cannot number {count:,} objects")
+    order = np.argsort(objects)
+    totals = combine.reduceat(
+        measures[pieces[order]], objects[order].searchsorted(np.arange(count))
+    )
+    whole = measures.copy()
+    whole[pieces] = totals[objects]
+    return whole

@@ -16,6 +16,7 @@ __all__ = [
     "binary_closing",
     "binary_dilation",
     "binary_erosion",
+    "binary_fill_holes",
     "binary_opening",
     "convolve",
     "correlate",
@@ -56,7 +57,7 @@ if TYPE_CHECKING:
         gaussian_laplace,
     )
     from gpuarrays.ndimage.geometry import affine_transform, map_coordinates, rotate, shift, zoom
-    from gpuarrays.ndimage.labelling import label
+    from gpuarrays.ndimage.labelling import binary_fill_holes, label
     from gpuarrays.ndimage.linear import convolve, correlate, uniform_filter
     from gpuarrays.ndimage.rank import (
         grey_closing,
@@ -77,7 +78,7 @@ else:
             "differences": "laplace prewitt sobel",
             "gaussian": "gaussian_filter gaussian_gradient_magnitude gaussian_laplace",
             "geometry": "affine_transform map_coordinates rotate shift zoom",
-            "labelling": "label",
+            "labelling": "binary_fill_holes label",
             "linear": "convolve correlate uniform_filter",
             "rank": "grey_closing grey_dilation grey_erosion grey_opening "
             "maximum_filter median_filter minimum_filter percentile_filter",

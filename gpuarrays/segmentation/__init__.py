@@ -4,4 +4,13 @@ Each function returns labels: integers with 0 for the background, and a number f
 depend on neither the chunks nor the device.
 """
 
-__all__: list[str] = []
+from typing import TYPE_CHECKING
+
+from gpuarrays._util.lazy import on_first_use
+
+__all__ = ["remove_small_objects"]
+
+if TYPE_CHECKING:
+    from gpuarrays.segmentation.sizes import remove_small_objects
+else:
+    __getattr__, __dir__ = on_first_use(__name__, {"sizes": "remove_small_objects"})

@@ -3,19 +3,15 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
-import dask
 import dask.array as da
 import numpy as np
 import pytest
 import scipy.ndimage
-import skimage.measure
 from hypothesis import given
-from hypothesis import strategies as st
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import BlockOp, map_regions
-from gpuarrays.graph.objects import label_objects
 from gpuarrays.graph.tile_grid import TileGrid, overlapping
 from gpuarrays.graph.tiles import Tiling, map_tiles
 from tests.support.arrays import MODES, Case, cases, check, forms, from_file, tasks_in
@@ -118,32 +114,6 @@ def test_a_dtype_excuses_the_trial():
     assert (ga.map_overlap(picky, array, 4, dtype="f4").compute() == np.eye(8)).all()
     with pytest.raises(ArgumentError, match="must give blocks of"):
         ga.map_overlap(lambda block: picky(block)[..., None], array, 4, dtype="f4").compute()
-
-
-@dataclass(frozen=True)
-class EqualValues:
-    """Objects that touch stay apart if their values differ."""
-
-    structure: np.ndarray
-    bytes_per_value = 16
-
-    def label(self, block):
-        labels = skimage.measure.label(block, connectivity=1)
-        kinds = np.zeros(labels.max() + 1, block.dtype)
-        kinds[labels] = block
-        return labels, kinds[1:], labels
-
-    def unpack(self, packed, shape):
-        return packed
-
-
-@given(case=cases(["u1"], least=2), kinds=st.integers(2, 4))
-def test_touching_objects_are_joined_by_kind(case, kinds):
-    values = case.values % kinds
-    labeller = EqualValues(scipy.ndimage.generate_binary_structure(case.ndim, 1))
-    found = label_objects(labeller, da.from_array(values, case.chunks), np.dtype("i8"))
-    expected = skimage.measure.label(values, connectivity=1, return_num=True)
-    np.testing.assert_equal(dask.compute(*found), expected)
 
 
 class Maximum:

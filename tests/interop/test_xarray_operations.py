@@ -95,7 +95,7 @@ def test_every_operation_leaves_c_and_t_alone(device, image, name):
     given = {key: value for key, value in REQUIRED.items() if key in parameters}
     positions = {"axes": (2, 3), "channel_axis": 1, "axis": (2, 3) if "stats" in name else 3}
     positions = {key: value for key, value in positions.items() if key in parameters}
-    if "binary" in name or name.endswith("label"):
+    if "binary" in name or name.endswith(("label", "objects")):
         image = image > 0.5
     with dask.config.set(scheduler=never):
         found = function(image, **given)

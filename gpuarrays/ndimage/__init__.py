@@ -18,8 +18,10 @@ __all__ = [
     "binary_erosion",
     "binary_fill_holes",
     "binary_opening",
+    "black_tophat",
     "convolve",
     "correlate",
+    "distance_transform_edt",
     "gaussian_filter",
     "gaussian_gradient_magnitude",
     "gaussian_laplace",
@@ -40,6 +42,7 @@ __all__ = [
     "shift",
     "sobel",
     "uniform_filter",
+    "white_tophat",
     "zoom",
 ]
 
@@ -51,6 +54,7 @@ if TYPE_CHECKING:
         binary_opening,
     )
     from gpuarrays.ndimage.differences import laplace, prewitt, sobel
+    from gpuarrays.ndimage.distance import distance_transform_edt
     from gpuarrays.ndimage.gaussian import (
         gaussian_filter,
         gaussian_gradient_magnitude,
@@ -60,6 +64,7 @@ if TYPE_CHECKING:
     from gpuarrays.ndimage.labelling import binary_fill_holes, label
     from gpuarrays.ndimage.linear import convolve, correlate, uniform_filter
     from gpuarrays.ndimage.rank import (
+        black_tophat,
         grey_closing,
         grey_dilation,
         grey_erosion,
@@ -68,6 +73,7 @@ if TYPE_CHECKING:
         median_filter,
         minimum_filter,
         percentile_filter,
+        white_tophat,
     )
     from gpuarrays.ndimage.table import measure
 else:
@@ -76,12 +82,13 @@ else:
         {
             "binary": "binary_closing binary_dilation binary_erosion binary_opening",
             "differences": "laplace prewitt sobel",
+            "distance": "distance_transform_edt",
             "gaussian": "gaussian_filter gaussian_gradient_magnitude gaussian_laplace",
             "geometry": "affine_transform map_coordinates rotate shift zoom",
             "labelling": "binary_fill_holes label",
             "linear": "convolve correlate uniform_filter",
-            "rank": "grey_closing grey_dilation grey_erosion grey_opening "
-            "maximum_filter median_filter minimum_filter percentile_filter",
+            "rank": "black_tophat grey_closing grey_dilation grey_erosion grey_opening "
+            "maximum_filter median_filter minimum_filter percentile_filter white_tophat",
             "table": "measure",
         },
     )

@@ -197,3 +197,55 @@ def grey_closing(
     array = as_real_array(input)
     footprints = footprints_of(array, size, footprint, structure, mode, cval, origin, axes)
     return sweep_array(array, dilation(footprints) + erosion(footprints), output)
+
+
+@dataarrays.filtered
+@_documented
+def white_tophat(
+    input: Any,
+    size: Integers | None = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Output = None,
+    mode: Modes = "reflect",
+    cval: float = 0.0,
+    origin: Integers = 0,
+    *,
+    axes: Axes = None,
+) -> Any:
+    """The bright details that an opening removes, as `scipy.ndimage.white_tophat`.
+
+    It is the input less its `grey_opening`, and for booleans the pixels where the two differ.
+    Integers keep their dtype, and a difference that it cannot hold is clipped.
+
+    Examples
+    --------
+    >>> spots = ga.ndimage.white_tophat(slide.channel("DAPI"), 51)  # Without the uneven background
+    """
+    array = as_real_array(input)
+    footprints = footprints_of(array, size, footprint, structure, mode, cval, origin, axes)
+    return sweep_array(array, erosion(footprints) + dilation(footprints), output, tophat=1)
+
+
+@dataarrays.filtered
+@_documented
+def black_tophat(
+    input: Any,
+    size: Integers | None = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Output = None,
+    mode: Modes = "reflect",
+    cval: float = 0.0,
+    origin: Integers = 0,
+    *,
+    axes: Axes = None,
+) -> Any:
+    """The dark details that a closing removes, as `scipy.ndimage.black_tophat`.
+
+    It is the input's `grey_closing` less the input, and for booleans the pixels where the two
+    differ. Integers keep their dtype, and a difference that it cannot hold is clipped.
+    """
+    array = as_real_array(input)
+    footprints = footprints_of(array, size, footprint, structure, mode, cval, origin, axes)
+    return sweep_array(array, dilation(footprints) + erosion(footprints), output, tophat=-1)

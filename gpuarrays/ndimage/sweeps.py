@@ -27,7 +27,7 @@ from gpuarrays.ndimage.arguments import (
 from gpuarrays.ndimage.extreme import Extreme
 from gpuarrays.ndimage.footprint import Footprint
 from gpuarrays.ndimage.selection import SCRATCH, Selection
-from gpuarrays.runtime.arrays import as_computable, cast, computable
+from gpuarrays.runtime.arrays import as_computable, cast, computable, module_of
 
 Sweep = Extreme | Selection
 """Takes a block and a place in it, and returns that place's results, maybe as a view."""
@@ -116,7 +116,8 @@ def with_margin(bytes_per_value: int, footprints: Sequence[Footprint], array: An
     return math.ceil(bytes_per_value * largest / whole.size)
 
 
-def sweep_array(array: Any, sweeps: Sequence[Sweep], output: Output) -> Any:
+def sweep_array(array: Any, sweeps: Sequence[Sweep], output: Output, tophat: int = 0) -> Any:
+    """A `tophat` of 1 gives the array less the sweeps' result, and -1 the result less the array."""
     footprints = [sweep.footprint for sweep in sweeps]
     in_range = all(
         (one.values is None or not one.values.any())
@@ -133,11 +134,14 @@ def sweep_array(array: Any, sweeps: Sequence[Sweep], output: Output) -> Any:
     # A sweep holds its input, a padded copy, and the results of two passes or its scratch memory.
     sorts = working.itemsize > 1 and any(isinstance(sweep, Selection) for sweep in sweeps)
     held = (3 + (SCRATCH if sorts else 1)) * working.itemsize
+    if tophat and working.kind != "f" and not working.kind == dtype.kind == "u":
+        held += 2 * working.itemsize
     depth, size = (
         depth_of(sweeps, array.ndim),
         with_margin(held, footprints, array) + dtype.itemsize,
     )
-    return apply_stencil(Stencil(_Job(sweeps, working, dtype), dtype, depth, size, wraps), array)
+    job = _Job(sweeps, working, dtype, tophat)
+    return apply_stencil(Stencil(job, dtype, depth, size, wraps), array)
 
 
 @dataclass(frozen=True)
@@ -145,9 +149,23 @@ class _Job:
     sweeps: Sequence[Sweep]
     working: np.dtype[Any]
     dtype: np.dtype[Any]
+    tophat: int
 
     def __call__(self, window: Block, place: Region) -> Block:
-        found = run(self.sweeps, as_computable(window).astype(self.working, copy=False), place)
+        values = as_computable(window).astype(self.working, copy=False)
+        found = run(self.sweeps, values, place)
         found = copy_box(found, Region.whole(found.shape))
         is_boolean = window.dtype == bool and self.working.kind == "u"
+        if self.tophat and is_boolean and self.dtype == bool:
+            found ^= values[place.key]
+        elif self.tophat:
+            return cast(self._subtract(*(values[place.key], found)[:: self.tophat]), self.dtype)
         return cast(found.view(bool) if is_boolean else found, self.dtype)
+
+    def _subtract(self, a: Block, b: Block) -> Block:
+        """Integers do not wrap round, unless their difference needs more than 64 bits."""
+        xp = module_of(a)
+        if a.dtype.kind == self.dtype.kind == "u":
+            return xp.maximum(a, b) - b
+        wide = a.dtype if a.dtype.kind == "f" else np.dtype(f"i{min(8, 2 * a.itemsize)}")
+        return xp.subtract(a, b, dtype=wide, casting="unsafe")

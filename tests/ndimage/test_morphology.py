@@ -159,3 +159,26 @@ def test_wrong_arguments_raise_when_the_graph_is_built(name, options, message):
 def test_complex_values_have_no_order():
     with pytest.raises(ArgumentError, match="real numbers"):
         ga.ndimage.median_filter(da.zeros((4, 4), dtype=complex), 3)
+
+
+@pytest.mark.parametrize("name", ["white_tophat", "black_tophat"])
+@given(case=cases(DTYPES, least=2), data=st.data())
+def test_tophats(reader, tmp_path, name, case, data):
+    """Where SciPy's integers would wrap round, ours are clipped."""
+    options = data.draw(windows(case.ndim)) | {"mode": data.draw(modes), "cval": 1}
+    values, function = case.values, getattr(scipy.ndimage, name)
+    if values.dtype.kind in "iu":
+        held = np.iinfo(values.dtype)
+        expected = function(values.astype("i8"), **options).clip(held.min, held.max)
+    else:
+        expected = function(values, **options)
+    for array in forms(reader, tmp_path, values, case.chunks):
+        found = getattr(ga.ndimage, name)(array, **options)
+        check(reader, found, expected.astype(values.dtype), array, 0)
+
+
+def test_a_tophat_that_its_dtype_cannot_hold(device):
+    values = device.xp.asarray(np.array([-100, 100, -100], "i1"))
+    assert ga.ndimage.white_tophat(values, 3).tolist() == [0, 127, 0]
+    assert ga.ndimage.white_tophat(values, 3, output="u1").tolist() == [0, 200, 0]
+    assert ga.ndimage.black_tophat(values < 0, 3, output="f4").tolist() == [0, 1, 0]

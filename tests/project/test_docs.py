@@ -21,7 +21,7 @@ import gpuarrays as ga
 from tests.support import ROOT, files
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
-OPERATIONS = ("ndimage", "color", "stats", "fft")
+OPERATIONS = ("ndimage", "color", "stats", "fft", "segmentation")
 ADAPTERS = {"interop.torch": "torch", "interop.dali": "nvidia.dali", "interop.onnx": "onnx"}
 MODULES = ("", *OPERATIONS, "kernels", *ADAPTERS, "filesystem", "errors")
 

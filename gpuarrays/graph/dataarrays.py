@@ -60,6 +60,14 @@ def measured(call: Call) -> Any:
 
 
 @rule
+def outlined(call: Call) -> Any:
+    """x runs across, in whatever order the axes are."""
+    if [*map(letter_of, call.dims)] == ["x", "y"]:
+        call.images = [call.image.transpose()]
+    return call.run()
+
+
+@rule
 def mapped(call: Call) -> Any:
     """A user's code, which may drop, add or resize a channel axis at either end."""
     call.images = [call.aligned(image) for image in call.images]

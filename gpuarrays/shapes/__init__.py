@@ -5,5 +5,7 @@ Coordinates are in pixels, with x across and y down. The first pixel is the squa
 """
 
 from gpuarrays.shapes.rasterizing import rasterize
+from gpuarrays.shapes.tracing import outlines
+from gpuarrays.shapes.writing import write
 
-__all__ = ["rasterize"]
+__all__ = ["outlines", "rasterize", "write"]

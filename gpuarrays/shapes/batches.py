@@ -94,7 +94,7 @@ class Pieces:
         return Batches(frame, {"geometry": None}, parts)
 
     def _encode(self, spans: NDArray[Any], objects: NDArray[Any]) -> list[Any]:
-        pieces = np.flatnonzero(spans[:, 0] < spans[:, 1])
+        pieces = np.flatnonzero(spans[:, 0] < spans[:, 1]).tolist()
         encoded = wkb.encode(join([self._rings(n, *spans[n]) for n in pieces]))
         is_all = np.array_equal(objects, np.arange(len(encoded)))
         return [encoded if is_all else encoded.take(objects)]

@@ -55,14 +55,15 @@ def _features(geometries: list[str], left_out: set[str], batch: Any, first_row: 
     import pyarrow.compute as pc
 
     shapes = {name: _geometries(batch[name]) for name in geometries}
-    named, measurements, metadata = {}, {}, {}
+    named, measurements, metadata = (dict[str, Any]() for _ in range(3))
     for name, column in zip(batch.column_names, batch.columns, strict=True):
         if name in shapes or name.startswith("__index_level_"):
             continue
-        if name in _PROPERTIES or not pa.types.is_primitive(column.type) or _is_time(column):
+        kind = column.type
+        if name in _PROPERTIES or not pa.types.is_primitive(kind) or pa.types.is_temporal(kind):
             (named if name in _PROPERTIES else metadata)[name] = _texts(column)
             continue
-        if not pa.types.is_integer(column.type):
+        if not pa.types.is_integer(kind):
             column = column.cast(pa.float64())
             if pc.any(pc.is_inf(column)).as_py():
                 left_out.add(f"the infinite values of {name!r}")
@@ -86,12 +87,6 @@ def _features(geometries: list[str], left_out: set[str], batch: Any, first_row: 
         name = uuid.UUID(bytes=hashlib.sha256(b"%d%s" % (row, text)).digest()[:16], version=4)
         lines.append(b',\n{"type":"Feature","id":"%s",%s' % (str(name).encode(), text[1:]))
     return b"".join(lines)
-
-
-def _is_time(column: Any) -> bool:
-    import pyarrow as pa
-
-    return bool(pa.types.is_temporal(column.type))
 
 
 def _geometries(column: Any) -> Any:

@@ -98,7 +98,8 @@ class Outlines(Delayed):
         name = f"outlines-{tokenize(traced, merges)}"
         tables = [table.key if isinstance(table, Delayed) else table for table, _, _ in merges]
         task = (partial(_table, dtype, [merge[1:] for merge in merges]), traced.key, *tables)
-        super().__init__(name, graph_of(name, {name: task}, traced, *self._lazy_tables))
+        graph = graph_of(name, {name: task}, traced, *self._lazy_tables)
+        super().__init__(name, graph)  # type: ignore[no-untyped-call]
 
     @property
     def _lazy_tables(self) -> list[Delayed]:

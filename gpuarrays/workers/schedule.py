@@ -28,7 +28,7 @@ def stream(collection: Any, keys: Collection[Any], take: Callable[[Any, Any], No
     name = f"stream-{uuid.uuid4().hex}"
     # A local scheduler keeps results to the end, so each comes in a list that is then emptied.
     boxed = {(name, n): key for n, key in enumerate(keys)}
-    tasks = {box: (list, [key]) for box, key in boxed.items()}
+    tasks: dict[Any, Any] = {box: (list, [key]) for box, key in boxed.items()}
     graph = HighLevelGraph.from_collections(name, tasks, [collection])
     get, optimised = get_scheduler(cls=da.Array), da.Array.__dask_optimize__(graph, [*boxed])
 

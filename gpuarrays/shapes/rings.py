@@ -211,9 +211,9 @@ def _union(rings: Rings) -> Rings:
     order = np.lexsort((places, label))
     label, places, signs = label[order], places[order], np.where(order < x.size, 1, -1)
     starts = np.delete(np.arange(order.size), _repeats(places, label) + 1)
-    sums: NDArray[Any] = np.add.reduceat(signs, starts)
-    kept = np.repeat(starts, abs(sums))
-    return _link(label[kept], places[kept], np.repeat(sums > 0, abs(sums)))
+    sums = np.add.reduceat(signs, starts)
+    kept = np.repeat(starts, counts := np.abs(sums))
+    return _link(label[kept], places[kept], np.repeat(sums > 0, counts))
 
 
 def _shells_of(rings: Rings) -> NDArray[np.intp]:

@@ -1,7 +1,9 @@
 import json
+import re
 import threading
 import uuid
 import weakref
+from functools import partial
 
 import dask
 import dask.array as da
@@ -11,11 +13,12 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 import shapely
+import tifffile
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, DestinationExistsError, GPUArraysWarning, StorageError
 from gpuarrays.shapes import batches, rings
-from tests.support import clusters
+from tests.support import ROOT, clusters
 from tests.support.outlines import assert_same, blobs, noise
 
 SUFFIXES = [".parquet", ".geojson"]
@@ -278,3 +281,17 @@ def test_workers_in_other_processes(tmp_path):
         with pytest.raises(ZeroDivisionError):
             ga.shapes.write(failing(), tmp_path / "failed.parquet")
     assert_same(geopandas.read_parquet(path), expected)
+
+
+@pytest.mark.slow
+def test_the_manual(device, sample, tmp_path, monkeypatch):
+    monkeypatch.undo()
+    monkeypatch.chdir(tmp_path)
+    slide = device.open(sample)
+    tifffile.imwrite("scan.svs", ga.to_numpy(slide[0][1000:2000, 1000:2000]).compute())
+    monkeypatch.setattr(ga, "open", partial(ga.open, device=device.device))
+    text = (ROOT / "docs/shapes.md").read_text().split("## Reading")[0]
+    exec("".join(re.findall(r"```python\n(.*?)```", text, re.S)), names := {})
+    saved = geopandas.read_parquet("cells.parquet")
+    assert len(saved) > len(names["table"]) > 10
+    assert_same(saved[saved.area > 100].reset_index(drop=True), names["table"])

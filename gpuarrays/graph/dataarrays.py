@@ -45,6 +45,16 @@ def filtered(call: Call) -> Any:
 
 
 @rule
+def flooded(call: Call) -> Any:
+    """Markers and a mask lie on the image's grid, and serve for each channel if they have none."""
+    call.axes()
+    for name in ("markers", "mask"):
+        if is_dataarray(other := call.aligned(call.arguments[name])):
+            call.arguments[name] = other.variable.set_dims({**call.image.sizes, **other.sizes}).data
+    return call.wrap(call.run())
+
+
+@rule
 def labelled(call: Call) -> Any:
     call.axes()
     labels, count = call.run()

@@ -30,7 +30,7 @@ _ABOUT_VALUES = {
 }
 """Those of the CF conventions, and ours. Any other attribute might describe the grid."""
 _MASKS = {"mask", "where"}
-_KERNELS = {"weights", "footprint", "structure", "in2", "psf"}
+_KERNELS = {"weights", "footprint", "structure", "connectivity", "in2", "psf"}
 _EXTENTS = ("sigma", "low_sigma", "size", "s")
 """If one of these is given by name, its names are the default for `axes`."""
 _PER_AXIS = (*_EXTENTS, "high_sigma", "order", "radius", "origin", "mode", "sampling")

@@ -8,18 +8,17 @@ from typing import TYPE_CHECKING
 
 from gpuarrays._util.lazy import on_first_use
 
-__all__ = [
-    "expand_labels",
-    "remove_small_objects",
-]
+__all__ = ["expand_labels", "remove_small_objects", "watershed"]
 
 if TYPE_CHECKING:
     from gpuarrays.segmentation.expansion import expand_labels
+    from gpuarrays.segmentation.flooding import watershed
     from gpuarrays.segmentation.sizes import remove_small_objects
 else:
     __getattr__, __dir__ = on_first_use(
         __name__,
         {
+            "flooding": "watershed",
             "expansion": "expand_labels",
             "sizes": "remove_small_objects",
         },

@@ -31,7 +31,10 @@ def parse(written: str) -> Element:
     if len(written) > LONGEST:
         raise InvalidXmlError(f"its XML has over {LONGEST} bytes, which is the limit")
     # The declaration goes, with whatever precedes it. Akoya declares UTF-16, and writes UTF-8.
-    document = _DECLARATION.sub("", _FORBIDDEN.sub("", written))
+    # Its line breaks stay, so that an error names the right line.
+    document = _DECLARATION.sub(
+        lambda found: "\n" * found[0].count("\n"), _FORBIDDEN.sub("", written)
+    )
     with suppress(expat.ExpatError):
         return _Tree().of(document)
     try:  # Some writers paste what the operator typed, and escape nothing.

@@ -24,7 +24,7 @@ _BAND = 256
 _LONGEST_ARC = 256
 _MOST_CROSSINGS = 1 << 19
 """Of edges with rows, at one time."""
-_FARTHEST = 1e15
+FARTHEST = 1e15
 _POLYGON, _FIRST_COLLECTION = 3, 4
 """Of shapely's numbers for types."""
 
@@ -80,8 +80,8 @@ class Polygons:
             more, of = shapely.get_rings(rings[holed], return_index=True)
             rings, parts = np.r_[rings[~holed], more], np.r_[parts[~holed], parts[holed][of]]
         points, sizes = shapely.get_coordinates(rings), shapely.get_num_coordinates(rings)
-        if not -_FARTHEST < points.min(initial=0) <= points.max(initial=0) < _FARTHEST:
-            raise ArgumentError(f"a shape has a coordinate that is NaN, or beyond {_FARTHEST:g}")
+        if not -FARTHEST < points.min(initial=0) <= points.max(initial=0) < FARTHEST:
+            raise ArgumentError(f"a shape has a coordinate that is NaN, or beyond {FARTHEST:g}")
         points /= downsample[::-1]
 
         firsts = np.cumsum(sizes, dtype=np.int64) - sizes

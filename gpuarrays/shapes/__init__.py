@@ -5,7 +5,8 @@ Coordinates are in pixels, with x across and y down. The first pixel is the squa
 """
 
 from gpuarrays.shapes.rasterizing import rasterize
+from gpuarrays.shapes.reading import read
 from gpuarrays.shapes.tracing import outlines
 from gpuarrays.shapes.writing import write
 
-__all__ = ["outlines", "rasterize", "write"]
+__all__ = ["outlines", "rasterize", "read", "write"]

@@ -11,7 +11,7 @@ import numpy as np
 from gpuarrays._util.docstrings import Function
 from gpuarrays._util.optional import loaded
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph.arguments import as_real_array, per_axis
+from gpuarrays.graph.arguments import as_axis, as_real_array, per_axis
 from gpuarrays.graph.named_axes import Call, is_dataarray, rule
 from gpuarrays.model.axes import letter_of
 from gpuarrays.model.layout import RGB_NAMES
@@ -63,9 +63,22 @@ def labelled(call: Call) -> Any:
 
 @rule
 def measured(call: Call) -> Any:
-    if is_dataarray(intensity := call.aligned(call.arguments["intensity"])):
-        shared = (dim for dim in call.dims if dim in intensity.dims)
-        call.arguments["intensity"] = intensity.transpose(*shared, ...)
+    """The default table numbers the channels, and one with chosen properties names them."""
+    given = call.arguments
+    if isinstance(spacing := given["spacing"], Mapping):
+        given["spacing"] = [spacing.get(dim) for dim in call.dims]
+    if is_dataarray(image := call.aligned(given["intensity"])):
+        others, axis = [dim for dim in image.dims if dim not in call.dims], given["channel_axis"]
+        if axis is not None:
+            dims = given["intensity"].dims
+            dim = axis if isinstance(axis, str) else dims[as_axis(axis, len(dims), "channel_axis")]
+            if others != [dim]:
+                raise ArgumentError(f"channel_axis is {dim!r}, but the labels lack only {others}")
+        image = image.transpose(*(dim for dim in call.dims if dim in image.dims), ...)
+        given["intensity"], given["channel_axis"] = image, None
+        if others and call.is_given("properties") and not call.is_given("channel_names"):
+            names = image[others[-1]].values.tolist()
+            given["channel_names"] = names if all(isinstance(n, str) for n in names) else None
     return call.run()
 
 

@@ -29,27 +29,32 @@ def summarise(
     bytes_per_value: int,
     *earlier: Any,
     takes_formulas: bool = False,
+    halo: int = 0,
+    regions: Sequence[Region] = (),
 ) -> Any:
     """Merge ``function(region, *blocks, *earlier)`` over the regions of the first array's blocks.
 
     `merge` takes a list of such results and returns another. Any further axes of the other arrays
     arrive whole. `bytes_per_value` is the function's memory over the size of a region. With
-    `takes_formulas`, the block of a single array may be a `Formula`.
+    `takes_formulas`, the block of a single array may be a `Formula`. The first array's block has
+    a `halo` wherever the array goes on. `regions` of a lazy array take the place of its blocks.
     """
     if not any(isinstance(array, da.Array) for array in arrays):
         blocks = [to_device(array, device_of(arrays[0])) for array in arrays]
         return merge([function(Region.whole(blocks[0].shape), *blocks, *earlier)])
 
-    name = f"{funcname(function).strip('_')}-{tokenize(function, merge, arrays, earlier)}"
+    token = tokenize(function, merge, arrays, earlier, halo, regions)
+    name = f"{funcname(function).strip('_')}-{token}"
     given = [as_lazy(array) for array in arrays]
     lazy, chunks = [after(array, [*given, *earlier]) for array in given], given[0].chunks
     inputs, tasks = Inputs(name, lazy, chunks), dict[Any, Any]()
-    if not passes_in(earlier):
+    if not (regions or passes_in(earlier)):
         inputs.share_reads(without_empty(chunks))
-    regions = [region for region in Region.grid(chunks).values() if region.size]
+    regions = regions or [region for region in Region.grid(chunks).values() if region.size]
     for n, region in enumerate(regions or [Region.whole(lazy[0].shape)]):
-        whole = (Region((*region, *map(range, array.shape[len(chunks) :]))) for array in lazy)
-        size, keys = bytes_per_value * region.size, [each.key for each in earlier]
+        wide = region.widened(halo).clip(lazy[0].shape)
+        whole = [wide, *(Region((*region, *map(range, a.shape[len(chunks) :]))) for a in lazy[1:])]
+        size, keys = bytes_per_value * wide.size, [each.key for each in earlier]
         call, windows = partial(function, region), list(map(window_of, whole))
         tasks[name, 0, n] = inputs.task(call, windows, size, *keys, takes_formulas=takes_formulas)
     keys = list(tasks)

@@ -65,6 +65,9 @@ class Region:
         moves = zip(self, by, strict=True)
         return type(self)(tuple(range(span.start + n, span.stop + n) for span, n in moves))
 
+    def widened(self, by: int) -> Self:
+        return type(self)(tuple(range(span.start - by, span.stop + by) for span in self))
+
     @property
     def start(self) -> tuple[int, ...]:
         return tuple(span.start for span in self)

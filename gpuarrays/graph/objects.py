@@ -98,18 +98,6 @@ def check_count(count: int, dtype: np.dtype[Any]) -> None:
         raise ArgumentError(f"an output of {dtype} cannot number {count:,} objects")
 
 
-def runs_of(labels: Block) -> tuple[Block, Block, Block]:
-    """The label, the flat index of the first pixel, and the length of each run but background's."""
-    xp, flat = module_of(labels), labels.ravel()
-    is_edge = xp.empty(flat.size + 1, bool)
-    xp.not_equal(flat[1:], flat[:-1], out=is_edge[1:-1])
-    is_edge[:: max(labels.shape[-1], 1)] = True
-    edges = xp.flatnonzero(is_edge)
-    kept = xp.flatnonzero(flat[edges[:-1]])
-    starts = edges[kept]
-    return flat[starts], starts, edges[kept + 1] - starts
-
-
 class _Numbering(Rule):
     combine = np.minimum
 

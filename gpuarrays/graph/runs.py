@@ -134,7 +134,7 @@ def _by_kernels(block: Block, structure: Structure) -> tuple[Runs, Block]:
         )
     xp = module_of(block)
     # If a row's neighbours do not connect, each pixel has to be a run of its own.
-    runs = _list_runs(block, block.shape[-1] if structure is None or _joins_rows(structure) else 1)
+    runs = list_runs(block, block.shape[-1] if structure is None or _joins_rows(structure) else 1)
     count = len(runs.start)
     forest = xp.zeros(count, np.uint32)
     if structure is None:
@@ -151,7 +151,7 @@ def _by_kernels(block: Block, structure: Structure) -> tuple[Runs, Block]:
     return runs, first
 
 
-def _list_runs(block: Block, width: int) -> Runs:
+def list_runs(block: Block, width: int) -> Runs:
     """Their pieces are yet to be filled in."""
     xp, words = module_of(block), block.size // WARP + 1
     edges, starts, counts = xp.empty((3, words), np.uint32)

@@ -5,15 +5,16 @@ and so on. Row ``place(i, j)`` of the moments is the sum of variable i times var
 """
 
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.model import Region
-from gpuarrays.ndimage.runs import BATCH, Runs, launch
+from gpuarrays.ndimage.runs import BATCH, Runs
 from gpuarrays.runtime.arrays import module_of
-from gpuarrays.runtime.kernel import Kernel
+from gpuarrays.runtime.kernel import THREADS, Kernel
 from gpuarrays.runtime.pinned import download
 
 Columns = NDArray[Any]
@@ -65,7 +66,8 @@ def covariance(count: Columns, a: Columns, b: Columns, products: Columns) -> Col
 def _by_kernel(runs: Runs) -> tuple[Any, Any]:
     xp, rows = module_of(runs.start), len(runs.label)
     sums, box = xp.zeros((10, rows), np.int64), xp.full((6, rows), -(1 << 30), np.int32)
-    launch("moments", runs.label.dtype, math.ceil(len(runs.row) / BATCH), *runs.fields, sums, box)
+    grid = (math.ceil(len(runs.row) / BATCH / THREADS),)
+    Kernel(Path(__file__).with_suffix(".cu"), "moments")(grid, *runs.fields, sums, box)
     return sums, box
 
 

@@ -7,14 +7,15 @@ pixels around it then tell whether the outline runs straight there, runs diagona
 import itertools
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from gpuarrays.model import Block, Chunks, Region
 from gpuarrays.ndimage.moments import Columns
-from gpuarrays.ndimage.runs import Runs, launch
+from gpuarrays.ndimage.runs import Runs
 from gpuarrays.runtime.arrays import as_computable, module_of, to_host
-from gpuarrays.runtime.kernel import Kernel
+from gpuarrays.runtime.kernel import THREADS, Kernel
 
 REACH = 2
 """How far off a pixel can be and still affect another's step."""
@@ -58,10 +59,8 @@ def count_steps(runs: Runs, labels: Block, box: Region, counted: Region) -> Colu
     xp, rows = module_of(labels), len(runs.label)
     if Kernel.takes(labels):
         labels, counts = as_computable(labels), xp.zeros((3, rows), np.int64)
-        launch(
-            "steps",
-            labels.dtype,
-            len(runs.row) * _LANES,
+        Kernel(Path(__file__).with_suffix(".cu"), "steps", (labels.dtype,))(
+            (math.ceil(len(runs.row) * _LANES / THREADS),),
             *(*runs.fields, labels, *labels.shape),
             *(stride // labels.itemsize for stride in labels.strides),
             *box.start,

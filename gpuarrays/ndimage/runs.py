@@ -4,23 +4,21 @@ Sorted by label, they put each object's pixels together, and every measurement s
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays.graph.runs import list_runs
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import as_computable, device_of, module_of, to_host
-from gpuarrays.runtime.kernel import THREADS, Kernel
+from gpuarrays.runtime.kernel import Kernel
 
 BATCH = 8
 """The runs that a thread adds up, as in ``runs.cuh``."""
-_SOURCE = Path(__file__).with_name("runs.cu")
-_BITS = 32
 _HOST_PIXELS = 1 << 22
 """NumPy's temporary arrays are quickest if they are small."""
 
@@ -75,10 +73,6 @@ def is_new(*keys: Block) -> Block:
     return found | is_new(*keys[1:]) if keys[1:] else found
 
 
-def launch(name: str, dtype: np.dtype[Any], threads: int, *fields: int | Block) -> None:
-    Kernel(_SOURCE, name, (dtype,))((math.ceil(threads / THREADS),), *fields)
-
-
 def runs_in(
     labels: Block, box: Region, most_runs: int, most_pixels: float = math.inf
 ) -> Iterator[tuple[Region, Runs]]:
@@ -86,49 +80,35 @@ def runs_in(
 
     A part is also no more than a volume, and so small that its sums of squares fit 64 bits.
     """
+    fits = box.size * max(*box.shape, 1 << 16) ** 2 < 1 << 62 and math.prod(box.shape[:-3]) <= 1
+    fits &= device_of(labels) == "cuda" or box.size <= _HOST_PIXELS
     if not box.size:
         return
-    fits = box.size * max(*box.shape, 1 << 16) ** 2 < 1 << 62 and math.prod(box.shape[:-3]) == 1
-    if fits and (device_of(labels) == "cuda" or box.size <= _HOST_PIXELS):
-        find = _find_by_kernels if Kernel.takes(labels) else _find_on_host
-        count, listed = find(as_computable(labels[box.key]).ravel(), box.shape[-1])
-        if not count:
-            return
-        if count <= most_runs:
-            runs = Runs.of((1, 1, *box.shape)[-3:], *listed())
-            if box.size <= most_pixels or int(runs.length.sum()) <= most_pixels:
-                del listed
-                yield box, runs
-                return
-            del runs
-        del listed
+    if fits and (found := _find(labels[box.key], most_runs, most_pixels)) is not None:
+        yield from ((box, runs) for runs in found)
+        return
     axis, span = next((axis, span) for axis, span in enumerate(box) if len(span) > 1)
     for half in span[: len(span) // 2], span[len(span) // 2 :]:
         yield from runs_in(labels, box.replace(axis, half), most_runs, most_pixels)
 
 
-_Found = tuple[int, Callable[[], tuple[Block, Block, Block]]]
-"""How many runs there are, and a function that gives their labels, starts and lengths."""
-
-
-def _find_on_host(flat: NDArray[Any], width: int) -> _Found:
-    changes = is_new(flat)
-    changes[::width] = True
-    edges = np.append(np.flatnonzero(changes), flat.size)
-    kept = np.flatnonzero(label := flat[edges[:-1]])
-    return len(kept), lambda: (label[kept], edges[kept], edges[kept + 1] - edges[kept])
-
-
-def _find_by_kernels(flat: Block, width: int) -> _Found:
-    xp, words = module_of(flat), (flat.size // (THREADS * _BITS) + 1) * THREADS
-    changes, starts, counts = xp.empty((3, words), np.int32)
-    launch("mark", flat.dtype, words, flat, flat.size, width, changes, starts, counts, 0, 0, 0)
-    ends = xp.cumsum(counts, dtype=np.int32)
-    count = int(ends[-1])
-
-    def listed() -> tuple[Block, Block, Block]:
-        out = xp.empty(count, flat.dtype), xp.empty(count, np.int32), xp.empty(count, np.int32)
-        launch("list", flat.dtype, words, flat, flat.size, width, changes, starts, ends, *out)
-        return out
-
-    return count, listed
+def _find(labels: Block, most_runs: int, most_pixels: float) -> list[Runs] | None:
+    """The list is empty if there are no objects. None is for too many runs or pixels."""
+    flat, width = as_computable(labels).ravel(), labels.shape[-1]
+    if Kernel.takes(labels):
+        found = list_runs(flat, width)
+        start, further = found.start.view(np.int32), found.further
+    else:
+        is_edge = is_new(flat)
+        is_edge[::width] = True
+        edges = np.append(np.flatnonzero(is_edge), flat.size)
+        kept = np.flatnonzero(flat[edges[:-1]])
+        start, further = edges[kept], np.diff(edges)[kept] - 1
+    if not len(start):
+        return []
+    if len(start) > most_runs:
+        return None
+    length = further.astype(start.dtype) + 1
+    if flat.size > most_pixels and int(length.sum()) > most_pixels:
+        return None
+    return [Runs.of((1, 1, *labels.shape)[-3:], flat[start], start, length)]

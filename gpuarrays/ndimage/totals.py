@@ -25,10 +25,10 @@ _MERGES = dict.fromkeys(("moments", "steps", "powers", "pieces"), np.add) | dict
     ("box", "extremes"), np.maximum
 )
 """Any other column keeps the value of the object's first piece."""
-_RUNS_ROOM, _PIXELS_ROOM = 6, 24
+_RUNS_ROOM, _PIXELS_ROOM = 10, 32
 """The bytes for each value of a block that go to its runs, and to sorting its objects' pixels."""
 _RUN_BYTES, _CHANNEL_BYTES, _HULL_BYTES, _PIXEL_BYTES = 160, 80, 160, 88
-"""What those take at most, which is when each run is an object."""
+"""What those take at most, which is when each run is an object. A block that needs more is cut."""
 _SMALL_BLOCK = 1 << 18
 
 
@@ -67,10 +67,9 @@ class Survey:
     """Of the labels. Without it, the steps of the perimeters near other blocks are left out."""
 
     def bytes_per_value(self, *dtypes: np.dtype[Any]) -> int:
-        """The labels may be copied, and so may one channel, which may have to be widened too."""
-        copies = 2 * dtypes[0].itemsize if not dtypes[0].isnative else dtypes[0].itemsize
+        """From the labels' dtype and the image's. The labels may be copied, as may a channel."""
         sorting = _PIXELS_ROOM + dtypes[-1].itemsize if "medians" in self.needs else 0
-        return 1 + _RUNS_ROOM + copies + sorting
+        return _RUNS_ROOM + dtypes[0].itemsize + sorting
 
     def totals(self, region: Region, labels: Block, intensity: Block = None) -> list[Totals]:
         window = region.widened(self.halo).clip(self.shape)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import dask.array as da
 from numpy.typing import DTypeLike
 
 from gpuarrays.errors import ArgumentError
@@ -10,6 +11,10 @@ from gpuarrays.graph import Stencil, apply_stencil, dataarrays
 from gpuarrays.graph.arguments import Axes, as_array, as_axes, as_dtype, as_number, as_scalar
 from gpuarrays.ndimage.metric import Metric
 from gpuarrays.ndimage.nearest import Nearest
+from gpuarrays.ndimage.profiles import in_two_passes
+
+_WIDEST, _SMALL_WINDOW = 4, 1 << 22
+"""A halo may make a block this many times as large, or bring it to this many pixels."""
 
 
 @dataarrays.filtered
@@ -44,9 +49,9 @@ def distance_transform_edt(
         use `gpuarrays.segmentation.expand_labels`.
     max_distance
         Greater distances become this one, which is in the units of `sampling`. The transform is
-        then a filter with that halo, and part of a fused chain. Without it, a lazy input is first
-        computed whole and kept on the host, at one bit a pixel, so compute everything that you
-        want from the result together.
+        then a filter with that halo, and part of a fused chain. Without it, or if the halo would
+        dwarf the blocks, a lazy input is first computed whole and kept on the host, at one bit a
+        pixel. Compute everything that you want from the result together.
     output
         The dtype of the result: float64 or float32.
     axes
@@ -72,7 +77,16 @@ def distance_transform_edt(
     cap = math.inf if max_distance is None else as_distance("max_distance", max_distance)
     sampling = 1 if sampling is None else sampling
     metric = Metric.of(array.shape, as_axes(axes, array.ndim), "sampling", sampling, cap)
+    if isinstance(array, da.Array) and array.size and not _suits_a_halo(metric, array):
+        return in_two_passes(metric, array, dtype)
     return apply_nearest(Nearest(metric, dtype), array)
+
+
+def _suits_a_halo(metric: Metric, array: da.Array) -> bool:
+    reaches = zip(array.chunksize, metric.depth(array.ndim), array.shape, strict=True)
+    window = math.prod(min(edge + 2 * depth, length) for edge, depth, length in reaches)
+    block = math.prod(array.chunksize)
+    return window <= (block if metric.cap == math.inf else max(_WIDEST * block, _SMALL_WINDOW))
 
 
 def as_distance(name: str, value: Any) -> float:

@@ -10,11 +10,13 @@ _SLAB = 1 << 16
 """The values that are searched together, unless one line has more."""
 _MOST_SHIFTED_BYTES = 1024
 """Trying every gap is faster than bisecting, up to a reach of this many bytes."""
+_ROUND = 16
+"""How many gaps are tried before the reach is worked out again."""
 
 
 def bits_beside_labels(shape: tuple[int, ...]) -> int:
-    """How many bits a square may have, if it shares 62 with the rank of a label in its slab."""
-    return 62 - max((_SLAB, *shape)).bit_length()
+    """How many bits a square may have, if it shares 61 with the rank of a label in its slab."""
+    return 61 - max((_SLAB, *shape)).bit_length()
 
 
 def lower_envelope(
@@ -31,7 +33,7 @@ def lower_envelope(
             out[lines] = _least(squares[:, lines], weight, limit, span).T
             continue
         codes, table = labels.reshape(length, -1)[:, lines], None
-        if codes.min() < 0 or int(codes.max()).bit_length() + limit.bit_length() > 62:
+        if codes.min() < 0 or int(codes.max()).bit_length() + limit.bit_length() > 61:
             table, codes = np.unique(codes, return_inverse=True)
         bits = int(codes.max()).bit_length()
         keys = squares[:, lines].astype("i8") << bits | codes.astype("i8")
@@ -47,13 +49,16 @@ def _least(keys: NDArray[Any], weight: int, limit: int, span: range) -> NDArray[
     """Lines run down the first axis, here and in the result."""
     keys = keys.astype("u2" if limit < 2**15 else "u4" if limit < 2**31 else "i8", order="C")
     best: NDArray[Any] = np.minimum(keys[span.start : span.stop], limit)
-    if not (spread := max(0, int(best.max()) - int(keys.min()))):
-        return best
-    reach = min(math.isqrt(spread // weight), len(keys) - 1)
-    if reach * keys.itemsize > _MOST_SHIFTED_BYTES:
-        return _bisect(np.ascontiguousarray(keys.T, "i8"), weight, limit, span).T
-    for gap in range(1, reach + 1):
-        if gap % 8 == 0 and weight * gap**2 >= best.max():
+    floor = int(keys.min())
+    for gap in range(1, len(keys)):
+        if gap % _ROUND == 1:
+            reach = min(math.isqrt(max(0, int(best.max()) - floor) // weight), len(keys))
+            if reach * keys.itemsize > _MOST_SHIFTED_BYTES:
+                if not ((keys >= weight) & (keys < limit)).any():
+                    return _either_side(keys, weight, limit, span)
+                if gap > _ROUND:
+                    return _bisect(np.ascontiguousarray(keys.T, "i8"), weight, limit, span).T
+        if gap > reach:
             break
         start = max(span.start - gap, 0)
         sums = keys[start : span.stop + gap] + weight * gap**2
@@ -61,6 +66,18 @@ def _least(keys: NDArray[Any], weight: int, limit: int, span: range) -> NDArray[
         before = sums[: max(span.stop - gap - start, 0)]
         for own, other in (best[: len(after)], after), (best[len(span) - len(before) :], before):
             np.minimum(own, other, out=own)
+    return best
+
+
+def _either_side(keys: NDArray[Any], weight: int, limit: int, span: range) -> NDArray[Any]:
+    """In the first pass all sites start level, so only the nearest on either side can win."""
+    at, reach = np.arange(len(keys))[:, None], math.isqrt(limit // weight) + 1
+    before = np.maximum.accumulate(at * (keys < limit))
+    after = at[-1] - np.maximum.accumulate(at * (keys[::-1] < limit))[::-1]
+    own, best = slice(span.start, span.stop), np.full((1, 1), limit)
+    for sites in before[own], after[own]:
+        gaps = np.minimum(abs(sites - at[own]), reach)
+        best = np.minimum(best, gaps * gaps * weight + np.take_along_axis(keys, sites, 0))
     return best
 
 

@@ -48,10 +48,13 @@ class Metric:
         most = sum(ratio * shape[axis] ** 2 for axis, ratio in zip(axes, ratios, strict=True))
         if cap < math.inf:
             most = min(most, (Fraction(cap) / unit * (1 + _ROUNDING)) ** 2)
-        scale = math.lcm(*(ratio.denominator for ratio in ratios))
-        if scale > (room := math.floor((2**bits - 1) / (most + 1))):
-            scale = room
-            if room < _LEAST_WEIGHT:
+        # As many weights as there is room for are exact, and the others take all the digits left.
+        scale, room = 1, math.floor((2**bits - 1) / (most + 1))
+        for denominator in sorted(ratio.denominator for ratio in ratios):
+            scale = both if (both := math.lcm(scale, denominator)) <= room else scale
+        if not room or any(scale % ratio.denominator for ratio in ratios):
+            scale *= room // scale
+            if scale < _LEAST_WEIGHT:
                 raise ArgumentError(
                     f"with {name}={spacing!r}, distances across {shape} have too many digits; "
                     f"round {name}, or set a bound on the distance"

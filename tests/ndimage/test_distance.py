@@ -1,5 +1,7 @@
 """The distance transform equals SciPy's on the whole array, however it is chunked."""
 
+import tracemalloc
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -10,7 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError
-from tests.support.arrays import axes_of, cases, forms, one_or_each
+from gpuarrays.model import Region
+from gpuarrays.ndimage.metric import Metric
+from gpuarrays.ndimage.nearest import Nearest
+from tests.support.arrays import axes_of, cases, forms, from_file, one_or_each, tasks_in
 
 edt = ga.ndimage.distance_transform_edt
 
@@ -59,6 +64,61 @@ def test_long_distances_have_scipys_bits(reader, shape, chunks, sites, cap, outp
     for array in (own := reader.xp.asarray(mask)), da.from_array(own, chunks):
         found = reader.host(edt(array, max_distance=cap, output=output))
         assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.parametrize("sampling", [(1, 1), (0.2498, 0.2501), (np.pi, 1)])
+def test_curved_edges_across_many_blocks(reader, sampling):
+    y, x = np.ogrid[:700, :900]
+    disc = np.hypot(y - 300, x - 500) < 280 + 20 * np.sin(x / 17) * np.cos(y / 11)
+    for mask in disc, ~disc:
+        whole = reader.host(edt(own := reader.xp.asarray(mask), sampling))
+        assert_allclose(whole, reference(mask, sampling), rtol=1e-9)
+        assert_array_equal(reader.host(edt(da.from_array(own, (130, 210)), sampling)), whole)
+
+
+def test_with_no_background_the_distance_is_infinite(reader):
+    for array in (own := reader.xp.ones((5, 6))), da.from_array(own, 2):
+        assert (reader.host(edt(array)) == np.inf).all()
+        assert (reader.host(edt(array, max_distance=100)) == 100).all()
+        assert reader.host(edt(array[:0])).shape == (0, 6)
+
+
+def test_a_cap_keeps_the_chain_fused_unless_it_dwarfs_the_blocks(device, tmp_path, reads):
+    mask = np.ones((2100, 2100), "u1")
+    mask[3, 4] = 0
+    array = from_file(device, tmp_path, mask, (700, 700))
+    assert tasks_in(edt(array, max_distance=30)) == array.npartitions
+    for cap in 2000, None:
+        reads.clear()
+        expected = np.minimum(np.sqrt((np.arange(2100) - 4) ** 2 + 2096**2), cap or np.inf)
+        assert_array_equal(device.host(edt(array, max_distance=cap)[-1]), expected)
+        assert sorted(region.shape for _, region in reads) == [(700, 700)] * 9
+
+
+def test_thin_blocks_are_joined_between_the_passes(device, monkeypatch):
+    monkeypatch.setattr("gpuarrays.ndimage.profiles._SMALL", 0)
+    mask = np.random.default_rng(0).random((35, 70, 40)) > 1e-4
+    found = edt(array := da.from_array(device.xp.asarray(mask), (1, 70, 40)), (2, 1, 1))
+    assert found.chunks == array.chunks
+    assert_array_equal(device.host(found), reference(mask, (2, 1, 1)))
+
+
+@pytest.mark.parametrize("cap", [30, np.inf])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "u1", "i8"])
+def test_a_search_stays_within_the_memory_that_it_declares(device, request, cap, dtype):
+    shape = (2, 1200, 1300)
+    values = (np.random.default_rng(0).random(shape) < 0.01) == (dtype[0] != "f")
+    values = device.xp.asarray(values if dtype[0] == "f" else values.astype(dtype))
+    nearest = Nearest(Metric.of(shape, (1, 2), "sampling", 1, cap), np.dtype(dtype))
+    if device.device == "cuda":
+        peak = request.getfixturevalue("peak_device_memory")
+    else:
+        tracemalloc.start()
+        request.addfinalizer(tracemalloc.stop)
+        peak = lambda: tracemalloc.get_traced_memory()[1]  # noqa: E731
+    nearest(values, Region.whole(shape))
+    scratch = 10e6 * (device.device == "cpu")  # For one slab of lines, whatever the array's size.
+    assert peak() <= nearest.bytes_per_value * values.size + scratch
 
 
 @pytest.mark.parametrize(

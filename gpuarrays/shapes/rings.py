@@ -109,9 +109,9 @@ def _corners(region: Region, labels: Block, most: int) -> tuple[Block, ...] | No
     differs = flat[width:] != flat[:-width]
     turns &= differs[1:] | differs[:-1]
     del differs
-    if (count := int(xp.count_nonzero(turns))) > most or not count:
-        return None if count else ()
     turns = xp.flatnonzero(turns)
+    if not 0 < turns.size <= most:
+        return None if turns.size else ()
     # The four pixels round each turn. Those on the left come first, as their edges do in a row.
     own = flat.take(turns[:, None] + xp.asarray([0, width, 1, width + 1])).reshape(-1, 2, 2)
     beside, above = own != own[:, ::-1], own != own[:, :, ::-1]
@@ -156,7 +156,8 @@ def _cycles(order: Block, is_positive: Block) -> tuple[Block, Block, Block]:
     successor[xp.where(goes_up, lower, upper)] = xp.where(goes_up, upper, lower)
     del goes_up, upper, lower
     best, jump, step = xp.arange(successor.size) << 32, successor, 1
-    while ((further := best.take(jump) + step) < best).any():
+    # CuPy's `any` does not use CUB.
+    while ((further := best.take(jump) + step) < best).view(np.uint8).max():
         best, jump, step = xp.minimum(best, further), jump.take(jump), 2 * step
     return successor, best >> 32, best & _LOW
 

@@ -6,22 +6,27 @@ shape's mixed second difference, and signs alternate along a ring. Differences a
 corners of an object are the sum of its pieces' corners, and a block needs no halo.
 """
 
+import threading
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays._util.process import per_process
 from gpuarrays.model import Block, Region
-from gpuarrays.runtime.arrays import module_of
+from gpuarrays.runtime.arrays import device_of, module_of
 from gpuarrays.runtime.pinned import download
 
-_LARGEST_PIECE = 1 << 26
+_LARGEST_PIECE = 1 << 27
 _PIXELS_PER_TURN, _FEWEST_TURNS, _BYTES_PER_TURN = 16, 1 << 14, 384
 """A piece is halved if it has more turns, which are points where up to four outlines turn."""
 _LOW = (1 << 32) - 1
 """Two numbers are sorted as one, with the second in these bits."""
+_gpu_lock = per_process()(threading.Lock)
+"""A piece takes hundreds of short calls, which are slower if threads vie for the GIL."""
 
 
 @dataclass(frozen=True)
@@ -93,9 +98,10 @@ def _pieces(region: Region, labels: Block, most: int) -> Iterator[Rings]:
 
 def _piece(region: Region, labels: Block, most: int) -> list[Rings] | None:
     """None if there are too many turns."""
-    if (corners := _corners(region, labels, most)) is None:
-        return None
-    return [_link(*corners)] if corners else []
+    with _gpu_lock() if device_of(labels) == "cuda" else nullcontext():
+        if (corners := _corners(region, labels, most)) is None:
+            return None
+        return [_link(*corners)] if corners else []
 
 
 def _corners(region: Region, labels: Block, most: int) -> tuple[Block, ...] | None:
@@ -187,22 +193,35 @@ def _ranges(starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.intp]:
 
 def join(parts: Sequence[Rings]) -> Rings:
     """Whole objects from all their pieces. They are sorted, and each hole follows its shell."""
-    labels, counts = np.unique(
-        np.concatenate([np.unique(part.label) for part in parts]), return_counts=True
-    )
     rings = Rings.concatenate(parts)
-    is_cut = np.isin(rings.label, labels[counts > 1])
-    order = np.flatnonzero(~is_cut)
-    if is_cut.any():
-        rings = Rings.concatenate([rings, _union(rings.take(np.flatnonzero(is_cut)))])
-        order = np.r_[order, is_cut.size : rings.label.size]
-    order = order[np.argsort(rings.label[order], kind="stable")]
+    order = np.arange(rings.label.size)
+    if (cut := _maybe_cut(rings, [part.label for part in parts])).size:
+        rings = Rings.concatenate([rings, _union(rings.take(cut))])
+        order = np.delete(np.arange(rings.label.size), cut)
+    (x, y), starts = rings.points.T, rings.starts[order]
+    order = order[np.lexsort((np.minimum(x[starts], x[starts + 1]), y[starts], rings.label[order]))]
     rank, is_shell = _ranks(rings.label[order]), rings.is_shell[order]
     shells, holes = np.bincount(rank, is_shell), np.bincount(rank, ~is_shell)
     if (unsure := np.flatnonzero(((shells > 1) & (holes > 0))[rank])).size:
         some = order[unsure]
         order[unsure] = some[np.argsort(_shells_of(rings.take(some)), kind="stable")]
     return rings.take(order)
+
+
+def _maybe_cut(rings: Rings, labels: Sequence[NDArray[Any]]) -> NDArray[np.intp]:
+    """Of the objects that are in several pieces, the rings that reach furthest in each piece.
+
+    Those include all that reach its edge. No other ring is changed by joining the pieces.
+    """
+    distinct, counts = np.unique(np.concatenate([*map(np.unique, labels)]), return_counts=True)
+    shared = np.flatnonzero(np.isin(rings.label, distinct[counts > 1]))
+    piece = np.repeat(np.arange(len(labels)), [*map(len, labels)])[shared]
+    _, firsts, piece = np.unique(piece, return_index=True, return_inverse=True)
+    rings, is_cut = rings.take(shared), np.zeros(shared.size, bool)
+    for extreme in (np.minimum, np.maximum):
+        own = extreme.reduceat(rings.points, rings.starts)
+        is_cut |= (own == extreme.reduceat(own, firsts)[piece]).any(axis=1)
+    return shared[is_cut]
 
 
 def _union(rings: Rings) -> Rings:

@@ -92,7 +92,8 @@ def write(table: Any, path: str | os.PathLike[str], *, overwrite: bool = False) 
                 check(table := _as_table(table.compute()))
             batches = Batches.of(table)
         columns = _as_arrow(batches)
-        form.write(file, columns.schema, batches.crs, partial(_each, batches, columns))
+        with explained(place, "write to"):
+            form.write(file, columns.schema, batches.crs, partial(_each, batches, columns))
 
 
 def _as_table(table: Any) -> Any:
@@ -162,9 +163,10 @@ def _staged(place: Path, overwrite: bool) -> Iterator[IO[bytes]]:
             with suppress(OSError):
                 shutil.copymode(place, staged)
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        require_free()
-        staged.replace(place)
+            with explained(place, "write to"):
+                file.flush()
+                os.fsync(file.fileno())
+                require_free()
+                staged.replace(place)
     finally:
         staged.unlink(missing_ok=True)

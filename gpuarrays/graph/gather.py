@@ -1,8 +1,9 @@
 """Tasks that work on any windows of their inputs, whatever the chunks.
 
-A source's window is read by the task itself. Any other array's is cut from the blocks it touches.
-The thin borders of a block that other tasks need are first copied out. So only borders cross
-between workers, and a block need not wait for all its neighbours' tasks to end.
+A source's window is read by the task itself, and one of labels is painted from their runs.
+Any other array's is cut from the blocks it touches. The thin borders of a block that other tasks
+need are first copied out. So only borders cross between workers, and a block need not wait for all
+its neighbours' tasks to end.
 """
 
 import math
@@ -21,6 +22,7 @@ from gpuarrays.graph.build import graph_of
 from gpuarrays.graph.consumers import Consumers
 from gpuarrays.graph.find_source import chain_for
 from gpuarrays.graph.plan import Call, Plan
+from gpuarrays.graph.runs import Unpainted
 from gpuarrays.graph.shared_read import SharedRead
 from gpuarrays.graph.source import Source
 from gpuarrays.graph.windows import Grid, Window, count_values, join
@@ -34,6 +36,15 @@ from gpuarrays.workers.tasks import Portable, task
 _THIN = 4
 """A part is copied out as a border if its block is this many times as large."""
 _MOST_SHARED_LEVELS = 2
+
+
+class Painted(MaterializedLayer):
+    """An array's layer that also has an `Unpainted` for each block, under the name `unpainted`."""
+
+    def __init__(self, tasks: Mapping[Any, Any], unpainted: str, working_bytes: int) -> None:
+        """`working_bytes` is the most that it takes to paint a block."""
+        super().__init__(tasks)
+        self.unpainted, self.working_bytes = unpainted, working_bytes
 
 
 class Inputs:
@@ -123,14 +134,17 @@ class Inputs:
 
     def _cut(self, number: int, window: Window) -> "_Cut":
         array, (sizes, found) = self._arrays[number], self._grids[number].cut(window)
-        pieces = []
+        nbytes, pieces = count_values(window) * array.itemsize, []
+        if isinstance(layer := array.dask.layers.get(array.name), Painted):
+            pieces = [((layer.unpainted, *index), part) for index, part in found]
+            return _Cut(sizes, pieces, nbytes, layer.working_bytes)
         for index, part in found:
             key = block = (array.name, *index)
             if _THIN * part.size <= math.prod(map(tuple.__getitem__, array.chunks, index)):
                 key = (f"border{number}-{self._name}", *index)
                 self._borders[key, block].add(part)
             pieces.append((key, part))
-        return _Cut(sizes, pieces, count_values(window) * array.itemsize)
+        return _Cut(sizes, pieces, nbytes)
 
 
 class _Read(NamedTuple):
@@ -147,8 +161,11 @@ class _Cut(NamedTuple):
     pieces: Sequence[tuple[Any, Region]]
     """The key of a block or of its borders, and a place in the block."""
     nbytes: int
+    working_bytes: int = 0
 
     def device(self, results: Mapping[Any, Any]) -> Device:
+        if isinstance(held := results[self.pieces[0][0]], Unpainted):
+            return held.device
         return device_of(next(iter(self._arrays(results))))
 
     def joined(self, results: Mapping[Any, Any]) -> Block:
@@ -157,7 +174,8 @@ class _Cut(NamedTuple):
 
     def _arrays(self, results: Mapping[Any, Any]) -> Iterable[Block]:
         for key, part in self.pieces:
-            yield unmasked(results[key][part if isinstance(results[key], dict) else part.key])
+            held = results[key]
+            yield unmasked(held[part if isinstance(held, dict | Unpainted) else part.key])
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,7 +207,8 @@ class _Job(Portable):
         devices = [part.source.device for part in reads] + [part.device(results) for part in cuts]
         device: Device = "cuda" if "cuda" in devices else "cpu"
         require_room(device, sum(part.nbytes for part in self.windows))
-        size = self.working_bytes + sum(part.nbytes for part in cuts)
+        size = max([self.working_bytes, *(part.working_bytes for part in cuts)])
+        size += sum(part.nbytes for part in cuts)
         plan = Plan(Call(partial(self._run, results), reads, size, self.takes_formulas), results)
         with reserve(device, plan.peak_bytes):
             result = plan.run()

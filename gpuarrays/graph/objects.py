@@ -23,9 +23,9 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import seams
 from gpuarrays.graph.build import graph_of, new_array
 from gpuarrays.graph.chunks import without_empty
-from gpuarrays.graph.gather import Inputs
+from gpuarrays.graph.gather import Inputs, Painted
 from gpuarrays.graph.passes import Pass
-from gpuarrays.graph.runs import Runs, Structure, directions_of, find_pieces, most_runs
+from gpuarrays.graph.runs import Runs, Structure, Unpainted, directions_of, find_pieces, most_runs
 from gpuarrays.graph.summary import as_one_block, then
 from gpuarrays.graph.windows import window_of
 from gpuarrays.model import Block, Device, Region
@@ -34,7 +34,7 @@ from gpuarrays.runtime.memory import reserve
 from gpuarrays.runtime.pinned import download, upload
 from gpuarrays.workers.tasks import task
 
-_BYTES_PER_PIXEL, _BYTES_PER_RUN = 2, 36
+_BYTES_PER_PIXEL, _BYTES_PER_RUN, _STORED_PER_RUN = 2, 36, 9
 _PIXELS_PER_BYTE = 4
 """A mask waits as runs unless they take more room than this. It then waits as bits."""
 
@@ -143,12 +143,17 @@ def _in_blocks(rule: Rule, array: da.Array) -> tuple[da.Array, Delayed]:
         # Left free, dask would take the blocks in any order, and a filter would hold most of them.
         tasks[key("values", *index)] = (_item_after, name, number, previous)
         previous = key("values", *index)
+        blocks[key("unpainted", *index)] = (_unpack, key("packed", *index), previous)
         blocks[key("block", *index)] = (_paint, key("packed", *index), previous)
     tasks[name] = (partial(_join, rule), [key("measures", *index) for index in regions], links)
 
     tables = Delayed(name, inputs.graph(tasks, layer=Pass))
     device, (last,) = device_of(array._meta), key("block")
-    return new_array(last, graph_of(last, blocks, tables), chunks, rule.dtype, device), tables
+    largest, itemsize = tuple(map(max, chunks)), rule.dtype.itemsize
+    size = itemsize * math.prod(largest)
+    size += (_STORED_PER_RUN + itemsize) * most_runs(largest, rule.structure)
+    graph = graph_of(last, Painted(blocks, *key("unpainted"), size), tables)
+    return new_array(last, graph, chunks, rule.dtype, device), tables
 
 
 def _directions(rule: Rule, ndim: int) -> seams.Integers:
@@ -182,7 +187,16 @@ class _Packed:
             contents = download(module_of(members).packbits(members.ravel()))
         return cls(contents, members.shape, structure, device_of(members))
 
+    @property
+    def working_bytes(self) -> int:
+        """Of `runs`."""
+        is_ready = isinstance(self.contents, Runs)
+        return self.contents.nbytes + (
+            0 if is_ready else _working_bytes(self.structure, self.shape)
+        )
+
     def runs(self) -> Runs:
+        """On the block's device."""
         if isinstance(self.contents, Runs):
             return self.contents.map(self.send)
         members = self.send(self.contents)
@@ -237,9 +251,15 @@ def _item_after(items: list[Any], number: int, previous: object) -> Any:
 
 
 @task
+def _unpack(packed: _Packed, values: NDArray[Any]) -> Unpainted:
+    if isinstance(packed.contents, Runs):
+        return Unpainted(packed.contents, values, packed.device)
+    with reserve(packed.device, packed.working_bytes):
+        return Unpainted(packed.runs().map(download), values, packed.device)
+
+
+@task
 def _paint(packed: _Packed, values: NDArray[Any]) -> Block:
-    size = math.prod(packed.shape) * values.itemsize + values.nbytes + packed.contents.nbytes
-    if not isinstance(packed.contents, Runs):
-        size += _working_bytes(packed.structure, packed.shape)
+    size = packed.working_bytes + values.nbytes + math.prod(packed.shape) * values.itemsize
     with reserve(packed.device, size):
         return finish(packed.runs().paint(packed.send(values)))

@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError
-from gpuarrays.model import Block, Region
+from gpuarrays.model import Block, Device, Region
 from gpuarrays.runtime.arrays import module_of
 from gpuarrays.runtime.kernel import THREADS, WARP, Kernel
+from gpuarrays.runtime.pinned import upload
 
 Structure = NDArray[np.bool_] | None
 """Which neighbours connect, as in `scipy.ndimage.label`. With None, equal values are one object."""
@@ -48,6 +49,8 @@ class Runs:
 
     def near(self, window: Region) -> Self:
         """On the host: those from a window's first row to its last."""
+        if not window.size:
+            return self
         *leading, width = self.shape
         rows = [[span[end] for end in (0, -1)] for span in window.spans[:-1]]
         top, bottom = np.ravel_multi_index(rows, leading) if leading else (0, 0)
@@ -57,6 +60,8 @@ class Runs:
     def paint(self, values: Block, window: Region | None = None) -> Block:
         """The block, or a window of it, with ``values[n]`` for piece n. Piece 0 is background."""
         xp, window = module_of(values), window or Region.whole(self.shape)
+        if not window.size:
+            return xp.empty(window.shape, values.dtype)
         if not Kernel.takes(values):
             return self.near(window)._paint_on_host(values, window)
         out = xp.empty(window.shape, values.dtype)
@@ -92,6 +97,22 @@ class Runs:
         edges[1:-1:2], edges[2::2], edges[-1] = start, start + length, window.size
         colours[1::2] = values[piece]
         return colours.repeat(np.diff(edges)).astype(values.dtype, copy=False).reshape(window.shape)
+
+
+@dataclass(frozen=True)
+class Unpainted:
+    """A block that waits on the host, and paints any window of itself on its device."""
+
+    runs: Runs
+    values: NDArray[Any]
+    device: Device
+
+    def __sizeof__(self) -> int:
+        return self.runs.nbytes + self.values.nbytes
+
+    def __getitem__(self, window: Region) -> Block:
+        send = upload if self.device == "cuda" else np.asarray
+        return self.runs.near(window).map(send).paint(send(self.values), window)
 
 
 def find_pieces(block: Block, structure: Structure) -> tuple[Runs, Block]:

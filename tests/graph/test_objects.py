@@ -6,13 +6,16 @@ import numpy as np
 import pytest
 import scipy.ndimage
 import skimage.morphology
+from dask.callbacks import Callback
+from dask.core import flatten
+from dask.sizeof import sizeof
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph.objects import number_objects
+from gpuarrays.graph.objects import _working_bytes, number_objects
 from tests.support.arrays import counting
 
 SEEDS = st.integers(0, 10_000)
@@ -170,3 +173,56 @@ def test_no_objects_and_no_pixels(reader, shape):
 def test_wrong_arguments(call, message):
     with pytest.raises(ArgumentError, match=message):
         call(da.zeros((4, 4), dtype=int))
+
+
+@settings(max_examples=15)
+@given(seed=SEEDS, mode=st.sampled_from(["reflect", "wrap"]))
+def test_a_filter_paints_its_own_windows_of_labels(reader, seed, mode):
+    values, chunks = scene(seed)
+    labels, _ = ga.ndimage.label(da.from_array(reader.xp.asarray(values), chunks))
+    found = ga.ndimage.maximum_filter(labels, 3, mode=mode)
+    needed = found.dask.cull({*flatten(found.__dask_keys__())})
+    assert needed.keys().isdisjoint(flatten(labels.__dask_keys__()))
+    expected = scipy.ndimage.maximum_filter(scipy.ndimage.label(values)[0], 3, mode=mode)
+    same(reader, found, expected)
+
+
+def test_noise_waits_as_bits():
+    board = da.indices((400, 400), chunks=100).sum(axis=0) % 2 > 0
+    held = []
+
+    def note(key, result, graph, state, worker):
+        held.extend([sizeof(result)] if "label-packed" in str(key) else [])
+
+    with Callback(posttask=note):
+        labels, count = dask.compute(
+            *ga.ndimage.label(board, np.ones((3, 3))), optimize_graph=False
+        )
+    assert count == 1
+    assert_array_equal(labels, board)
+    assert 0 < sum(held) < board.size / 7
+
+
+NOISE = {
+    "label": lambda x: ga.ndimage.label(x > 0)[0],
+    "label down columns": lambda x: ga.ndimage.label(x > 0, axes=0)[0],
+    "holes": ga.ndimage.binary_fill_holes,
+    "small parts": lambda x: ga.segmentation.remove_small_objects(x > 0),
+    "small labels": ga.segmentation.remove_small_objects,
+    "identities": lambda x: number_objects(x, "i4")[0],
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", NOISE)
+def test_noise_stays_within_the_declared_memory(peak_device_memory, name):
+    import cupy
+
+    values = np.arange(2000 * 2001).reshape(2000, 2001)
+    if not (distinct := name in ("small labels", "identities")):
+        values = values % 2 > 0
+    found = NOISE[name](cupy.asarray(values))
+    structure = None if distinct or "columns" in name else np.ones((3, 3), bool)
+    planned = _working_bytes(structure, values.shape) + found.nbytes
+    assert peak_device_memory() <= planned + values.nbytes
+    assert_array_equal(found.get(), NOISE[name](values))

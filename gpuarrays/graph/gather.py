@@ -174,8 +174,10 @@ class _Cut(NamedTuple):
 
     def _arrays(self, results: Mapping[Any, Any]) -> Iterable[Block]:
         for key, part in self.pieces:
-            held = results[key]
-            yield unmasked(held[part if isinstance(held, dict | Unpainted) else part.key])
+            if isinstance(held := results[key], Unpainted):
+                yield held.paint(part)
+            else:
+                yield unmasked(held[part if isinstance(held, dict) else part.key])
 
 
 @dataclass(frozen=True, eq=False)

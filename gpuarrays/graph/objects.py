@@ -1,8 +1,8 @@
 """Gives each object a value that depends on all of it, however many blocks it spans.
 
 Each block's pieces are found and measured, the pieces of one object are joined, and each block is
-then painted with their values. In between, a block waits packed on the host, so the input is
-computed once and the device holds nothing.
+then painted with their values. In between, a block waits packed, so the input is computed once. It
+waits on the host unless the whole array would take only a small part of the device's budget.
 """
 
 import math
@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -25,18 +25,28 @@ from gpuarrays.graph.build import graph_of, new_array
 from gpuarrays.graph.chunks import without_empty
 from gpuarrays.graph.gather import Inputs, Painted
 from gpuarrays.graph.passes import Pass
-from gpuarrays.graph.runs import Runs, Structure, Unpainted, directions_of, find_pieces, most_runs
+from gpuarrays.graph.runs import (
+    Runs,
+    Structure,
+    Unpainted,
+    directions_of,
+    find_pieces,
+    most_runs,
+    sent_to,
+)
 from gpuarrays.graph.summary import as_one_block, then
 from gpuarrays.graph.windows import window_of
 from gpuarrays.model import Block, Device, Region
-from gpuarrays.runtime.arrays import device_of, finish, module_of, to_host
-from gpuarrays.runtime.memory import reserve
-from gpuarrays.runtime.pinned import download, upload
+from gpuarrays.runtime.arrays import compact, device_of, finish, module_of
+from gpuarrays.runtime.memory import device_budget, reserve
+from gpuarrays.runtime.pinned import download
 from gpuarrays.workers.tasks import task
 
 _BYTES_PER_PIXEL, _BYTES_PER_RUN, _STORED_PER_RUN = 2, 36, 9
 _PIXELS_PER_BYTE = 4
 """A mask waits as runs unless they take more room than this. It then waits as bits."""
+_SHARE_HELD = 32
+"""A packed array stays on the device if it takes no more than the budget divided by this."""
 
 
 @dataclass(frozen=True)
@@ -102,15 +112,17 @@ class _Numbering(Rule):
     combine = np.minimum
 
     def measure(self, runs: Runs, first: Block, region: Region, shape: Sequence[int]) -> Block:
-        return seams.positions(np.unravel_index(to_host(first), region.shape), region, shape)
+        return seams.positions(download(first), region, shape)
 
     def values(self, own: Block, whole: Block, identities: Block) -> Block:
-        # Each block's pieces are in order already, and a stable sort only merges them.
-        order, is_first = np.argsort(own, kind="stable"), own == whole
+        is_first = own == whole
         check_count(int(np.count_nonzero(is_first)), self.dtype)
-        numbers, later = np.empty(len(own), self.dtype), np.flatnonzero(~is_first)
-        numbers[order] = np.cumsum(is_first[order], dtype=self.dtype)
-        numbers[later] = numbers[order[own.searchsorted(whole[later], sorter=order)]]
+        # Each block's pieces are in order already, and so are all if the blocks are bands.
+        order = np.argsort(own, kind="stable") if (own[1:] < own[:-1]).any() else slice(None)
+        ranks, later = np.cumsum(is_first[order], dtype=self.dtype), np.flatnonzero(~is_first)
+        numbers = np.empty_like(ranks)
+        numbers[order] = ranks
+        numbers[later] = ranks[own[order].searchsorted(whole[later])]
         return numbers
 
 
@@ -137,7 +149,7 @@ def _in_blocks(rule: Rule, array: da.Array) -> tuple[da.Array, Delayed]:
         if rule.structure is not None:
             around = (tuple(map(operator.add, index, move)) for move in neighbours)
             borders = [key("border", *other) for other in around if other in regions]
-            link = partial(seams.links, directions, array.shape)
+            link = partial(seams.links, directions)
             tasks[key("links", *index)] = (link, key("border", *index), borders)
             links.append(key("links", *index))
         # Left free, dask would take the blocks in any order, and a filter would hold most of them.
@@ -164,28 +176,28 @@ def _working_bytes(structure: Structure, shape: tuple[int, ...]) -> int:
     return _BYTES_PER_PIXEL * math.prod(shape) + _BYTES_PER_RUN * most_runs(shape, structure)
 
 
-@dataclass(frozen=True)
-class _Packed:
-    """A block on the host. Noise has too many runs, so its pixels are kept and joined again."""
+class _Packed(NamedTuple):
+    """A block that waits. Noise has too many runs, so its pixels are kept and joined again."""
 
-    contents: Runs | NDArray[Any]
+    contents: Runs | Block
     shape: tuple[int, ...]
     structure: Structure
     device: Device
 
-    def __sizeof__(self) -> int:
-        return self.contents.nbytes
-
     @classmethod
-    def of(cls, members: Block, runs: Runs, structure: Structure) -> "_Packed":
-        contents: Runs | NDArray[Any]
-        if runs.nbytes <= members.nbytes / (1 if structure is None else _PIXELS_PER_BYTE):
-            contents = runs.map(download)
-        elif structure is None:
-            contents = download(members).copy()
+    def of(cls, members: Block, runs: Runs, structure: Structure, share: float) -> "_Packed":
+        """`share` is the block's size over the array's."""
+        device = device_of(members)
+        room = share * device_budget() / _SHARE_HELD if device == "cuda" else 0
+        if runs.nbytes <= max(
+            room, members.nbytes / (1 if structure is None else _PIXELS_PER_BYTE)
+        ):
+            contents = runs if runs.nbytes <= room else runs.map(download)
         else:
-            contents = download(module_of(members).packbits(members.ravel()))
-        return cls(contents, members.shape, structure, device_of(members))
+            xp = module_of(members)
+            pixels = compact(members) if structure is None else xp.packbits(members.ravel())
+            contents = pixels if pixels.nbytes <= room else download(pixels)
+        return cls(contents, members.shape, structure, device)
 
     @property
     def working_bytes(self) -> int:
@@ -198,32 +210,26 @@ class _Packed:
     def runs(self) -> Runs:
         """On the block's device."""
         if isinstance(self.contents, Runs):
-            return self.contents.map(self.send)
-        members = self.send(self.contents)
+            return self.contents.map(partial(sent_to, self.device))
+        members = sent_to(self.device, self.contents)
         if self.structure is not None:
             bits = module_of(members).unpackbits(members)
             members = bits[: math.prod(self.shape)].reshape(self.shape).view(bool)
         return find_pieces(members, self.structure)[0]
-
-    def send(self, array: NDArray[Any]) -> Block:
-        return upload(array) if self.device == "cuda" else array
 
 
 def _survey(
     rule: Rule, shape: tuple[int, ...], number: int, region: Region, block: Block
 ) -> tuple[_Packed, tuple[NDArray[Any], NDArray[Any]], seams.Border]:
     runs, first = find_pieces(members := rule.members(block), rule.structure)
-    measures = to_host(rule.measure(runs, first, region, shape))
-    identities = to_host(members.ravel()[first]) if rule.structure is None else np.empty(0)
     labels = module_of(block).arange(len(first) + 1, dtype=np.uint32)
-    border = seams.Border.of(
-        lambda face: to_host(runs.paint(labels, face)),
-        number,
-        region,
-        shape,
-        _directions(rule, len(shape)),
-    )
-    return _Packed.of(members, runs, rule.structure), (measures, identities), border
+    windows = seams.faces(region, shape, _directions(rule, len(shape)), outer=False)
+    faces = {face: runs.paint(labels, face) for face in windows}
+    packed = _Packed.of(members, runs, rule.structure, region.size / math.prod(shape))
+    measures = download(rule.measure(runs, first, region, shape))
+    identities = download(members.ravel()[first]) if rule.structure is None else np.empty(0)
+    border = seams.Border(number, region, {face: download(each) for face, each in faces.items()})
+    return packed, (measures, identities), border
 
 
 def _join(
@@ -262,4 +268,4 @@ def _unpack(packed: _Packed, values: NDArray[Any]) -> Unpainted:
 def _paint(packed: _Packed, values: NDArray[Any]) -> Block:
     size = packed.working_bytes + values.nbytes + math.prod(packed.shape) * values.itemsize
     with reserve(packed.device, size):
-        return finish(packed.runs().paint(packed.send(values)))
+        return finish(packed.runs().paint(sent_to(packed.device, values)))

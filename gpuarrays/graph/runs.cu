@@ -3,6 +3,7 @@
 
 constexpr u32 LONGEST = 256;  // No run crosses a multiple of this, so its length fits in a byte.
 constexpr int PAINTERS = 8;   // Threads for each run.
+constexpr int BATCH = 16;     // Pixels of background for each thread.
 
 struct Runs {
   u32* start;
@@ -62,25 +63,28 @@ extern "C" __global__ void __launch_bounds__(THREADS) list_runs(const Scan job) 
   }
 }
 
-// A tree for each piece, whose root is its first run. Many threads change it at once.
+// A tree for each piece, whose root is its first run. Many threads change it at once. A thread may
+// read a stale parent from its cache, but that is still an ancestor, and only `atomicCAS` decides
+// what is a root.
 struct Forest {
   u32* back;  // How many runs earlier each run's parent is, or 0 at a root.
 
-  __device__ u32 parent(u32 run) const { return run - static_cast<volatile u32*>(back)[run]; }
-
-  // It shortens the path as it goes. A stale write only leaves another ancestor there.
+  // It shortens the path as it goes.
   __device__ u32 root(u32 run) const {
-    for (u32 up = parent(run); up != run;) {
-      const u32 above = parent(up);
-      if (above != up) static_cast<volatile u32*>(back)[run] = run - above;
+    for (u32 up = run - back[run]; up != run;) {
+      const u32 above = up - back[up];
+      if (above != up) back[run] = run - above;
       run = up, up = above;
     }
     return run;
   }
 
   __device__ void unite(u32 a, u32 b) const {
-    while ((a = root(a)) != (b = root(b))) {
-      if (!atomicCAS(back + max(a, b), 0u, max(a, b) - min(a, b))) return;
+    for (a = root(a), b = root(b); a != b;) {
+      const u32 later = max(a, b), earlier = min(a, b);
+      const u32 found = atomicCAS(back + later, 0u, later - earlier);
+      if (!found) return;
+      a = root(later - found), b = earlier;
     }
   }
 };
@@ -161,6 +165,21 @@ extern "C" __global__ void __launch_bounds__(THREADS) number_pieces(const Pieces
   if (run >= job.runs.count) return;
   const u32 root = job.forest.root(run), piece = job.piece[run] = job.roots[root];
   if (root == run) job.first[piece - 1] = job.runs.start[run];
+}
+
+struct Background {
+  const In* values;
+  In* window;
+  i64 size;
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS) paint_background(const Background job) {
+  const In value = job.values[0];
+  const i64 first = i64{blockIdx.x} * BATCH * THREADS + threadIdx.x;
+#pragma unroll
+  for (int n = 0; n < BATCH; ++n) {
+    if (first + n * THREADS < job.size) job.window[first + n * THREADS] = value;
+  }
 }
 
 struct Painting {

@@ -6,29 +6,28 @@ that is found in one block is a piece.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.model import Block, Device, Region
-from gpuarrays.runtime.arrays import module_of
+from gpuarrays.runtime.arrays import device_of, module_of
 from gpuarrays.runtime.kernel import THREADS, WARP, Kernel
-from gpuarrays.runtime.pinned import upload
+from gpuarrays.runtime.pinned import download, upload
 
 Structure = NDArray[np.bool_] | None
 """Which neighbours connect, as in `scipy.ndimage.label`. With None, equal values are one object."""
 
-_LONGEST, _PAINTERS = 256, 8
+_LONGEST, _PAINTERS, _BATCH = 256, 8, 16
 """As in ``runs.cu``."""
 _MOST_ON_A_GPU = 2**32 - 1
 
 
-@dataclass(frozen=True)
-class Runs:
+class Runs(NamedTuple):
     """Those that are not background, in C order."""
 
     shape: tuple[int, ...]
@@ -45,11 +44,11 @@ class Runs:
 
     def map(self, function: Callable[[Block], Block]) -> Self:
         start, further, piece = map(function, (self.start, self.further, self.piece))
-        return replace(self, start=start, further=further, piece=piece)
+        return self._replace(start=start, further=further, piece=piece)
 
     def near(self, window: Region) -> Self:
-        """On the host: those from a window's first row to its last."""
-        if not window.size:
+        """All that a window needs. On the host, that is those from its first row to its last."""
+        if not window.size or device_of(self.start) == "cuda":
             return self
         *leading, width = self.shape
         rows = [[span[end] for end in (0, -1)] for span in window.spans[:-1]]
@@ -65,14 +64,14 @@ class Runs:
         if not Kernel.takes(values):
             return self.near(window)._paint_on_host(values, window)
         out = xp.empty(window.shape, values.dtype)
-        out[...] = values[0]
+        _launch("paint_background", values, -(-out.size // _BATCH), values, out, out.size)
         spans = xp.asarray(np.array([self.shape, window.start, window.shape]).T, order="C")
-        fields = (*self._fields, self.piece, values, out, spans, len(self.shape))
+        fields = (*self._struct, self.piece, values, out, spans, len(self.shape))
         _launch("paint_runs", values, len(self.start) * _PAINTERS, *fields)
         return out
 
     @property
-    def _fields(self) -> tuple[Any, ...]:
+    def _struct(self) -> tuple[Any, ...]:
         return self.start, self.further, len(self.start)
 
     def _paint_on_host(self, values: Block, window: Region) -> Block:
@@ -99,20 +98,20 @@ class Runs:
         return colours.repeat(np.diff(edges)).astype(values.dtype, copy=False).reshape(window.shape)
 
 
-@dataclass(frozen=True)
-class Unpainted:
-    """A block that waits on the host, and paints any window of itself on its device."""
+class Unpainted(NamedTuple):
+    """A block from which any window can be painted on its device. It may wait on the host."""
 
     runs: Runs
     values: NDArray[Any]
     device: Device
 
-    def __sizeof__(self) -> int:
-        return self.runs.nbytes + self.values.nbytes
-
-    def __getitem__(self, window: Region) -> Block:
-        send = upload if self.device == "cuda" else np.asarray
+    def paint(self, window: Region) -> Block:
+        send = partial(sent_to, self.device)
         return self.runs.near(window).map(send).paint(send(self.values), window)
+
+
+def sent_to(device: Device, array: Block) -> Block:
+    return array if device_of(array) == device else upload(array)
 
 
 def find_pieces(block: Block, structure: Structure) -> tuple[Runs, Block]:
@@ -147,6 +146,10 @@ def _launch(name: str, like: Block, threads: int, *fields: int | Block) -> None:
         kernel((-(-threads // THREADS),), *fields)
 
 
+def _last(sums: Block) -> int:
+    return int(download(sums[-1:]).sum())
+
+
 def _by_kernels(block: Block, structure: Structure) -> tuple[Runs, Block]:
     if block.size > _MOST_ON_A_GPU:
         raise ArgumentError(
@@ -160,15 +163,15 @@ def _by_kernels(block: Block, structure: Structure) -> tuple[Runs, Block]:
     forest = xp.zeros(count, np.uint32)
     if structure is None:
         table = xp.zeros(2 * count, np.uint32)
-        _launch("join_equals", block, count, *runs._fields, forest, block, table, len(table))
+        _launch("join_equals", block, count, *runs._struct, forest, block, table, len(table))
     else:
         table = xp.asarray(np.vstack([block.shape, directions_of(structure)]), order="C")
         sizes = block.ndim, len(table) - 1
-        _launch("join_neighbours", block, count, *runs._fields, forest, table, *sizes)
+        _launch("join_neighbours", block, count, *runs._struct, forest, table, *sizes)
     del table
     roots = xp.cumsum(forest == 0, dtype=np.uint32)
-    first = xp.empty(int(roots[-1]) if count else 0, np.uint32)
-    _launch("number_pieces", block, count, *runs._fields, forest, roots, runs.piece, first)
+    first = xp.empty(_last(roots), np.uint32)
+    _launch("number_pieces", block, count, *runs._struct, forest, roots, runs.piece, first)
     return runs, first
 
 
@@ -179,9 +182,9 @@ def list_runs(block: Block, width: int) -> Runs:
     scan = (block, block.size, width, edges, starts)
     _launch("mark_runs", block, words, *scan, counts, 0, 0, 0)
     sums = xp.cumsum(counts, dtype=np.uint32)
-    count = int(sums[-1])
+    count = _last(sums)
     runs = Runs(block.shape, *(xp.empty(count, dtype) for dtype in ("u4", "u1", "u4")))
-    _launch("list_runs", block, words, *scan, sums, *runs._fields)
+    _launch("list_runs", block, words, *scan, sums, *runs._struct)
     return runs
 
 

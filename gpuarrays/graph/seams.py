@@ -4,10 +4,10 @@ A position is a pixel's flat index in the whole array. A piece is its block's nu
 32 bits, and its label within that block in the lower.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,10 +25,13 @@ def neighbours_of(directions: Integers) -> list[tuple[int, ...]]:
     return sorted(filter(any, moves))
 
 
-def positions(coordinates: Sequence[Any], region: Region, shape: Sequence[int]) -> Integers:
-    """Those of pixels given by their coordinates within a region."""
-    moved = [along + start for along, start in zip(coordinates, region.start, strict=True)]
-    return np.asarray(np.ravel_multi_index(moved, shape))
+def positions(indices: NDArray[Any], region: Region, shape: Sequence[int]) -> Integers:
+    """Those of pixels given by their flat indices within a region."""
+    found: Integers = indices.astype(np.int64) + np.ravel_multi_index(region.start, shape)
+    for axis in range(1, len(shape)):
+        if skipped := (shape[axis] - region.shape[axis]) * math.prod(shape[axis + 1 :]):
+            found += (indices // math.prod(region.shape[axis:])).astype(np.int64) * skipped
+    return found
 
 
 def faces(
@@ -42,53 +45,37 @@ def faces(
             yield Region.whole(region.shape).replace(axis, range(edge, edge + 1))
 
 
-@dataclass(frozen=True)
-class Border:
-    """A block's pixels that belong to an object and face another block, in rising order."""
+class Border(NamedTuple):
+    """The labels on those faces of a block that lead to other blocks."""
 
-    position: Integers
-    piece: Integers
+    number: int
+    region: Region
+    faces: dict[Region, NDArray[Any]]
+    """By their windows of the block."""
 
-    def __sizeof__(self) -> int:
-        return self.position.nbytes + self.piece.nbytes
-
-    @classmethod
-    def of(
-        cls,
-        labels_in: Callable[[Region], NDArray[Any]],
-        number: int,
-        region: Region,
-        shape: Sequence[int],
-        directions: Integers,
-    ) -> Self:
-        """`labels_in` gives those of a window of the block."""
-        found = [(np.empty(0, np.int64),) * 2]
-        for face in faces(region, shape, directions, outer=False):
-            inside = np.nonzero(values := labels_in(face))
-            position = positions(inside, face.shift(region.start), shape)
-            found.append((position, values[inside].astype(np.int64)))
-        position, label = map(np.concatenate, zip(*found, strict=True))
-        position, first = np.unique(position, return_index=True)
-        return cls(position, number << _LABEL_BITS | label[first])
+    def labels(self, axis: int, box: Region) -> NDArray[Any]:
+        """Those in a box of the array that lies on a face across this axis."""
+        key, whole = box.within(self.region), Region.whole(self.region.shape)
+        face = self.faces[whole.replace(axis, whole.spans[axis][key[axis]])]
+        return face[(*key[:axis], slice(None), *key[axis + 1 :])].ravel()
 
 
-def links(
-    directions: Integers, shape: Sequence[int], own: Border, others: Sequence[Border]
-) -> Integers:
+def links(directions: Integers, own: Border, others: Sequence[Border]) -> Integers:
     """(links, 2): the pieces that a step from one block's border leads from and to."""
-    pairs = [np.empty((0, 2), np.int64)]
-    coordinates = np.column_stack(np.unravel_index(own.position, shape))
-    for step in directions:
-        moved = coordinates + step
-        inside = ((moved >= 0) & (moved < shape)).all(axis=1)
-        targets, pieces = np.ravel_multi_index(tuple(moved[inside].T), shape), own.piece[inside]
-        for other in (each for each in others if each.position.size):
-            at = np.searchsorted(other.position, targets).clip(max=other.position.size - 1)
-            meets = other.position[at] == targets
-            pairs.append(np.column_stack([pieces[meets], other.piece[at[meets]]]))
-    found = np.concatenate(pairs)
-    found = found[np.lexsort(found.T)]
-    return found[np.diff(found, axis=0, prepend=0).any(axis=1)]
+    found = [np.empty((0, 2), np.int64)]
+    for other, step in product(others, directions):
+        spans = zip(own.region.shift(step.tolist()), other.region, strict=True)
+        met = Region(tuple(range(max(s.start, t.start), min(s.stop, t.stop)) for s, t in spans))
+        if not met.size:
+            continue
+        axis = int(np.not_equal(own.region.start, other.region.start).argmax())
+        here, there = own.labels(axis, met.shift((-step).tolist())), other.labels(axis, met)
+        is_new = (here != 0) & (there != 0)
+        is_new[1:] &= (here[1:] != here[:-1]) | (there[1:] != there[:-1])
+        pairs = np.unique(here[is_new].astype(np.int64) << _LABEL_BITS | there[is_new])
+        blocks = np.array([own.number, other.number]) << _LABEL_BITS
+        found.append(np.column_stack(np.divmod(pairs, 1 << _LABEL_BITS)) | blocks)
+    return np.concatenate(found)
 
 
 def linked(offsets: Integers, links: Sequence[Integers]) -> Integers:

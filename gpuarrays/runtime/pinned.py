@@ -1,4 +1,4 @@
-"""Large copies between the host and the device, through a small pinned buffer.
+"""Copies between the host and the device, through a small pinned buffer.
 
 A copy straight into pageable memory holds up the CUDA calls of every other thread while it lasts,
 and pinning whole blocks, as ``cupy.asarray`` does, would keep gigabytes.
@@ -35,8 +35,8 @@ def download(array: Block) -> NDArray[Any]:
     """An array, on the host and in C order. It takes no device memory, which may have run out."""
     if device_of(array) == "cuda" and not array.flags.c_contiguous:
         return _download_view(array)
-    if device_of(array) == "cpu" or array.nbytes < _SMALL_BYTES:
-        return np.asarray(to_host(array), order="C")
+    if device_of(array) == "cpu":
+        return np.asarray(array, order="C")
     out = np.empty(array.shape, array.dtype)
     for start in range(0, out.nbytes, _PIECE_BYTES):
         _download_piece(array, out, start)
@@ -76,7 +76,8 @@ def upload(array: NDArray[Any]) -> Block:
 
 def _download_piece(array: Block, out: NDArray[Any], start: int) -> None:
     source, target = (_bytes_of(each)[start : start + _PIECE_BYTES] for each in (array, out))
-    target[:] = source.get(out=_buffer()[: len(target)])
+    pinned = _buffer(_SMALL_BYTES if out.nbytes <= _SMALL_BYTES else _PIECE_BYTES)
+    target[:] = source.get(out=pinned[: len(target)])
 
 
 def _download_view(view: Block) -> NDArray[Any]:
@@ -91,10 +92,10 @@ def _download_view(view: Block) -> NDArray[Any]:
     return np.array(as_strided(memory, view.shape, view.strides)[flips], order="C")
 
 
-def _buffer() -> NDArray[np.uint8]:
+def _buffer(size: int = _PIECE_BYTES) -> NDArray[np.uint8]:
     import cupyx
 
-    buffer: NDArray[np.uint8] = cupyx.empty_pinned(_PIECE_BYTES, np.uint8)
+    buffer: NDArray[np.uint8] = cupyx.empty_pinned(size, np.uint8)
     return buffer
 
 

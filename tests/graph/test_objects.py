@@ -16,8 +16,10 @@ from numpy.testing import assert_array_equal
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.objects import _working_bytes, number_objects
+from gpuarrays.workers.serialize import device_arrays
 from tests.support.arrays import counting
 
+CROSS = scipy.ndimage.generate_binary_structure(2, 1)
 SEEDS = st.integers(0, 10_000)
 
 
@@ -187,6 +189,29 @@ def test_a_filter_paints_its_own_windows_of_labels(reader, seed, mode):
     same(reader, found, expected)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("budget", ["2 MB", "1 GB"])
+@pytest.mark.parametrize("grain", [1, 100])
+def test_blocks_wait_on_the_host_if_the_budget_is_small(budget, grain):
+    import cupy
+
+    values = np.random.default_rng(0).integers(2, size=(1500, 2000 // grain)).repeat(grain, 1)
+    expected = scipy.ndimage.label(values)[0]
+    for structure, array in ((CROSS, values > 0), (None, expected)):
+        held = []
+
+        def note(key, result, graph, state, worker, held=held):
+            held.extend(device_arrays(result) if "label-packed" in str(key) else ())
+
+        labels, _ = number_objects(da.from_array(cupy.asarray(array), 500), "i4", structure)
+        with dask.config.set({"gpuarrays.device-budget": budget}), Callback(posttask=note):
+            filtered = ga.ndimage.maximum_filter(labels, 3)
+            found = dask.compute(labels, filtered, optimize_graph=False)
+        assert bool(held) == (budget == "1 GB")
+        assert_array_equal(found[0].get(), expected)
+        assert_array_equal(found[1].get(), scipy.ndimage.maximum_filter(expected, 3))
+
+
 def test_noise_waits_as_bits():
     board = da.indices((400, 400), chunks=100).sum(axis=0) % 2 > 0
     held = []
@@ -200,7 +225,7 @@ def test_noise_waits_as_bits():
         )
     assert count == 1
     assert_array_equal(labels, board)
-    assert 0 < sum(held) < board.size / 7
+    assert 0 < sum(held) < board.size / 4
 
 
 NOISE = {

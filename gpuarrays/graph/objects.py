@@ -164,7 +164,7 @@ def _in_blocks(rule: Rule, array: da.Array) -> tuple[da.Array, Delayed]:
     largest, itemsize = tuple(map(max, chunks)), rule.dtype.itemsize
     size = itemsize * math.prod(largest)
     size += (_STORED_PER_RUN + itemsize) * most_runs(largest, rule.structure)
-    graph = graph_of(last, Painted(blocks, *key("unpainted"), size), tables)
+    graph = graph_of(last, Painted(blocks, key("unpainted")[0], size), tables)
     return new_array(last, graph, chunks, rule.dtype, device), tables
 
 
@@ -188,6 +188,7 @@ class _Packed(NamedTuple):
     def of(cls, members: Block, runs: Runs, structure: Structure, share: float) -> "_Packed":
         """`share` is the block's size over the array's."""
         device = device_of(members)
+        contents: Runs | Block
         room = share * device_budget() / _SHARE_HELD if device == "cuda" else 0
         if runs.nbytes <= max(
             room, members.nbytes / (1 if structure is None else _PIXELS_PER_BYTE)

@@ -6,7 +6,7 @@ that is found in one block is a piece.
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -142,8 +142,12 @@ def _joins_rows(structure: Structure) -> bool:
 
 def _launch(name: str, like: Block, threads: int, *fields: int | Block) -> None:
     if threads:
-        kernel = Kernel(Path(__file__).with_suffix(".cu"), name, (np.dtype(f"u{like.itemsize}"),))
-        kernel((-(-threads // THREADS),), *fields)
+        _kernel(name, like.itemsize)((-(-threads // THREADS),), *fields)
+
+
+@cache
+def _kernel(name: str, itemsize: int) -> Kernel:
+    return Kernel(Path(__file__).with_suffix(".cu"), name, (np.dtype(f"u{itemsize}"),))
 
 
 def _last(sums: Block) -> int:

@@ -115,13 +115,11 @@ class _Holes(Rule):
 
     def measure(self, runs: Runs, first: Block, region: Region, shape: Sequence[int]) -> Block:
         assert self.structure is not None
-        xp = module_of(first)
-        labels, is_open = (
-            xp.arange(len(first) + 1, dtype=first.dtype),
-            xp.zeros(len(first) + 1, bool),
-        )
-        for face in faces(region, shape, directions_of(self.structure), outer=True):
-            is_open[runs.paint(labels, face)] = True
+        xp, size = module_of(first), len(first) + 1
+        labels, is_open = xp.arange(size, dtype=first.dtype), xp.zeros(size, bool)
+        windows = faces(region, shape, directions_of(self.structure), outer=True)
+        if on_faces := [runs.paint(labels, face).ravel() for face in windows]:
+            is_open[xp.concatenate(on_faces)] = True
         return is_open[1:]
 
     def values(self, own: Block, whole: Block, identities: Block) -> Block:

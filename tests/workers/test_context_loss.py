@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuarrays as ga
 from gpuarrays.errors import ClusterWarning
+from gpuarrays.graph.objects import number_objects
 from tests.support import clusters, files, zarrs
 
 
@@ -45,6 +46,11 @@ def test_a_killed_worker_changes_no_result(device, tmp_path):
         found = ga.to_numpy(ga.fft.rfft2(level[..., 1])).compute()
         assert_allclose(found, np.fft.rfft2(pixels[..., 1]), atol=1e-6)
 
+    def numbering(level):
+        labels, _ = ga.ndimage.label(level[..., 1] > 128)
+        found = ga.to_numpy(number_objects(labels * -3, "i4")[0]).compute()
+        assert_array_equal(found, scipy.ndimage.label(pixels[..., 1] > 128)[0])
+
     def converting(level):
         ga.to_zarr(level, tmp_path / "a.zarr", axes="yxc", levels=4, **zarrs.SMALL)
         _, levels = zarrs.read(tmp_path / "a.zarr")
@@ -54,7 +60,8 @@ def test_a_killed_worker_changes_no_result(device, tmp_path):
 
     options = {"n_workers": 2, "threads_per_worker": 2, "dashboard_address": None}
     with small, ga.cluster(device=device.device, **options) as client:
-        for job, prefix in {filtering: "filter", transforming: "fft", converting: "level"}.items():
+        jobs = {filtering: "filter", transforming: "fft", numbering: "values", converting: "level"}
+        for job, prefix in jobs.items():
             client.wait_for_workers(2, 120)
             before = set(client.nthreads())
             client.register_plugin(KillOnce(prefix, 12, tmp_path / prefix))

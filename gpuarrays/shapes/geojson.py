@@ -11,9 +11,9 @@ from typing import IO, Any
 import numpy as np
 
 from gpuarrays.errors import ArgumentError, GPUArraysWarning
+from gpuarrays.shapes.qupath import NUCLEUS
 
 _OBJECT_TYPES = ("annotation", "detection", "cell", "tile", "tmaCore")
-_NUCLEUS = "nucleusGeometry"
 _PROPERTIES = ("objectType", "name", "classification")
 
 
@@ -25,13 +25,11 @@ def check(table: Any) -> None:
                 raise ArgumentError(f"objectType must be one of {_OBJECT_TYPES}, not {kind!r}")
     if not hasattr(type(table), "active_geometry_name"):
         return
-    if others := {*table.columns[table.dtypes == "geometry"]} - {
-        table.active_geometry_name,
-        _NUCLEUS,
-    }:
+    placed = {table.active_geometry_name, NUCLEUS}
+    if others := {*table.columns[table.dtypes == "geometry"]} - placed:
         raise ArgumentError(
             f"GeoJSON has no place for the geometries in {sorted(others)}; drop them, call one "
-            f"{_NUCLEUS!r}, or write GeoParquet"
+            f"{NUCLEUS!r}, or write GeoParquet"
         )
     if table.geometry.isna().any():
         raise ArgumentError("QuPath refuses a row with no geometry; drop it, or write GeoParquet")
@@ -57,9 +55,10 @@ def _features(geometries: list[str], left_out: set[str], batch: Any, first_row: 
     shapes = {name: _geometries(batch[name]) for name in geometries}
     named, measurements, metadata = (dict[str, Any]() for _ in range(3))
     for name, column in zip(batch.column_names, batch.columns, strict=True):
-        if name in shapes or name.startswith("__index_level_"):
-            continue
         kind = column.type
+        is_row_number = name.startswith("__index_level_") and pa.types.is_integer(kind)
+        if name in shapes or is_row_number:
+            continue
         if name in _PROPERTIES or not pa.types.is_primitive(kind) or pa.types.is_temporal(kind):
             (named if name in _PROPERTIES else metadata)[name] = _texts(column)
             continue

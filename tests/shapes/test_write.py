@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 import shapely
+from numpy.testing import assert_array_equal
 import tifffile
 
 import gpuarrays as ga
@@ -183,6 +184,27 @@ def test_geojson_keeps_an_index_that_has_a_name(tmp_path):
     assert [each["properties"]["measurements"]["label"] for each in features(path)] == [1, 2, 3]
     ga.shapes.write(table[["geometry"]].iloc[[2, 0, 1]], path := tmp_path / "plain.geojson")
     assert [each["properties"] for each in features(path)] == [{"objectType": "annotation"}] * 3
+
+
+def test_geojson_keeps_an_index_of_text(tmp_path):
+    ga.shapes.write(table_of().set_axis(["first"]), path := tmp_path / "table.geojson")
+    assert [*features(path)[0]["properties"]["metadata"].values()] == ["first"]
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_labels_and_their_columns_come_back(device, tmp_path, suffix):
+    labels = np.where(noise(0, (90, 120), 1, 0.9), blobs(4), 0)
+    notes = pd.DataFrame({"label": [1, 3], "classification": ["Tumor: Positive", "Stroma"]})
+    cells = measured_cells(da.from_array(device.xp.asarray(labels), 40))
+    cells = cells.merge(dask.delayed(notes.assign(name=["µ", None], note="seen")), "left")
+    ga.shapes.write(cells, path := tmp_path / f"cells{suffix}")
+    found, expected = ga.shapes.read(path), cells.compute()
+    for name in expected:
+        assert found[name].dropna().to_dict() == expected[name].dropna().to_dict()
+    painted = ga.shapes.rasterize(found, labels.shape, device=device.device)
+    assert_array_equal(device.host(painted), labels)
+    ga.shapes.write(found, again := tmp_path / f"again{suffix}")
+    assert ga.shapes.read(again).to_wkb().to_csv() == found.to_wkb().to_csv()
 
 
 def test_what_geojson_leaves_out_is_named(tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.ndimage
 import skimage.morphology
+import xarray as xr
 from dask.callbacks import Callback
 from dask.core import flatten
 from dask.sizeof import sizeof
@@ -147,6 +148,8 @@ def test_each_plane_has_its_own_objects(device, dtype):
     for array in both(device, values, 2):
         same(device, ga.segmentation.remove_small_objects(array, 3, axes=(1, 2)), expected)
         same(device, ga.segmentation.remove_small_objects(array, 3), values)
+        movie = xr.DataArray(array, dims=("t", "y", "x"))
+        same(device, ga.segmentation.remove_small_objects(movie, 3).data, expected)
 
 
 @pytest.mark.parametrize("shape", [(5, 5), (0, 5)])

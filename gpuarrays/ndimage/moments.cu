@@ -7,7 +7,7 @@ constexpr int MOMENTS = 10, SIDES = 6;
 struct Moments {
   Runs runs;
   u64* sums;  // (MOMENTS, rows)
-  int* box;   // (SIDES, rows): the greatest of minus the first index, and of one past the last.
+  int* box;   // (SIDES, rows): the greatest of minus the first index, and of the last.
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS) moments(const Moments job) {
@@ -22,7 +22,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) moments(const Moments job)
       const u64 y = run.y, z = run.z, x = u64{run.x} * k + steps;
       const u64 xx = run.x * (x + steps) + steps * (2 * k - 1) / 3;
       const u64 own[] = {k, x, xx, y * k, x * y, y * y * k, z * k, x * z, y * z * k, z * z * k};
-      const u32 sides[] = {0 - run.x, run.x + k, 0 - run.y, run.y + 1, 0 - run.z, run.z + 1};
+      const u32 sides[] = {0 - run.x, run.x + k - 1, 0 - run.y, run.y, 0 - run.z, run.z};
       for (int j = 0; j < MOMENTS; ++j) sums[j] += own[j];
       for (int j = 0; j < SIDES; ++j) box[j] = max(box[j], static_cast<int>(sides[j]));
     }

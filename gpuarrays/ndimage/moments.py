@@ -30,37 +30,41 @@ def wide_enough(integers: Columns, largest: int) -> Columns:
     return integers.astype(object, copy=False) if largest >= 1 << 62 else integers
 
 
-def moments_of(runs: Runs, region: Region) -> tuple[Columns, Columns]:
-    """In the whole array's coordinates. The box is minus the first index, then one past the last,
-    for each axis from the last.
+def moments_of(runs: Runs, region: Region, with_box: bool) -> dict[str, Columns]:
+    """In the whole array's coordinates.
+
+    "box" has minus the first index, and one past the last, for each axis from the last.
     """
-    ndim, rows = len(region.shape), len(runs.label)
+    ndim, starts = len(region.shape), region.start[::-1]
     count = place(ndim, ndim) + 1
-    found = (_by_kernel if Kernel.takes(runs.start) else _on_host)(runs)
-    sums, box = download(found[0][:count]), download(found[1][: 2 * ndim]).astype(np.int64)
-    if ndim > 3:
+    sums, box = (_by_kernel if Kernel.takes(runs.start) else _on_host)(runs)
+    sums = download(sums[:count])
+    if ndim > 3:  # The further axes have a length of 1.
         sums = np.pad(sums, ((0, count - len(sums)), (0, 0)))
-        box = np.concatenate([box, np.tile([[0], [1]], (ndim - 3, rows))])
     sums = wide_enough(sums, int(sums[0].max()) * max(span.stop for span in region) ** 2)
-    for j, start in enumerate(reversed(region.start), 1):
+    for j, start in enumerate(starts, 1):
         if start:
             sums[place(j, j)] += start * (2 * sums[place(0, j)] + start * sums[0])
             for i in {*range(ndim + 1)} - {j}:
                 sums[place(i, j)] += start * sums[place(0, i)]
-            box[2 * j - 2 : 2 * j] += [[-start], [start]]
-    return sums, box
+    if not with_box:
+        return {"moments": sums}
+    sides = np.repeat([side for n in starts for side in (-n, n + 1)], len(runs.label))
+    sides = sides.reshape(2 * ndim, -1)
+    sides[:6] += download(box[: 2 * ndim])
+    return {"moments": sums, "box": sides}
 
 
 def covariance(count: Columns, a: Columns, b: Columns, products: Columns) -> Columns:
-    """From the sums of two integer variables and of their products.
-
-    They are first centred on the integers nearest their means, which is exact at any offset.
-    """
-    middle_a = (a + count // 2) // count
-    middle_b = middle_a if b is a else (b + count // 2) // count
-    rest_a, rest_b = a - middle_a * count, b - middle_b * count
-    centred, n = (products - middle_a * b - middle_b * rest_a).astype(float), count.astype(float)
-    return np.asarray((centred * n - rest_a.astype(float) * rest_b.astype(float)) / (n * n))
+    """From the sums of two integer variables and of their products, with no cancellation."""
+    n, exact = count.astype(float), (count * products - a * b).astype(float)
+    # Floats are too coarse for the difference, but show where the integers have wrapped round.
+    if (wrapped := abs(n * products - a.astype(float) * b - exact) > 2.0**62).any():
+        count, a, b, products = (
+            each[wrapped].astype(object) for each in np.broadcast_arrays(count, a, b, products)
+        )
+        exact[wrapped] = count * products - a * b
+    return np.asarray(exact / (n * n))
 
 
 def _by_kernel(runs: Runs) -> tuple[Any, Any]:
@@ -77,7 +81,7 @@ def _on_host(runs: Runs) -> tuple[Columns, Columns]:
     x = first * k + steps
     xx = first * (x + steps) + steps * (2 * k - 1) // 3
     sums = k, x, xx, y * k, x * y, y * y * k, z * k, x * z, y * z * k, z * z * k
-    sides = -first, first + k, -y, y + 1, -z, z + 1
+    sides = -first, first + k - 1, -y, y, -z, z
     return (
         np.array([np.add.reduceat(each, runs.first) for each in sums]),
         np.array([np.maximum.reduceat(each, runs.first) for each in sides]),

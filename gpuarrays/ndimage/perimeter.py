@@ -14,8 +14,9 @@ import numpy as np
 from gpuarrays.model import Block, Chunks, Region
 from gpuarrays.ndimage.moments import Columns
 from gpuarrays.ndimage.runs import Runs
-from gpuarrays.runtime.arrays import as_computable, module_of, to_host
+from gpuarrays.runtime.arrays import as_computable, module_of
 from gpuarrays.runtime.kernel import THREADS, Kernel
+from gpuarrays.runtime.pinned import download
 
 REACH = 2
 """How far off a pixel can be and still affect another's step."""
@@ -67,7 +68,7 @@ def count_steps(runs: Runs, labels: Block, box: Region, counted: Region) -> Colu
             *(edge for span in counted for edge in (span.start, span.stop)),
             *(xp.asarray(KINDS), counts),
         )
-        return to_host(counts)
+        return download(counts)
     wide = box.widened(REACH)
     padded, known = np.zeros(wide.shape, labels.dtype), wide.clip(labels.shape)
     padded[known.within(wide)] = labels[known.key]

@@ -37,8 +37,10 @@ class Objects:
         return self.count * math.prod(self.spacing)
 
     def centroid(self) -> Columns:
-        sums = self["moments"][[place(0, j) for j in range(self.ndim, 0, -1)]]
-        return np.asarray(sums.astype(float) / self.count * np.array(self.spacing)[:, None])
+        sums = np.array([self["moments"][place(0, j)] for j in range(self.ndim, 0, -1)], float)
+        sums /= self.count
+        sums *= np.array(self.spacing)[:, None]
+        return sums
 
     def bbox(self) -> Columns:
         return np.concatenate([-self["box"][-2::-2], self["box"][::-2]])

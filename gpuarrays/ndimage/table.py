@@ -1,7 +1,7 @@
 """`measure`: a table of the objects in a label image."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import dataarrays
 from gpuarrays.graph.arguments import as_array, as_axis, as_number, as_real_array, per_axis
 from gpuarrays.graph.find_source import chain_of
+from gpuarrays.graph.gather import Painted
 from gpuarrays.graph.summary import summarise, then
 from gpuarrays.model import Region
 from gpuarrays.ndimage import perimeter
@@ -125,7 +126,7 @@ def measure(
     size = survey.bytes_per_value(*(array.dtype for array in arrays))
     if "steps" in needs and isinstance(labels, da.Array):
         # A source is read with a halo. Other blocks would have to wait for their neighbours.
-        if chain_of(labels):
+        if _has_windows(labels):
             survey = replace(survey, halo=perimeter.REACH)
         elif boxes := perimeter.seams_of(labels.chunks):
             thin = Survey(labels.shape, ("steps",), perimeter.REACH)
@@ -139,6 +140,10 @@ def measure(
         extras |= {"bounds": bounds, "counts": counts}
     layout = _Layout(names, steps, tuple(suffixes), labels.dtype, survey, tuple(extras))
     return then(layout.table, totals, *extras.values())
+
+
+def _has_windows(labels: da.Array) -> bool:
+    return bool(chain_of(labels)) or isinstance(labels.dask.layers.get(labels.name), Painted)
 
 
 def _as_properties(given: Any, ndim: int, has_intensity: bool) -> tuple[str, ...]:
@@ -226,22 +231,27 @@ class _Layout:
     def table(self, slabs: list[Totals], *extras: Any) -> "pd.DataFrame":
         import pandas as pd
 
-        if not slabs:  # One pixel gives the columns their names and dtypes.
-            one = np.ones((1,) * len(self.spacing), self.dtype)
-            image = np.ones((*one.shape, len(self.channels)))
-            found = replace(self.survey, shape=one.shape).totals(
-                Region.whole(one.shape), one, image
-            )
-            return self.table(found).iloc[:0]
-        others = dict(zip(self.extras, extras, strict=False))
-        parts = map_on_all_cores(partial(self._columns, **others), slabs)
-        columns = map_on_all_cores(lambda name: np.concatenate([p[name] for p in parts]), parts[0])
+        # One pixel gives the columns their names and dtypes, even if there are no objects.
+        one = np.ones((1,) * len(self.spacing), self.dtype)
+        image = np.ones((*one.shape, len(self.channels)))
+        (example,) = replace(self.survey, shape=one.shape).totals(
+            Region.whole(one.shape), one, image
+        )
+        edges = np.cumsum([0, *(len(slab.label) for slab in slabs)])
+        columns = {name: np.empty(edges[-1], own.dtype) for name, own in self._columns(example)}
+        others = dict(zip(self.extras, extras, strict=True))
+
+        def fill(n: int) -> None:
+            for name, values in self._columns(slabs[n], **others):
+                columns[name][edges[n] : edges[n + 1]] = values
+
+        map_on_all_cores(fill, range(len(slabs)))
         # Each column stays an array of its own, unless they are so many that pandas would warn.
-        return pd.DataFrame(dict(zip(parts[0], columns, strict=True)), copy=len(columns) > 50)
+        return pd.DataFrame(columns, copy=len(columns) > 50)
 
     def _columns(
         self, slab: Totals, seams: Sequence[Totals] = (), bounds: Any = None, counts: Any = None
-    ) -> dict[str, NDArray[Any]]:
+    ) -> Iterator[tuple[str, NDArray[Any]]]:
         def known(label: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
             """Which of some objects are this slab's, and their rows."""
             kept = np.flatnonzero((slab.label[0] <= label) & (label <= slab.label[-1]))
@@ -257,14 +267,13 @@ class _Layout:
             objects, channels = np.divmod(counts.done, len(self.channels))
             (kept, rows), own["medians"] = known(bounds.label[objects]), own["medians"].copy()
             own["medians"][channels[kept], rows] = counts.median[kept]
-        measured, columns = Objects(replace(slab, columns=own), self.spacing), {}
+        measured = Objects(replace(slab, columns=own), self.spacing)
         for name in self.names:
             with np.errstate(all="ignore"):
                 values = PROPERTIES[name].values(measured)
             if values.ndim == 1:
-                columns[name] = values
+                yield name, values
             else:
                 numbers = [f"-{n}" for n in range(len(values))]
                 ends = self.channels if name.startswith("intensity") else numbers
-                columns |= {name + end: row for end, row in zip(ends, values, strict=True)}
-        return columns
+                yield from zip((name + end for end in ends), values, strict=True)

@@ -1,9 +1,11 @@
 """What is gathered about the objects of each block, and how the blocks' rows are merged."""
 
 import math
+from bisect import bisect
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +21,7 @@ from gpuarrays.ndimage.moments import Columns, moments_of, wide_enough
 from gpuarrays.ndimage.runs import Runs, is_new, runs_in
 from gpuarrays.runtime.arrays import as_computable, module_of
 
-_SLAB = 1 << 16
+_SLAB = 1 << 17
 """About this many rows are merged at a time, by each core."""
 _MERGES = dict.fromkeys(("moments", "steps", "powers", "pieces"), np.add) | dict.fromkeys(
     ("box", "extremes"), np.maximum
@@ -44,16 +46,21 @@ class Totals:
         points = (each for pair in self.points.values() for each in pair)
         return sum(each.nbytes for each in (self.label, *self.columns.values(), *points))
 
-    def between(self, low: Any, high: Any) -> Self:
-        """The rows of the labels from `low` to below `high`. None is no limit."""
+    def split(self, cuts: Sequence[int]) -> Iterator[Self]:
+        """Before each of these labels."""
 
-        def cut(label: NDArray[Any]) -> slice:
-            return slice(*(None if n is None else label.searchsorted(n) for n in (low, high)))
+        def slices(label: NDArray[Any]) -> list[slice]:
+            edges = label.searchsorted(np.array(cuts, label.dtype)).tolist()
+            return list(starmap(slice, pairwise([0, *edges, None])))
 
-        rows = cut(self.label)
-        columns = {name: values[..., rows] for name, values in self.columns.items()}
-        points = {n: (own[cut(own)], at[:, cut(own)]) for n, (own, at) in self.points.items()}
-        return type(self)(self.label[rows], columns, points)
+        places = {name: slices(label) for name, (label, _) in self.points.items()}
+        for n, rows in enumerate(slices(self.label)):
+            columns = {name: values[..., rows] for name, values in self.columns.items()}
+            points = {
+                name: (label[places[name][n]], values[:, places[name][n]])
+                for name, (label, values) in self.points.items()
+            }
+            yield type(self)(self.label[rows], columns, points)
 
 
 @dataclass(frozen=True)
@@ -75,8 +82,7 @@ class Survey:
         window = region.widened(self.halo).clip(self.shape)
         back, found = [-start for start in window.start], []
         for box, runs, values in self._parts(region.shift(back), labels, intensity):
-            moments, sides = moments_of(runs, place := box.shift(window.start))
-            columns = {"moments": moments} | ({"box": sides} if "box" in self.needs else {})
+            columns = moments_of(runs, place := box.shift(window.start), "box" in self.needs)
             points = corners_of(runs, place) if "corners" in self.needs else {}
             if "steps" in self.needs:
                 counted = perimeter.inside(window, self.shape).shift(back)
@@ -125,15 +131,23 @@ def merge(groups: Sequence[list[Totals]]) -> list[Totals]:
         return parts
     every = 64
     samples = np.sort(np.concatenate([part.label[every - 1 :: every] for part in parts]))
-    cuts = [None, *np.unique(samples[_SLAB // every :: _SLAB // every]), None]
-    slabs = ([part.between(*limits) for part in parts] for limits in pairwise(cuts))
-    filled = ([part for part in slab if len(part.label)] for slab in slabs)
-    return list(map_on_all_cores(_merged, [*filter(None, filled)]))
+    # With cuts where the large parts end, most rows of a band are in no other part's slabs.
+    large = (part.label for part in parts if 8 * len(part.label) > _SLAB)
+    ends = [end for label in large for end in (int(label[0]), int(label[-1]) + 1)]
+    cuts = sorted({*ends, *samples[_SLAB // every :: _SLAB // every].tolist()})
+    slabs: defaultdict[int, list[Totals]] = defaultdict(list)
+    for part in parts:
+        first, last = (bisect(cuts, int(part.label[n])) for n in (0, -1))
+        for n, piece in enumerate(part.split(cuts[first:last]), first):
+            slabs[n] += [piece] * bool(len(piece.label))
+    return map_on_all_cores(_merged, [slabs[n] for n in sorted(slabs) if slabs[n]])
 
 
 @np.errstate(invalid="ignore", over="ignore")
 def _merged(parts: list[Totals]) -> Totals:
     """Arithmetic is done only for the pieces that are not their object's first."""
+    if len(parts) == 1:
+        return parts[0]
     label = np.concatenate([part.label for part in parts])
     order = np.argsort(label, kind="stable")
     is_first = is_new(label[order])

@@ -167,8 +167,9 @@ def test_moments_keep_their_precision_far_from_the_origin(reader, corner):
     assert_allclose(far.centroid()[1], near["centroid-1"] + corner, rtol=1e-15)
 
 
-def test_a_line_whose_sum_of_squares_passes_64_bits(device):
-    line = device.xp.ones((1, n := 3_200_000), "u1")
+@pytest.mark.parametrize("n", [200_000, 3_200_000])
+def test_lines_whose_sums_pass_64_bits(device, n):
+    line = device.xp.ones((1, n), "u1")
     found = measure(line, properties=["axis_major_length", "centroid"]).iloc[0]
     assert found["centroid-1"] == (n - 1) / 2
     assert found.axis_major_length == pytest.approx(4 * math.sqrt((n * n - 1) / 12), rel=1e-14)

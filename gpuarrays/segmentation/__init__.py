@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 from gpuarrays._util.lazy import on_first_use
 
-__all__ = ["expand_labels", "remove_small_objects", "watershed"]
+__all__ = ["expand_labels", "nuclei", "remove_small_objects", "watershed"]
 
 if TYPE_CHECKING:
+    from gpuarrays.segmentation.detection import nuclei
     from gpuarrays.segmentation.expansion import expand_labels
     from gpuarrays.segmentation.flooding import watershed
     from gpuarrays.segmentation.sizes import remove_small_objects
@@ -18,6 +19,7 @@ else:
     __getattr__, __dir__ = on_first_use(
         __name__,
         {
+            "detection": "nuclei",
             "flooding": "watershed",
             "expansion": "expand_labels",
             "sizes": "remove_small_objects",

@@ -142,7 +142,7 @@ def test_the_table_of_coverage_agrees_with_the_libraries():
         covered |= {ours[name] for name in same} | ours_too
     # These have no counterpart, as the page says below its table.
     alone = {"color.Macenko", "color.Reinhard", "color.apply_icc", "color.tissue_mask"}
-    assert {*ours.values()} - covered == alone
+    assert {*ours.values()} - covered == alone | {"segmentation.nuclei"}
 
 
 @pytest.mark.slow

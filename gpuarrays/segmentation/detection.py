@@ -1,0 +1,155 @@
+"""`nuclei`: finds the nuclei of a slide, with no model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from gpuarrays.errors import ArgumentError
+from gpuarrays.graph import map_regions
+from gpuarrays.graph.arguments import as_number
+from gpuarrays.graph.find_source import planned_device
+from gpuarrays.graph.masks import mask_for
+from gpuarrays.graph.objects import number_objects
+from gpuarrays.graph.pieces import Piecewise
+from gpuarrays.graph.windows import Window, window_of
+from gpuarrays.model import Block, Device, Region
+from gpuarrays.runtime.arrays import module_of
+from gpuarrays.segmentation.illumination import nuclear_pixels
+from gpuarrays.segmentation.recipe import Recipe
+from gpuarrays.slide.slide import Slide, as_slide
+from gpuarrays.workers.target import block_size
+
+_DIAMETERS = (3, 500)
+"""In pixels."""
+_BYTES_PER_PIXEL = {"cuda": 64, "cpu": 200}
+"""The peak, which is that of a watershed whose mask is full."""
+_BLOCKS_OF_ROOM, _NARROWEST_PIECE = 16, 3
+"""A larger region is computed in pieces, as long as those are this many halos wide."""
+
+
+def nuclei(
+    slide: Any,
+    diameter: float = 7,
+    channel: str | int | None = None,
+    *,
+    sensitivity: float = 1,
+    mask: Any = None,
+) -> da.Array:
+    """Find the nuclei in H&E, in IHC or in a fluorescence channel, and part those that touch.
+
+    No model is used. Each nucleus is judged against its own surroundings, so the result does not
+    depend on how much glass was scanned, nor on the chunks, the workers or the device.
+
+    Parameters
+    ----------
+    slide
+        A slide of one plane whose pixel size is known. It may be a derived one, such as
+        ``slide.at(mpp=0.5)``, or a DataArray with coordinates in micrometres.
+    diameter
+        That of a typical nucleus, in micrometres. Nuclei from about half to twice as wide are
+        found. It has to span 3 to 500 pixels, and 10 or more give the best results.
+    channel
+        The name or number of a fluorescence channel in which nuclei are bright, on any scale.
+        Leave it out for a brightfield slide, and for one that has a single channel or is grey. A
+        coarse level of an RGB slide is then read now, to tell which it is.
+    sensitivity
+        A larger number, such as 2, also keeps paler, thinner and noisier objects. A smaller one
+        keeps only the clearest. It changes no outline.
+    mask
+        Keep only the nuclei whose centres lie in this: an array on any grid over the slide's
+        extent, or shapes in level 0's pixels. Those that are kept are whole.
+
+    Returns
+    -------
+    dask.array.Array
+        int32 labels on level 0's y and x, numbered from 1 in the order of their first pixels. Any
+        part of them needs the whole slide, so compute all that you want from them together.
+
+    Notes
+    -----
+    An object that is more than four diameters long is left out, and so is a solid clump that is
+    more than three wide. Specks of ink, and DAB in membranes or cytoplasm, can pass for nuclei.
+
+    Examples
+    --------
+    >>> labels = ga.segmentation.nuclei(slide)
+    >>> table = ga.ndimage.measure(labels, spacing=slide.spacing).compute()
+    """
+    if not isinstance(slide := as_slide(slide), Slide):
+        raise ArgumentError(
+            f"expected a slide, which has a pixel size, not {type(slide).__name__}; for an array "
+            "over a slide's extent, give slide.with_pixels(array)"
+        )
+    diameter, sensitivity = as_number("diameter", diameter), as_number("sensitivity", sensitivity)
+    if slide.mpp is None:
+        raise ArgumentError(
+            "diameter is in micrometres, but the slide has no pixel size; give it with "
+            "ga.open(path, mpp=...)"
+        )
+    width, height = (diameter / step for step in slide.mpp)
+    if not all(_DIAMETERS[0] <= pixels <= _DIAMETERS[1] for pixels in (height, width)):
+        raise ArgumentError(
+            f"diameter={diameter:g} micrometres is {width:.3g} x {height:.3g} pixels at "
+            f"mpp={slide.mpp}, but has to be {_DIAMETERS[0]} to {_DIAMETERS[1]}. Correct the "
+            "pixel size with ga.open(path, mpp=...), or resample with slide.at(mpp=...)"
+        )
+    pixels, white = nuclear_pixels(slide, channel)
+    shape, device, inputs = pixels.shape[:2], planned_device(pixels), [pixels]
+    if mask is not None:
+        inputs.append(mask_for(mask, pixels[..., 0], (0, 1)).array)
+        if inputs[1].shape != shape:
+            raise ArgumentError(f"mask has to have both y and x, not the shape {inputs[1].shape}")
+    recipe, room = Recipe((height, width), white, sensitivity), _BLOCKS_OF_ROOM * block_size(device)
+    op = _Nuclei(shape, np.dtype("i8"), recipe, pixels.shape[2], mask is not None, device, room)
+    labels: da.Array = number_objects(map_regions(op, *inputs, chunks=pixels.chunks[:2]), "i4")[0]
+    return labels
+
+
+@dataclass(frozen=True, eq=False)
+class _Nuclei(Piecewise):
+    """A nucleus gets 1 + the flat position of its seed, on which all the blocks agree."""
+
+    recipe: Recipe
+    channels: int
+    has_mask: bool
+    device: Device
+    most_bytes: int
+
+    def needs(self, region: Region) -> Sequence[Window]:
+        read, searched = self._boxes(region)
+        return [[*window_of(read), [range(self.channels)]]] + [window_of(searched)] * self.has_mask
+
+    def native_chunks(self, *inputs: tuple[int, ...]) -> tuple[int, ...]:
+        return inputs[0][:2]
+
+    def working_bytes(self, region: Region) -> int:
+        return self._boxes(region)[0].size * _BYTES_PER_PIXEL[self.device]
+
+    def axis_to_halve(self, region: Region) -> int | None:
+        halos = np.divide(region.shape, np.add(self.recipe.map_halo, self.recipe.object_halo))
+        fits = self.working_bytes(region) <= self.most_bytes or halos.max() < 2 * _NARROWEST_PIECE
+        return None if fits else int(halos.argmax())
+
+    def apply(self, region: Region, *windows: Block) -> Block:
+        xp, (read, searched) = module_of(windows[0]), self._boxes(region)
+        if not region.size or (self.has_mask and not windows[1].any()):
+            return xp.zeros(region.shape, self.dtype)
+        place = searched.shift([-start for start in read.start])
+        labels, seeds, kept = self.recipe.objects(self.recipe.maps(windows[0], place))
+        y, x = divmod(seeds, searched.shape[1])
+        if self.has_mask:
+            kept &= windows[1][y, x]
+        first = 1 + searched.start[0] * self.shape[1] + searched.start[1]
+        return ((first + y * self.shape[1] + x) * kept).take(labels[region.within(searched)])
+
+    def _boxes(self, region: Region) -> tuple[Region, Region]:
+        """The pixels that are read for a region, and those in which objects are sought."""
+        searched = self._widened(region, self.recipe.object_halo)
+        return self._widened(searched, self.recipe.map_halo), searched
+
+    def _widened(self, region: Region, halo: Sequence[int]) -> Region:
+        spans = (range(s.start - n, s.stop + n) for s, n in zip(region, halo, strict=True))
+        return Region(tuple(spans)).clip(self.shape)

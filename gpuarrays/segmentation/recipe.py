@@ -1,0 +1,202 @@
+"""The steps that find the nuclei in one window of an image.
+
+Lengths are in diameters. Nothing uses a statistic of the whole image, so a halo is all that a block
+needs. Filters add up in double precision and round to single, so that the order of their sums,
+which differs between blocks and devices, does not show in the result.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuarrays import ndimage
+from gpuarrays.model import Block, Region, along
+from gpuarrays.pointwise import deferred, evaluated
+from gpuarrays.runtime.arrays import module_of
+from gpuarrays.segmentation.flooding import watershed
+from gpuarrays.segmentation.sizes import remove_small_objects
+
+_FINE, _COARSE, _NEAR, _ROUNDING = 0.05, 0.15, 0.4, 0.1
+"""The sigmas that remove noise, remove texture, gather a nucleus's edges, and smooth distances."""
+_LEAST_SIGMA, _TRUNCATE = 0.6, 2.5
+"""In pixels, and in sigmas."""
+_BACKGROUND, _SPACING = 1.5, 0.3
+"""How far to each side the background is sought, and how far a seed is at least from the next."""
+_NEAR_SHARE = 0.7
+"""That of the nearest edges in an outline's level. The wider area has the rest."""
+_SMALLEST, _LARGEST_HOLE = 0.05, 0.4
+"""In square diameters."""
+_LONGEST, _MARGIN = 4, 3
+"""A longer object is no nucleus. The margin holds the holes and the seeds that shape one."""
+_EOSIN, _STRAY_LIGHT, _BLACK = 0.2, 0.1, 0.01
+"""The share of green's density that is taken from red's, and two shares of white."""
+_PADDING_NOISE = 5
+_FLAT = 0.001
+"""A smaller rise, as a share of the signal, is uneven light."""
+_TINY = 1e-30
+
+
+class _Stain(NamedTuple):
+    reach: int
+    """Of the wider area, to each side."""
+    level: float
+    """An outline lies at this share of the contrast that the edges round it have."""
+    lowest: float
+    """It never lies below this share of that in the wider area."""
+    faintest: float
+    """The least contrast of a nucleus."""
+    relief: float
+    """How much brightness counts beside shape, in parting nuclei that touch."""
+
+
+_BRIGHTFIELD = _Stain(reach=3, level=1, lowest=0.7, faintest=0.05, relief=0)
+_FLUORESCENCE = _Stain(reach=8, level=0.7, lowest=0.2, faintest=0, relief=0.2)
+_LEAST_FLUORESCENT_SCORE = 15
+"""Its rival is noise. In brightfield it is the diameter, since the rivals are fibres."""
+
+
+class Maps(NamedTuple):
+    contrast: Block
+    """How far a pixel is above the background."""
+    noise: Block
+    wide: Block
+    """The contrast at the edges in the wider area, which is about half that of its nuclei."""
+    relief: Block
+    """The contrast over that of an outline."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    diameter: tuple[float, float]
+    """In pixels, along y and x."""
+    white: float | None
+    """The full scale of a brightfield image. Fluorescence has none."""
+    sensitivity: float
+
+    @property
+    def map_halo(self) -> list[int]:
+        """How far `maps` looks."""
+        blurs = np.sum([self._radii(sigma) for sigma in (_COARSE, _COARSE, _NEAR)], axis=0)
+        steps = zip(blurs.tolist(), self._pixels(_BACKGROUND), self._pixels(1), strict=True)
+        return [blur + 2 * side + 1 + self._stain.reach * step for blur, side, step in steps]
+
+    @property
+    def object_halo(self) -> list[int]:
+        """How far the objects that reach into a region, and all that shapes them, may lie."""
+        return self._pixels(_LONGEST + _MARGIN)
+
+    def maps(self, pixels: Block, place: Region) -> Maps:
+        """For a place in a window, whose last axis holds one channel, or red, green and blue."""
+        stain, (signal, padding) = self._stain, self._signal(pixels)
+        fine, coarse = self._blurred(signal, _FINE), self._blurred(signal, _COARSE)
+        noise = evaluated((abs(deferred(signal).astype("f4") - fine) + padding)[place.key])
+        del signal, padding
+
+        # A top-hat. Its dilation is the wider, or the bright side of a blurred step would remain.
+        sizes = 2 * np.array(self._pixels(_BACKGROUND)) + 1
+        background = ndimage.minimum_filter(coarse, sizes)
+        background = ndimage.maximum_filter(background, sizes + 2 * np.array(self._radii(_COARSE)))
+        contrast = evaluated(np.maximum(deferred(fine) - background, 0))
+        del coarse, background
+
+        # Means that are weighted by the slope give the level of the edges. Glass has no weight.
+        slope = _slope(contrast)
+        sums = [self._blurred(x, _NEAR) for x in (deferred(slope) * contrast, slope)]
+        del slope
+        near = _ratio(*(x[place.key] for x in sums))
+        wide = evaluated(_ratio(*(_grid_sum(x, self._pixels(1), stain.reach, place) for x in sums)))
+        level = stain.level * (_NEAR_SHARE * near + (1 - _NEAR_SHARE) * deferred(wide))
+        floor = np.maximum(_FLAT * abs(deferred(fine)[place.key]), stain.faintest / 2)
+        level = reduce(np.maximum, [level, stain.lowest * deferred(wide), floor])
+        contrast = contrast[place.key]
+        return Maps(contrast, noise, wide, evaluated(_ratio(contrast, level)))
+
+    def objects(self, maps: Maps) -> tuple[Block, Block, Block]:
+        """Labels, and for each number the flat position of its seed and whether it is a nucleus."""
+        xp, (height, width) = module_of(maps.relief), self.diameter
+        solid = ~remove_small_objects(maps.relief <= 1, max_size=_LARGEST_HOLE * height * width)
+        sampling = (1, round(height / width, 2))
+        depth = ndimage.distance_transform_edt(solid, sampling, max_distance=height, output="f4")
+        relief = np.clip(deferred(maps.relief) - 1, 0, 2) * (self._stain.relief * height)
+        valleys = self._blurred(-(relief + depth), _ROUNDING)
+
+        floors = ndimage.minimum_filter(valleys, [2 * n + 1 for n in self._pixels(_SPACING)])
+        is_seed = evaluated((deferred(valleys) == floors) & solid)
+        del floors
+        markers, count = ndimage.label(is_seed, np.ones((3, 3)))
+        at, seeds = xp.flatnonzero(is_seed), xp.full(count + 1, solid.size - 1, "u8")
+        xp.minimum.at(seeds, markers.ravel()[at], at.astype("u8"))
+        del at, is_seed
+        labels = watershed(valleys, markers, mask=solid)
+        del valleys, markers
+
+        planes, wanted = xp.stack([depth, *maps[:3]]), ["area", "bbox", "intensity_mean"]
+        table = ndimage.measure(labels, planes, properties=wanted, channel_axis=0).to_numpy(float)
+        return labels, seeds.view("i8"), xp.asarray(np.append(False, self._are_nuclei(table)))
+
+    def _are_nuclei(self, table: Any) -> Any:
+        """A nucleus is thick, rises well above the noise, and is not far paler than the others."""
+        _, area, top, left, bottom, right, depth, contrast, noise, wide = table.T
+        height, width = self.diameter
+        score = self.sensitivity * depth * contrast**2 / (noise * wide + _TINY)
+        return (
+            (score > (height if self.white else _LEAST_FLUORESCENT_SCORE))
+            & (contrast > self._stain.faintest)
+            & (area >= _SMALLEST * height * width)
+            & (np.maximum((bottom - top) / height, (right - left) / width) <= _LONGEST)
+        )
+
+    def _signal(self, pixels: Block) -> tuple[Block, Any]:
+        """Doubles in which nuclei are bright, and a noise that rules out black padding."""
+        channels = [deferred(pixels)[..., n] for n in range(pixels.shape[-1])]
+        if pixels.dtype.kind == "f":
+            channels = [np.where(np.isfinite(each), each, 0) for each in channels]
+        if self.white is None:
+            return evaluated(channels[0].astype("f8")), 0
+        # Haematoxylin and DAB absorb red, and eosin and red cells hardly do. All absorb green.
+        red, green = (
+            np.log(np.maximum(each.astype("f8"), 0) * (1 / self.white) + _STRAY_LIGHT)
+            for each in channels[:2]
+        )
+        is_black = reduce(np.maximum, channels) <= _BLACK * self.white
+        return evaluated(_EOSIN * green - red), is_black.astype("f4") * _PADDING_NOISE
+
+    @property
+    def _stain(self) -> _Stain:
+        return _BRIGHTFIELD if self.white else _FLUORESCENCE
+
+    def _pixels(self, length: float) -> list[int]:
+        return [max(1, round(length * pixels)) for pixels in self.diameter]
+
+    def _radii(self, sigma: float) -> list[int]:
+        return [math.ceil(_TRUNCATE * max(sigma * n, _LEAST_SIGMA)) for n in self.diameter]
+
+    def _blurred(self, image: Any, sigma: float) -> Block:
+        sigmas = [max(sigma * pixels, _LEAST_SIGMA) for pixels in self.diameter]
+        doubles = image if image.dtype == "f8" else evaluated(deferred(image).astype("f8"))
+        return ndimage.gaussian_filter(doubles, sigmas, radius=self._radii(sigma), output="f4")
+
+
+def _ratio(above: Any, below: Any) -> Any:
+    return deferred(above) / (deferred(below) + _TINY)
+
+
+def _slope(image: Block) -> Block:
+    padded = deferred(module_of(image).pad(image, 1, "edge"))
+    down, across = padded[2:, 1:-1] - padded[:-2, 1:-1], padded[1:-1, 2:] - padded[1:-1, :-2]
+    return evaluated(np.sqrt(down * down + across * across))
+
+
+def _grid_sum(image: Block, steps: list[int], count: int, place: Region) -> Block:
+    """The sum of `count` samples to each side. Of a blurred image, that is a cheap wide filter."""
+    outside = zip(place, steps, image.shape, strict=True)
+    margins = [(max(0, count * k - s.start), max(0, s.stop + count * k - n)) for s, k, n in outside]
+    image = module_of(image).pad(image, margins) if np.any(margins) else image
+    for axis, (step, span, (before, _)) in enumerate(zip(steps, place, margins, strict=True)):
+        starts = [before + span.start + n * step for n in range(-count, count + 1)]
+        samples = (deferred(image)[along(axis, slice(n, n + len(span)))] for n in starts)
+        image = evaluated(reduce(np.add, samples))
+    return image

@@ -6,17 +6,66 @@
 // round. The first round visits all tiles, and each later one only those that were woken.
 #include "../runtime/numbers.cuh"
 
-constexpr int CELL_BITS = 10;
-constexpr int CELLS = 1 << CELL_BITS;  // Of a tile with its halo. Each edge is a power of two.
-constexpr int EACH = CELLS / THREADS;
-constexpr int CORE = 13, SIDES = 27;  // The place of a cell among the 3 x 3 x 3 tiles round it.
-constexpr int HOPS = 48;              // How far up its parents a pixel goes in one round.
-constexpr int FOLLOWED = 4;           // Pixels for each thread.
+// flood_tiles.py gives these. A side is one of the 3 x 3 x 3 places round a pixel or a tile.
+#ifndef EDGES
+#define EDGES 1, 32, 32  // Of a tile with its halo; powers of two.
+#define HALO 0, 1, 1
+#define NEIGHBOURS 10, 12, 14, 16  // Their sides. Spare lanes repeat the last.
+#endif
+
+template <class... Rest>
+__device__ constexpr int pick(int n, int first, Rest... rest) {
+  if constexpr (sizeof...(rest) > 0) return n ? pick(n - 1, rest...) : first;
+  else return first;
+}
+template <int... VALUES>
+constexpr int COUNT = sizeof...(VALUES);
+template <int... VALUES>
+constexpr int PRODUCT = (VALUES * ...);
+
+constexpr int CELLS = PRODUCT<EDGES>, EACH = CELLS / THREADS;
+constexpr int SIDES = 27;
+constexpr int MOVES = COUNT<NEIGHBOURS>;
+constexpr int LANES = MOVES <= 4 ? 4 : MOVES <= 8 ? 8 : 32;  // Threads for each cell in the queue.
+constexpr int HOPS = 48;     // How far up its parents a pixel goes in one round.
+constexpr int FOLLOWED = 4;  // Pixels for each thread there.
 
 using Level = Key<Real>;
 template <class T>
 constexpr T NEVER = ~T{0};
 constexpr u32 NOWHERE = ~0u;
+
+__device__ constexpr u32 edge(int axis) { return pick(axis, EDGES); }
+__device__ constexpr u32 halo(int axis) { return pick(axis, HALO); }
+__device__ constexpr u32 core(int axis) { return edge(axis) - 2 * halo(axis); }
+
+// How far away a side is, in an array with these rows and columns.
+__device__ constexpr u32 distance_to(int side, u32 rows, u32 columns) {
+  return ((side / 9 - 1) * rows + side / 3 % 3 - 1) * columns + side % 3 - 1;
+}
+__device__ constexpr u32 move_to(int k) {
+  return distance_to(pick(k, NEIGHBOURS), edge(1), edge(2));
+}
+
+__device__ constexpr u32 along(int axis, u32 cell) {
+  return cell / (axis == 2 ? 1 : axis == 1 ? edge(2) : edge(1) * edge(2)) % edge(axis);
+}
+
+__device__ inline bool in_core(u32 cell) {
+  return along(0, cell) - halo(0) < core(0) && along(1, cell) - halo(1) < core(1) &&
+         along(2, cell) - halo(2) < core(2);
+}
+
+__device__ inline int side_of(u32 cell) {
+  int side = 0;
+#pragma unroll
+  for (int axis = 0; axis < 3; ++axis)
+    side = 3 * side + (along(axis, cell) >= halo(axis)) +
+           (along(axis, cell) >= halo(axis) + core(axis));
+  return side;
+}
+
+__device__ inline u32 own_cell(int n) { return n * THREADS + threadIdx.x % THREADS; }
 
 struct Job {
   const In* image;
@@ -26,236 +75,217 @@ struct Job {
   u32* steps;
   u32* parents;
   Out* labels;
-  const int* moves;  // From a cell to each neighbour, and then zeros.
-  i64 neighbours, lane_bits;
-  i64 shape[3], bits[3], halo[3], tiles[3];
+  i64 shape[3], tiles[3];
   // Three counts of woken tiles and two lists of them, which the rounds use in turn. Between those
   // is the last round that each tile was woken for.
   u32* work;
   i64 round;
 
-  __device__ u32 tile_count() const { return u32(tiles[0]) * u32(tiles[1]) * u32(tiles[2]); }
   __device__ u32* count(int later) const { return work + (u32(round) + later) % 3; }
   __device__ u32* stamps() const { return work + 3; }
   __device__ u32* list(int later) const {
-    return stamps() + tile_count() * (1 + (u32(round) + later) % 2);
+    return stamps() + tiles[0] * tiles[1] * tiles[2] * (1 + (u32(round) + later) % 2);
   }
 
-  __device__ u32 along(int axis, u32 cell) const {
-    const int shift = axis == 2 ? 0 : axis == 1 ? int(bits[2]) : int(bits[1]) + int(bits[2]);
-    return cell >> shift & ((1u << int(bits[axis])) - 1);
-  }
-  __device__ u32 core(int axis) const { return (1u << int(bits[axis])) - 2 * u32(halo[axis]); }
-
-  __device__ int side(u32 cell) const {
-    int found = 0;
-#pragma unroll
-    for (int axis = 0; axis < 3; ++axis) {
-      const int at = int(along(axis, cell)) - int(halo[axis]);
-      found = 3 * found + (at >= 0) + (at >= int(core(axis)));
-    }
-    return found;
+  __device__ void wake(u32 tile) const {
+    const u32 next = round + 1;
+    if (atomicExch(stamps() + tile, next) != next) list(1)[atomicAdd(count(1), 1u)] = tile;
   }
 };
 
-struct Tile {
-  u32 number, corner[3];
+// Where a thread's own cells lie in the image.
+struct Place {
+  u32 first[3];
 
-  __device__ Tile(const Job& job, u32 tile) : number(tile) {
+  __device__ Place(const Job& job, u32 tile) {
 #pragma unroll
     for (int axis = 2; axis >= 0; --axis) {
-      corner[axis] = tile % u32(job.tiles[axis]) * job.core(axis) - u32(job.halo[axis]);
-      tile /= u32(job.tiles[axis]);
+      const u32 further = axis ? tile / u32(job.tiles[axis]) : 0;
+      tile -= further * u32(job.tiles[axis]);
+      first[axis] = tile * core(axis) - halo(axis) + along(axis, own_cell(0));
+      tile = further;
     }
   }
 
-  __device__ u32 pixel(const Job& job, u32 cell) const {
-    u32 index = 0;
+  __device__ bool has(const Job& job, int n) const {
     bool inside = true;
 #pragma unroll
-    for (int axis = 0; axis < 3; ++axis) {
-      const u32 at = corner[axis] + job.along(axis, cell);
-      inside &= at < u32(job.shape[axis]);
-      index = index * u32(job.shape[axis]) + at;
-    }
-    return inside ? index : NOWHERE;
+    for (int axis = 0; axis < 3; ++axis)
+      inside &= first[axis] + along(axis, n * THREADS) < u32(job.shape[axis]);
+    return inside;
   }
 
-  __device__ void wake(const Job& job, int side) const {
-    const u32 down = job.tiles[1], across = job.tiles[2], next = job.round + 1;
-    const u32 tile = number + ((side / 9 - 1) * down + side / 3 % 3 - 1) * across + side % 3 - 1;
-    if (atomicExch(job.stamps() + tile, next) != next)
-      job.list(1)[atomicAdd(job.count(1), 1u)] = tile;
+  __device__ u32 pixel(const Job& job, int n) const {
+    const u32 rows = job.shape[1], columns = job.shape[2], cell = n * THREADS;
+    return (first[0] * rows + first[1]) * columns + first[2] +
+           ((along(0, cell) * rows + along(1, cell)) * columns + along(2, cell));
   }
 };
-
-// Both zeros are one height, and NaN is the highest that water reaches.
-__device__ inline Level height_of(In value) {
-  const Level key = key_of(static_cast<Real>(value));
-  return key == TOP_BIT<Real> - 1 || key == NEVER<Level> ? key + (key < TOP_BIT<Real> ? 1 : -1)
-                                                         : key;
-}
-
-__device__ inline u32 own_cell(int n) { return n * THREADS + threadIdx.x; }
-
-// Bit n is set if the thread's cell n is in the core.
-__device__ inline u32 own_core(const Job& job) {
-  u32 found = 0;
-#pragma unroll
-  for (int n = 0; n < EACH; ++n) found |= u32(job.side(own_cell(n)) == CORE) << n;
-  return found;
-}
 
 // A stage has a value for each cell, and the ground that it spreads over.
 struct Levels {
   using Value = Level;
+  static constexpr bool STARTS_AT_SLOPES = false;
   static __device__ Value* stored(const Job& job) { return job.levels; }
-  static __device__ Value offer(Value value, Level, Level ground) { return max(value, ground); }
+  static __device__ Value at_marker(Level ground) { return ground; }
+  static __device__ Value offer(Value value, Level, Level to) { return max(value, to); }
 
-  static __device__ void load(const Job& job, u32 pixel, Value& value, Level& ground) {
-    ground = height_of(job.image[pixel]);
-    if (job.mask && !job.mask[pixel]) ground = NEVER<Level>;
-    value = job.round ? job.levels[pixel] : job.markers[pixel] ? ground : NEVER<Value>;
+  // Both zeros are one height, and NaN is the highest that water reaches.
+  static __device__ Level ground(const Job& job, u32 pixel) {
+    const Level key = key_of<Real>(job.image[pixel]);
+    const Level height = key == TOP_BIT<Real> - 1 ? key + 1 : min(key, NEVER<Level> - 1);
+    return !job.mask || job.mask[pixel] ? height : NEVER<Level>;
   }
 };
 
 struct Steps {
   using Value = u32;
+  static constexpr bool STARTS_AT_SLOPES = true;
   static __device__ Value* stored(const Job& job) { return job.steps; }
+  static __device__ Value at_marker(Level) { return 0; }
   static __device__ Value offer(Value value, Level from, Level to) {
     return from == to ? value + 1 : NEVER<Value>;
   }
-
-  static __device__ void load(const Job& job, u32 pixel, Value& value, Level& ground) {
-    ground = job.levels[pixel];
-    value = job.round ? job.steps[pixel] : job.markers[pixel] ? 0 : NEVER<Value>;
-    if (ground == NEVER<Level>) value = NEVER<Value>;
-  }
+  static __device__ Level ground(const Job& job, u32 pixel) { return job.levels[pixel]; }
 };
 
-template <class Stage, bool IS_STEPS>
-__device__ inline void settle(const Job& job) {
+template <class Stage, bool IS_FIRST>
+__device__ inline void settle(const Job& job, u32 tile) {
   using Value = typename Stage::Value;
   __shared__ Value values[CELLS];
   __shared__ Level grounds[CELLS];
   __shared__ u16 queues[2][CELLS];
   __shared__ u32 queued[2][CELLS / 32], lengths[3], woken;
 
-  const u32 count = job.round ? *job.count(0) : job.tile_count();
-  if (!blockIdx.x && !threadIdx.x) *job.count(2) = 0;
-  if (blockIdx.x >= count) return;
-  // A thread keeps to one neighbour, of whichever cells it takes from the queue.
-  const int lane_bits = job.lane_bits, move = job.moves[threadIdx.x & ((1 << lane_bits) - 1)];
-  const u32 in_core = own_core(job);
-
-  for (u32 turn = blockIdx.x; turn < count; turn += gridDim.x) {
-    const Tile tile(job, job.round ? job.list(0)[turn] : turn);
-    u32 pixels[EACH];
-    Value before[EACH];
-    if (threadIdx.x < 3) lengths[threadIdx.x] = 0;
-    if (threadIdx.x < CELLS / 32) queued[0][threadIdx.x] = 0;
+  const Place place(job, tile);
+  u32 starts = 0;
+  if (threadIdx.x < 3) lengths[threadIdx.x] = 0;
+  if (threadIdx.x < CELLS / 32) queued[0][threadIdx.x] = 0;
 #pragma unroll
-    for (int n = 0; n < EACH; ++n) {
-      Level ground;
-      pixels[n] = tile.pixel(job, own_cell(n));
-      Stage::load(job, pixels[n] == NOWHERE ? 0 : pixels[n], before[n], ground);
-      if (pixels[n] == NOWHERE) before[n] = NEVER<Value>, ground = NEVER<Level>;
-      values[own_cell(n)] = before[n];
-      grounds[own_cell(n)] = ground;
-    }
-    __syncthreads();
-    if (!threadIdx.x) woken = 0;
-
+  for (int n = 0; n < EACH; ++n) {
+    const u32 pixel = place.has(job, n) ? place.pixel(job, n) : 0;
+    Level ground = Stage::ground(job, pixel);
+    Value value = NEVER<Value>;
+    if (!IS_FIRST) value = Stage::stored(job)[pixel];
+    else if (job.markers[pixel]) value = Stage::at_marker(ground);
+    if (!place.has(job, n)) ground = NEVER<Level>;
+    if (ground == NEVER<Level>) value = NEVER<Value>;
+    values[own_cell(n)] = value;
+    grounds[own_cell(n)] = ground;
     // After the first round the core agrees with itself, so only the halo has news.
-    u32 starts = 0;
-#pragma unroll
-    for (int n = 0; n < EACH; ++n)
-      starts |= u32(before[n] != NEVER<Value> && !(job.round && in_core >> n & 1)) << n;
-    if (IS_STEPS && !job.round) {
-      for (int n = 0; n < EACH; ++n) {
-        const u32 cell = own_cell(n);
-        const Level level = grounds[cell];
-        if (!(in_core >> n & 1) || level == NEVER<Level>) continue;
-        bool has_lower = false, has_equal = false;
-        for (int k = 0; k < int(job.neighbours); ++k) {
-          const Level other = grounds[cell + job.moves[k]];
-          has_lower |= other < level, has_equal |= other == level;
-        }
-        if (has_lower) values[cell] = 0, starts |= u32(has_equal) << n;
-      }
-    }
-    if (starts)
-      for (u32 at = atomicAdd(lengths, u32(__popc(starts))); starts; starts &= starts - 1)
-        queues[0][at++] = own_cell(31 - __clz(starts & -starts));
-    __syncthreads();
-
-    for (int now = 0, side = 0; const u32 length = lengths[now]; side ^= 1) {
-      const int next = now == 2 ? 0 : now + 1;
-      if (!threadIdx.x) lengths[3 - now - next] = 0;
-      if (threadIdx.x < CELLS / 32) queued[side ^ 1][threadIdx.x] = 0;
-      for (u32 at = threadIdx.x >> lane_bits; at < length; at += THREADS >> lane_bits) {
-        // A move that leaves the tile starts in the halo, and wraps round into the halo.
-        const u32 from = queues[side][at], to = (from + move) % CELLS, bit = 1u << to % 32;
-        const Value offer = Stage::offer(values[from], grounds[from], grounds[to]);
-        if (offer >= values[to]) continue;
-        if (const int there = job.side(to); there != CORE) {
-          if (job.side(from) == CORE) atomicOr(&woken, 1u << there);
-        } else if (atomicMin(values + to, offer) > offer &&
-                   !(atomicOr(queued[side] + to / 32, bit) & bit)) {
-          queues[side ^ 1][atomicAdd(lengths + next, 1u)] = to;
-        }
-      }
-      now = next;
-      __syncthreads();
-    }
-
+    starts |= u32(value != NEVER<Value> && (IS_FIRST || !in_core(own_cell(n)))) << n;
+  }
+  __syncthreads();
+  if (!threadIdx.x) woken = 0;
+  if (IS_FIRST && Stage::STARTS_AT_SLOPES) {
 #pragma unroll
     for (int n = 0; n < EACH; ++n) {
-      const Value value = values[own_cell(n)];
-      if (in_core >> n & 1 && pixels[n] != NOWHERE && (!job.round || value != before[n]))
-        Stage::stored(job)[pixels[n]] = value;
+      const u32 cell = own_cell(n);
+      const Level level = grounds[cell];
+      if (!in_core(cell) || level == NEVER<Level>) continue;
+      bool has_lower = false, has_equal = false;
+#pragma unroll
+      for (int k = 0; k < MOVES; ++k) {
+        const Level other = grounds[cell + move_to(k)];
+        has_lower |= other < level, has_equal |= other == level;
+      }
+      if (has_lower) values[cell] = 0, starts |= u32(has_equal) << n;
     }
-    if (threadIdx.x < SIDES && woken >> threadIdx.x & 1) tile.wake(job, threadIdx.x);
+  }
+  if (starts)
+    for (u32 at = atomicAdd(lengths, u32(__popc(starts))); starts; starts &= starts - 1)
+      queues[0][at++] = own_cell(31 - __clz(starts & -starts));
+  __syncthreads();
+
+  // A move that leaves the tile starts in the halo, and wraps round into the halo.
+  const u32 move = move_to(threadIdx.x % LANES);
+  for (int now = 0, turn = 0; const u32 length = lengths[now]; turn ^= 1) {
+    const int next = now == 2 ? 0 : now + 1;
+    if (threadIdx.x >= THREADS - CELLS / 32) {
+      queued[turn ^ 1][THREADS - 1 - threadIdx.x] = 0;
+      if (threadIdx.x == THREADS - 1) lengths[3 - now - next] = 0;
+    }
+    for (u32 at = threadIdx.x / LANES; at < length; at += THREADS / LANES) {
+      const u32 from = queues[turn][at], to = (from + move) % CELLS, bit = 1u << to % 32;
+      const Value offer = Stage::offer(values[from], grounds[from], grounds[to]);
+      if (offer >= values[to]) continue;
+      if (in_core(to)) {
+        atomicMin(values + to, offer);
+        if (!(atomicOr(queued[turn] + to / 32, bit) & bit))
+          queues[turn ^ 1][atomicAdd(lengths + next, 1u)] = to;
+      } else if (in_core(from)) {
+        atomicOr(&woken, 1u << side_of(to));
+      }
+    }
+    now = next;
+    __syncthreads();
+  }
+
+#pragma unroll
+  for (int n = 0; n < EACH; ++n) {
+    const Value value = values[own_cell(n)];
+    if (in_core(own_cell(n)) && (IS_FIRST ? place.has(job, n) : value != NEVER<Value>))
+      Stage::stored(job)[place.pixel(job, n)] = value;
+  }
+  if (threadIdx.x < SIDES && woken >> threadIdx.x & 1)
+    job.wake(tile + distance_to(threadIdx.x, job.tiles[1], job.tiles[2]));
+}
+
+template <class Stage>
+__device__ inline void settle_woken(const Job& job) {
+  if (!blockIdx.x && !threadIdx.x) *job.count(2) = 0;
+  for (u32 at = blockIdx.x, count = *job.count(0); at < count; at += gridDim.x) {
+    settle<Stage, false>(job, job.list(0)[at]);
     __syncthreads();
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) find_levels(const Job job) {
-  settle<Levels, false>(job);
+extern "C" __global__ void __launch_bounds__(THREADS) start_levels(const Job job) {
+  settle<Levels, true>(job, blockIdx.x);
 }
-
-extern "C" __global__ void __launch_bounds__(THREADS) count_steps(const Job job) {
-  settle<Steps, true>(job);
+extern "C" __global__ void __launch_bounds__(THREADS) lower_levels(const Job job) {
+  settle_woken<Levels>(job);
+}
+extern "C" __global__ void __launch_bounds__(THREADS) start_steps(const Job job) {
+  settle<Steps, true>(job, blockIdx.x);
+}
+extern "C" __global__ void __launch_bounds__(THREADS) lower_steps(const Job job) {
+  settle_woken<Steps>(job);
 }
 
 // A marker is its own parent, and a pixel that stays dry has none.
 extern "C" __global__ void __launch_bounds__(THREADS) find_parents(const Job job) {
   __shared__ Level levels[CELLS];
   __shared__ u32 steps[CELLS];
-  const Tile tile(job, blockIdx.x);
+  const Place place(job, blockIdx.x);
   u32 marked = 0;
 #pragma unroll
   for (int n = 0; n < EACH; ++n) {
-    const u32 pixel = tile.pixel(job, own_cell(n)), safe = pixel == NOWHERE ? 0 : pixel;
-    const Level level = job.levels[safe];
-    levels[own_cell(n)] = pixel == NOWHERE ? NEVER<Level> : level;
-    steps[own_cell(n)] = job.steps[safe];
-    marked |= u32(job.markers[safe] != 0) << n;
+    const u32 pixel = place.has(job, n) ? place.pixel(job, n) : 0;
+    const Level level = job.levels[pixel];
+    levels[own_cell(n)] = place.has(job, n) ? level : NEVER<Level>;
+    steps[own_cell(n)] = job.steps[pixel];
+    marked |= u32(job.markers[pixel] != 0) << n;
   }
   __syncthreads();
+#pragma unroll
   for (int n = 0; n < EACH; ++n) {
-    const u32 cell = own_cell(n), pixel = tile.pixel(job, cell);
-    if (pixel == NOWHERE || job.side(cell) != CORE) continue;
+    const u32 cell = own_cell(n), pixel = place.pixel(job, n);
+    if (!place.has(job, n) || !in_core(cell)) continue;
     Level lowest = levels[cell];
-    u32 parent = cell, fewest = steps[cell];
-    if (lowest != NEVER<Level> && !(marked >> n & 1))
-      for (int k = 0; k < int(job.neighbours); ++k) {
-        const u32 other = cell + job.moves[k], count = steps[other];
-        const Level level = levels[other];
-        if (level < lowest || (level == lowest && count < fewest))
-          parent = other, lowest = level, fewest = count;
+    u32 parent = lowest == NEVER<Level> ? NOWHERE : pixel, fewest = steps[cell];
+    if (parent != NOWHERE && !(marked >> n & 1)) {
+#pragma unroll
+      for (int k = 0; k < MOVES; ++k) {
+        const Level level = levels[cell + move_to(k)];
+        const u32 count = steps[cell + move_to(k)];
+        if (level < lowest || (level == lowest && count < fewest)) {
+          parent = pixel + distance_to(pick(k, NEIGHBOURS), job.shape[1], job.shape[2]);
+          lowest = level, fewest = count;
+        }
       }
-    job.parents[pixel] = lowest == NEVER<Level> ? NOWHERE : tile.pixel(job, parent);
+    }
+    job.parents[pixel] = parent;
   }
 }
 

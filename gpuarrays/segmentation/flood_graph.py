@@ -45,7 +45,7 @@ def _heights(values: _Array) -> _Array:
 
 def _neighbours(inside: _Array, offsets: _Array, count: int) -> list[_Array]:
     """For each offset, the node that lies there from each node."""
-    margins = (0, *abs(offsets).max(axis=0, initial=0))
+    margins = (0, *abs(offsets).max(axis=0))
     padded = np.pad(inside, [(n, n) for n in margins])
     places = np.flatnonzero(padded)
     nodes = np.zeros(padded.size, "i4" if count < 2**31 else "i8")
@@ -69,7 +69,7 @@ def _merged(parents: _Array) -> tuple[_Array, int]:
 
 def _levels(heights: _Array, marked: _Array, neighbours: Sequence[_Array]) -> _Array:
     """Pixels first join the basins that they drain into. Only passes between those matter."""
-    nodes = np.arange(len(heights), dtype=neighbours[0].dtype if neighbours else np.intp)
+    nodes = np.arange(len(heights), dtype=neighbours[0].dtype)
     drains, lowest = nodes.copy(), heights.copy()
     for others in neighbours:
         theirs = heights.take(others)
@@ -81,7 +81,6 @@ def _levels(heights: _Array, marked: _Array, neighbours: Sequence[_Array]) -> _A
     del drains, lowest
 
     def passes() -> Iterator[tuple[_Array, _Array, _Array]]:
-        yield basins[:0], basins[:0], heights[:0]
         for others in neighbours:
             at = np.flatnonzero((others > nodes) & (basins.take(others) != basins))
             beyond = others.take(at)
@@ -126,7 +125,7 @@ def _spill_levels(edges: list[_Array], count: int) -> _Array:
 
 def _parents(levels: _Array, marked: _Array, neighbours: Sequence[_Array]) -> _Array:
     steps = _steps(levels, marked, neighbours)
-    parents = nodes = np.arange(len(levels), dtype=neighbours[0].dtype if neighbours else np.intp)
+    parents = nodes = np.arange(len(levels), dtype=neighbours[0].dtype)
     lowest, fewest = levels.copy(), steps
     for others in neighbours:
         level, count = levels.take(others), steps.take(others)

@@ -1,19 +1,19 @@
 """The stages of a flood on the GPU. ``flood.cu`` says how they work."""
 
-import functools
-import itertools
 import math
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuarrays.model import Block
+from gpuarrays.model import Block, grid_shape
 from gpuarrays.runtime.arrays import finish, module_of, to_host
 from gpuarrays.runtime.kernel import THREADS, Kernel
 
 _SOURCE = Path(__file__).with_name("flood.cu")
-_CELL_BITS = 10
+_TILES = ((1, 32, 32), (8, 8, 16), (1, 1, 1024))
+"""With their halos. A flood takes the one of which it needs the fewest."""
+_FOLLOWED = 4
 """As in ``flood.cu``."""
 _MOST_BLOCKS = 4096
 _FIRST_ROUNDS, _MOST_ROUNDS = 4, 256
@@ -21,55 +21,37 @@ _FIRST_ROUNDS, _MOST_ROUNDS = 4, 256
 
 
 def bytes_per_value(neighbours: int) -> int:
-    return 17
+    return 25
 
 
 def flood(image: Block, markers: Block, mask: Block | None, offsets: NDArray[np.int64]) -> Block:
-    labels = module_of(image).empty_like(markers)
-    for n in range(len(image)):
-        _flood(image[n], markers[n], 0 if mask is None else mask[n], offsets, labels[n])
-    return labels
+    xp, shape, size = module_of(image), image.shape[1:], image[0].size
+    halo = abs(offsets).max(axis=0)
+    cores = {edges: (edges - 2 * halo).tolist() for edges in _TILES}
+    grids = {edges: grid_shape(shape, core) for edges, core in cores.items() if min(core) > 0}
+    edges = min(grids, key=lambda edges: math.prod(grids[edges]))
+    constants = {"EDGES": edges, "HALO": halo, "NEIGHBOURS": (offsets + 1) @ [9, 3, 1]}
+    prelude = "".join(f"#define {k} {', '.join(map(str, v))}\n" for k, v in constants.items())
+    types = (image.dtype, image.dtype, np.dtype(f"u{markers.itemsize}"))
+    tiles, blocks = math.prod(grids[edges]), math.ceil(size / (_FOLLOWED * THREADS))
 
+    labels, levels = xp.empty_like(markers), xp.empty(size, f"u{image.itemsize}")
+    steps, parents = xp.empty(size, "u4"), xp.empty(size, "u4")
 
-def _flood(
-    image: Block, markers: Block, mask: Block, offsets: NDArray[np.int64], out: Block
-) -> None:
-    xp, types = module_of(image), (image.dtype, image.dtype, np.dtype(f"u{markers.itemsize}"))
-    halo = tuple(abs(offsets).max(axis=0, initial=0).tolist())
-    bits, tiles = _tiling(image.shape, halo)
-    moves = (offsets @ [1 << bits[1] + bits[2], 1 << bits[2], 1]).tolist()
-    count, lane_bits = math.prod(tiles), max(0, len(moves) - 1).bit_length()
-    table = xp.asarray(np.array(moves + [0] * (32 - len(moves)), "i4"))
-    levels = xp.empty(image.size, f"u{image.itemsize}")
-    steps, parents = xp.empty(image.size, "u4"), xp.empty(image.size, "u4")
-    arrays = (image, markers, mask, levels, steps, parents, out, table)
-    fields = (*arrays, len(moves), lane_bits, *image.shape, *bits, *halo, *tiles)
-
-    def run(name: str, blocks: int, rounds: int, most: int) -> None:
+    def run(first: str, later: str, blocks: int, most: int, rounds: int) -> None:
         """Launch round after round, until one leaves no work for the next."""
-        kernel, work, done = Kernel(_SOURCE, name, types), xp.zeros(3 + 3 * count, "u4"), 0
-        while True:
+        work, done = xp.zeros(3 + 3 * tiles, "u4"), 0
+        while not done or to_host(finish(work[:3]))[done % 3]:
             for turn in range(done, done := done + rounds):
+                kernel = Kernel(_SOURCE, later if turn else first, types, prelude)
                 kernel((min(blocks, most) if turn else blocks,), *fields, work, turn)
-            if not to_host(finish(work[:3]))[done % 3]:
-                return
             rounds = min(done, _MOST_ROUNDS)
 
-    run("find_levels", count, _FIRST_ROUNDS, _MOST_BLOCKS)
-    run("count_steps", count, _FIRST_ROUNDS, _MOST_BLOCKS)
-    Kernel(_SOURCE, "find_parents", types)((count,), *fields, 0, 0)
-    blocks = math.ceil(image.size / (4 * THREADS))
-    run("follow_parents", blocks, 1, blocks)
-
-
-@functools.lru_cache(64)
-def _tiling(shape: tuple[int, ...], halo: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
-    """The logarithms of a tile's edges, and the tiles along each axis. It takes the fewest."""
-    choices = []
-    for z, y in itertools.product(range(_CELL_BITS + 1), repeat=2):
-        bits = (z, y, _CELL_BITS - z - y)
-        if min(cores := [2**n - 2 * margin for n, margin in zip(bits, halo, strict=True)]) >= 1:
-            choices.append(
-                (bits, tuple(-(-n // core) for n, core in zip(shape, cores, strict=True)))
-            )
-    return min(choices, key=lambda choice: math.prod(choice[1]))
+    for n in range(len(image)):
+        arrays = (image[n], markers[n], 0 if mask is None else mask[n], levels, steps, parents)
+        fields = (*arrays, labels[n], *shape, *grids[edges])
+        run("start_levels", "lower_levels", tiles, _MOST_BLOCKS, _FIRST_ROUNDS)
+        run("start_steps", "lower_steps", tiles, _MOST_BLOCKS, _FIRST_ROUNDS)
+        Kernel(_SOURCE, "find_parents", types, prelude)((tiles,), *fields, 0, 0)
+        run("follow_parents", "follow_parents", blocks, blocks, 1)
+    return labels

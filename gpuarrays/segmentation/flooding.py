@@ -231,6 +231,8 @@ class _Watershed(BlockOp):
         mask = None if mask is None else stacked(mask, bool)
         offsets = np.pad(self.offsets, ((0, 0), (3 - count, 0)))
         offsets = offsets[(abs(offsets) < image.shape[1:]).all(axis=1)]
+        if not len(offsets):
+            offsets = np.zeros((1, 3), int)
         route = flood_tiles if Kernel.takes(image) else flood_graph
         labels = route.flood(image, markers, mask, offsets)
         return labels.astype(dtype, copy=False).reshape(moved).transpose(np.argsort(order).tolist())

@@ -17,7 +17,7 @@ import gpuarrays as ga
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.find_source import source_of
 from gpuarrays.model import Region
-from gpuarrays.segmentation import flooding
+from gpuarrays.segmentation import flood_tiles, flooding
 from tests.support.arrays import blocks_of, cases, check, counting, from_file, tasks_in
 
 
@@ -112,9 +112,18 @@ def test_ties_follow_the_rule_and_stay_near_scikit_image(reader, kind, connectiv
         assert_array_equal(grown, found == number)
 
 
-@settings(max_examples=40)
 @given(cases(["?", "u1", "i2", "i4", "u8", "f2", "f4", "f8"], (1, 2, 3)), st.data())
-def test_any_small_array(reader, case, data):
+def test_any_small_array(device, case, data):
+    _check_any(device, case, data)
+
+
+@settings(max_examples=8)  # The host shim compiles for each.
+@given(cases(["u1", "f4", "f8"], (1, 2, 3)), st.data())
+def test_any_small_array_in_the_kernels(kernels, case, data):
+    _check_any(kernels, case, data)
+
+
+def _check_any(reader, case, data):
     rng = np.random.default_rng(case.seed)
     image = case.values if rng.random() < 0.3 else rng.integers(0, 4, case.shape).astype(case.dtype)
     if image.dtype.kind == "f":
@@ -297,3 +306,18 @@ def test_wrong_arguments(given, message):
         ga.segmentation.watershed(
             **{"image": da.ones((4, 5)), "markers": da.ones((4, 5), dtype=int), **given}
         )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("shape", "connectivity"), [((1500, 1700), 2), ((90, 100, 110), 1)])
+@pytest.mark.parametrize("dtype", ["u1", "f8"])
+def test_the_gpus_schedule_changes_nothing(shape, connectivity, dtype, peak_device_memory):
+    import cupy
+
+    image, markers = (abs(hills(shape)) * 100).astype(dtype), scattered(shape, 300)
+    expected = ga.segmentation.watershed(image, markers, connectivity)
+    image, markers = cupy.asarray(image), cupy.asarray(markers)
+    for _ in range(5):
+        assert_array_equal(ga.segmentation.watershed(image, markers, connectivity).get(), expected)
+    taken = peak_device_memory() - image.nbytes - markers.nbytes
+    assert taken <= image.size * flood_tiles.bytes_per_value(connectivity)

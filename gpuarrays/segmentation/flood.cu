@@ -28,12 +28,20 @@ constexpr int SIDES = 27;
 constexpr int MOVES = COUNT<NEIGHBOURS>;
 constexpr int LANES = MOVES <= 4 ? 4 : MOVES <= 8 ? 8 : 32;  // Threads for each cell in the queue.
 constexpr int HOPS = 48;     // How far up its parents a pixel goes in one round.
+constexpr int FEW_HOPS = 4;  // A path this short is not worth shortening.
 constexpr int FOLLOWED = 4;  // Pixels for each thread there.
 
 using Level = Key<Real>;
 template <class T>
 constexpr T NEVER = ~T{0};
 constexpr u32 NOWHERE = ~0u;
+
+// Blocks on one multiprocessor. They mostly wait, so more are worth having fewer registers.
+#if __CUDA_ARCH__ >= 800
+constexpr int RESIDENT = sizeof(Level) == 4 ? 12 : 10;
+#else
+constexpr int RESIDENT = 4;
+#endif
 
 __device__ constexpr u32 edge(int axis) { return pick(axis, EDGES); }
 __device__ constexpr u32 halo(int axis) { return pick(axis, HALO); }
@@ -81,6 +89,14 @@ struct Job {
   u32* work;
   i64 round;
 
+  __device__ u32 index(u32 z, u32 y, u32 x) const {
+    return (z * u32(shape[1]) + y) * u32(shape[2]) + x;
+  }
+  // From the pixel at a tile's corner to that of a cell.
+  __device__ u32 distance(u32 cell) const {
+    return index(along(0, cell), along(1, cell), along(2, cell));
+  }
+
   __device__ u32* count(int later) const { return work + (u32(round) + later) % 3; }
   __device__ u32* stamps() const { return work + 3; }
   __device__ u32* list(int later) const {
@@ -116,9 +132,7 @@ struct Place {
   }
 
   __device__ u32 pixel(const Job& job, int n) const {
-    const u32 rows = job.shape[1], columns = job.shape[2], cell = n * THREADS;
-    return (first[0] * rows + first[1]) * columns + first[2] +
-           ((along(0, cell) * rows + along(1, cell)) * columns + along(2, cell));
+    return job.index(first[0], first[1], first[2]) + job.distance(n * THREADS);
   }
 };
 
@@ -240,25 +254,27 @@ __device__ inline void settle_woken(const Job& job) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) start_levels(const Job job) {
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) start_levels(const Job job) {
   settle<Levels, true>(job, blockIdx.x);
 }
-extern "C" __global__ void __launch_bounds__(THREADS) lower_levels(const Job job) {
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) lower_levels(const Job job) {
   settle_woken<Levels>(job);
 }
-extern "C" __global__ void __launch_bounds__(THREADS) start_steps(const Job job) {
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) start_steps(const Job job) {
   settle<Steps, true>(job, blockIdx.x);
 }
-extern "C" __global__ void __launch_bounds__(THREADS) lower_steps(const Job job) {
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) lower_steps(const Job job) {
   settle_woken<Steps>(job);
 }
 
-// A marker is its own parent, and a pixel that stays dry has none.
+// What is stored as a pixel's parent is its first ancestor that is a marker or lies in another
+// tile. A marker is its own, and a pixel that stays dry has none.
 extern "C" __global__ void __launch_bounds__(THREADS) find_parents(const Job job) {
   __shared__ Level levels[CELLS];
   __shared__ u32 steps[CELLS];
+  __shared__ u16 parents[CELLS];
   const Place place(job, blockIdx.x);
-  u32 marked = 0;
+  u32 marked = 0, ancestors[EACH];
 #pragma unroll
   for (int n = 0; n < EACH; ++n) {
     const u32 pixel = place.has(job, n) ? place.pixel(job, n) : 0;
@@ -270,23 +286,36 @@ extern "C" __global__ void __launch_bounds__(THREADS) find_parents(const Job job
   __syncthreads();
 #pragma unroll
   for (int n = 0; n < EACH; ++n) {
-    const u32 cell = own_cell(n), pixel = place.pixel(job, n);
-    if (!place.has(job, n) || !in_core(cell)) continue;
+    const u32 cell = ancestors[n] = own_cell(n);
     Level lowest = levels[cell];
-    u32 parent = lowest == NEVER<Level> ? NOWHERE : pixel, fewest = steps[cell];
-    if (parent != NOWHERE && !(marked >> n & 1)) {
+    if (lowest == NEVER<Level> || !in_core(cell) || marked >> n & 1) continue;
+    u32 fewest = steps[cell];
 #pragma unroll
-      for (int k = 0; k < MOVES; ++k) {
-        const Level level = levels[cell + move_to(k)];
-        const u32 count = steps[cell + move_to(k)];
-        if (level < lowest || (level == lowest && count < fewest)) {
-          parent = pixel + distance_to(pick(k, NEIGHBOURS), job.shape[1], job.shape[2]);
-          lowest = level, fewest = count;
-        }
-      }
+    for (int k = 0; k < MOVES; ++k) {
+      const u32 other = cell + move_to(k), count = steps[other];
+      const Level level = levels[other];
+      if (level < lowest || (level == lowest && count < fewest))
+        ancestors[n] = other, lowest = level, fewest = count;
     }
-    job.parents[pixel] = parent;
   }
+  for (bool moved = true; __syncthreads_or(moved);) {
+#pragma unroll
+    for (int n = 0; n < EACH; ++n) parents[own_cell(n)] = ancestors[n];
+    __syncthreads();
+    moved = false;
+#pragma unroll
+    for (int n = 0; n < EACH; ++n) {
+      const u32 further = parents[ancestors[n]];
+      moved |= further != ancestors[n];
+      ancestors[n] = further;
+    }
+  }
+  const u32 corner = place.pixel(job, 0) - job.distance(own_cell(0));
+#pragma unroll
+  for (int n = 0; n < EACH; ++n)
+    if (place.has(job, n) && in_core(own_cell(n)))
+      job.parents[place.pixel(job, n)] =
+          levels[own_cell(n)] == NEVER<Level> ? NOWHERE : corner + job.distance(ancestors[n]);
 }
 
 // A pixel's parent becomes the furthest ancestor found, so that long paths shrink in few rounds.
@@ -300,7 +329,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) follow_parents(const Job j
   for (int n = 0; n < FOLLOWED; ++n)
     at[n] = first + n * THREADS < size ? job.parents[first + n * THREADS] : NOWHERE;
   bool moved = true;
-  for (int hop = 0; moved && hop < HOPS; ++hop) {
+  int hops = 0;
+  for (; moved && hops < HOPS; ++hops) {
     moved = false;
 #pragma unroll
     for (int n = 0; n < FOLLOWED; ++n) {
@@ -313,7 +343,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) follow_parents(const Job j
 #pragma unroll
   for (int n = 0; n < FOLLOWED; ++n) {
     const u64 pixel = first + n * THREADS;
-    if (moved && at[n] != NOWHERE) job.parents[pixel] = at[n];
+    if (hops > FEW_HOPS && at[n] != NOWHERE) job.parents[pixel] = at[n];
     if (pixel < size) job.labels[pixel] = at[n] == NOWHERE ? 0 : job.markers[at[n]];
   }
 }

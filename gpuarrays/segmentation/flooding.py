@@ -13,7 +13,7 @@ from outside could arrive sooner than they do, so a pixel that they do not take 
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.array as da
@@ -26,15 +26,17 @@ from gpuarrays.graph import BlockOp, dataarrays, map_regions, small_array
 from gpuarrays.graph.arguments import Axes, as_axes, as_integer, as_real_array
 from gpuarrays.graph.find_source import planned_device
 from gpuarrays.graph.halo import Halo
-from gpuarrays.graph.windows import Window, count_values
+from gpuarrays.graph.windows import Window, count_values, join
 from gpuarrays.model import Block, Chunks, Device, Region, along
 from gpuarrays.runtime.arrays import module_of
 from gpuarrays.runtime.kernel import Kernel
 from gpuarrays.segmentation import flood_graph, flood_tiles
 from gpuarrays.workers.target import block_size
 
-_OVERLAPS = {1: 4096, 2: 256, 3: 64}
+_OVERLAPS = {1: 4096, 2: 1024, 3: 64}
 """The default, by the number of axes."""
+_PIECES = {1: 2**22, 2: 2048, 3: 192}
+"""The edge of what the host floods at once, likewise."""
 _MOST_PIXELS = 2**32 - 2
 
 
@@ -73,7 +75,7 @@ def watershed(
     overlap
         For a lazy array that is larger than one automatic block, how many pixels each block looks
         beyond its edges. It should be more than the width of the largest region. By default it is
-        256 in a plane, 64 in a volume and 4,096 on a line. It never changes a label.
+        1,024 in a plane, 64 in a volume and 4,096 on a line. It never changes a label.
 
     Returns
     -------
@@ -164,6 +166,10 @@ def _blocks(chunks: Chunks, halo: Halo, pixels: int) -> Chunks:
     return tuple(normalize_chunks(tuple(edges), shape))
 
 
+def _around(region: Region, halo: Halo) -> Region:
+    return Region(tuple(spans[0] for spans in halo.window(region)[0]))
+
+
 @dataclass(frozen=True, eq=False)
 class _Watershed(BlockOp):
     offsets: NDArray[np.int64]
@@ -184,37 +190,48 @@ class _Watershed(BlockOp):
         return int(size * (route.bytes_per_value(len(self.offsets)) + 24))
 
     def apply(self, region: Region, *windows: Block) -> Block:
-        image, markers, mask = windows[0], windows[1], windows[2] if windows[2:] else None
-        xp = module_of(image)
+        xp = module_of(windows[0])
         if not region.size:
             return xp.zeros(region.shape, self.dtype)
-        window, place = self.halo.window(region)
-        cuts = [
-            along(axis, end)
-            for axis in self.axes
-            for end, edge in ((0, 0), (-1, self.shape[axis] - 1))
-            if window[axis][0][end] != edge
-        ]
-        if not cuts:
-            return self._flood(image, markers, mask)[place.key]
-        # No number is sure to be free for the stand-ins, so each marked pixel gets its own.
-        marked = markers != 0
-        names = xp.concatenate([xp.zeros(2, self.dtype), markers[marked]])
-        numbers = xp.zeros(markers.shape, "u4")
-        for cut in cuts:
-            numbers[cut] = 1
-        numbers[marked] = xp.arange(2, len(names), dtype="u4")
-        numbers = self._flood(image, numbers, mask)[place.key]
-        if (doubtful := numbers == 1).any():
-            at = np.add(np.unravel_index(int(doubtful.argmax()), region.shape), region.start)
-            raise ArgumentError(
-                f"the watershed's label at {tuple(at.tolist())} may depend on pixels that are more "
-                f"than overlap={max(self.halo.depth)} beyond its block. Give a larger overlap, "
-                "more markers or a tighter mask, or use a coarser level"
-            )
-        return names[numbers]
+        # The host takes much memory for each pixel, so it floods a large block in pieces.
+        is_split = self.device == "cpu" and not self.halo.whole
+        edges = [max(n, _PIECES[len(self.axes)]) if n and is_split else -1 for n in self.halo.depth]
+        chunks, held = normalize_chunks(tuple(edges), region.shape), _around(region, self.halo)
+        pieces = (piece.shift(region.start) for piece in Region.grid(chunks).values())
+        return join(chunks, (self._labels(piece, held, windows) for piece in pieces))
 
-    def _flood(self, image: Block, markers: Block, mask: Block | None) -> Block:
+    def _labels(self, region: Region, held: Region, windows: Sequence[Block]) -> Block:
+        """A part of the halo is mostly enough, so that is tried first."""
+        xp, narrow = module_of(windows[0]), tuple(-(-n // 4) for n in self.halo.depth)
+        for halo in (replace(self.halo, depth=narrow), self.halo):
+            box = _around(region, halo)
+            image, markers, *mask = (window[box.within(held)] for window in windows)
+            cuts = [
+                along(axis, end)
+                for axis in self.axes
+                for end, edge in ((0, 0), (-1, self.shape[axis] - 1))
+                if box.spans[axis][end] != edge
+            ]
+            if not cuts:
+                return self._flood(image, markers, *mask)[region.within(box)]
+            # No number is sure to be free for the stand-ins, so each marked pixel gets its own.
+            marked, numbers = xp.flatnonzero(markers), xp.zeros(box.shape, "u4")
+            names = xp.concatenate([xp.zeros(2, self.dtype), markers.take(marked)])
+            for cut in cuts:
+                numbers[cut] = 1
+            numbers.ravel()[marked] = xp.arange(2, len(names), dtype="u4")
+            del marked
+            numbers = self._flood(image, numbers, *mask)[region.within(box)]
+            if not (doubtful := numbers == 1).any():
+                return names[numbers]
+        at = np.add(np.unravel_index(int(doubtful.argmax()), region.shape), region.start)
+        raise ArgumentError(
+            f"the watershed's label at {tuple(at.tolist())} may depend on pixels that are more "
+            f"than overlap={max(self.halo.depth)} away. Give a larger overlap, more markers or a "
+            "tighter mask, or use a coarser level"
+        )
+
+    def _flood(self, image: Block, markers: Block, mask: Block | None = None) -> Block:
         """Both routes take a stack of volumes in C order, with values of 4 or 8 bytes."""
         if image.size > _MOST_PIXELS:
             raise ArgumentError(f"one flood takes {_MOST_PIXELS:,} pixels; use smaller chunks")

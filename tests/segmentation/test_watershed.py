@@ -230,19 +230,19 @@ def test_files_give_a_fused_chain(reader, tmp_path):
 
 
 def test_small_chunks_are_flooded_together_with_the_default_overlap(device, monkeypatch):
-    image, markers = abs(hills((1100, 1200))).astype("f4"), np.zeros((1100, 1200), "i4")
-    markers[::30, ::30] = np.arange(1, 37 * 40 + 1).reshape(37, 40)
+    image, markers = abs(hills((150, 6000))).astype("f4"), np.zeros((150, 6000), "i4")
+    markers[::30, ::30] = np.arange(1, 1001).reshape(5, 200)
     expected, shapes = flooded(device, image, markers), []
-    kind = flooding._Watershed
-    apply = kind.apply
-    monkeypatch.setattr(kind, "apply", lambda *args: shapes.append(args[1].shape) or apply(*args))
+    apply = flooding._Watershed.apply
+    monkeypatch.setattr(
+        flooding._Watershed, "apply", lambda *args: shapes.append(args[1].shape) or apply(*args)
+    )
     lazy, calls = counting(da.from_array(device.xp.asarray(image), 100))
-    with blocks_of(4 * 600**2):
+    with blocks_of(image.nbytes // 2):
         found = ga.segmentation.watershed(lazy, markers)
     assert (found.chunks, calls) == (lazy.chunks, [])
     check(device, found, expected, lazy)
-    assert len(shapes) <= 6
-    assert max(map(np.prod, shapes)) <= 600**2
+    assert shapes == [(150, 3000)] * 2
 
 
 def _declared_and_run(backend, folder, shape, connectivity, kind):

@@ -13,8 +13,8 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 import shapely
-from numpy.testing import assert_array_equal
 import tifffile
+from numpy.testing import assert_array_equal
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, DestinationExistsError, GPUArraysWarning, StorageError

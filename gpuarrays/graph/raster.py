@@ -11,8 +11,10 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuarrays._util.optional import require
 from gpuarrays._util.process import map_on_all_cores
-from gpuarrays.graph.polygons import Polygons, bands_of
+from gpuarrays.errors import ArgumentError, GPUArraysWarning
+from gpuarrays.graph.polygons import Polygons, as_geometries, bands_of
 from gpuarrays.graph.regions import held, map_regions
 from gpuarrays.graph.source import BlockOp
 from gpuarrays.graph.windows import Window, window_of
@@ -20,9 +22,55 @@ from gpuarrays.model import Block, Device, Region, even_step
 from gpuarrays.runtime.arrays import finish, module_for
 from gpuarrays.runtime.kernel import THREADS, WARP, Kernel
 from gpuarrays.workers.target import block_size
+from gpuarrays.workers.warn import warn
 
 _TILE = 256
 _PAINT = Path(__file__).with_name("paint.cu")
+
+
+def prepared(
+    name: str,
+    shapes: Any,
+    shape: tuple[int, ...],
+    downsample: tuple[float, float],
+    values: Any = None,
+) -> tuple[Polygons, NDArray[Any]]:
+    """What `raster_of` and `paint` take, from the arguments of `shapes.rasterize`."""
+    geometries = as_geometries(name, shapes)
+    numbers, is_known = _numbers(_column(shapes, values, len(geometries)))
+    if not is_known.all():
+        count = len(is_known) - is_known.sum()
+        warn(GPUArraysWarning(f"{count:,} of the shapes have no value to paint, and are left out"))
+    return Polygons.of(geometries[is_known], shape, downsample), np.insert(numbers, 0, 0)
+
+
+def _column(shapes: Any, values: Any, count: int) -> Any:
+    pandas, names = require("pandas", "gpuarrays[shapes]"), [*getattr(shapes, "columns", ())]
+    if values is None:
+        labels = shapes["label"] if "label" in names else None
+        if labels is not None and labels.dtype.kind in "iuf" and (labels % 1 == 0).all():
+            return labels if labels.dtype.kind in "iu" else labels.astype(np.int64)
+        values = np.arange(1, count + 1)
+    elif isinstance(values, str):
+        if values not in names:
+            raise ArgumentError(f"the shapes have no column {values!r}, only {names}")
+        values = shapes[values]
+    if np.shape(values) not in ((), (count,)):
+        raise ArgumentError(f"values has the shape {np.shape(values)}, for {count:,} shapes")
+    return pandas.Series(values if np.ndim(values) else np.full(count, values))
+
+
+def _numbers(column: Any) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Those of the values that are not missing, and which these are."""
+    is_known, column = column.notna().to_numpy(), column.dropna().infer_objects()
+    if column.dtype.kind not in "biuf":
+        try:
+            column = column.astype("category").cat.codes.astype(np.int32) + 1
+        except TypeError as error:
+            raise ArgumentError(f"values must be numbers or text: {error}") from None
+    numbers = column.to_numpy()
+    fits = numbers.dtype.kind in "iu" and (numbers == numbers.astype(np.int32)).all()
+    return numbers.astype(np.int32) if fits else numbers, is_known
 
 
 def raster_of(

@@ -21,6 +21,7 @@ from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.arrays import finish, module_of
 from gpuarrays.slide import Batch, Patches, Slide
 from gpuarrays.slide.arguments import as_locations, check_alike, pair, width_and_height
+from gpuarrays.slide.loader.batches import fields_of
 from gpuarrays.slide.loader.order import Order
 from gpuarrays.slide.slide import pyramid_of
 
@@ -137,6 +138,7 @@ class PatchSource:
         From `gpuarrays.patches` or `Slide.patches`, with at most the pipeline's batch size.
     outputs
         A field of `gpuarrays.Batch`, or a sequence of them, whose length is DALI's `num_outputs`.
+        "labels" is one if the loader has them.
 
     Examples
     --------
@@ -147,7 +149,7 @@ class PatchSource:
     def __init__(self, loader: Patches, *, outputs: str | Sequence[str] = "pixels") -> None:
         if not isinstance(loader, Patches):
             raise ArgumentError(f"expected what slide.patches returns, not {type(loader).__name__}")
-        self._loader, self._outputs = loader, _as_outputs(outputs)
+        self._loader, self._outputs = loader, _as_outputs(outputs, fields_of(loader))
 
     def __len__(self) -> int:
         return len(self._loader)
@@ -158,14 +160,16 @@ class PatchSource:
         batches = iter(self._loader)
         self._loader.set_epoch(self._loader.epoch + 1)
         for batch in batches:
-            yield _select(batch._replace(pixels=defer_free(batch.pixels)), self._outputs)
+            images = {"pixels", "labels"} & {*batch._fields}
+            held = {name: defer_free(getattr(batch, name)) for name in images}
+            yield _select(batch._replace(**held), self._outputs)
         free_pending()
 
 
-def _as_outputs(outputs: Any) -> str | tuple[str, ...]:
+def _as_outputs(outputs: Any, fields: tuple[str, ...] = Batch._fields) -> str | tuple[str, ...]:
     if isinstance(outputs, str) or not isinstance(outputs, Sequence) or not outputs:
-        return str(choice("outputs", outputs, Batch._fields))
-    return tuple(choice("outputs", name, Batch._fields) for name in outputs)
+        return str(choice("outputs", outputs, fields))
+    return tuple(choice("outputs", name, fields) for name in outputs)
 
 
 def _select(batch: Batch, outputs: str | tuple[str, ...]) -> Any:

@@ -22,7 +22,7 @@ class PatchDataset(torch.utils.data.IterableDataset):  # type: ignore[misc,name-
 
     The reader writes through DLPack into memory from PyTorch's own allocator, so nothing is
     copied. The pixels are complete when they arrive, and belong to the stream that is current
-    then, like any tensor made there. The other fields are on the host.
+    then, like any tensor made there. So do any labels. The other fields are on the host.
 
     Iterate over it, or give it to a `DataLoader` with ``batch_size=None``. Slides opened with
     ``device="cpu"`` may use that loader's worker processes, which share out the batches.
@@ -91,6 +91,7 @@ def _on_gpu(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Block]:
 
 
 def _hand_over(batch: Batch) -> Batch:
-    if batch.pixels.is_cuda:  # It was allocated some batches ago, perhaps on another stream.
-        batch.pixels.record_stream(torch.cuda.current_stream(batch.pixels.device))
-    return Batch(batch.pixels, *map(torch.from_numpy, batch[1:]))
+    for tensor in (batch.pixels, *batch[4:]):
+        if tensor.is_cuda:  # It was allocated some batches ago, perhaps on another stream.
+            tensor.record_stream(torch.cuda.current_stream(tensor.device))
+    return type(batch)(batch.pixels, *map(torch.from_numpy, batch[1:4]), *batch[4:])

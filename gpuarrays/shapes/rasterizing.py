@@ -7,15 +7,11 @@ import dask.array as da
 import numpy as np
 from dask.array.core import normalize_chunks
 from dask.delayed import Delayed
-from numpy.typing import NDArray
 
-from gpuarrays._util.optional import require
-from gpuarrays.errors import ArgumentError, GPUArraysWarning
+from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_integer, as_number, per_axis
-from gpuarrays.graph.polygons import Polygons, as_geometries
-from gpuarrays.graph.raster import raster_of
+from gpuarrays.graph.raster import prepared, raster_of
 from gpuarrays.workers.target import resolve_device
-from gpuarrays.workers.warn import warn
 
 _LONGEST = 1 << 24
 
@@ -79,39 +75,5 @@ def rasterize(
     except (ValueError, TypeError, ZeroDivisionError) as error:
         raise ArgumentError(f"chunks={chunks!r} does not suit {shape}: {error}") from None
     shapes = shapes.compute() if isinstance(shapes, Delayed) else shapes
-    geometries = as_geometries("shapes", shapes)
-    numbers, is_known = _numbers(_column(shapes, values, len(geometries)))
-    if not is_known.all():
-        count = len(is_known) - is_known.sum()
-        warn(GPUArraysWarning(f"{count:,} of the shapes have no value to paint, and are left out"))
-    polygons = Polygons.of(geometries[is_known], shape, (down, across))
-    return raster_of(polygons, np.insert(numbers, 0, 0), shape, resolve_device(device), chunks)
-
-
-def _column(shapes: Any, values: Any, count: int) -> Any:
-    pandas, names = require("pandas", "gpuarrays[shapes]"), [*getattr(shapes, "columns", ())]
-    if values is None:
-        labels = shapes["label"] if "label" in names else None
-        if labels is not None and labels.dtype.kind in "iuf" and (labels % 1 == 0).all():
-            return labels if labels.dtype.kind in "iu" else labels.astype(np.int64)
-        values = np.arange(1, count + 1)
-    elif isinstance(values, str):
-        if values not in names:
-            raise ArgumentError(f"the shapes have no column {values!r}, only {names}")
-        values = shapes[values]
-    if np.shape(values) not in ((), (count,)):
-        raise ArgumentError(f"values has the shape {np.shape(values)}, for {count:,} shapes")
-    return pandas.Series(values if np.ndim(values) else np.full(count, values))
-
-
-def _numbers(column: Any) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """Those of the values that are not missing, and which these are."""
-    is_known, column = column.notna().to_numpy(), column.dropna().infer_objects()
-    if column.dtype.kind not in "biuf":
-        try:
-            column = column.astype("category").cat.codes.astype(np.int32) + 1
-        except TypeError as error:
-            raise ArgumentError(f"values must be numbers or text: {error}") from None
-    numbers = column.to_numpy()
-    fits = numbers.dtype.kind in "iu" and (numbers == numbers.astype(np.int32)).all()
-    return numbers.astype(np.int32) if fits else numbers, is_known
+    polygons, numbers = prepared("shapes", shapes, shape, (down, across), values)
+    return raster_of(polygons, numbers, shape, resolve_device(device), chunks)

@@ -92,7 +92,7 @@ class FromArray(Pixels):
         """Small operands, such as the mean of the whole slide, are computed once."""
         keys = self._source.keys if self._source else []
         lazy = [Delayed(key, self.array.dask, layer=key[0]) for key in keys]
-        return dict(zip(keys, _compute(lazy), strict=True))
+        return dict(zip(keys, compute_here(lazy), strict=True))
 
     @cached_property
     def _point_wise(self) -> _PointWise | None:
@@ -184,7 +184,7 @@ class FromArray(Pixels):
         if not isinstance(self.array, da.Array):
             return lambda region: self.array[region.key].copy()
         parts = [self.array[region.key] for region in regions]
-        blocks = _compute([*map(to_numpy, parts)] if self.device == "cpu" else parts)
+        blocks = compute_here([*map(to_numpy, parts)] if self.device == "cpu" else parts)
         found = dict(zip(regions, blocks, strict=True))
         return lambda region: to_device(found[region], self.device)
 
@@ -198,7 +198,7 @@ class FromArray(Pixels):
             list((pool.map if self._threads > 1 and len(items) > 1 else map)(function, items))
 
 
-def _compute(lazy: list[Any]) -> Sequence[Any]:
+def compute_here(lazy: list[Any]) -> Sequence[Any]:
     """A loader's forked worker inherits its parent's client, and would wait for it for ever."""
     if current_client() or current_worker():
         return tuple(dask.compute(*lazy))

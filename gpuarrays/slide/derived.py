@@ -114,6 +114,13 @@ def with_pixels(under: Pyramid, pixels: Any, given: Corrections) -> Derived:
     )
 
 
+def scale_over(under: Pyramid, other: Pyramid, level: int) -> tuple[float, float]:
+    """The pixels of level 0, along y and x, that one of another slide over its extent spans."""
+    factors = _factors(under, other.axes, other.shapes[0])
+    (y, x), (down, across) = other.plane, other.scale(level)
+    return factors[y] * down, factors[x] * across
+
+
 def resampled(under: Pyramid, steps: dict[str, float]) -> Derived:
     """With these micrometres between samples. The coarser levels of `under` follow."""
     axes, spacing, base = under.axes, under.description.spacing, under.shapes[0]

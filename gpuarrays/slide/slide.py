@@ -32,8 +32,10 @@ from gpuarrays.slide.dataarrays import (
 from gpuarrays.slide.derived import Derived, Pyramid, resampled, with_pixels
 from gpuarrays.slide.loader.batches import Patches
 from gpuarrays.slide.loader.cutter import cutter_of
+from gpuarrays.slide.loader.labels import label_cutters
 from gpuarrays.slide.loader.locations import as_given, on_grids
 from gpuarrays.slide.loader.order import Order
+from gpuarrays.slide.loader.overlays import as_overlays
 from gpuarrays.slide.migration_hints import NOT_AN_ARRAY, MigrationHints
 from gpuarrays.slide.stored import Stored
 from gpuarrays.slide.thumbnail import thumbnail
@@ -340,7 +342,7 @@ class Slide(MigrationHints, Sequence[da.Array]):
         batch_size
             How many patches a batch holds. The last may hold fewer.
         **options
-            The keyword arguments of `gpuarrays.patches`, such as `mpp`, `tissue` and `shuffle`.
+            The keyword arguments of `gpuarrays.patches`, such as `mpp`, `mask` and `shuffle`.
 
         Examples
         --------
@@ -379,6 +381,8 @@ def patches(
     mpp: float | None = None,
     stride: int | Sequence[int] | None = None,
     tissue: float | None = None,
+    mask: Any = None,
+    labels: Any = None,
     shuffle: bool = False,
     seed: int = 0,
     slides_per_batch: int = 8,
@@ -410,6 +414,15 @@ def patches(
         By default it is 0.25 for brightfield RGB slides, and for others 0, which keeps all.
         A slide causes a warning if it is left with no patch, or if the default leaves out over a
         quarter of its tissue, or more ink than there is tissue.
+    mask
+        What counts as tissue, in place of the detection: an array on any grid over the slide's
+        extent, where it is not zero, or shapes in pixels of level 0. `tissue` is then 0.25 by
+        default, and 0 keeps every patch that the mask touches. For several slides, a list of those.
+    labels
+        What to give as `Batch.labels`: an array on any grid over the slide's extent, a slide, or
+        shapes, which are painted as by `shapes.rasterize`. Each pixel of a patch gets the value
+        under its centre. Lazy labels that are not a fused chain are computed now, and are kept
+        compressed on the host. For several slides, a list of those.
     shuffle, seed
         Visit the patches in a random order, which the seed and `Patches.set_epoch` determine.
     slides_per_batch
@@ -440,16 +453,20 @@ def patches(
     prefetch = as_integer("prefetch", prefetch, 0)
     cutters = [cutter_of(slide, size, level, mpp) for slide in opened]
     check_alike((c.name, c.source, c.shape) for c in cutters)
+    masks = as_overlays("mask", mask, opened, single)
+    overlays = as_overlays("labels", labels, opened, single)
     if locations is None:
         step = width_and_height("stride", size if stride is None else stride)
-        places, left_out = on_grids(opened, cutters, step, tissue)
-    elif stride is not None or tissue is not None:
-        raise ArgumentError("stride and tissue are for a grid; given locations are all used")
+        places, left_out = on_grids(opened, cutters, step, tissue, masks)
+    elif not (stride is None and tissue is None and mask is None):
+        raise ArgumentError("mask, stride and tissue are for a grid; given locations are all used")
     else:
         places, left_out = as_given([locations] if single else locations, len(opened)), 0
     for cutter in cutters:
         cutter.source.prepare()
-    return Patches(cutters, places, replace(order, counts=[*map(len, places)]), prefetch, left_out)
+    under = [] if labels is None else label_cutters(cutters, opened, overlays)
+    order = replace(order, counts=[*map(len, places)])
+    return Patches(cutters, places, order, prefetch, left_out, under)
 
 
 def pyramid_of(slide: Slide) -> Pyramid:

@@ -1,6 +1,6 @@
 """Reads batches of patches ahead of whoever consumes them."""
 
-from collections import deque
+from collections import deque, namedtuple
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
@@ -13,7 +13,8 @@ from gpuarrays.model import Block, Device
 from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.arrays import device_of, module_of
 from gpuarrays.runtime.streams import following
-from gpuarrays.slide.loader.cutter import Cutter
+from gpuarrays.slide.loader.cutter import Cutter, empty_patches
+from gpuarrays.slide.loader.labels import LabelCutter
 from gpuarrays.slide.loader.order import Order
 
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], tuple[Any, Block]]
@@ -40,6 +41,20 @@ class Batch(NamedTuple):
     slides: Any
     indices: Any
 
+    @property
+    def labels(self) -> Any:
+        """The labels under the patches, on the same device, or None if the loader has none.
+
+        A batch that has them unpacks into five fields, of which they are the last.
+        """
+        return None
+
+
+class LabelledBatch(namedtuple("LabelledBatch", [*Batch._fields, "labels"]), Batch):  # type: ignore[misc]
+    """A `Batch` with a fifth field, so that programs which unpack four still can without it."""
+
+    __slots__ = ()
+
 
 class Patches:
     """A loader: an iterable of `Batch`, with a length. Get one from `gpuarrays.patches`.
@@ -59,9 +74,10 @@ class Patches:
         order: Order,
         prefetch: int,
         left_out: int,
+        labels: Sequence[LabelCutter],
     ) -> None:
         self._cutters, self._order, self._prefetch, self._epoch = cutters, order, prefetch, 0
-        self._left_out = left_out
+        self._left_out, self._labels = left_out, labels
         self.locations = np.concatenate(locations)
         self.slides = np.repeat(np.arange(len(cutters)), order.counts)
         self.locations.flags.writeable = self.slides.flags.writeable = False
@@ -101,6 +117,10 @@ class Patches:
         self._epoch = as_integer("epoch", epoch, 0)
 
 
+def fields_of(patches: Patches) -> tuple[str, ...]:
+    return (LabelledBatch if patches._labels else Batch)._fields
+
+
 def batches_of(
     patches: Patches, epoch: int, part: slice = slice(None), allocate: Allocate | None = None
 ) -> Iterator[Batch]:
@@ -111,12 +131,18 @@ def batches_of(
 
     def submit(numbers: Column) -> Future[Batch]:
         numbers = numbers[np.argsort(patches.slides[numbers], kind="stable")]
-        if allocate:
-            pixels, out = allocate((len(numbers), *first.shape), first.source.dtype)
-        else:
-            pixels = out = first.allocate(len(numbers))
+        pixels, out = allocated(len(numbers), first.shape, first.source.dtype)
         batch = Batch(pixels, patches.locations[numbers], patches.slides[numbers], numbers)
-        return pool.submit(_fill, patches._cutters, batch, out, _after_queued_work(out))
+        jobs: list[tuple[Sequence[Any], Block]] = [(patches._cutters, out)]
+        if cutters := patches._labels:
+            labels, out = allocated(len(numbers), cutters[0].shape, cutters[0].boxes.source.dtype)
+            batch, jobs = LabelledBatch._make((*batch, labels)), [*jobs, (cutters, out)]
+        return pool.submit(_fill, batch, jobs, _after_queued_work(out))
+
+    def allocated(count: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Block]:
+        if allocate:
+            return allocate((count, *shape), dtype)
+        return (out := empty_patches(count, shape, dtype, patches.device)), out
 
     try:
         for numbers in patches._order.batches(epoch)[part]:
@@ -138,10 +164,12 @@ def _after_queued_work(out: Block) -> AbstractContextManager[None]:
 
 
 def _fill(
-    cutters: Sequence[Cutter], batch: Batch, out: Block, ordered: AbstractContextManager[None]
+    batch: Batch, jobs: Sequence[tuple[Sequence[Any], Block]], ordered: AbstractContextManager[None]
 ) -> Batch:
+    """Each job has a cutter for every slide, and the array that those fill."""
     slides, starts, counts = np.unique(batch.slides, return_index=True, return_counts=True)
     with ordered:
         for slide, start, stop in np.column_stack((slides, starts, starts + counts)).tolist():
-            cutters[slide].cut(batch.locations[start:stop], out[start:stop])
+            for cutters, out in jobs:
+                cutters[slide].cut(batch.locations[start:stop], out[start:stop])
     return batch

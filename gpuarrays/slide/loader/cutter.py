@@ -9,7 +9,7 @@ from dask.utils import format_bytes
 
 from gpuarrays.errors import ArgumentError, DeviceMemoryError
 from gpuarrays.graph.arguments import as_number
-from gpuarrays.model import Block
+from gpuarrays.model import Block, Device
 from gpuarrays.model.tiles import Column
 from gpuarrays.ndimage.resample import resize
 from gpuarrays.runtime.arrays import finish, module_for, module_of
@@ -51,21 +51,16 @@ class Cutter:
         return self._shape_of(self.size)
 
     def allocate(self, count: int) -> Block:
-        shape, dtype = (count, *self.shape), self.source.dtype
-        try:
-            return module_for(self.source.device).empty(shape, dtype)
-        except MemoryError as error:
-            if not is_out_of_memory(error):
-                raise
-        size = format_bytes(math.prod(shape) * dtype.itemsize)
-        raise DeviceMemoryError(
-            f"{count:,} patches, {size}, do not fit the GPU; read fewer at once"
-        )
+        return empty_patches(count, self.shape, self.source.dtype, self.source.device)
+
+    def corners_of(self, locations: Column) -> Column:
+        corners: Column = np.floor(locations[:, ::-1] / self.downsample + 0.5).astype(np.int64)
+        return corners
 
     @task
     def cut(self, locations: Column, out: Block) -> Block:
         """Fill `out`, and return it complete."""
-        corners = np.floor(locations[:, ::-1] / self.downsample + 0.5).astype(np.int64)
+        corners = self.corners_of(locations)
         if self.extent == self.size:
             return self.source.read_patches(corners, out)
         shape, plane = self._shape_of(self.extent), [axis + 1 for axis in self.source.plane]
@@ -79,6 +74,18 @@ class Cutter:
 
     def _shape_of(self, size: tuple[int, int]) -> tuple[int, ...]:
         return self.source.rectangle((0, 0), size).shape
+
+
+def empty_patches(
+    count: int, shape: tuple[int, ...], dtype: np.dtype[Any], device: Device
+) -> Block:
+    try:
+        return module_for(device).empty((count, *shape), dtype)
+    except MemoryError as error:
+        if not is_out_of_memory(error):
+            raise
+    size = format_bytes(count * math.prod(shape) * dtype.itemsize)
+    raise DeviceMemoryError(f"{count:,} patches, {size}, do not fit the GPU; read fewer at once")
 
 
 def cutter_of(slide: Pyramid, size: Any, level: int, mpp: float | None) -> Cutter:

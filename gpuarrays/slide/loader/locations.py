@@ -12,18 +12,25 @@ from gpuarrays.slide.loader.cutter import Cutter
 
 
 def on_grids(
-    slides: Sequence[Pyramid], cutters: Sequence[Cutter], stride: tuple[int, int], tissue: Any
+    slides: Sequence[Pyramid],
+    cutters: Sequence[Cutter],
+    stride: tuple[int, int],
+    tissue: Any,
+    masks: Sequence[Any],
 ) -> tuple[list[Column], int]:
     """Each slide's locations, and how many were left out for lack of tissue."""
     from gpuarrays.slide.loader import sampling  # It imports much of SciPy.
 
     least, places, left_out = sampling.as_share(tissue), list[Column](), 0
     with progress("finding tissue") as advance:
-        for slide, cutter in zip(slides, cutters, strict=True):
+        for slide, cutter, mask in zip(slides, cutters, masks, strict=True):
             if advance and len(slides) > 1:  # For one slide, its thumbnail's share shows.
                 advance(len(places) / len(slides))
             grid = sampling.Grid(cutter, stride[::-1])
-            places.append(sampling.on_tissue(grid, least, slide))
+            if mask is None:
+                places.append(sampling.on_tissue(grid, least, slide))
+            else:
+                places.append(sampling.on_mask(grid, least, slide, mask))
             left_out += len(grid) - len(places[-1])
     return places, left_out
 

@@ -1,21 +1,24 @@
-"""Where patches lie: on a regular grid, wherever it has enough tissue."""
+"""Where patches lie: on a regular grid, wherever it has enough tissue or enough of a mask."""
 
 import math
 import re
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from gpuarrays.color.overview import Picture, overview_of
 from gpuarrays.color.section import Section, find_section
 from gpuarrays.errors import ArgumentError, GPUArraysWarning
 from gpuarrays.graph.arguments import as_number
+from gpuarrays.graph.polygons import Polygons, are_shapes, as_geometries
 from gpuarrays.model.tiles import Column
-from gpuarrays.ndimage.resample import Taps
 from gpuarrays.slide.derived import Pyramid
+from gpuarrays.slide.loader.coverage import Spans, of_array, of_shapes
 from gpuarrays.slide.loader.cutter import Cutter
+from gpuarrays.slide.loader.overlays import plane_shape
 from gpuarrays.slide.thumbnail import thumbnail
 from gpuarrays.workers.warn import warn
 
@@ -61,26 +64,51 @@ class Grid:
         patches = max(self._lengths) / min(self._cutter.extent)
         return int(np.clip(_MASK_PIXELS_PER_PATCH * patches, *_MASK_EDGES))
 
-    def shares(self, mask: NDArray[np.bool_]) -> NDArray[Any]:
-        """How much of each patch a mask of the slide covers. Padding counts against it."""
-        down, across = (self._weights(axis, mask.shape[axis]) for axis in (0, 1))
-        # Rounding lets a patch that is covered entirely reach 1.
-        return np.asarray(across @ (down @ mask).T).T.round(9)
+    def shares(
+        self, areas: Callable[[Spans, Spans], NDArray[Any]], steps: Sequence[float]
+    ) -> NDArray[Any]:
+        """How much of each patch a mask covers. Padding counts against it.
 
-    def _weights(self, axis: int, pixels: int) -> Any:
-        """A sparse matrix from a mask's pixels to patches."""
-        starts, length, extent = self._starts[axis], self._lengths[axis], self._cutter.extent[axis]
-        stops = np.minimum(starts + extent, length)
-        indices, weights = Taps.between(starts * pixels / length, stops * pixels / length)
-        patches = np.broadcast_to(np.arange(len(starts)), indices.shape)
-        values = (weights * (stops - starts) / extent).ravel()
-        return sparse.csr_array((values, (patches.ravel(), indices.ravel())), (len(starts), pixels))
+        One of the mask's pixels spans `steps` of the level's.
+        """
+        extent = self._cutter.extent
+        axes = zip(self._starts, extent, self._lengths, steps, strict=True)
+        down, across = (np.minimum([at, at + size], n) / step for at, size, n, step in axes)
+        # Rounding lets a patch that is covered entirely reach 1.
+        return np.asarray(areas(down, across) * math.prod(steps) / math.prod(extent)).round(9)
+
+    def shares_of_array(self, mask: Any) -> NDArray[Any]:
+        return self.shares(partial(of_array, mask), np.divide(self._lengths, mask.shape).tolist())
+
+    def shares_of_shapes(self, shapes: Any, shape: tuple[int, ...]) -> NDArray[Any]:
+        """They are in pixels of level 0, which has that shape."""
+        polygons = Polygons.of(as_geometries("mask", shapes), shape, (1, 1))
+        steps = [1 / factor for factor in self._cutter.downsample]
+        return self.shares(partial(of_shapes, polygons, shape), steps)
 
 
 def as_share(tissue: Any) -> float | None:
     if tissue is True:  # As a number it would keep only the patches that have no glass at all.
         raise ArgumentError(f"tissue is a share from 0 to 1, such as {_TISSUE}, not True")
     return None if tissue is None else as_number("tissue", tissue, 0, 1)
+
+
+def on_mask(grid: Grid, least: float | None, slide: Pyramid, mask: Any) -> Column:
+    """The locations of the patches that shapes or a pyramid cover by at `least` that share."""
+    if are_shapes(mask):
+        shares = grid.shares_of_shapes(mask, plane_shape(slide))
+    else:
+        array, (y, x) = mask.array(0), mask.plane
+        if others := tuple(axis for axis in range(array.ndim) if axis not in (y, x)):
+            array = array.any(others)
+        shares = grid.shares_of_array(array.T if x < y else array)
+    least = _TISSUE if least is None else least
+    if not (kept := (shares >= least) & (shares > 0)).any():
+        message = f"the mask covers {shares.max():.0%} at most of any patch of {slide.name}"
+        warn(
+            GPUArraysWarning(f"{message}, so the loader has none from it. tissue= sets the share.")
+        )
+    return grid.locations(kept)
 
 
 def on_tissue(grid: Grid, least: float | None, slide: Pyramid) -> Column:
@@ -100,7 +128,7 @@ def on_tissue(grid: Grid, least: float | None, slide: Pyramid) -> Column:
             )
         return grid.locations()
     transposed = slide.axes.index("x") < slide.axes.index("y")
-    shares = grid.shares(section.tissue.T if transposed else section.tissue)
+    shares = grid.shares_of_array(section.tissue.T if transposed else section.tissue)
     kept = shares >= (least or _TISSUE)
     if not kept.any():
         message = f"no patch of {slide.name} is {least or _TISSUE:.0%} tissue, so the loader has"

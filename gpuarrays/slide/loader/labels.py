@@ -1,0 +1,204 @@
+"""Cuts labels at the places of an image's patches: each pixel gets the label under its centre."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import dask.array as da
+import imagecodecs
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuarrays._util.progress import progress
+from gpuarrays.errors import ArgumentError
+from gpuarrays.graph.chunks import without_empty
+from gpuarrays.graph.find_source import chain_of
+from gpuarrays.graph.polygons import Polygons, are_shapes
+from gpuarrays.graph.raster import paint, prepared
+from gpuarrays.graph.summary import summarise
+from gpuarrays.graph.windows import Grid, join, window_of
+from gpuarrays.model import Block, Chunks, Region
+from gpuarrays.model.tiles import Column
+from gpuarrays.runtime.arrays import device_of, finish, module_of, to_device, to_host
+from gpuarrays.slide.arguments import check_alike
+from gpuarrays.slide.computed import FromArray, compute_here
+from gpuarrays.slide.derived import Pyramid, scale_over
+from gpuarrays.slide.grids import level_for
+from gpuarrays.slide.loader.cutter import Cutter
+from gpuarrays.slide.pixels import Pixels, batch_bytes
+from gpuarrays.workers.tasks import task
+
+_TILE = 256
+_MOST_COVERED = 4 << 30
+
+
+@dataclass(frozen=True)
+class LabelCutter:
+    image: Cutter
+    boxes: Cutter
+    """It cuts the labels' own pixels, in boxes that each hold all that lies under a patch."""
+    steps: tuple[float, ...]
+    """The labels' pixels for one of the image's level, along y and x."""
+
+    @classmethod
+    def of(cls, image: Cutter, slide: Pyramid, labels: Any) -> Self:
+        """`labels` is one of `as_overlays`."""
+        if labels is None:
+            raise ArgumentError(f"labels: there are none for {slide.name}; an empty list will do")
+        pixels, scale = _level_of(labels, image, slide)
+        steps = tuple(np.divide(image.downsample, scale).tolist())
+        y, x = (
+            math.ceil(n * step) + (step != 1) for n, step in zip(image.extent, steps, strict=True)
+        )
+        if y * x * pixels.dtype.itemsize > _MOST_COVERED:
+            raise ArgumentError(f"a patch covers {y:,} x {x:,} labels; give coarser ones")
+        return cls(image, Cutter(image.name, pixels, (1, 1), (y, x), (y, x), True), steps)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.boxes.source.rectangle((0, 0), self.image.size).shape
+
+    @task
+    def cut(self, locations: Column, out: Block) -> Block:
+        """Fill `out`, and return it complete. Outside the image, the labels are 0."""
+        image, source, corners = self.image, self.boxes.source, self.image.corners_of(locations)
+        is_alike = _lengths(source) == _lengths(image.source) and image.extent == image.size
+        is_alike &= self.steps == (1, 1) and not source.background
+        if is_alike and source.device == image.source.device:
+            return source.read_patches(corners, out)
+        count = max(1, batch_bytes(source.device) // (math.prod(self.boxes.shape) * out.itemsize))
+        for start in range(0, len(out), count):
+            some = corners[start : start + count]
+            values = self._boxes_at(some) if is_alike else self._nearest(some)
+            out[start : start + count] = to_device(values, device_of(out))
+        return finish(out)
+
+    def _boxes_at(self, corners: Column) -> Block:
+        return self.boxes.source.read_patches(corners, self.boxes.allocate(len(corners)))
+
+    def _nearest(self, corners: Column) -> Block:
+        image, source = self.image, self.boxes.source
+        under, outside = [], []
+        for axis, (size, extent) in enumerate(zip(image.size, image.extent, strict=True)):
+            centres = corners[:, axis, None] + (np.arange(size) + 0.5) * extent / size
+            outside.append((centres < 0) | (centres >= _lengths(image.source)[axis]))
+            under.append(
+                (centres * self.steps[axis]).clip(0, _lengths(source)[axis] - 1).astype(int)
+            )
+        boxes = self._boxes_at(np.column_stack([each[:, 0] for each in under]))
+        xp, plane = module_of(boxes), [axis + 1 for axis in source.plane]
+        rows, columns = (xp.asarray(each - each[:, :1]) for each in under)
+        key = xp.arange(len(boxes))[:, None, None], rows[:, :, None], columns[:, None]
+        values = xp.moveaxis(boxes, plane, (1, 2))[key]
+        if outside[0].any() or outside[1].any():
+            values[xp.asarray(outside[0])[:, :, None] | xp.asarray(outside[1])[:, None]] = 0
+        return xp.moveaxis(values, (1, 2), plane)
+
+
+def label_cutters(
+    images: Sequence[Cutter], slides: Sequence[Pyramid], labels: Sequence[Any]
+) -> list[LabelCutter]:
+    cutters, device = list(map(LabelCutter.of, images, slides, labels)), images[0].source.device
+    check_alike(
+        (f"labels= of {each.image.name}", replace(each.boxes.source, device=device), each.shape)
+        for each in cutters
+    )
+    return cutters
+
+
+def _lengths(pixels: Pixels) -> tuple[int, ...]:
+    return tuple(pixels.shape[axis] for axis in pixels.plane)
+
+
+def _level_of(labels: Any, image: Cutter, slide: Pyramid) -> tuple[Pixels, tuple[float, float]]:
+    """What to cut from, and how many pixels of the slide's level 0 one of its pixels spans."""
+    if are_shapes(labels):
+        shape, (y, x) = _lengths(image.source), image.source.plane
+        painted = _Painted(*prepared("labels", labels, shape, image.downsample), shape, x < y)
+        axes, shape = ("xy", shape[::-1]) if x < y else ("yx", shape)
+        return FromArray(axes, shape, painted.values.dtype, "cpu", 0, painted), image.downsample
+    wanted = np.multiply(image.downsample, image.extent) / image.size
+    scales = [scale_over(slide, labels, level) for level in range(len(labels.shapes))]
+    level = level_for(max(scale / wanted) for scale in scales)
+    pixels = labels.pixels(level)
+    if (
+        isinstance(pixels, FromArray)
+        and isinstance(array := pixels.array, da.Array)
+        and not chain_of(array)
+    ):
+        pixels = replace(pixels, device="cpu", array=_Compressed.of(array, pixels.plane))
+    pixels.prepare()
+    return pixels, scales[level]
+
+
+@dataclass(frozen=True, eq=False)
+class _Painted:
+    polygons: Polygons
+    values: NDArray[Any]
+    shape: tuple[int, ...]
+    """Along y and x."""
+    is_transposed: bool
+
+    def __getitem__(self, key: tuple[slice, ...]) -> Block:
+        region, _ = Region.around(key[::-1] if self.is_transposed else key, self.shape)
+        block = paint(self.polygons, self.values, region, "cpu")
+        return block.T if self.is_transposed else block
+
+
+@dataclass(frozen=True, eq=False)
+class _Compressed:
+    """A lazy array, computed once. Any part of it might otherwise cost a pass over the slide."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    chunks: Chunks
+    grid: Grid
+    tiles: dict[tuple[int, ...], bytes]
+    """By their indices. Those that are all 0 are absent."""
+
+    @classmethod
+    def of(cls, array: da.Array, plane: Sequence[int]) -> Self:
+        chunks = _in_tiles(without_empty(array.chunks), plane)
+        compress = partial(_compress, plane, grid := Grid(chunks))
+        with progress("computing labels"):
+            (tiles,) = compute_here([summarise(compress, _merged, [array], 0)])
+        return cls(array.shape, array.dtype, chunks, grid, tiles)
+
+    def __getitem__(self, key: tuple[slice, ...]) -> Block:
+        sizes, pieces = self.grid.cut(window_of(Region.around(key, self.shape)[0]))
+        return join(sizes, (self._tile(index)[part.key] for index, part in pieces))
+
+    def _tile(self, index: tuple[int, ...]) -> NDArray[Any]:
+        shape = [sizes[n] for sizes, n in zip(self.chunks, index, strict=True)]
+        if index not in self.tiles:
+            return np.zeros(shape, self.dtype)
+        return np.frombuffer(imagecodecs.zstd_decode(self.tiles[index]), self.dtype).reshape(shape)
+
+
+def _in_tiles(chunks: Chunks, plane: Sequence[int]) -> Chunks:
+    return tuple(
+        tuple(min(_TILE, size - at) for size in sizes for at in range(0, size, _TILE))
+        if axis in plane
+        else sizes
+        for axis, sizes in enumerate(chunks)
+    )
+
+
+def _compress(plane: Sequence[int], grid: Grid, region: Region, block: Block) -> dict[Any, bytes]:
+    """One row of tiles at a time comes to the host."""
+    tiles, spans = {}, Region.spans_of(_in_tiles(tuple((n,) for n in region.shape), plane))
+    for rows in spans[plane[0]]:
+        band = Region.whole(region.shape).replace(plane[0], rows)
+        values, spans[plane[0]] = to_host(block[band.key]), [rows]
+        for tile in map(Region, itertools.product(*spans)):
+            if (own := values[tile.within(band)]).any():
+                index = grid.block_at(tile.shift(region.start).start)
+                tiles[index] = bytes(imagecodecs.zstd_encode(own.tobytes(), 1))
+    return tiles
+
+
+def _merged(parts: Sequence[dict[Any, bytes]]) -> dict[Any, bytes]:
+    return {index: tile for part in parts for index, tile in part.items()}

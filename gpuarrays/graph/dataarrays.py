@@ -13,6 +13,7 @@ from gpuarrays._util.optional import loaded
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_axis, as_real_array, per_axis
 from gpuarrays.graph.named_axes import Call, is_dataarray, rule
+from gpuarrays.graph.polygons import Drawn, are_shapes
 from gpuarrays.model.axes import letter_of
 from gpuarrays.model.layout import RGB_NAMES
 from gpuarrays.runtime.arrays import to_host
@@ -163,7 +164,7 @@ def _colours(call: Call) -> Hashable:
 @rule
 def reduced(call: Call) -> Any:
     """A statistic, in the image's units. Percentiles come first, along an axis of their own."""
-    gone, result = call.axes("axis"), call.run()
+    gone, result = _reduced_axes(call), call.run()
     q, new = call.arguments.get("q", 0), dict.fromkeys(gone)
     if np.ndim(q) > 1:
         raise ArgumentError("for a DataArray, q must be a number or a list of numbers")
@@ -176,10 +177,17 @@ def reduced(call: Call) -> Any:
 
 @rule
 def binned(call: Call) -> Any:
-    gone = call.axes("axis")
+    gone = _reduced_axes(call)
     counts, edges = call.run()
     counts = call.wrap(counts, [*(dim for dim in call.dims if dim not in gone), "bin"])
     return counts, _in_units(call, call.wrap(edges, ["edge"]))
+
+
+def _reduced_axes(call: Call) -> list[Hashable]:
+    letters = [*map(letter_of, call.dims)]
+    if are_shapes(where := call.arguments["where"]) and {*"yx"} <= {*letters}:
+        call.arguments["where"] = Drawn(where, tuple(map(letters.index, "yx")))
+    return call.axes("axis")
 
 
 def _resized(call: Call, result: Any) -> dict[Hashable, tuple[int, int]]:

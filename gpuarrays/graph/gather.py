@@ -27,7 +27,7 @@ from gpuarrays.graph.shared_read import SharedRead
 from gpuarrays.graph.source import Source
 from gpuarrays.graph.windows import Grid, Window, count_values, join
 from gpuarrays.model import Block, Chunks, Device, Region
-from gpuarrays.pointwise import Formula, deferred, stored
+from gpuarrays.pointwise import Formula, deferred, evaluated, stored
 from gpuarrays.runtime.arrays import device_of, finish, to_device
 from gpuarrays.runtime.memory import require_room, reserve
 from gpuarrays.workers.handover import wait_for_room
@@ -224,7 +224,7 @@ class _Job(Portable):
             part.joined(results) if isinstance(part, _Cut) else next(blocks)
             for part in self.windows
         )
-        others = [to_device(other, device_of(stored(first))) for other in others]
+        others = [to_device(evaluated(other), device_of(stored(first))) for other in others]
         result = self.function(first, *others, *(results[key] for key in self.passed_on))
         finish(stored(first))
         return result

@@ -29,6 +29,14 @@ _POLYGON, _FIRST_COLLECTION = 3, 4
 """Of shapely's numbers for types."""
 
 
+@dataclass(frozen=True)
+class Drawn:
+    """Shapes on an image whose y and x are known to be these axes."""
+
+    shapes: Any
+    plane: tuple[int, ...]
+
+
 def are_shapes(value: Any) -> bool:
     """Whether it is a GeoDataFrame, a GeoSeries, a geometry or a list of them."""
     if isinstance(value, list | tuple):

@@ -34,10 +34,10 @@ def summarise(
 ) -> Any:
     """Merge ``function(region, *blocks, *earlier)`` over the regions of the first array's blocks.
 
-    `merge` takes a list of such results and returns another. Any further axes of the other arrays
-    arrive whole. `bytes_per_value` is the function's memory over the size of a region. With
-    `takes_formulas`, the block of a single array may be a `Formula`. The first array's block has
-    a `halo` wherever the array goes on. `regions` of a lazy array take the place of its blocks.
+    `merge` takes a list of such results and returns another. The other arrays' further axes, and
+    those of length 1, arrive whole. `bytes_per_value` is the function's memory over the size of a
+    region. The first array's block has a `halo` wherever the array goes on, and with
+    `takes_formulas` it may be a `Formula`. `regions` of a lazy array take the place of its blocks.
     """
     if not any(isinstance(array, da.Array) for array in arrays):
         blocks = [to_device(array, device_of(arrays[0])) for array in arrays]
@@ -53,7 +53,7 @@ def summarise(
     regions = regions or [region for region in Region.grid(chunks).values() if region.size]
     for n, region in enumerate(regions or [Region.whole(lazy[0].shape)]):
         wide = region.widened(halo).clip(lazy[0].shape)
-        whole = [wide, *(Region((*region, *map(range, a.shape[len(chunks) :]))) for a in lazy[1:])]
+        whole = [wide, *(_beside(region, other.shape) for other in lazy[1:])]
         size, keys = bytes_per_value * wide.size, [each.key for each in earlier]
         call, windows = partial(function, region), list(map(window_of, whole))
         tasks[name, 0, n] = inputs.task(call, windows, size, *keys, takes_formulas=takes_formulas)
@@ -64,6 +64,13 @@ def summarise(
         tasks |= {key: (merge, group) for key, group in zip(keys, groups, strict=True)}
     tasks[name] = (merge, keys)
     return Delayed(name, inputs.graph(tasks, *earlier, layer=Pass))
+
+
+def _beside(region: Region, shape: Sequence[int]) -> Region:
+    spans = (
+        span if length > 1 else range(length) for span, length in zip(region, shape, strict=False)
+    )
+    return Region((*spans, *map(range, shape[len(region.spans) :])))
 
 
 def then(function: Callable[..., Any], *summaries: Any) -> Any:

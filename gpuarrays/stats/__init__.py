@@ -1,8 +1,9 @@
 """Statistics of a whole array, or of each of its channels, at about the speed of reading it.
 
-`axis` names the axes to reduce, as in NumPy; the others are the channels. A lazy array gives a lazy
-result. A single number is a NumPy scalar, and anything larger is on the input's device. For a
-DataArray of xarray, axes go by name, and by default each c and t has a result of its own.
+`axis` names the axes to reduce, as in NumPy; the others are the channels. `where` selects pixels,
+by a mask on any grid or by shapes. A lazy array or mask gives a lazy result. A single number is a
+NumPy scalar, and anything larger is on the input's device. For a DataArray of xarray, axes go by
+name, and by default each c and t has a result of its own.
 """
 
 from gpuarrays.stats.histograms import histogram

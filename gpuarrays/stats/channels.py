@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import dask.array as da
@@ -13,9 +13,12 @@ from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import Axes, as_axes
+from gpuarrays.graph.build import as_lazy
+from gpuarrays.graph.masks import Mask
 from gpuarrays.graph.summary import as_one_block, summarise, then
 from gpuarrays.model import Block, Device, Region
 from gpuarrays.runtime.arrays import computable, device_of, finish, to_device
+from gpuarrays.stats.selection import as_mask, regions_to_read
 from gpuarrays.stats.walk import Values
 
 Rows = NDArray[Any]
@@ -44,13 +47,17 @@ class Table:
 class Channels:
     array: Any
     reduced: tuple[int, ...]
+    mask: Mask | None
 
     @classmethod
-    def of(cls, array: Any, axis: Axes) -> Self:
+    def of(cls, array: Any, axis: Axes, where: Any) -> Self:
         if not array.size:
             raise ArgumentError(f"an array of shape {array.shape} has no values")
         reduced = as_axes(axis, array.ndim, "axis")
-        return cls(array if array.ndim else array[None], reduced if array.ndim else (0,))
+        array, reduced = (array, reduced) if array.ndim else (array[None], (0,))
+        mask = as_mask(where, array, reduced)
+        is_lazy = mask and isinstance(mask.array, da.Array)
+        return cls(as_lazy(array) if is_lazy else array, reduced, mask)
 
     @property
     def kept(self) -> tuple[int, ...]:
@@ -62,7 +69,7 @@ class Channels:
 
     @property
     def length(self) -> int:
-        """The number of values in each channel."""
+        """The number of values in each channel, selected or not."""
         return math.prod(self.array.shape[axis] for axis in self.reduced)
 
     @property
@@ -103,9 +110,21 @@ class Channels:
         `measure` takes a block's `Values`. `plans` are summaries with a row
         for each channel, or one for all, and it gets those channels' rows of each too.
         """
-        function = partial(_tabulate, measure, self.kept, self.shape)
-        merge, size = partial(_merge, combine), self.dtype.itemsize
-        return summarise(function, merge, [self.array], size, *plans, takes_formulas=True)
+        function = partial(_tabulate, measure, self.kept, self.shape, bool(self.mask))
+        arrays, merge = [self.array, *(self.mask or ())[:1]], partial(_merge, combine)
+        size, regions = self.dtype.itemsize + bool(self.mask), self._regions
+        return summarise(
+            function, merge, arrays, size, *plans, takes_formulas=True, regions=regions
+        )
+
+    @cached_property
+    def _regions(self) -> list[Region]:
+        is_lazy = isinstance(self.array, da.Array)
+        return (
+            regions_to_read(self.mask, self.array.chunks, self.kept)
+            if self.mask and is_lazy
+            else []
+        )
 
     def deliver(
         self, function: Callable[..., Any], shape: Sequence[int], dtype: Any, *summaries: Any
@@ -119,12 +138,13 @@ def _tabulate(
     measure: Callable[..., Rows],
     kept: tuple[int, ...],
     shape: tuple[int, ...],
+    has_mask: bool,
     region: Region,
     block: Block,
-    *plans: Rows,
+    *others: Any,
 ) -> Table:
     numbers = np.arange(math.prod(shape)).reshape(shape)[tuple(region.key[n] for n in kept)].ravel()
-    values = Values(block, kept)
+    values, plans = Values(block, kept, *others[:has_mask]), others[has_mask:]
     rows = measure(values, *(p[numbers % len(p)] for p in plans))
     return Table({tuple(numbers.tolist()): rows}, device_of(values.stored))
 

@@ -26,7 +26,13 @@ Range = Sequence[float] | None
 
 @dataarrays.binned
 def histogram(
-    a: Any, bins: Any = 10, range: Range = None, density: bool = False, *, axis: Axes = None
+    a: Any,
+    bins: Any = 10,
+    range: Range = None,
+    density: bool = False,
+    *,
+    axis: Axes = None,
+    where: Any = None,
 ) -> tuple[Any, Any]:
     """The counts and the edges of the bins, as `numpy.histogram`.
 
@@ -45,6 +51,8 @@ def histogram(
     axis
         The axes to count over, which by default are all of them. The others come first in the
         counts, and share the edges.
+    where
+        Which values count, as in `mean`. The default `range` spans only those.
 
     Examples
     --------
@@ -52,7 +60,7 @@ def histogram(
     >>> counts.compute().shape
     (3, 256)
     """
-    channels = Channels.of(as_real_array(a), axis)
+    channels = Channels.of(as_real_array(a), axis, where)
     channels.require_few()
     dtype = np.dtype("u1") if channels.array.dtype == bool else channels.array.dtype
     bins = as_integer("bins", bins, 1) if np.isscalar(bins) else small_array("bins", bins)
@@ -77,12 +85,12 @@ def histogram(
     return counts, channels.deliver(_second, (known.size,), known.dtype, placed, edges)
 
 
-def _edges(dtype: np.dtype[Any], bins: Any, range: Any, low: Any, high: Any) -> Rows:
-    """One row, for all channels."""
-    require_finite(low, high)
+def _edges(dtype: np.dtype[Any], bins: Any, range: Any, *ends: Any) -> Rows:
+    """One row, for all channels. `ends` are the lowest and highest value, if there is any."""
+    require_finite(*ends)
     if range is not None:
         as_range(range)
-    extremes = np.array([low, high], dtype if dtype.kind == "f" else float)
+    extremes = np.array(ends, dtype if dtype.kind == "f" else float)
     try:
         edges = np.histogram_bin_edges(extremes, bins, None if range is None else tuple(range))
     except (ValueError, TypeError) as error:
@@ -94,13 +102,15 @@ def _edges(dtype: np.dtype[Any], bins: Any, range: Any, low: Any, high: Any) -> 
 
 def _edges_of_counts(edges_for: Any, dtype: np.dtype[Any], table: Table) -> Any:
     present = every_value(dtype)[table.rows.any(axis=(0, 1))]
-    return edges_for(present[0], present[-1])
+    return edges_for(*present[:1], *present[-1:])
 
 
 def _edges_of_moments(edges_for: Any, table: Table) -> Any:
-    return edges_for(table.rows["low"].min(), table.rows["high"].max())
+    low, high = table.rows["low"].min(), table.rows["high"].max()
+    return edges_for() if low > high else edges_for(low, high)
 
 
+@np.errstate(invalid="ignore")
 def _heights(counted: np.dtype[Any] | None, density: bool, rows: Rows, edges: Rows) -> Any:
     """`counted` is the dtype whose every value has a column, if they are not yet in bins."""
     if counted is not None:
@@ -123,6 +133,6 @@ def as_range(range: Any) -> tuple[float, float]:
     return low, high
 
 
-def require_finite(low: Any, high: Any) -> None:
-    if not np.isfinite([low, high]).all():
+def require_finite(*ends: Any) -> None:
+    if not np.isfinite(ends).all():
         raise ArgumentError("the array holds NaN or infinity; give a range to count within")

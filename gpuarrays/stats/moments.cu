@@ -1,12 +1,18 @@
-// Each thread block's share of a channel's sum, sum of squares, minimum and maximum.
+// Each thread block's share of a channel's count, sum, sum of squares, minimum and maximum.
 #include "channels.cuh"
 
 struct Share {
-  double shift;  // Taken off every value, so that the squares lose nothing to a large mean.
-  double sum, squares, low, high;
+  double shift;  // One of the values, taken off all, so that squares lose nothing to a large mean.
+  double count, sum, squares, low, high;
 
   __device__ void add(const Share& other) {
-    sum += other.sum, squares += other.squares;
+    if (other.count == 0) return;
+    if (count == 0) {
+      *this = other;
+      return;
+    }
+    const double step = other.shift - shift, moved = other.sum + step * other.count;
+    count += other.count, sum += moved, squares += other.squares + step * (other.sum + moved);
     low = min(low, other.low), high = max(high, other.high);
   }
 };
@@ -18,17 +24,18 @@ struct Job {
 
 extern "C" __global__ void __launch_bounds__(THREADS) moments(const Job job) {
   __shared__ Share shares[THREADS];
-  const In first = job.values.first();
-  const double shift = first - first == 0 ? first : 0;
-  double sum = 0, squares = 0;
-  In low = first, high = first;
+  double shift = 0, sum = 0, squares = 0;
+  u32 count = 0;
+  In low = 0, high = 0;
   job.values.for_each([&](In value) {
-    const double deviation = value - shift;
+    const double real = value;
+    if (count++ == 0) low = high = value, shift = value - value == 0 ? real : 0;
+    const double deviation = real - shift;
     sum += deviation, squares += deviation * deviation;
     low = value < low ? value : low, high = value > high ? value : high;
   });
 
-  shares[threadIdx.x] = {shift, sum, squares, static_cast<double>(low), static_cast<double>(high)};
+  shares[threadIdx.x] = {shift, double(count), sum, squares, double(low), double(high)};
   for (unsigned half = THREADS / 2; half > 0; half /= 2) {
     __syncthreads();
     if (threadIdx.x < half) shares[threadIdx.x].add(shares[threadIdx.x + half]);

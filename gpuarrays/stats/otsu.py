@@ -17,10 +17,13 @@ from gpuarrays.stats.histograms import Range, as_range, require_finite
 from gpuarrays.stats.moments import moments_of
 
 _MOST_INTEGER_BINS = 1 << 22
+_NO_VALUE = "no value lies in the range, or where= selects none, so there is no threshold"
 
 
 @dataarrays.reduced
-def threshold_otsu(image: Any, nbins: int = 256, *, range: Range = None, axis: Axes = None) -> Any:
+def threshold_otsu(
+    image: Any, nbins: int = 256, *, range: Range = None, axis: Axes = None, where: Any = None
+) -> Any:
     """The threshold that best separates two classes, as `skimage.filters.threshold_otsu`.
 
     The foreground is ``image > threshold``. A lazy threshold is found again by every computation
@@ -37,12 +40,15 @@ def threshold_otsu(image: Any, nbins: int = 256, *, range: Range = None, axis: A
         one pass to find its range and a second to count.
     axis
         The axes to reduce. Each channel along the others gets its own threshold.
+    where
+        Which values count, as in `mean`. It is an error if a channel has none.
 
     Examples
     --------
     >>> nuclei = haematoxylin > ga.stats.threshold_otsu(haematoxylin).compute()
     """
-    channels, nbins = Channels.of(as_real_array(image), axis), as_integer("nbins", nbins, 2)
+    channels = Channels.of(as_real_array(image), axis, where)
+    nbins = as_integer("nbins", nbins, 2)
     channels.require_few()
     dtype = channels.array.dtype.newbyteorder("=")
     limits = (-math.inf, math.inf) if range is None else as_range(range)
@@ -59,6 +65,8 @@ def threshold_otsu(image: Any, nbins: int = 256, *, range: Range = None, axis: A
 
 
 def _edges_of_each(edges_for: Any, table: Table) -> Any:
+    if not table.rows["count"].all():
+        raise ArgumentError(_NO_VALUE)
     return edges_for(table.rows["low"], table.rows["high"])
 
 
@@ -89,7 +97,7 @@ def _otsu(counts: NDArray[Any], centres: NDArray[Any]) -> Any:
     """The centre of the last bin of the lower class."""
     centres, weights = centres[counts > 0], counts[counts > 0].astype(float)
     if not len(centres):
-        raise ArgumentError("no value lies in the range")
+        raise ArgumentError(_NO_VALUE)
     below, mass = np.cumsum(weights), np.cumsum(weights * (centres - centres[0]))
     above, rest = below[-1] - below[:-1], mass[-1] - mass[:-1]
     between = below[:-1] * above * (mass[:-1] / below[:-1] - rest / above) ** 2

@@ -36,7 +36,13 @@ _NEIGHBOURS = {
 
 @dataarrays.reduced
 def percentile(
-    a: Any, q: Any, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+    a: Any,
+    q: Any,
+    axis: Axes = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+    where: Any = None,
 ) -> Any:
     """Percentiles, as `numpy.percentile`. They are exact, where dask's are estimates.
 
@@ -56,12 +62,15 @@ def percentile(
         "lower", "higher", "nearest" and "midpoint" take the value that they name.
     keepdims
         Whether the reduced axes stay in the result, with a length of 1.
+    where
+        Which values count, as in `mean`. A channel with none gives NaN, or an error if the result
+        is of integers.
 
     Examples
     --------
     >>> darkest, brightest = ga.stats.percentile(slide[0], [1, 99], axis=(0, 1)).compute()
     """
-    channels = Channels.of(array := as_real_array(a), axis)
+    channels = Channels.of(array := as_real_array(a), axis, where)
     choice("method", method, tuple(_NEIGHBOURS))
     q = q if np.isscalar(q) else small_array("q", q)
     if np.asarray(q).dtype.kind not in "iuf" or not (np.size(q) and np.all((q >= 0) & (q <= 100))):
@@ -73,19 +82,48 @@ def percentile(
     if not channels.few or (rows > MOST_WIDE_ROWS and channels.length <= _SHORT):
         return _by_sorting(channels, q, method, keepdims, dtype)
 
-    wanted = np.ravel(q).astype(float) / 100 * (channels.length - 1)
-    # The last rank tells whether there is a NaN.
-    ranks = np.concatenate([*(f(wanted) for f in _NEIGHBOURS[method]), [channels.length - 1]])
-    table = first_digits(channels, bits)
-    search = then(partial(_Search.start, ranks.astype(np.int64)), table)
+    ranking, table = (
+        _Ranking(np.ravel(q).astype(float) / 100, method, dtype),
+        first_digits(channels, bits),
+    )
+    search = then(partial(_Search.start, ranking), table)
     for place in range(1, 8 * channels.dtype.itemsize // bits):
         table = later_digits(channels, bits, place, then(_Search.prefixes, search))
         search = then(_Search.refine, search, table)
-    weights = np.full_like(wanted, 0.5) if method == "midpoint" else wanted % 1
     shape = (*np.shape(q), *channels.result_shape(keepdims)[: array.ndim])
-    return channels.deliver(
-        partial(_between, channels.dtype, weights, dtype), shape, dtype, table, search
-    )
+    return channels.deliver(partial(_found, ranking, channels.dtype), shape, dtype, table, search)
+
+
+@dataclass(frozen=True)
+class _Ranking:
+    """The ranks that percentiles need, and what is made of the values there.
+
+    Its arrays have a row for each channel, and `counts` says how many values each has.
+    """
+
+    shares: NDArray[Any]
+    method: str
+    dtype: np.dtype[Any]
+
+    def ranks(self, counts: NDArray[Any]) -> NDArray[np.int64]:
+        """The last tells whether there is a NaN."""
+        last = np.maximum(counts[:, None] - 1, 0)
+        around = (f(self.shares * last) for f in _NEIGHBOURS[self.method])
+        return np.hstack([*around, last]).astype(np.int64)
+
+    @np.errstate(invalid="ignore")
+    def between(self, values: NDArray[Any], counts: NDArray[Any]) -> NDArray[Any]:
+        """The result has a column for each channel."""
+        low, high = np.split(values.T[:-1], 2)
+        if self.dtype.kind != "f":
+            if not counts.all():
+                raise ArgumentError(
+                    "where= selects no value, and integers cannot give NaN for that"
+                )
+            return low
+        weights = 0.5 if self.method == "midpoint" else self.shares[:, None] * (counts - 1) % 1
+        mixed = np.where(low == high, low, low + (high.astype(float) - low) * weights)
+        return np.where(np.isnan(values[:, -1]) | (counts == 0), np.nan, mixed)
 
 
 @dataclass(frozen=True)
@@ -94,11 +132,12 @@ class _Search:
 
     known: NDArray[np.uint64]
     ranks: NDArray[np.int64]
+    counts: NDArray[np.int64]
 
     @classmethod
-    def start(cls, ranks: NDArray[np.int64], table: Table) -> Self:
-        ranks = np.tile(ranks, (sum(map(len, table.parts)), 1))
-        return cls(np.zeros(ranks.shape, np.uint64), ranks).refine(table)
+    def start(cls, ranking: _Ranking, table: Table) -> Self:
+        ranks = ranking.ranks(counts := table.rows.sum(axis=(1, 2)))
+        return cls(np.zeros(ranks.shape, np.uint64), ranks, counts).refine(table)
 
     def prefixes(self) -> Rows:
         """Each channel's distinct ones, with the last repeated to fill the row."""
@@ -114,43 +153,60 @@ class _Search:
                 digits = np.searchsorted(below, ranks[at], side="right") - 1
                 ranks[at] -= below[digits]
                 known[at] = prefix * len(row) + digits.astype(np.uint64)
-        return type(self)(known, ranks)
+        return type(self)(known, ranks, self.counts)
 
 
-@np.errstate(invalid="ignore")
-def _between(
-    stored: np.dtype[Any], weights: NDArray[Any], dtype: np.dtype[Any], _: Rows, search: _Search
-) -> Any:
-    values = values_of(search.known.T, stored)
-    low, high = np.split(values[:-1], 2)
-    if dtype.kind != "f":
-        return low
-    mixed = low + (high.astype(float) - low) * weights[:, None]
-    return np.where(np.isnan(values[-1]), np.nan, np.where(low == high, low, mixed))
+def _found(ranking: _Ranking, stored: np.dtype[Any], _: Rows, search: _Search) -> Any:
+    return ranking.between(values_of(search.known, stored), search.counts)
 
 
 def _by_sorting(channels: Channels, q: Any, method: str, keepdims: bool, dtype: Any) -> Any:
     """For many short channels, such as each pixel of a stack, by NumPy on the host."""
     array, function = channels.array, partial(_sort, q, channels.reduced, method, dtype)
+    masks = [*(channels.mask or ())[:1]]
     if isinstance(array, da.Array):
         whole = tuple(-1 if axis in channels.reduced else "auto" for axis in range(array.ndim))
         # The values are sorted as doubles.
         limit = block_size(planned_device(array)) * array.itemsize // 8
         array = with_chunks(array, array.rechunk(whole, block_size_limit=limit).chunks)
+        for n, mask in enumerate(masks):
+            sizes = zip(array.chunks, mask.shape, strict=True)
+            masks[n] = with_chunks(mask, tuple(own if m > 1 else (1,) for own, m in sizes))
         chunks = [(1,) if n in channels.reduced else own for n, own in enumerate(array.chunks)]
         result = array.map_blocks(
             function,
+            *masks,
             chunks=(*((n,) for n in np.shape(q)), *chunks),
             new_axis=list(range(np.ndim(q))),
             meta=meta_for(device_of(array._meta), np.ndim(q) + array.ndim, dtype),
         )
     else:
-        result = function(array)
+        result = function(array, *masks)
     dropped = (slice(None) if keepdims or n in channels.kept else 0 for n in range(array.ndim))
     return result[(..., *dropped)]
 
 
-def _sort(q: Any, axes: tuple[int, ...], method: Any, dtype: np.dtype[Any], block: Block) -> Block:
+def _sort(
+    q: Any,
+    axes: tuple[int, ...],
+    method: Any,
+    dtype: np.dtype[Any],
+    block: Block,
+    mask: Block = None,
+) -> Block:
     values = to_host(unmasked(block)).astype(float if dtype.kind == "f" else dtype)
-    found = np.percentile(values, q, axes, method=method, keepdims=True, overwrite_input=True)
+    if mask is None:
+        found = np.percentile(values, q, axes, method=method, keepdims=True, overwrite_input=True)
+        return to_device(found.astype(dtype), device_of(block))
+    # What is not selected sorts last. NaN does too, so one that is selected still ends the count.
+    chosen = np.broadcast_to(to_host(mask), values.shape)
+    values[~chosen] = np.nan if dtype.kind == "f" else np.iinfo(dtype).max
+    counts, ranking = (
+        chosen.sum(axes, keepdims=True),
+        _Ranking(np.ravel(q).astype(float) / 100, method, dtype),
+    )
+    rows = np.moveaxis(values, axes, range(-len(axes), 0)).reshape(counts.size, -1)
+    rows.sort()
+    picked = np.take_along_axis(rows, ranking.ranks(counts.ravel()), 1)
+    found = ranking.between(picked, counts.ravel()).reshape(*np.shape(q), *counts.shape)
     return to_device(found.astype(dtype), device_of(block))

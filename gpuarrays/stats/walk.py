@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,11 +21,14 @@ _SLAB = 1 << 18
 
 
 class Values:
-    def __init__(self, block: Block, kept: Sequence[int]) -> None:
-        """The block may be a formula. There is a channel for each place along the `kept` axes."""
+    def __init__(self, block: Block, kept: Sequence[int], mask: Block = None) -> None:
+        """The block may be a formula. There is a channel for each place along the `kept` axes.
+
+        Only the values that `mask` selects are visited. It broadcasts to the block.
+        """
         if not isinstance(block, Formula) or block.axis is not None:
             block = deferred(as_computable(evaluated(block)))
-        self._block, self._kept = block, kept
+        self._block, self._kept, self._mask = block, kept, mask
         self.on_device = isinstance(block, Formula)
         self.stored = stored(block)
         self.xp, self.bits = module_of(self.stored), 8 * block.dtype.itemsize
@@ -39,14 +43,23 @@ class Values:
 
     def launch(self, source: str, name: str, *fields: int | Block) -> None:
         """Launch a kernel whose job starts with the ``Values`` of ``channels.cuh``."""
-        code = Code(self._block.parts, self._block.shape, self._kept)
+        parts = [*self._block.parts]
+        if self._mask is not None:
+            parts += deferred(self._mask).astype(self._block.dtype).parts
+        code = Code(parts, self._block.shape, self._kept)
         kernel = code.kernel(Path(__file__).with_name(source), name, code.dtype)
         kernel((self.shares, self.channels), *code.fields, self.length, *fields)
 
     def __iter__(self) -> Iterator[Block]:
-        """The channels, on the host. If they are interleaved or planar, these are views."""
-        moved = np.moveaxis(self._block, self._kept, range(len(self._kept)))
-        yield from moved.reshape(self.channels, -1)
+        """The channels' values, on the host. Of interleaved or planar ones, these may be views."""
+        first = partial(np.moveaxis, source=self._kept, destination=range(len(self._kept)))
+        moved = first(self._block)
+        if self._mask is None or self._mask.all():
+            yield from moved.reshape(self.channels, -1)
+            return
+        mask = first(np.broadcast_to(self._mask, self._block.shape))
+        for index in np.ndindex(moved.shape[: len(self._kept)]):
+            yield moved[*index, ...][mask[index]]
 
 
 def slabs(channel: Block) -> Iterator[Block]:

@@ -136,7 +136,7 @@ def batches_of(
         jobs: list[tuple[Sequence[Any], Block]] = [(patches._cutters, out)]
         if cutters := patches._labels:
             labels, out = allocated(len(numbers), cutters[0].shape, cutters[0].boxes.source.dtype)
-            batch, jobs = LabelledBatch._make((*batch, labels)), [*jobs, (cutters, out)]
+            batch, jobs = LabelledBatch(*batch, labels), [*jobs, (cutters, out)]  # type: ignore[call-arg]
         return pool.submit(_fill, batch, jobs, _after_queued_work(out))
 
     def allocated(count: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Block]:

@@ -49,8 +49,7 @@ def moments_of(runs: Runs, region: Region, with_box: bool) -> dict[str, Columns]
                 sums[place(i, j)] += start * sums[place(0, i)]
     if not with_box:
         return {"moments": sums}
-    sides = np.repeat([side for n in starts for side in (-n, n + 1)], len(runs.label))
-    sides = sides.reshape(2 * ndim, -1)
+    sides = np.tile([[side] for n in starts for side in (-n, n + 1)], len(runs.label))
     sides[:6] += download(box[: 2 * ndim])
     return {"moments": sums, "box": sides}
 

@@ -123,9 +123,9 @@ def measure(
 
     needs = tuple(sorted({PROPERTIES[name].needs for name in names}))
     survey, extras = Survey(labels.shape, needs), {}
-    size = survey.bytes_per_value(*(array.dtype for array in arrays))
+    size = survey.bytes_per_value(*arrays)
     if "steps" in needs and isinstance(labels, da.Array):
-        # A source is read with a halo. Other blocks would have to wait for their neighbours.
+        # A halo on plain blocks would hold each of them until its neighbours were ready.
         if _has_windows(labels):
             survey = replace(survey, halo=perimeter.REACH)
         elif boxes := perimeter.seams_of(labels.chunks):
@@ -143,6 +143,7 @@ def measure(
 
 
 def _has_windows(labels: da.Array) -> bool:
+    """Whether a task can make any window of them itself."""
     return bool(chain_of(labels)) or isinstance(labels.dask.layers.get(labels.name), Painted)
 
 

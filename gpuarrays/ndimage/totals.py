@@ -73,10 +73,14 @@ class Survey:
     halo: int = 0
     """Of the labels. Without it, the steps of the perimeters near other blocks are left out."""
 
-    def bytes_per_value(self, *dtypes: np.dtype[Any]) -> int:
-        """From the labels' dtype and the image's. The labels may be copied, as may a channel."""
-        sorting = _PIXELS_ROOM + dtypes[-1].itemsize if "medians" in self.needs else 0
-        return _RUNS_ROOM + dtypes[0].itemsize + sorting
+    def bytes_per_value(self, labels: Any, intensity: Any = None) -> int:
+        """The labels may be copied, as may a channel to be sorted, or an image of halves."""
+        size: int = _RUNS_ROOM + labels.itemsize
+        if "medians" in self.needs:
+            size += _PIXELS_ROOM + intensity.itemsize
+        if intensity is not None and intensity.dtype == np.float16:
+            size += 4 * intensity.shape[-1]
+        return size
 
     def totals(self, region: Region, labels: Block, intensity: Block = None) -> list[Totals]:
         window = region.widened(self.halo).clip(self.shape)

@@ -20,7 +20,6 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.model import Region
 from gpuarrays.ndimage import medians, totals
 from gpuarrays.ndimage.properties import PROPERTIES, Objects
-from gpuarrays.runtime.kernel import Kernel
 from tests.support.arrays import Case, counting, forms
 
 INTENSITIES = [name for name in PROPERTIES if name.startswith("intensity")]
@@ -212,6 +211,12 @@ def test_the_median_of_a_huge_object_brings_few_values_to_the_host(device, monke
     assert 0 < max(sizes) < image.size / 25
 
 
+def test_the_result_of_label_is_measured_across_blocks(reader):
+    mask, names = blobs((60, 70), 2) % 2 == 1, ["perimeter", "solidity"]
+    labels, _ = ga.ndimage.label(da.from_array(reader.xp.asarray(mask), (21, 34)))
+    check(measure(labels, properties=names), scipy.ndimage.label(mask)[0], None, names)
+
+
 def test_a_perimeter_computes_each_block_once(device):
     labels = blobs((60, 60), 4)
     array, calls = counting(da.from_array(device.xp.asarray(labels), 20))
@@ -299,8 +304,7 @@ def test_a_block_keeps_to_the_memory_that_it_declares(peak_device_memory, kind, 
     numbers = np.arange(1, 2**22 + 1, dtype="i4").reshape(2048, -1)
     labels = cupy.asarray(numbers if kind == "noise" else numbers > 0, "i4")
     image = cupy.asarray(Case((*labels.shape, 2), (), "f8").values)
-    assert Kernel.takes(labels)
     ga.ndimage.measure(labels, image, properties=[name])
     survey = totals.Survey(labels.shape, (PROPERTIES[name].needs,))
-    declared = survey.bytes_per_value(labels.dtype, image.dtype) * labels.size
+    declared = survey.bytes_per_value(labels, image) * labels.size
     assert peak_device_memory() <= labels.nbytes + image.nbytes + declared

@@ -14,6 +14,7 @@ from benchmarks.harness import machine, tables
 from benchmarks.harness.records import Record, Run
 from benchmarks.suites import (
     analysis,
+    cells,
     cluster,
     compare,
     convert,
@@ -36,6 +37,7 @@ SUITES = {
     "volume": volume,
     "analysis": analysis,
     "operations": operations,
+    "cells": cells,
     "convert": convert,
     "cluster": cluster,
     "security": security,

@@ -63,7 +63,7 @@ def _smooth_sum(level: Any) -> Any:
     return smoothed(level).sum()
 
 
-def _stained(level: Any) -> Any:
+def stained(level: Any) -> Any:
     return ga.ndimage.gaussian_filter(ga.color.rgb2hed(level)[..., 0], SIGMA) > THRESHOLD
 
 
@@ -71,7 +71,7 @@ def _spectrum(level: Any) -> Any:
     return ga.fft.rfft2(level[..., 1].astype("float32"))
 
 
-def _expected_stained(mosaic: Mosaic) -> Any:
+def expected_stained(mosaic: Mosaic) -> Any:
     from skimage.color import rgb2hed
 
     pixels, rows, columns = mosaic.condensed(REACH)
@@ -114,13 +114,13 @@ JOBS = {
     ),
     "stain": Job(
         "rgb2hed, Gaussian, threshold, count",
-        lambda level: _stained(level).sum(),
-        _expected_stained,
+        lambda level: stained(level).sum(),
+        expected_stained,
     ),
     "objects": Job(
         "The same, then label and measure",
-        lambda level: ga.ndimage.measure(ga.ndimage.label(_stained(level))[0]).area.sum(),
-        _expected_stained,
+        lambda level: ga.ndimage.measure(ga.ndimage.label(stained(level))[0]).area.sum(),
+        expected_stained,
     ),
     "fft": Job(
         "rfft2 of one channel of a quarter, then sum",

@@ -56,6 +56,15 @@ def flooded(call: Call) -> Any:
 
 
 @rule
+def segmented(call: Call) -> Any:
+    """The labels lack the axes that a user's function gets whole."""
+    dims = call.axes()
+    if isinstance(call.arguments["overlap"], Mapping):
+        call.spread("overlap", dims, None)
+    return call.wrap(call.run(), sorted(dims, key=call.dims.index))
+
+
+@rule
 def labelled(call: Call) -> Any:
     call.axes()
     labels, count = call.run()

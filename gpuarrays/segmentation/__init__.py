@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 from gpuarrays._util.lazy import on_first_use
 
-__all__ = ["expand_labels", "nuclei", "remove_small_objects", "watershed"]
+__all__ = ["expand_labels", "map_instances", "nuclei", "remove_small_objects", "watershed"]
 
 if TYPE_CHECKING:
     from gpuarrays.segmentation.detection import nuclei
     from gpuarrays.segmentation.expansion import expand_labels
     from gpuarrays.segmentation.flooding import watershed
+    from gpuarrays.segmentation.instances import map_instances
     from gpuarrays.segmentation.sizes import remove_small_objects
 else:
     __getattr__, __dir__ = on_first_use(
@@ -22,6 +23,7 @@ else:
             "detection": "nuclei",
             "flooding": "watershed",
             "expansion": "expand_labels",
+            "instances": "map_instances",
             "sizes": "remove_small_objects",
         },
     )

@@ -23,7 +23,7 @@ from tests.support import ROOT, files
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 OPERATIONS = ("ndimage", "color", "stats", "fft", "segmentation")
 ADAPTERS = {"interop.torch": "torch", "interop.dali": "nvidia.dali", "interop.onnx": "onnx"}
-MODULES = ("", *OPERATIONS, "kernels", *ADAPTERS, "filesystem", "errors")
+MODULES = ("", *OPERATIONS, "shapes", "kernels", *ADAPTERS, "filesystem", "errors")
 
 
 def examples(page):
@@ -142,7 +142,10 @@ def test_the_table_of_coverage_agrees_with_the_libraries():
         covered |= {ours[name] for name in same} | ours_too
     # These have no counterpart, as the page says below its table.
     alone = {"color.Macenko", "color.Reinhard", "color.apply_icc", "color.tissue_mask"}
-    assert {*ours.values()} - covered == alone | {"segmentation.nuclei"}
+    assert {*ours.values()} - covered == alone | {
+        "segmentation.map_instances",
+        "segmentation.nuclei",
+    }
 
 
 @pytest.mark.slow

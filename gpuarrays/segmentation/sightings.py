@@ -1,0 +1,199 @@
+"""What overlapping tiles saw of each object, and which of those sightings to keep.
+
+Tiles may disagree, so no rule that looks at one tile will do: a centroid can fall in the core of
+both neighbours, or of neither. Sightings are matched by the pixels that they share instead.
+"""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuarrays.errors import ArgumentError
+from gpuarrays.graph.runs import Runs
+from gpuarrays.model import Block, Device, Region
+from gpuarrays.runtime.arrays import module_for
+
+Integers = NDArray[np.int64]
+
+_LEAST_SHARE = 1 / 4
+"""Of a sighting, for another tile's to be the same object. Less is a dispute about a border."""
+_PIECE_BITS = 32
+
+
+@dataclass(frozen=True)
+class Group:
+    """The labels of a few tiles, on the host. Each of the runs' pieces is one sighting."""
+
+    number: int
+    corners: Integers
+    """(tiles, axes): where each starts in the image."""
+    runs: Runs
+    """Of the stack of tiles."""
+
+    def __sizeof__(self) -> int:
+        return self.runs.nbytes
+
+    @property
+    def checksum(self) -> int:
+        return zlib.crc32(self.runs.piece, zlib.crc32(self.runs.start))
+
+    def within(self, region: Region) -> Integers:
+        """(3, runs): each one's start and stop among a region's pixels, and its piece."""
+        size, corners = self.runs.shape[1:], self.corners - region.start
+        near = np.flatnonzero(((corners < region.shape) & (corners + size > 0)).all(axis=1))
+        ends = self.runs.start.searchsorted(np.add.outer([0, 1], near) * np.prod(size))
+        _, rows = _expanded(*ends)
+        tile, *places = np.unravel_index(self.runs.start[rows], self.runs.shape)
+        *leading, x = (at + corner[tile] for at, corner in zip(places, corners.T, strict=True))
+        start, stop = np.clip([x, x + self.runs.further[rows] + 1], 0, region.shape[-1])
+        inside, row = start < stop, np.zeros_like(x)
+        for at, length in zip(leading, region.shape, strict=False):
+            inside &= (at >= 0) & (at < length)
+            row = row * length + at
+        row *= region.shape[-1]
+        return np.stack([row + start, row + stop, self.runs.piece[rows]])[:, inside]
+
+
+class Sightings(NamedTuple):
+    """Each array has a row for each sighting."""
+
+    tile: Integers
+    """The position of the tile's first pixel, which names it."""
+    area: Integers
+    low: Integers
+    high: Integers
+    depth: Integers
+    """The pixels between it and the nearest edge at which its tile cuts the image."""
+
+    @classmethod
+    def of(cls, group: Group, shape: Sequence[int], overlap: Sequence[int]) -> Self:
+        runs, size = group.runs, group.runs.shape[1:]
+        order = np.argsort(runs.piece, kind="stable")
+        firsts = np.flatnonzero(np.diff(runs.piece[order], prepend=0))
+        tile, *places = np.unravel_index(runs.start[order], runs.shape)
+        lengths, corner = runs.further[order].astype(np.int64) + 1, group.corners[tile[firsts]]
+        stops = [*(at + 1 for at in places[:-1]), places[-1] + lengths]
+        low = np.minimum.reduceat(np.stack(places, 1), firsts)
+        high = np.maximum.reduceat(np.stack(stops, 1), firsts)
+        _check_extents(corner + low, corner + high, overlap)
+        before = np.where(corner > 0, low, max(size))
+        after = np.where(corner + size < shape, size - high, max(size))
+        name, area = np.ravel_multi_index(corner.T, shape), np.add.reduceat(lengths, firsts)
+        return cls(name, area, corner + low, corner + high, np.minimum(before, after).min(axis=1))
+
+
+class Verdict(NamedTuple):
+    """What becomes of one group's sightings."""
+
+    ranks: Integers
+    """For each piece, and the background before them. The best is highest, and 0 is not kept."""
+    checksum: int
+
+
+def shared_pixels(region: Region, groups: Sequence[Group]) -> Integers:
+    """(3, pairs): two sightings, each as its group and piece, and the pixels that they share."""
+    found = [np.empty((3, 0), np.int64)]
+    for group in groups:
+        found.append(group.within(region))
+        found[-1][2] += group.number << _PIECE_BITS
+    runs = np.hstack(found)
+    start, stop, sighting = runs[:, np.argsort(runs[0], kind="stable")]
+    a, b = _expanded(np.arange(len(start)) + 1, start.searchsorted(stop))
+    pairs = np.sort([sighting[a], sighting[b]], axis=0)
+    return _totals(np.vstack([pairs, np.minimum(stop[a], stop[b]) - start[b]]))
+
+
+def judge(
+    overlap: Sequence[int], seen: Sequence[tuple[Sightings, int]], shared: Sequence[Integers]
+) -> list[Verdict]:
+    """Keep sightings that are whole, the deepest in its tile first, unless a kept one matches."""
+    every = Sightings(*map(np.concatenate, zip(*(each for each, _ in seen), strict=True)))
+    offsets = np.cumsum([0, *(len(each.area) for each, _ in seen)])
+    pairs = _totals(np.hstack(shared))
+    group, piece = np.divmod(pairs[:2], 1 << _PIECE_BITS)
+    a, b = _matches(every, offsets[group] + piece - 1, pairs[2])
+
+    is_open = every.depth > 0
+    c, d = (ends[~is_open[a] & ~is_open[b]] for ends in (a, b))
+    low, high = np.minimum(every.low[c], every.low[d]), np.maximum(every.high[c], every.high[d])
+    _check_extents(low, high, overlap)
+
+    ranks = np.lexsort([-every.tile, every.area, every.depth]).argsort() + 1
+    better, worse = np.where(ranks[a] > ranks[b], [a, b], [b, a])
+    is_kept = np.zeros_like(is_open)
+    while is_open.any():
+        better, worse = (ends[is_open[better] & is_open[worse]] for ends in (better, worse))
+        is_best = is_open.copy()
+        is_best[worse] = False
+        is_kept |= is_best
+        is_open &= ~is_best
+        is_open[worse[is_best[better]]] = False
+    parts = zip(np.split(ranks * is_kept, offsets[1:-1]), seen, strict=True)
+    return [Verdict(np.insert(own, 0, 0), checksum) for own, (_, checksum) in parts]
+
+
+def paint(
+    region: Region, device: Device, groups: Sequence[Group], verdicts: Sequence[Verdict]
+) -> Block:
+    """The rank of the best kept sighting at each pixel of a region."""
+    found = [np.empty((3, 0), np.int64)]
+    for group, verdict in zip(groups, verdicts, strict=True):
+        if group.checksum != verdict.checksum:
+            raise ArgumentError(
+                "a worker was lost, and func then labelled its tiles differently. Compute again"
+            )
+        runs = group.within(region)
+        runs[2] = verdict.ranks[runs[2]]
+        found.append(runs[:, runs[2] > 0])
+    start, stop, rank = np.hstack(found)
+    edges = np.unique([start, stop])
+    owners, segments = _expanded(edges.searchsorted(start), edges.searchsorted(stop))
+    np.maximum.at(best := np.zeros_like(edges), segments, rank[owners])
+    kept, xp = np.flatnonzero(best), module_for(device)
+    index = np.promote_types(np.min_scalar_type(region.size), np.uint32)
+    further = (np.diff(edges)[kept] - 1).astype(np.uint8)
+    pieces = np.arange(1, len(kept) + 1, dtype=index)
+    disjoint = Runs(region.shape, edges[kept].astype(index), further, pieces).map(xp.asarray)
+    return disjoint.paint(xp.asarray(np.insert(best[kept], 0, 0), np.uint32))
+
+
+def _matches(every: Sightings, pairs: Integers, pixels: Integers) -> Integers:
+    """(2, matches): a sighting, and the one of another tile that holds most of it."""
+    (own, other), pixels = np.hstack([pairs, pairs[::-1]]), np.tile(pixels, 2)
+    order = np.lexsort([-pixels, every.tile[other], own])
+    best = order[_changes(np.stack([own, every.tile[other]])[:, order])]
+    best = best[pixels[best] >= _LEAST_SHARE * every.area[own[best]]]
+    return np.stack([own[best], other[best]])
+
+
+def _check_extents(low: Integers, high: Integers, overlap: Sequence[int]) -> None:
+    if len(found := np.argwhere(high - low > overlap)):
+        row, axis = found[0]
+        box = ", ".join(f"{a}:{b}" for a, b in zip(low[row], high[row], strict=True))
+        raise ArgumentError(
+            f"func found an object at [{box}] that is at least {(high - low)[row, axis]} pixels "
+            f"long, so tiles that overlap by {overlap[axis]} could cut it. Give a larger overlap, "
+            "or have func leave out such objects"
+        )
+
+
+def _expanded(starts: NDArray[Any], stops: NDArray[Any]) -> tuple[Integers, Integers]:
+    """For every member of some ranges, which range it is in, and its value."""
+    counts = stops - starts
+    owners = np.arange(len(counts)).repeat(counts)
+    return owners, np.arange(len(owners)) + (stops - counts.cumsum())[owners]
+
+
+def _totals(table: Integers) -> Integers:
+    """The columns that agree in their first two rows become one, with the sum of the third."""
+    table = table[:, np.lexsort(table[:2])]
+    firsts = _changes(table[:2])
+    return np.vstack([table[:2, firsts], np.add.reduceat(table[2], firsts)])
+
+
+def _changes(keys: Integers) -> Integers:
+    return np.flatnonzero(np.diff(keys, prepend=-1).any(axis=0))

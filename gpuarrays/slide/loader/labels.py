@@ -20,7 +20,7 @@ from gpuarrays.graph.polygons import Polygons, are_shapes
 from gpuarrays.graph.raster import paint, prepared
 from gpuarrays.graph.summary import summarise
 from gpuarrays.graph.windows import Grid, join, window_of
-from gpuarrays.model import Block, Chunks, Region
+from gpuarrays.model import Block, Chunks, Device, Region, along
 from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.arrays import device_of, finish, module_of, to_device, to_host
 from gpuarrays.slide.arguments import check_alike
@@ -71,31 +71,37 @@ class LabelCutter:
             return source.read_patches(corners, out)
         count = max(1, batch_bytes(source.device) // (math.prod(self.boxes.shape) * out.itemsize))
         for start in range(0, len(out), count):
-            some = corners[start : start + count]
-            values = self._boxes_at(some) if is_alike else self._nearest(some)
-            out[start : start + count] = to_device(values, device_of(out))
+            some, part = corners[start : start + count], out[start : start + count]
+            if is_alike:
+                part[...] = self._boxes_at(some, device_of(out))
+            else:
+                self._nearest(some, part)
         return finish(out)
 
-    def _boxes_at(self, corners: Column) -> Block:
-        return self.boxes.source.read_patches(corners, self.boxes.allocate(len(corners)))
+    def _boxes_at(self, corners: Column, device: Device) -> Block:
+        boxes = self.boxes.source.read_patches(corners, self.boxes.allocate(len(corners)))
+        return to_device(boxes, device)
 
-    def _nearest(self, corners: Column) -> Block:
-        image, source = self.image, self.boxes.source
+    def _nearest(self, corners: Column, out: Block) -> None:
+        image, source, xp = self.image, self.boxes.source, module_of(out)
         under, outside = [], []
         for axis, (size, extent) in enumerate(zip(image.size, image.extent, strict=True)):
             centres = corners[:, axis, None] + (np.arange(size) + 0.5) * extent / size
             outside.append((centres < 0) | (centres >= _lengths(image.source)[axis]))
-            under.append(
-                (centres * self.steps[axis]).clip(0, _lengths(source)[axis] - 1).astype(int)
-            )
-        boxes = self._boxes_at(np.column_stack([each[:, 0] for each in under]))
-        xp, plane = module_of(boxes), [axis + 1 for axis in source.plane]
+            last = _lengths(source)[axis] - 1
+            under.append((centres * self.steps[axis]).clip(0, last).astype(int))
+        boxes = self._boxes_at(np.column_stack([each[:, 0] for each in under]), device_of(out))
+        plane = [axis + 1 for axis in source.plane]
+        boxes, out = (xp.moveaxis(each, plane, (1, 2)) for each in (boxes, out))
         rows, columns = (xp.asarray(each - each[:, :1]) for each in under)
-        key = xp.arange(len(boxes))[:, None, None], rows[:, :, None], columns[:, None]
-        values = xp.moveaxis(boxes, plane, (1, 2))[key]
-        if outside[0].any() or outside[1].any():
-            values[xp.asarray(outside[0])[:, :, None] | xp.asarray(outside[1])[:, None]] = 0
-        return xp.moveaxis(values, (1, 2), plane)
+        if device_of(out) == "cpu":  # NumPy takes along one axis far faster than along three.
+            for n, box in enumerate(boxes):
+                out[n] = box.take(columns[n], 1)[rows[n]]
+        else:
+            out[...] = boxes[xp.arange(len(out))[:, None, None], rows[:, :, None], columns[:, None]]
+        for n in np.flatnonzero(outside[0].any(axis=1) | outside[1].any(axis=1)).tolist():
+            for axis, beyond in enumerate(outside):
+                out[n][along(axis, xp.asarray(np.flatnonzero(beyond[n])))] = 0
 
 
 def label_cutters(

@@ -1,6 +1,8 @@
 """Rasterised shapes have the pixels whose centres shapely finds inside them."""
 
 import pickle
+import re
+from pathlib import Path
 
 import dask
 import numpy as np
@@ -10,6 +12,7 @@ from numpy.testing import assert_array_equal
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, GPUArraysWarning
 from gpuarrays.graph.find_source import chain_of
+from tests.support import files
 
 shapely = pytest.importorskip("shapely")
 geopandas = pytest.importorskip("geopandas")
@@ -125,3 +128,19 @@ def test_it_fuses_and_the_shapes_are_in_one_task():
 def test_bad_arguments(arguments, message):
     with pytest.raises(ArgumentError, match=message):
         painted(**{"shapes": shapely.box(0, 0, 1, 1), "shape": (4, 4)} | arguments)
+
+
+def test_the_manual(device, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shapes = geopandas.GeoDataFrame({"label": np.arange(9) + 5}, geometry=[*blobs(0, 9)])
+    ga.shapes.write(shapes, "cells.parquet")
+    pixels = np.zeros((512, 256, 3), "u1")
+    files.pyramid(Path("scan.svs"), [pixels, pixels[::2, ::2]], 0.5)
+    text = (Path(__file__).parents[2] / "docs/shapes.md").read_text().split("## Reading")[1]
+    names = {"ga": ga, "slide": device.open("scan.svs")}
+    with dask.config.set({"gpuarrays.fallback.device": "allow"}):
+        exec("".join(re.findall(r"```python\n(.*?)```", text, re.S)), names)
+    expected = np.r_[0, names["large"].label][
+        by_shapely(names["large"].geometry, (256, 128), (2, 2))
+    ]
+    assert_array_equal(ga.to_numpy(names["coarse"]), expected)

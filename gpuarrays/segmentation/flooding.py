@@ -95,7 +95,7 @@ def watershed(
     the label of the neighbour that was reached first. If several were reached together, it prefers
     one that shares a face to a diagonal one, and then the one that comes first in the array.
 
-    Only that last choice differs from scikit-image's, which follows the order of its queue. It
+    Only that last choice differs from scikit-image's, which follows the order of its queue. Ours
     depends on neither the chunks, the device, the markers' numbers nor the position in the image,
     and it keeps each region connected to its marker.
 
@@ -222,9 +222,9 @@ class _Watershed(BlockOp):
             numbers.ravel()[marked] = xp.arange(2, len(names), dtype="u4")
             del marked
             numbers = self._flood(image, numbers, *mask)[region.within(box)]
-            if not (doubtful := numbers == 1).any():
+            if not (doubtful := xp.flatnonzero(numbers == 1)[:1].tolist()):
                 return names[numbers]
-        at = np.add(np.unravel_index(int(doubtful.argmax()), region.shape), region.start)
+        at = np.add(np.unravel_index(doubtful[0], region.shape), region.start)
         raise ArgumentError(
             f"the watershed's label at {tuple(at.tolist())} may depend on pixels that are more "
             f"than overlap={max(self.halo.depth)} away. Give a larger overlap, more markers or a "

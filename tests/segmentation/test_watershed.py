@@ -18,6 +18,7 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.find_source import source_of
 from gpuarrays.model import Region
 from gpuarrays.segmentation import flood_tiles, flooding
+from tests.support import sanitised, shim
 from tests.support.arrays import blocks_of, cases, check, counting, from_file, tasks_in
 
 
@@ -112,12 +113,13 @@ def test_ties_follow_the_rule_and_stay_near_scikit_image(reader, kind, connectiv
         assert_array_equal(grown, found == number)
 
 
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
 @given(cases(["?", "u1", "i2", "i4", "u8", "f2", "f4", "f8"], (1, 2, 3)), st.data())
 def test_any_small_array(device, case, data):
     _check_any(device, case, data)
 
 
-@settings(max_examples=8)  # The host shim compiles for each.
+@settings(max_examples=8)  # Each example compiles kernels of its own.
 @given(cases(["u1", "f4", "f8"], (1, 2, 3)), st.data())
 def test_any_small_array_in_the_kernels(kernels, case, data):
     _check_any(kernels, case, data)
@@ -321,3 +323,18 @@ def test_the_gpus_schedule_changes_nothing(shape, connectivity, dtype, peak_devi
         assert_array_equal(ga.segmentation.watershed(image, markers, connectivity).get(), expected)
     taken = peak_device_memory() - image.nbytes - markers.nbytes
     assert taken <= image.size * flood_tiles.bytes_per_value(connectivity)
+
+
+@pytest.mark.slow
+def test_no_access_is_out_of_bounds():
+    assert "checked" in sanitised.run("tests.segmentation.test_watershed")
+
+
+if __name__ == "__main__":
+    shim.install(pytest.MonkeyPatch(), shim.SANITISERS)
+    for shape in [(30, 60), (2, 2), (13, 7, 29)]:
+        arguments = (hills(shape) * 20).astype("i1"), scattered(shape, 5), 3, hills(shape, 1) > -0.1
+        assert_array_equal(
+            ga.segmentation.watershed(*arguments[:3], mask=arguments[3]), by_the_rule(*arguments)
+        )
+    print("checked")

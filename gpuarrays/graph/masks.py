@@ -106,9 +106,11 @@ def picked(block: Block, indices: Sequence[Column]) -> Block:
     # Shrinking goes first. Enlarging goes from the last axis, so that most of it copies rows.
     axes = sorted(range(block.ndim), key=lambda n: (len(indices[n]) > block.shape[n], -n))
     for axis in (axis for axis in axes if (np.diff(indices[axis]) != 1).any()):
-        in_words = axis < block.ndim - 1 and block.shape[-1] % 8 == 0
-        block = xp.ascontiguousarray(block).view("u8") if in_words else block
-        block = block.take(xp.asarray(indices[axis] - indices[axis][0]), axis).view(bool)
+        before, after = block.shape[:axis], block.shape[axis + 1 :]
+        rows = xp.ascontiguousarray(block).reshape(*before, block.shape[axis], -1)
+        rows = rows.view("u8") if rows.shape[-1] % 8 == 0 else rows
+        rows = rows.take(xp.asarray(indices[axis] - indices[axis][0]), axis)
+        block = rows.view(bool).reshape(*before, -1, *after)
     return block
 
 

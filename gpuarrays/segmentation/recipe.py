@@ -27,13 +27,16 @@ _BACKGROUND, _SPACING = 1.5, 0.3
 """How far to each side the background is sought, and how far a seed is at least from the next."""
 _NEAR_SHARE = 0.7
 """That of the nearest edges in an outline's level. The wider area has the rest."""
-_SMALLEST, _LARGEST_HOLE = 0.05, 0.4
+_SMALLEST = 0.05
 """In square diameters."""
+_THICK, _THICKEST = 0.2, 0.45
+"""Mean distances from the outline: a greater one is no better, and a greater one is a blot."""
 _LONGEST, _MARGIN = 4, 3
 """A longer object is no nucleus. The margin holds the holes and the seeds that shape one."""
 _EOSIN, _STRAY_LIGHT, _BLACK = 0.2, 0.1, 0.01
 """The share of green's density that is taken from red's, and two shares of white."""
-_PADDING_NOISE = 5
+_PADDING_NOISE, _ROUNDING_NOISE = 5, 0.5
+"""What is added to the noise of black pixels in brightfield, and of integers in fluorescence."""
 _FLAT = 0.001
 """A smaller rise, as a share of the signal, is uneven light."""
 _TINY = 1e-30
@@ -47,14 +50,23 @@ class _Stain(NamedTuple):
     lowest: float
     """It never lies below this share of that in the wider area."""
     faintest: float
-    """The least contrast of a nucleus."""
+    clutter: float
+    """A nucleus has at least the first contrast, and the second times the clutter and diameter."""
+    largest_hole: float
+    """In square diameters."""
+    dips: float
+    """How many times a narrow dip, as between two nuclei, is deepened."""
     relief: float
     """How much brightness counts beside shape, in parting nuclei that touch."""
 
 
-_BRIGHTFIELD = _Stain(reach=3, level=1, lowest=0.7, faintest=0.05, relief=0)
-_FLUORESCENCE = _Stain(reach=8, level=0.7, lowest=0.2, faintest=0, relief=0.2)
-_LEAST_FLUORESCENT_SCORE = 15
+_BRIGHTFIELD = _Stain(
+    reach=3, level=1, lowest=0.7, faintest=0.05, clutter=0, largest_hole=0.4, dips=0, relief=0
+)
+_FLUORESCENCE = _Stain(
+    reach=8, level=0.7, lowest=0.2, faintest=0, clutter=1 / 6, largest_hole=0.2, dips=2, relief=0.2
+)
+_LEAST_FLUORESCENT_SCORE = 18
 """Its rival is noise. In brightfield it is the diameter, since the rivals are fibres."""
 
 
@@ -64,6 +76,8 @@ class Maps(NamedTuple):
     noise: Block
     wide: Block
     """The contrast at the edges in the wider area, which is about half that of its nuclei."""
+    clutter: Block
+    """The mean slope in that area."""
     relief: Block
     """The contrast over that of an outline."""
 
@@ -100,24 +114,29 @@ class Recipe:
         background = ndimage.minimum_filter(coarse, sizes)
         background = ndimage.maximum_filter(background, sizes + 2 * np.array(self._radii(_COARSE)))
         contrast = evaluated(np.maximum(deferred(fine) - background, 0))
-        del coarse, background
+        dip = np.maximum(deferred(coarse) - fine, 0)[place.key]
+        del background
 
         # Means that are weighted by the slope give the level of the edges. Glass has no weight.
         slope = _slope(contrast)
         sums = [self._blurred(x, _NEAR) for x in (deferred(slope) * contrast, slope)]
         del slope
         near = _ratio(*(x[place.key] for x in sums))
-        wide = evaluated(_ratio(*(_grid_sum(x, self._pixels(1), stain.reach, place) for x in sums)))
+        total, weight = (_grid_mean(x, self._pixels(1), stain.reach, place) for x in sums)
+        wide = evaluated(_ratio(total, weight))
         level = stain.level * (_NEAR_SHARE * near + (1 - _NEAR_SHARE) * deferred(wide))
         floor = np.maximum(_FLAT * abs(deferred(fine)[place.key]), stain.faintest / 2)
         level = reduce(np.maximum, [level, stain.lowest * deferred(wide), floor])
         contrast = contrast[place.key]
-        return Maps(contrast, noise, wide, evaluated(_ratio(contrast, level)))
+        return Maps(
+            contrast, noise, wide, weight, evaluated(_ratio(contrast - stain.dips * dip, level))
+        )
 
     def objects(self, maps: Maps) -> tuple[Block, Block, Block]:
         """Labels, and for each number the flat position of its seed and whether it is a nucleus."""
         xp, (height, width) = module_of(maps.relief), self.diameter
-        solid = ~remove_small_objects(maps.relief <= 1, max_size=_LARGEST_HOLE * height * width)
+        largest = self._stain.largest_hole * height * width
+        solid = ~remove_small_objects(maps.relief <= 1, max_size=largest)
         sampling = (1, round(height / width, 2))
         depth = ndimage.distance_transform_edt(solid, sampling, max_distance=height, output="f4")
         relief = np.clip(deferred(maps.relief) - 1, 0, 2) * (self._stain.relief * height)
@@ -133,29 +152,32 @@ class Recipe:
         labels = watershed(valleys, markers, mask=solid)
         del valleys, markers
 
-        planes, wanted = xp.stack([depth, *maps[:3]]), ["area", "bbox", "intensity_mean"]
+        planes, wanted = xp.stack([depth, *maps[:4]]), ["area", "bbox", "intensity_mean"]
         table = ndimage.measure(labels, planes, properties=wanted, channel_axis=0).to_numpy(float)
         return labels, seeds.view("i8"), xp.asarray(np.append(False, self._are_nuclei(table)))
 
     def _are_nuclei(self, table: Any) -> Any:
         """A nucleus is thick, rises well above the noise, and is not far paler than the others."""
-        _, area, top, left, bottom, right, depth, contrast, noise, wide = table.T
+        _, area, top, left, bottom, right, depth, contrast, noise, wide, clutter = table.T
         height, width = self.diameter
-        score = self.sensitivity * depth * contrast**2 / (noise * wide + _TINY)
+        score = np.minimum(depth, _THICK * height) * contrast**2 / (noise * wide + _TINY)
         return (
-            (score > (height if self.white else _LEAST_FLUORESCENT_SCORE))
-            & (contrast > self._stain.faintest)
+            (score * self.sensitivity > (height if self.white else _LEAST_FLUORESCENT_SCORE))
+            & (contrast > np.maximum(self._stain.faintest, self._stain.clutter * height * clutter))
+            & (depth < _THICKEST * height)
             & (area >= _SMALLEST * height * width)
             & (np.maximum((bottom - top) / height, (right - left) / width) <= _LONGEST)
         )
 
     def _signal(self, pixels: Block) -> tuple[Block, Any]:
-        """Doubles in which nuclei are bright, and a noise that rules out black padding."""
+        """Doubles in which nuclei are bright, and the noise that they do not show."""
         channels = [deferred(pixels)[..., n] for n in range(pixels.shape[-1])]
         if pixels.dtype.kind == "f":
             channels = [np.where(np.isfinite(each), each, 0) for each in channels]
         if self.white is None:
-            return evaluated(channels[0].astype("f8")), 0
+            return evaluated(channels[0].astype("f8")), _ROUNDING_NOISE * (
+                pixels.dtype.kind in "iu"
+            )
         # Haematoxylin and DAB absorb red, and eosin and red cells hardly do. All absorb green.
         red, green = (
             np.log(np.maximum(each.astype("f8"), 0) * (1 / self.white) + _STRAY_LIGHT)
@@ -190,13 +212,16 @@ def _slope(image: Block) -> Block:
     return evaluated(np.sqrt(down * down + across * across))
 
 
-def _grid_sum(image: Block, steps: list[int], count: int, place: Region) -> Block:
-    """The sum of `count` samples to each side. Of a blurred image, that is a cheap wide filter."""
-    outside = zip(place, steps, image.shape, strict=True)
+def _grid_mean(image: Block, steps: list[int], count: int, place: Region) -> Block:
+    """The mean of `count` samples to each side. Of a blurred image, that is a cheap wide filter."""
+    xp, shape = module_of(image), image.shape
+    outside = zip(place, steps, shape, strict=True)
     margins = [(max(0, count * k - s.start), max(0, s.stop + count * k - n)) for s, k, n in outside]
-    image = module_of(image).pad(image, margins) if np.any(margins) else image
+    image = xp.pad(image, margins) if np.any(margins) else image
     for axis, (step, span, (before, _)) in enumerate(zip(steps, place, margins, strict=True)):
         starts = [before + span.start + n * step for n in range(-count, count + 1)]
         samples = (deferred(image)[along(axis, slice(n, n + len(span)))] for n in starts)
-        image = evaluated(reduce(np.add, samples))
+        places = np.add.outer(span, range(-count * step, count * step + 1, step))
+        inside = ((places >= 0) & (places < shape[axis])).sum(axis=1, dtype="f4")
+        image = evaluated(reduce(np.add, samples) / xp.asarray(np.expand_dims(inside, 1 - axis)))
     return image

@@ -37,8 +37,8 @@ _EOSIN, _STRAY_LIGHT, _BLACK = 0.2, 0.1, 0.01
 """The share of green's density that is taken from red's, and two shares of white."""
 _PADDING_NOISE, _ROUNDING_NOISE = 5, 0.5
 """What is added to the noise of black pixels in brightfield, and of integers in fluorescence."""
-_FLAT = 0.001
-"""A smaller rise, as a share of the signal, is uneven light."""
+_FLAT = 0.0002
+"""The share of fluorescence that always counts as noise, since no light is quite even."""
 _TINY = 1e-30
 
 
@@ -50,8 +50,9 @@ class _Stain(NamedTuple):
     lowest: float
     """It never lies below this share of that in the wider area."""
     faintest: float
+    """The least contrast of a nucleus."""
     clutter: float
-    """A nucleus has at least the first contrast, and the second times the clutter and diameter."""
+    """This share of the clutter, times the diameter, is contrast that noise alone would give."""
     largest_hole: float
     """In square diameters."""
     dips: float
@@ -64,9 +65,9 @@ _BRIGHTFIELD = _Stain(
     reach=3, level=1, lowest=0.7, faintest=0.05, clutter=0, largest_hole=0.4, dips=0, relief=0
 )
 _FLUORESCENCE = _Stain(
-    reach=8, level=0.7, lowest=0.2, faintest=0, clutter=1 / 6, largest_hole=0.2, dips=2, relief=0.2
+    reach=8, level=0.7, lowest=0.2, faintest=0, clutter=0.15, largest_hole=0.2, dips=2, relief=0.2
 )
-_LEAST_FLUORESCENT_SCORE = 18
+_LEAST_FLUORESCENT_SCORE = 10
 """Its rival is noise. In brightfield it is the diameter, since the rivals are fibres."""
 
 
@@ -104,10 +105,10 @@ class Recipe:
 
     def maps(self, pixels: Block, place: Region) -> Maps:
         """For a place in a window, whose last axis holds one channel, or red, green and blue."""
-        stain, (signal, padding) = self._stain, self._signal(pixels)
+        stain, (signal, unseen) = self._stain, self._signal(pixels)
         fine, coarse = self._blurred(signal, _FINE), self._blurred(signal, _COARSE)
-        noise = evaluated((abs(deferred(signal).astype("f4") - fine) + padding)[place.key])
-        del signal, padding
+        noise = evaluated((abs(deferred(signal).astype("f4") - fine) + unseen)[place.key])
+        del signal, unseen
 
         # A top-hat. Its dilation is the wider, or the bright side of a blurred step would remain.
         sizes = 2 * np.array(self._pixels(_BACKGROUND)) + 1
@@ -125,8 +126,7 @@ class Recipe:
         total, weight = (_grid_mean(x, self._pixels(1), stain.reach, place) for x in sums)
         wide = evaluated(_ratio(total, weight))
         level = stain.level * (_NEAR_SHARE * near + (1 - _NEAR_SHARE) * deferred(wide))
-        floor = np.maximum(_FLAT * abs(deferred(fine)[place.key]), stain.faintest / 2)
-        level = reduce(np.maximum, [level, stain.lowest * deferred(wide), floor])
+        level = reduce(np.maximum, [level, stain.lowest * deferred(wide), stain.faintest / 2])
         contrast = contrast[place.key]
         return Maps(
             contrast, noise, wide, weight, evaluated(_ratio(contrast - stain.dips * dip, level))
@@ -160,10 +160,11 @@ class Recipe:
         """A nucleus is thick, rises well above the noise, and is not far paler than the others."""
         _, area, top, left, bottom, right, depth, contrast, noise, wide, clutter = table.T
         height, width = self.diameter
-        score = np.minimum(depth, _THICK * height) * contrast**2 / (noise * wide + _TINY)
+        clear = contrast - self._stain.clutter * height * clutter
+        score = np.minimum(depth, _THICK * height) * clear * contrast / (noise * wide + _TINY)
         return (
             (score * self.sensitivity > (height if self.white else _LEAST_FLUORESCENT_SCORE))
-            & (contrast > np.maximum(self._stain.faintest, self._stain.clutter * height * clutter))
+            & (contrast > self._stain.faintest)
             & (depth < _THICKEST * height)
             & (area >= _SMALLEST * height * width)
             & (np.maximum((bottom - top) / height, (right - left) / width) <= _LONGEST)
@@ -175,9 +176,10 @@ class Recipe:
         if pixels.dtype.kind == "f":
             channels = [np.where(np.isfinite(each), each, 0) for each in channels]
         if self.white is None:
-            return evaluated(channels[0].astype("f8")), _ROUNDING_NOISE * (
-                pixels.dtype.kind in "iu"
-            )
+            rounding = _ROUNDING_NOISE if pixels.dtype.kind in "iu" else 0
+            return evaluated(channels[0].astype("f8")), _FLAT * abs(
+                channels[0].astype("f4")
+            ) + rounding
         # Haematoxylin and DAB absorb red, and eosin and red cells hardly do. All absorb green.
         red, green = (
             np.log(np.maximum(each.astype("f8"), 0) * (1 / self.white) + _STRAY_LIGHT)

@@ -131,7 +131,7 @@ def test_sizes_are_in_micrometres_along_each_axis(device, slide_of):
 
 
 SHAPE = (400, 500)
-STEP = (np.indices(SHAPE) // 128).sum(0) > 2
+STEP = (np.indices(SHAPE) // 100).sum(0) > 3
 DOME = 2 - np.square(np.indices(SHAPE) / 400 - 0.5).sum(0)
 BLANKS = {
     "white": np.full((*SHAPE, 3), 255, "u1"),

@@ -17,7 +17,7 @@ from gpuarrays.graph.pieces import Piecewise
 from gpuarrays.graph.windows import Window, window_of
 from gpuarrays.model import Block, Device, Region
 from gpuarrays.runtime.arrays import module_of
-from gpuarrays.segmentation.illumination import nuclear_pixels
+from gpuarrays.segmentation.illumination import Brightfield, Fluorescence, nuclear_pixels
 from gpuarrays.segmentation.recipe import Recipe
 from gpuarrays.slide.slide import Slide, as_slide
 from gpuarrays.workers.target import block_size
@@ -102,7 +102,9 @@ def nuclei(
         inputs.append(mask_for(mask, pixels[..., 0], (0, 1)).array)
         if inputs[1].shape != shape:
             raise ArgumentError(f"mask has to have both y and x, not the shape {inputs[1].shape}")
-    recipe, room = Recipe((height, width), white, sensitivity), _BLOCKS_OF_ROOM * block_size(device)
+    given = (height, width), sensitivity
+    recipe = Brightfield(*given, white) if white else Fluorescence(*given)
+    room = _BLOCKS_OF_ROOM * block_size(device)
     op = _Nuclei(shape, np.dtype("i8"), recipe, pixels.shape[2], mask is not None, device, room)
     labels: da.Array = number_objects(map_regions(op, *inputs, chunks=pixels.chunks[:2]), "i4")[0]
     return labels

@@ -1,5 +1,7 @@
-"""Which of a slide's pixels show its nuclei, and whether they are brightfield or fluorescence."""
+"""Brightfield and fluorescence: which a slide is, and how their nuclei differ."""
 
+from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import dask.array as da
@@ -9,6 +11,7 @@ from gpuarrays.color.overview import Picture, overview_of
 from gpuarrays.color.tissue import coarse_picture
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_real_array
+from gpuarrays.segmentation.recipe import Recipe
 from gpuarrays.slide.slide import Slide
 
 _GLANCE, _OVERVIEW = 512, 1 << 18
@@ -16,6 +19,48 @@ _GLANCE, _OVERVIEW = 512, 1 << 18
 _GREY, _BLACK, _DIM, _BRIGHT = 0.02, 0.03, 0.1, 0.5
 """Shares of the full scale: a difference between channels, and three levels."""
 _NEARLY_ALL = 0.9
+_EOSIN, _STRAY_LIGHT = 0.2, 0.1
+"""The share of green's density that is taken from red's, and a share of white that caps both."""
+_PADDING, _PADDING_NOISE = 0.01, 5
+"""Pixels up to this share of white count as so noisy that no nucleus is made of them."""
+_ROUNDING_NOISE, _UNEVEN_LIGHT = 0.5, 0.0002
+"""The least noise of fluorescence: that of integers, and a share of any value."""
+
+
+@dataclass(frozen=True)
+class Brightfield(Recipe):
+    white: float
+
+    reach, level, lowest, faintest, largest_hole, weighs_clutter = 3, 1, 0.7, 0.04, 0.4, True
+
+    def signal(self, channels: list[Any]) -> tuple[Any, Any]:
+        """Haematoxylin and DAB absorb red, and eosin and red cells hardly do. All absorb green."""
+        red, green = (
+            np.log(np.maximum(each.astype("f8"), 0) * (1 / self.white) + _STRAY_LIGHT)
+            for each in channels[:2]
+        )
+        is_padding = reduce(np.maximum, channels) <= _PADDING * self.white
+        return _EOSIN * green - red, is_padding.astype("f4") * _PADDING_NOISE
+
+    def score(self, depth: Any, contrast: Any, noise: Any, wide: Any, clutter: Any) -> Any:
+        """Fibres and cytoplasm are thinner than nuclei, and paler for the edges round them."""
+        thickness, clutter = depth / self.diameter[0], clutter * self.diameter[0]
+        return 70 * thickness * (contrast / clutter) * (contrast > 3 * noise)
+
+
+@dataclass(frozen=True)
+class Fluorescence(Recipe):
+    reach, level, lowest, largest_hole, dips, relief = 8, 0.7, 0.2, 0.2, 2, 0.2
+
+    def signal(self, channels: list[Any]) -> tuple[Any, Any]:
+        (values,) = channels
+        rounding = _ROUNDING_NOISE if values.dtype.kind in "iu" else 0
+        return values.astype("f8"), _UNEVEN_LIGHT * abs(values.astype("f4")) + rounding
+
+    def score(self, depth: Any, contrast: Any, noise: Any, wide: Any, clutter: Any) -> Any:
+        """Noise gives specks a contrast that follows from its slopes. Debris is dim or thin."""
+        clear = contrast - 0.15 * self.diameter[0] * clutter
+        return depth * (clear / noise) * (contrast / wide) / 12
 
 
 def nuclear_pixels(slide: Slide, channel: str | int | None) -> tuple[da.Array, float | None]:

@@ -6,9 +6,10 @@ which differs between blocks and devices, does not show in the result.
 """
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any, NamedTuple
+from functools import partial, reduce
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -33,48 +34,16 @@ _THICK, _THICKEST = 0.2, 0.45
 """Mean distances from the outline: a greater one is no better, and a greater one is a blot."""
 _LONGEST, _MARGIN = 4, 3
 """A longer object is no nucleus. The margin holds the holes and the seeds that shape one."""
-_EOSIN, _STRAY_LIGHT, _BLACK = 0.2, 0.1, 0.01
-"""The share of green's density that is taken from red's, and two shares of white."""
-_PADDING_NOISE, _ROUNDING_NOISE = 5, 0.5
-"""What is added to the noise of black pixels in brightfield, and of integers in fluorescence."""
-_FLAT = 0.0002
-"""The share of fluorescence that always counts as noise, since no light is quite even."""
 _TINY = 1e-30
 
 
-class _Stain(NamedTuple):
-    reach: int
-    """Of the wider area, to each side."""
-    level: float
-    """An outline lies at this share of the contrast that the edges round it have."""
-    lowest: float
-    """It never lies below this share of that in the wider area."""
-    faintest: float
-    """The least contrast of a nucleus."""
-    clutter: float
-    """This share of the clutter, times the diameter, is contrast that noise alone would give."""
-    largest_hole: float
-    """In square diameters."""
-    dips: float
-    """How many times a narrow dip, as between two nuclei, is deepened."""
-    relief: float
-    """How much brightness counts beside shape, in parting nuclei that touch."""
-
-
-_BRIGHTFIELD = _Stain(
-    reach=3, level=1, lowest=0.7, faintest=0.05, clutter=0, largest_hole=0.4, dips=0, relief=0
-)
-_FLUORESCENCE = _Stain(
-    reach=8, level=0.7, lowest=0.2, faintest=0, clutter=0.15, largest_hole=0.2, dips=2, relief=0.2
-)
-_LEAST_FLUORESCENT_SCORE = 10
-"""Its rival is noise. In brightfield it is the diameter, since the rivals are fibres."""
-
-
 class Maps(NamedTuple):
+    """The score of an object comes from its means of the first four."""
+
     contrast: Block
     """How far a pixel is above the background."""
     noise: Block
+    """How far it is from its smoothed value."""
     wide: Block
     """The contrast at the edges in the wider area, which is about half that of its nuclei."""
     clutter: Block
@@ -84,19 +53,42 @@ class Maps(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Recipe(ABC):
     diameter: tuple[float, float]
     """In pixels, along y and x."""
-    white: float | None
-    """The full scale of a brightfield image. Fluorescence has none."""
     sensitivity: float
+
+    reach: ClassVar[int]
+    """Of the wider area, to each side."""
+    level: ClassVar[float]
+    """An outline lies at this share of the contrast that the edges round it have."""
+    lowest: ClassVar[float]
+    """It never lies below this share of that in the wider area."""
+    faintest: ClassVar[float] = 0
+    """The least contrast of a nucleus."""
+    largest_hole: ClassVar[float]
+    """In square diameters."""
+    dips: ClassVar[float] = 0
+    """How many times a narrow dip, as between two nuclei, is deepened."""
+    relief: ClassVar[float] = 0
+    """How much brightness counts beside shape, in parting nuclei that touch."""
+    weighs_clutter: ClassVar[bool] = False
+    """Whether its mean is weighted by the slope itself, so that glass does not lower it."""
+
+    @abstractmethod
+    def signal(self, channels: list[Any]) -> tuple[Any, Any]:
+        """Doubles in which nuclei are bright, and the noise that they do not show."""
+
+    @abstractmethod
+    def score(self, depth: Any, contrast: Any, noise: Any, wide: Any, clutter: Any) -> Any:
+        """From each object's means, a number that is above 1 for a nucleus."""
 
     @property
     def map_halo(self) -> list[int]:
         """How far `maps` looks."""
         blurs = np.sum([self._radii(sigma) for sigma in (_COARSE, _COARSE, _NEAR)], axis=0)
         steps = zip(blurs.tolist(), self._pixels(_BACKGROUND), self._pixels(1), strict=True)
-        return [blur + 2 * side + 1 + self._stain.reach * step for blur, side, step in steps]
+        return [blur + 2 * side + 1 + self.reach * step for blur, side, step in steps]
 
     @property
     def object_halo(self) -> list[int]:
@@ -105,10 +97,14 @@ class Recipe:
 
     def maps(self, pixels: Block, place: Region) -> Maps:
         """For a place in a window, whose last axis holds one channel, or red, green and blue."""
-        stain, (signal, unseen) = self._stain, self._signal(pixels)
+        channels = [deferred(pixels)[..., n] for n in range(pixels.shape[-1])]
+        if pixels.dtype.kind == "f":
+            channels = [np.where(np.isfinite(each), each, 0) for each in channels]
+        signal, unseen = self.signal(channels)
+        signal = evaluated(signal)
         fine, coarse = self._blurred(signal, _FINE), self._blurred(signal, _COARSE)
         noise = evaluated((abs(deferred(signal).astype("f4") - fine) + unseen)[place.key])
-        del signal, unseen
+        del channels, signal, unseen
 
         # A top-hat. Its dilation is the wider, or the bright side of a blurred step would remain.
         sizes = 2 * np.array(self._pixels(_BACKGROUND)) + 1
@@ -120,26 +116,26 @@ class Recipe:
 
         # Means that are weighted by the slope give the level of the edges. Glass has no weight.
         slope = _slope(contrast)
-        sums = [self._blurred(x, _NEAR) for x in (deferred(slope) * contrast, slope)]
-        del slope
-        near = _ratio(*(x[place.key] for x in sums))
-        total, weight = (_grid_mean(x, self._pixels(1), stain.reach, place) for x in sums)
-        wide = evaluated(_ratio(total, weight))
-        level = stain.level * (_NEAR_SHARE * near + (1 - _NEAR_SHARE) * deferred(wide))
-        level = reduce(np.maximum, [level, stain.lowest * deferred(wide), stain.faintest / 2])
-        contrast = contrast[place.key]
-        return Maps(
-            contrast, noise, wide, weight, evaluated(_ratio(contrast - stain.dips * dip, level))
-        )
+        total, slope = (self._blurred(x, _NEAR) for x in (deferred(slope) * contrast, slope))
+        widely = partial(_grid_mean, self._pixels(1), self.reach, place)
+        clutter = widely(slope)
+        wide = evaluated(_ratio(widely(total), clutter))
+        if self.weighs_clutter:
+            clutter = evaluated(_ratio(widely(evaluated(deferred(slope) * slope)), clutter))
+        near, contrast = _ratio(total[place.key], slope[place.key]), contrast[place.key]
+        level = self.level * (_NEAR_SHARE * near + (1 - _NEAR_SHARE) * deferred(wide))
+        level = reduce(np.maximum, [level, self.lowest * deferred(wide), self.faintest / 2])
+        relief = evaluated(_ratio(contrast - self.dips * dip, level))
+        return Maps(contrast, noise, wide, clutter, relief)
 
     def objects(self, maps: Maps) -> tuple[Block, Block, Block]:
         """Labels, and for each number the flat position of its seed and whether it is a nucleus."""
         xp, (height, width) = module_of(maps.relief), self.diameter
-        largest = self._stain.largest_hole * height * width
+        largest = self.largest_hole * height * width
         solid = ~remove_small_objects(maps.relief <= 1, max_size=largest)
         sampling = (1, round(height / width, 2))
         depth = ndimage.distance_transform_edt(solid, sampling, max_distance=height, output="f4")
-        relief = np.clip(deferred(maps.relief) - 1, 0, 2) * (self._stain.relief * height)
+        relief = np.clip(deferred(maps.relief) - 1, 0, 2) * (self.relief * height)
         valleys = self._blurred(-(relief + depth), _ROUNDING)
 
         floors = ndimage.minimum_filter(valleys, [2 * n + 1 for n in self._pixels(_SPACING)])
@@ -157,40 +153,17 @@ class Recipe:
         return labels, seeds.view("i8"), xp.asarray(np.append(False, self._are_nuclei(table)))
 
     def _are_nuclei(self, table: Any) -> Any:
-        """A nucleus is thick, rises well above the noise, and is not far paler than the others."""
-        _, area, top, left, bottom, right, depth, contrast, noise, wide, clutter = table.T
+        _, area, top, left, bottom, right, depth, contrast, *others = table.T
         height, width = self.diameter
-        clear = contrast - self._stain.clutter * height * clutter
-        score = np.minimum(depth, _THICK * height) * clear * contrast / (noise * wide + _TINY)
+        others = [each + _TINY for each in others]
+        score = self.score(np.minimum(depth, _THICK * height), contrast, *others)
         return (
-            (score * self.sensitivity > (height if self.white else _LEAST_FLUORESCENT_SCORE))
-            & (contrast > self._stain.faintest)
+            (score * self.sensitivity > 1)
+            & (contrast > self.faintest)
             & (depth < _THICKEST * height)
             & (area >= _SMALLEST * height * width)
             & (np.maximum((bottom - top) / height, (right - left) / width) <= _LONGEST)
         )
-
-    def _signal(self, pixels: Block) -> tuple[Block, Any]:
-        """Doubles in which nuclei are bright, and the noise that they do not show."""
-        channels = [deferred(pixels)[..., n] for n in range(pixels.shape[-1])]
-        if pixels.dtype.kind == "f":
-            channels = [np.where(np.isfinite(each), each, 0) for each in channels]
-        if self.white is None:
-            rounding = _ROUNDING_NOISE if pixels.dtype.kind in "iu" else 0
-            return evaluated(channels[0].astype("f8")), _FLAT * abs(
-                channels[0].astype("f4")
-            ) + rounding
-        # Haematoxylin and DAB absorb red, and eosin and red cells hardly do. All absorb green.
-        red, green = (
-            np.log(np.maximum(each.astype("f8"), 0) * (1 / self.white) + _STRAY_LIGHT)
-            for each in channels[:2]
-        )
-        is_black = reduce(np.maximum, channels) <= _BLACK * self.white
-        return evaluated(_EOSIN * green - red), is_black.astype("f4") * _PADDING_NOISE
-
-    @property
-    def _stain(self) -> _Stain:
-        return _BRIGHTFIELD if self.white else _FLUORESCENCE
 
     def _pixels(self, length: float) -> list[int]:
         return [max(1, round(length * pixels)) for pixels in self.diameter]
@@ -214,7 +187,7 @@ def _slope(image: Block) -> Block:
     return evaluated(np.sqrt(down * down + across * across))
 
 
-def _grid_mean(image: Block, steps: list[int], count: int, place: Region) -> Block:
+def _grid_mean(steps: list[int], count: int, place: Region, image: Block) -> Block:
     """The mean of `count` samples to each side. Of a blurred image, that is a cheap wide filter."""
     xp, shape = module_of(image), image.shape
     outside = zip(place, steps, shape, strict=True)

@@ -16,7 +16,7 @@ from benchmarks.suites.nuclei import f1
 from gpuarrays.errors import ArgumentError
 from gpuarrays.model import Region
 from gpuarrays.segmentation.detection import _BYTES_PER_PIXEL
-from gpuarrays.segmentation.recipe import Recipe
+from gpuarrays.segmentation.illumination import Brightfield, Fluorescence
 
 HAEMATOXYLIN, EOSIN, DAB = ga.color.rgb_from_hed
 
@@ -234,7 +234,7 @@ def test_the_slide_is_read_once(tmp_path, reads):
 def test_the_declared_memory_covers_the_peak(white):
     crowd = np.tile(np.pad(np.full((12, 12), 200, "u1"), 1), (50, 50))[..., None]
     pixels = (255 - crowd).repeat(3, 2) if white else crowd
-    recipe = Recipe((14, 14), white, 1)
+    recipe = Brightfield((14, 14), 1, white) if white else Fluorescence((14, 14), 1)
     tracemalloc.start()
     labels, *_ = recipe.objects(recipe.maps(pixels, Region.whole(crowd.shape[:2])))
     peak = tracemalloc.get_traced_memory()[1]

@@ -33,7 +33,7 @@ _MASKS = {"mask", "where"}
 _KERNELS = {"weights", "footprint", "structure", "connectivity", "in2", "psf"}
 _EXTENTS = ("sigma", "low_sigma", "size", "s")
 """If one of these is given by name, its names are the default for `axes`."""
-_PER_AXIS = (*_EXTENTS, "high_sigma", "order", "radius", "origin", "mode", "sampling")
+_PER_AXIS = (*_EXTENTS, "high_sigma", "order", "radius", "origin", "mode", "sampling", "spacing")
 
 
 def is_dataarray(value: Any) -> bool:

@@ -36,7 +36,7 @@ class Metric:
         name: str,
         spacing: Any,
         cap: float,
-        bits: int = 56,
+        bits: int = 59,
     ) -> Self:
         """`name` is that of the argument `spacing`. The limit will fit in `bits`."""
         steps = [Fraction(as_number(name, one)) for one in per_axis(name, spacing, len(axes))]
@@ -49,7 +49,7 @@ class Metric:
         if cap < math.inf:
             most = min(most, (Fraction(cap) / unit * (1 + _ROUNDING)) ** 2)
         # As many weights as there is room for are exact, and the others take all the digits left.
-        scale, room = 1, math.floor((2**bits - 1) / (most + 1))
+        scale, room = 1, math.floor(2**bits / (most + 64 * max(ratios)))
         for denominator in sorted(ratio.denominator for ratio in ratios):
             scale = both if (both := math.lcm(scale, denominator)) <= room else scale
         if not room or any(scale % ratio.denominator for ratio in ratios):
@@ -67,7 +67,7 @@ class Metric:
     @property
     def dtype(self) -> np.dtype[Any]:
         """That of the squares. It holds the largest sum that ``nearest.cu`` makes."""
-        sums = 10 * self.limit + 128 * max(self.weights.values())
+        sums = 12 * self.limit + 512 * max(self.weights.values())
         return np.dtype("u4" if sums < 2**32 else "u8")
 
     def reach(self, axis: int, square: int | None = None) -> int:

@@ -7,14 +7,17 @@
 // winners. The winner of a query lies between those of the queries on either side of it.
 #include "../runtime/numbers.cuh"
 
+#ifndef FIRST  // Whether this is the first pass, which has no squares yet.
+#define FIRST false
+#endif
 constexpr bool LABELS = !IS_FLOAT<Out>;
 constexpr int TILE = 8;   // As in `nearest.py`.
-constexpr int BATCH = 4;  // Loads that are in flight together.
+constexpr int BATCH = 8;  // Loads that are in flight together.
 constexpr int ROWS = WARPS * TILE;
 
 struct Job {
-  const In* pixels;     // The labels. Without labels, the mask in the first pass.
-  const Real* squares;  // None in the first pass.
+  const In* pixels;  // The labels. Without labels, the mask in the first pass.
+  const Real* squares;
   i64 length, lines;
   i64 weight, limit;         // A square of `limit` or more is out of reach.
   i64 first, stride, count;  // The queries.
@@ -25,11 +28,17 @@ struct Job {
   double unit, cap;
 };
 
+// Candidates in a row, leading away from the queries.
+struct Walk {
+  int at, step, left;
+};
+
 template <bool COARSE>
 struct Search {
   const Job& job;
   const i64 line;
   const int first, stride;
+  const Real limit;
   Real best[TILE], worst;
   In label[TILE];
   int winner[TILE];
@@ -46,38 +55,57 @@ struct Search {
   __device__ void offer(int at, Real square, In own) {
     const Real weight = job.weight, gap = first - at, step = stride;
     Real sum = square + weight * gap * gap, rise = weight * step * (2 * gap + step);
-    worst = 0;
 #pragma unroll
     for (int k = 0; k < TILE; ++k) {
-      if (sum < best[k] || (LABELS && sum == best[k] && own < label[k]))
+      if ((sum < best[k]) | (LABELS & (sum == best[k]) & (own < label[k])))
         best[k] = sum, label[k] = own, winner[k] = at;
-      worst = max(worst, best[k]);
       sum += rise, rise += 2 * weight * step * step;
     }
   }
 
-  // Tries the next candidates away from the queries, and counts down how many are left.
-  __device__ void advance(int& at, int step, int& left) {
-    if (left <= 0 || !may_win(least_cost(at))) {
-      left = 0;
+  // Past the walk's end, it gives `none`. With indices, a load takes twice the instructions.
+  template <class T>
+  __device__ void load(const T* values, const Walk& walk, T none, T (&batch)[BATCH]) const {
+    u64 address = reinterpret_cast<u64>(values + walk.at * job.lines + line);
+    const i64 bytes = walk.step * job.lines * i64{sizeof(T)};
+#pragma unroll
+    for (int k = 0; k < BATCH; ++k, address += bytes)
+      batch[k] = k < walk.left ? __ldg(reinterpret_cast<const T*>(address)) : none;
+  }
+
+  __device__ static bool is_site(In pixel) { return (pixel != 0) == LABELS; }
+
+  // Tries the next BATCH candidates of a walk.
+  __device__ void advance(Walk& walk) {
+    const Real cost = least_cost(walk.at);
+    if (!may_win(cost)) {
+      walk.left = 0;
       return;
     }
-    const Real limit = job.limit;
-    Real squares[BATCH];
-    In pixels[BATCH];
-#pragma unroll
-    for (int k = 0; k < BATCH; ++k) {
-      const i64 index = (at + min(k, left - 1) * step) * job.lines + line;
-      pixels[k] = LABELS || !job.squares ? __ldg(job.pixels + index) : 0;
-      squares[k] = job.squares                  ? __ldg(job.squares + index)
-                   : (pixels[k] != 0) == LABELS ? 0
-                                                : limit;
+    Real squares[BATCH], least = limit;
+    In labels[BATCH] = {};
+    if (FIRST) {
+      load<In>(job.pixels, walk, !LABELS, labels);
+      for (int k = 0; k < BATCH; ++k) squares[k] = is_site(labels[k]) ? 0 : limit;
+    } else {
+      load(job.squares, walk, limit, squares);
     }
+    for (const Real square : squares) least = min(least, square);
+    if (least < limit && may_win(least + cost)) {
+      if (LABELS && !FIRST) load<In>(job.pixels, walk, 0, labels);
 #pragma unroll
-    for (int k = 0; k < BATCH; ++k, at += step)
-      if (k < left && squares[k] < limit && may_win(squares[k] + least_cost(at)))
-        offer(at, squares[k], pixels[k]);
-    left -= BATCH;
+      for (int k = 0; k < BATCH; ++k) {
+        if (squares[k] == limit || !may_win(squares[k] + cost)) continue;
+        offer(walk.at + k * walk.step, squares[k], labels[k]);
+        if (FIRST && cost) {  // A site beyond the queries hides all behind it.
+          walk.left = 0;
+          break;
+        }
+      }
+      worst = 0;
+      for (const Real square : best) worst = max(worst, square);
+    }
+    walk.at += BATCH * walk.step, walk.left -= BATCH;
   }
 
   __device__ Search(const Job& job, i64 line, int tile)
@@ -85,18 +113,30 @@ struct Search {
         line(line),
         first(job.first + tile * TILE * job.stride),
         stride(COARSE ? job.stride : 1),
-        worst(job.limit) {
-    for (int k = 0; k < TILE; ++k) best[k] = worst, label[k] = 0, winner[k] = 0;
+        limit(job.limit),
+        worst(limit) {
+    for (int k = 0; k < TILE; ++k) best[k] = limit, label[k] = 0, winner[k] = 0;
     if (line >= job.lines || i64{tile} * TILE >= job.count) return;
     int low = 0, high = job.length - 1;
     if (job.bounds) {
-      low = max(low, job.bounds[tile * job.lines + line]);
-      high = min(high, job.bounds[(tile + 1) * job.lines + line]);
+      int ends[] = {job.bounds[tile * job.lines + line], job.bounds[(tile + 1) * job.lines + line]};
+      if (FIRST) {  // There is no site nearer to a query than its winner.
+        for (const int at : ends)
+          if (const i64 index = at * job.lines + line; at <= high && is_site(job.pixels[index]))
+            offer(at, 0, job.pixels[index]);
+        const int next = first + TILE * stride;
+        ends[0] = first + abs(first - ends[0]), ends[1] = next - abs(next - ends[1]);
+      }
+      low = ends[0], high = min(high, ends[1]);
     }
-    int up = max(low, min(first, high + 1)), down = up - 1;
-    for (int above = high + 1 - up, below = up - low; above > 0 || below > 0;) {
-      advance(up, 1, above);
-      advance(down, -1, below);
+    const int middle = max(low, min(first, high + 1));
+    Walk walk{middle, 1, high + 1 - middle}, other{middle - 1, -1, middle - low};
+    while (walk.left > 0 || other.left > 0) {
+      if (walk.left > 0) advance(walk);
+      if (other.left > 0) {
+        const Walk waiting = walk;
+        walk = other, other = waiting;
+      }
     }
   }
 };
@@ -110,8 +150,11 @@ __device__ inline void store(const Job& job, T* out, i64 left, i64 top, Value va
   for (int k = 0; k < TILE; ++k) tile[lane][warp * TILE + k] = value(k);
   __syncthreads();
   if (top + lane >= job.count) return;
-  for (int n = warp; n < WARP && left + n < job.lines; n += WARPS)
-    out[(left + n) * job.count + top + lane] = tile[n][lane];
+  const int lines = min(job.lines - left, i64{WARP});
+  i64 index = (left + warp) * job.count + top + lane;
+#pragma unroll
+  for (int k = 0; k < TILE; ++k, index += WARPS * job.count)
+    if (const int n = warp + k * WARPS; n < lines) out[index] = tile[n][lane];
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) nearest(const Job job) {

@@ -82,7 +82,7 @@ class Nearest:
         xp, length, lines = module_of(given), len(given), math.prod(given.shape[1:])
         dtype = np.dtype("f4") if self.dtype is None else computable(self.dtype)
         types = (dtype if self._labels else np.dtype("u1"), metric.dtype, dtype)
-        kernel = Kernel(_SOURCE, "nearest", types)
+        kernel = Kernel(_SOURCE, "nearest", types, "#define FIRST true\n" * (squares is None))
         shape, is_done = (*given.shape[1:], len(span)), is_last and self.dtype is not None
         out = xp.empty(shape, dtype) if is_done or self._labels else None
         out_squares = None if is_done else xp.empty(shape, metric.dtype)

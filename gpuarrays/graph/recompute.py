@@ -1,6 +1,6 @@
 """Computes an array again for a later pass, since dask would hold all its blocks until then."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import dask.array as da
@@ -38,13 +38,13 @@ def after(array: da.Array, others: Sequence[Any]) -> da.Array:
 
     token, kept = tokenize(array, late), {key for each in own.values() for key in each}
     summaries = [each.key for each in late if isinstance(each, Delayed)]
-    grids = {each.name: Grid(each.chunks) for each in late if isinstance(each, da.Array)}
+    gates = [_gate(each, own) for each in late if isinstance(each, da.Array)]
     tasks: dict[Any, Any] = {}
     renamed: dict[Any, Any] = {}
     for index, region in Region.grid(array.chunks).items():
         found = _tasks_under((array.name, *index), graph, kept, renamed)
         renamed |= {key: clone_key(key, token) for key in found}
-        blocks = [(name, *grid.block_at(region.start)) for name, grid in grids.items()]
+        blocks = [key for gate in gates for key in gate(region)]
         for key in found:
             node = graph[key].substitute(renamed, key=renamed[key])
             if renamed.keys().isdisjoint(graph[key].dependencies):
@@ -54,6 +54,26 @@ def after(array: da.Array, others: Sequence[Any]) -> da.Array:
         return array  # It is in memory already.
     name = clone_key(array.name, token)
     return new_array(name, graph_of(name, tasks, array, *late), array.chunks, array.dtype, device)
+
+
+def _gate(other: da.Array, own: Mapping[str, Any]) -> Callable[[Region], list[Any]]:
+    """What a region of a copy waits for: the other array's block there.
+
+    If that array lacks one of the `own` passes, it is copied in turn, and its blocks would be held
+    for nothing. Both copies then wait for whatever either block takes from its passes.
+    """
+    grid, passes = Grid(other.chunks), passes_in([other])
+    if own.keys() <= passes.keys():
+        return lambda region: [(other.name, *grid.block_at(region.start))]
+    graph = convert_legacy_graph(dict(other.dask))
+    kept, seen = {key for each in passes.values() for key in each}, set[Any]()
+
+    def taken(region: Region) -> list[Any]:
+        under = _tasks_under((other.name, *grid.block_at(region.start)), graph, kept, seen)
+        seen.update(under)
+        return list({key for each in under for key in graph[each].dependencies & kept})
+
+    return taken
 
 
 def _tasks_under(key: Any, graph: Mapping[Any, Any], *skipped: Container[Any]) -> set[Any]:

@@ -51,7 +51,8 @@ def distance_transform_edt(
         Greater distances become this one, which is in the units of `sampling`. The transform is
         then a filter with that halo, and part of a fused chain. Without it, or if the halo would
         dwarf the blocks, a lazy input is first computed whole and kept on the host, at one bit a
-        pixel. Compute everything that you want from the result together.
+        pixel. Compute everything that you want from the result together. To combine two such
+        results, as in a signed distance, save one first, or dask may hold all its blocks.
     output
         The dtype of the result: float64 or float32.
     axes

@@ -76,14 +76,15 @@ def in_two_passes(metric: Metric, array: da.Array, dtype: np.dtype[Any]) -> da.A
                 faces[face] = _carried(token, face, at - side)
         # Left free, dask would take the blocks in any order, and a filter would hold most of them.
         turn = f"edt-turn-{token}", number
-        tasks[turn] = (bool, (turn[0], number - 1) if number else [*faces.values()])
+        tasks[turn] = (bool, (turn[0], number - 1) if number else name)
         measure = partial(_measure, metric, dtype, array.shape, region, [*faces])
         blocks[last, *index] = (measure, (name, number, 0), [*faces.values()], turn)
     for (face, at), members in layers.items():
         keys, places = zip(*members, strict=True)
         before = _carried(token, face, at - face.side) if (face, at - face.side) in layers else None
         tasks[_carried(token, face, at)] = (partial(_carry, face.box, places), [*keys], before)
-    tasks[name] = (bool,)
+    ends = {(f"edt-end-{token}", n): (len, _carried(token, *each)) for n, each in enumerate(layers)}
+    tasks |= ends | {name: (len, [*ends])}  # This waits for the profiles, and gathers none.
     graph = graph_of(last, blocks, Delayed(name, inputs.graph(tasks, layer=Pass)))
     result = new_array(last, graph, chunks, dtype, device_of(array._meta))
     rechunked: da.Array = result.rechunk(array.chunks, method="tasks")

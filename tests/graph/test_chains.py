@@ -115,7 +115,9 @@ def test_a_loop_of_filters_reads_little(device, tmp_path, reads, step):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "first", [da.negative, lambda x: ga.ndimage.label(x)[0]], ids=["any", "labels"]
+    "first",
+    [da.negative, lambda x: ga.ndimage.label(x)[0], ga.ndimage.distance_transform_edt],
+    ids=["any", "labels", "distances"],
 )
 def test_filters_on_blocks_hold_few_of_them(first):
     held = []

@@ -215,6 +215,23 @@ def test_two_passes_hold_few_blocks(device, tmp_path, name, made):
     assert_allclose(ga.to_numpy(found), reference(device.host(array)), rtol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["label", "distance_transform_edt"])
+def test_arrays_that_each_wait_for_a_pass_hold_few_blocks(name):
+    mask = da.random.default_rng(0).random((480, 64), chunks=16) > 0.5
+    labels, other = ga.ndimage.label(mask)[0], getattr(ga.ndimage, name)(~mask)
+    held = []
+
+    def count(key, result, graph, state, worker):
+        arrays = (value for value in state["cache"].values() if isinstance(value, np.ndarray))
+        held.append(sum(value.shape == (16, 16) for value in arrays))
+
+    with dask.config.set({"gpuarrays.block-size.cpu": 1024}), Callback(posttask=count):
+        table = ga.ndimage.measure(labels, other[0] if name == "label" else other)
+        table = table.compute(scheduler="sync")
+    assert max(held) < mask.npartitions / 4
+    assert table.area.sum() == mask.sum().compute()
+
+
 def test_what_is_in_memory_is_not_computed_again():
     array, calls = counting(da.random.default_rng(0).random((40, 40), chunks=10))
     with dask.config.set({"gpuarrays.block-size.cpu": 1024}):

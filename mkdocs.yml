@@ -15,6 +15,7 @@ nav:
       - OME-Zarr: zarr.md
   - Analysis:
       - Analysing a slide: analysis.md
+      - Finding nuclei: nuclei.md
       - Outlines and annotations: shapes.md
       - Geometry: geometry.md
       - Two worked examples: examples.md

@@ -69,12 +69,18 @@ def ours(image: Image, diameter: float, scratch: Path) -> Image:
 
 
 def plain(image: Image, diameter: float) -> Image:
-    """Smooth, remove the background, Otsu, fill holes, and flood from the distance's peaks."""
+    """Smooth, remove the background, Otsu, fill holes, and flood from the distance's peaks.
+
+    The first two sizes are the best of a few, for each kind of image.
+    """
     from skimage import color, feature, filters, segmentation
 
     signal = color.rgb2hed(image)[..., 0] if image.ndim == 3 else image.astype(float)
-    signal = ndimage.gaussian_filter(signal, diameter / 14)
-    signal = ndimage.white_tophat(signal, round(3 * diameter) | 1)
+    sigma, size = (
+        (diameter / 14, 5 * diameter) if image.ndim == 3 else (diameter / 20, 3 * diameter)
+    )
+    signal = ndimage.gaussian_filter(signal, sigma)
+    signal = ndimage.white_tophat(signal, round(size) | 1)
     mask = ndimage.binary_fill_holes(signal > filters.threshold_otsu(signal))
     depth = ndimage.gaussian_filter(ndimage.distance_transform_edt(mask), diameter / 20)
     peaks = feature.peak_local_max(depth, round(diameter / 3), labels=mask, exclude_border=False)

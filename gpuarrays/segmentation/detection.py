@@ -70,8 +70,8 @@ def nuclei(
 
     Notes
     -----
-    An object that is more than four diameters long is left out, and so is a solid clump that is
-    more than three wide. Specks of ink, and DAB in membranes or cytoplasm, can pass for nuclei.
+    An object that is more than four diameters long, or nearly three wide, is left out. Keratin,
+    specks of ink, and DAB in membranes or cytoplasm can pass for nuclei.
 
     Examples
     --------
@@ -145,7 +145,10 @@ class _Nuclei(Piecewise):
         if self.has_mask:
             kept &= windows[1][y, x]
         first = 1 + searched.start[0] * self.shape[1] + searched.start[1]
-        return ((first + y * self.shape[1] + x) * kept).take(labels[region.within(searched)])
+        identities = xp.concatenate(
+            [xp.zeros(1, self.dtype), (first + y * self.shape[1] + x) * kept]
+        )
+        return identities.take(labels[region.within(searched)])
 
     def _boxes(self, region: Region) -> tuple[Region, Region]:
         """The pixels that are read for a region, and those in which objects are sought."""

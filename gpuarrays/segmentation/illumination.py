@@ -19,7 +19,7 @@ _GLANCE, _OVERVIEW = 512, 1 << 18
 _GREY, _BLACK, _DIM, _BRIGHT = 0.02, 0.03, 0.1, 0.5
 """Shares of the full scale: a difference between channels, and three levels."""
 _NEARLY_ALL = 0.9
-_EOSIN, _STRAY_LIGHT = 0.2, 0.1
+_EOSIN, _STRAY_LIGHT = 0.2, 0.2
 """The share of green's density that is taken from red's, and a share of white that caps both."""
 _PADDING, _PADDING_NOISE = 0.01, 5
 """Pixels up to this share of white count as so noisy that no nucleus is made of them."""
@@ -45,7 +45,7 @@ class Brightfield(Recipe):
     def score(self, depth: Any, contrast: Any, noise: Any, wide: Any, clutter: Any) -> Any:
         """Fibres and cytoplasm are thinner than nuclei, and paler for the edges round them."""
         thickness, clutter = depth / self.diameter[0], clutter * self.diameter[0]
-        return 70 * thickness * (contrast / clutter) * (contrast > 3 * noise)
+        return 65 * thickness * (contrast / clutter) * (contrast > 3 * noise)
 
 
 @dataclass(frozen=True)

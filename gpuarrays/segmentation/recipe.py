@@ -14,6 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from gpuarrays import ndimage
+from gpuarrays.graph.runs import find_pieces
 from gpuarrays.model import Block, Region, along
 from gpuarrays.pointwise import deferred, evaluated
 from gpuarrays.runtime.arrays import module_of
@@ -129,7 +130,7 @@ class Recipe(ABC):
         return Maps(contrast, noise, wide, clutter, relief)
 
     def objects(self, maps: Maps) -> tuple[Block, Block, Block]:
-        """Labels, and for each number the flat position of its seed and whether it is a nucleus."""
+        """Labels, and for each object the flat position of its seed and whether it is a nucleus."""
         xp, (height, width) = module_of(maps.relief), self.diameter
         largest = self.largest_hole * height * width
         solid = ~remove_small_objects(maps.relief <= 1, max_size=largest)
@@ -141,16 +142,13 @@ class Recipe(ABC):
         floors = ndimage.minimum_filter(valleys, [2 * n + 1 for n in self._pixels(_SPACING)])
         is_seed = evaluated((deferred(valleys) == floors) & solid)
         del floors
-        markers, count = ndimage.label(is_seed, np.ones((3, 3)))
-        at, seeds = xp.flatnonzero(is_seed), xp.full(count + 1, solid.size - 1, "u8")
-        xp.minimum.at(seeds, markers.ravel()[at], at.astype("u8"))
-        del at, is_seed
-        labels = watershed(valleys, markers, mask=solid)
-        del valleys, markers
+        runs, seeds = find_pieces(is_seed, np.ones((3, 3), bool))  # `label`, with first pixels.
+        labels = watershed(valleys, runs.paint(xp.arange(len(seeds) + 1, dtype="i4")), mask=solid)
+        del valleys, runs, is_seed
 
         planes, wanted = xp.stack([depth, *maps[:4]]), ["area", "bbox", "intensity_mean"]
         table = ndimage.measure(labels, planes, properties=wanted, channel_axis=0).to_numpy(float)
-        return labels, seeds.view("i8"), xp.asarray(np.append(False, self._are_nuclei(table)))
+        return labels, seeds.astype("i8"), xp.asarray(self._are_nuclei(table))
 
     def _are_nuclei(self, table: Any) -> Any:
         _, area, top, left, bottom, right, depth, contrast, *others = table.T

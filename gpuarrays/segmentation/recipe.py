@@ -126,7 +126,7 @@ class Recipe(ABC):
         near, contrast = _ratio(total[place.key], slope[place.key]), contrast[place.key]
         level = self.level * (_NEAR_SHARE * near + (1 - _NEAR_SHARE) * deferred(wide))
         level = reduce(np.maximum, [level, self.lowest * deferred(wide), self.faintest / 2])
-        relief = evaluated(_ratio(contrast - self.dips * dip, level))
+        relief = evaluated(_ratio(deferred(contrast) - self.dips * dip, level))
         return Maps(contrast, noise, wide, clutter, relief)
 
     def objects(self, maps: Maps) -> tuple[Block, Block, Block]:

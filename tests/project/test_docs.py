@@ -18,6 +18,7 @@ from PIL import ImageCms
 from scipy import ndimage
 
 import gpuarrays as ga
+from benchmarks.suites.nuclei import f1
 from tests.support import ROOT, files
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -156,6 +157,14 @@ def test_the_readme(scan):
     np.testing.assert_allclose(np.moveaxis(written, 0, -1), expected, atol=1e-3)
     power = abs(np.fft.rfft2(expected[..., 1])).mean()
     assert float(names["power"]) == pytest.approx(power, 1e-3)
+
+
+def test_nuclei(scan):
+    names = run(examples("docs/nuclei.md"))
+    labels, own, large = (ga.to_numpy(names[name]).compute() for name in ("labels", "own", "large"))
+    assert len(names["table"]) == labels.max() > 500
+    assert f1(labels, own) > 0.85
+    assert f1(labels, large) > 0.7
 
 
 def test_concepts(scan):

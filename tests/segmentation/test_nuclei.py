@@ -1,6 +1,7 @@
 """`nuclei` finds what was drawn, whatever lies round it and however the slide is stored or cut."""
 
 import tracemalloc
+from argparse import Namespace
 
 import dask
 import imagecodecs
@@ -275,7 +276,15 @@ def test_the_score_counts_matches_above_a_half():
     assert f1(truth, np.array([[3, 3, 3, 0, 0, 4, 0, 0, 0, 0]])) == 2 * 1 / (3 + 2)
 
 
-@pytest.mark.parametrize(("name", "least"), [("he", 0.58), ("fluorescence", 0.9)])
+def test_the_benchmark_scores_both_methods(tmp_path):
+    for name, pixels in [("he", HE), ("fluorescence", DAPI)]:
+        for ending, image in [("", pixels), ("-labels", TRUTH.astype("u1"))]:
+            imagecodecs.imwrite(tmp_path / f"{name}-0{ending}.png", image.repeat(2, 0).repeat(2, 1))
+    figures = [*suite.run(Namespace(images=tmp_path), tmp_path)]
+    assert [figure.role for figure in figures if figure.value > 0.9] == ["ours", "peer"] * 2
+
+
+@pytest.mark.parametrize(("name", "least"), [("he", 0.6), ("fluorescence", 0.9)])
 def test_the_score_on_annotated_images(public_data, tmp_path, name, least):
     cases = suite.cases(public_data / "nuclei", name)
     assert np.mean([f1(truth, suite.ours(*case, tmp_path)) for truth, *case in cases]) > least

@@ -128,3 +128,10 @@ def test_an_empty_selection(reader, dtype):
 def test_a_mask_that_cannot_match(where):
     with pytest.raises(ArgumentError, match="where"):
         ga.stats.mean(image("u1"), where=where)
+
+
+def test_the_share_of_a_mask_that_a_threshold_passes(reader, tmp_path):
+    values = image("u1")
+    array = from_file(reader, tmp_path, values, (32, 47, 3))
+    found = ga.stats.mean(array[..., 0] > 120, where=COARSE)
+    assert_allclose(reader.host(found), (values[FINE, 0] > 120).mean())

@@ -16,6 +16,7 @@ nav:
   - Analysis:
       - Analysing a slide: analysis.md
       - Finding nuclei: nuclei.md
+      - Objects: segmentation.md
       - Outlines and annotations: shapes.md
       - Geometry: geometry.md
       - Two worked examples: examples.md

@@ -476,6 +476,16 @@ def test_analysis_fails_on_an_error_or_a_broken_budget(
 
 
 @pytest.mark.slow
+def test_cells(measure, sample, tmp_path):
+    tissue = ga.open(sample, device="cpu").read_region((2400, 1600), (1024, 1024))
+    tifffile.imwrite(path := tmp_path / "tissue.tif", tissue)
+    found = measure("cells", "--tissue", path, "--size", 1024, python=INLINE)
+    counts = [figure.value for (_, column), figure in found.items() if column == "Objects"]
+    assert len(counts) == 4
+    assert counts[1] == counts[2] == counts[3] > 100
+
+
+@pytest.mark.slow
 def test_operations(measure, source, monkeypatch):
     monkeypatch.setattr(operations, "Process", InThisProcess)
     monkeypatch.setattr(timing, "_MOST_REPEATS", 1)

@@ -190,6 +190,19 @@ def test_calibration(scan):
     assert names["nuclei"].shape == scan.shape[:2]
 
 
+@pytest.mark.slow
+def test_objects(device, scan):
+    names = run(examples("docs/segmentation.md"))
+    stained, nuclei, cells, found = (
+        device.host(names[name]) for name in ("stained", "nuclei", "cells", "found")
+    )
+    assert_array_equal(nuclei > 0, stained)
+    assert_array_equal(cells[stained], nuclei[stained])
+    assert len(names["table"]) == nuclei.max() >= ndimage.label(stained)[1] > 100
+    assert_array_equal(names["table"].area, np.bincount(nuclei.ravel())[1:] * 0.5**2)
+    assert found.max() == pytest.approx(names["label_tile"](scan).max(), 0.02)
+
+
 def test_migrating(scan):
     openslide = pytest.importorskip("openslide")
     theirs = openslide.OpenSlide("scan.svs").read_region((1000, 500), 0, (300, 200))

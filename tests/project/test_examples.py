@@ -40,10 +40,10 @@ def test_the_examples_of_analysis(device, sample, tmp_path, monkeypatch):
     names = {}
     for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/analysis.md").read_text(), re.S):
         exec(code, names)
-    nuclei = pd.read_csv("nuclei.csv")
-    assert len(nuclei) > 1000
-    assert 100 < nuclei.area.median() < 250  # They are drawn with about 145 pixels.
-    opened = ga.ndimage.binary_opening(names["stained"])
+    nuclei = pd.read_parquet("nuclei.parquet")
+    assert len(nuclei) == pytest.approx(10_000, 0.02)
+    assert 25 < nuclei.area.median() < 50  # They are drawn with about 36 square micrometres.
+    opened = ga.ndimage.binary_opening(names["haematoxylin"] > 0.05)
     assert len(opened.dask) == opened.npartitions
     assert names["labels"].shape == names["normal"].shape[:2]
 

@@ -15,7 +15,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-import pandas as pd
 import pytest
 import tifffile
 import zarr
@@ -135,18 +134,19 @@ def test_nuclei(run, pixels):
     pytest.importorskip("anywidget")
     found = run(
         2,
-        then="slider.value = 2 * otsu",
-        threshold="slider.value",
-        smooth=f"ga.to_numpy(smooth[{CORNER}]).compute()",
-        mask=f"ga.to_numpy(viewer.overlay[{CORNER}]).compute()",
+        then="slider.value = 9",
+        overlay="ga.to_numpy(viewer.overlay)",
+        wider="ga.to_numpy(ga.segmentation.nuclei(spot, 9)).compute()",
     )
-    assert "10000 nuclei in 6,144 x 4,096 pixels" in found.text
+    nuclei = ga.shapes.read(run.folder / "output/nuclei.geojson")
+    assert f"{len(nuclei)} nuclei in 6,144 x 4,096 pixels" in found.text
     assert "section with 10000 nuclei" in found.text
-    x, y = pd.read_csv(run.folder / "output/nuclei.csv")[["x", "y"]].round().astype(int).T.values
-    assert len(x) == 10_000
-    assert rgb2hed(pixels[y, x])[:, 0].min() > 0.05
-    assert found.mask.any()
-    assert_array_equal(found.mask, found.smooth > found.threshold)
+    assert len(nuclei) == pytest.approx(10_000, 0.02)
+    x, y = nuclei.centroid.get_coordinates().astype(int).T.values
+    assert (rgb2hed(pixels[y, x])[:, 0] > 0.05).sum() == pytest.approx(10_000, 0.02)
+    assert_allclose(nuclei["area"], nuclei.area * 0.5**2)
+    assert found.overlay.any()
+    assert_array_equal(found.overlay, found.wider)
     assert found.figures == 1
 
 

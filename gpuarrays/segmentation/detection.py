@@ -1,5 +1,6 @@
 """`nuclei`: finds the nuclei of a slide, with no model."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,8 @@ _DIAMETERS = (3, 500)
 """In pixels."""
 _BYTES_PER_PIXEL = {"cuda": 64, "cpu": 200}
 """The peak, which is that of a watershed whose mask is full."""
+_BYTES_PER_OBJECT = 640
+"""For each square diameter. It counts only where nuclei are a few pixels wide."""
 _BLOCKS_OF_ROOM, _NARROWEST_PIECE = 16, 3
 """A larger region is computed in pieces, as long as those are this many halos wide."""
 
@@ -128,7 +131,8 @@ class _Nuclei(Piecewise):
         return inputs[0][:2]
 
     def working_bytes(self, region: Region) -> int:
-        return self._boxes(region)[0].size * _BYTES_PER_PIXEL[self.device]
+        objects = _BYTES_PER_OBJECT // int(math.prod(self.recipe.diameter))
+        return self._boxes(region)[0].size * (_BYTES_PER_PIXEL[self.device] + objects)
 
     def axis_to_halve(self, region: Region) -> int | None:
         halos = np.divide(region.shape, np.add(self.recipe.map_halo, self.recipe.object_halo))

@@ -16,7 +16,7 @@ from benchmarks.suites import nuclei as suite
 from benchmarks.suites.nuclei import f1
 from gpuarrays.errors import ArgumentError
 from gpuarrays.model import Region
-from gpuarrays.segmentation.detection import _BYTES_PER_PIXEL
+from gpuarrays.segmentation.detection import _Nuclei
 from gpuarrays.segmentation.illumination import Brightfield, Fluorescence
 
 HAEMATOXYLIN, EOSIN, DAB = ga.color.rgb_from_hed
@@ -231,17 +231,20 @@ def test_the_slide_is_read_once(tmp_path, reads):
     assert len(reads) == labels.npartitions == 4
 
 
-@pytest.mark.parametrize("white", [255, None])
-def test_the_declared_memory_covers_the_peak(white):
-    crowd = np.tile(np.pad(np.full((12, 12), 200, "u1"), 1), (50, 50))[..., None]
-    pixels = (255 - crowd).repeat(3, 2) if white else crowd
-    recipe = Brightfield((14, 14), 1, white) if white else Fluorescence((14, 14), 1)
+@pytest.mark.parametrize("reader", ["cpu", "shim"], indirect=True)
+@pytest.mark.parametrize("recipe", [Brightfield((14, 14), 1, 255), Fluorescence((3, 3), 1)])
+def test_the_declared_memory_covers_the_peak(reader, recipe):
+    edge = recipe.diameter[0]
+    crowd = np.tile(np.pad(np.full((edge - 2,) * 2, 200, "u1"), 1), (420 // edge,) * 2)[..., None]
+    pixels = (255 - crowd).repeat(3, 2) if isinstance(recipe, Brightfield) else crowd
+    whole = Region.whole((420, 420))
+    op = _Nuclei(whole.shape, np.dtype("i8"), recipe, pixels.shape[2], False, reader.device, 0)
+    op.apply(whole, pixels)  # The first call imports and compiles.
     tracemalloc.start()
-    labels, *_ = recipe.objects(recipe.maps(pixels, Region.whole(crowd.shape[:2])))
+    op.apply(whole, pixels)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert np.mean(labels > 0) > 0.5
-    assert peak < _BYTES_PER_PIXEL["cpu"] * crowd.size
+    assert op.working_bytes(whole) / 4 < peak < op.working_bytes(whole)
 
 
 @pytest.mark.parametrize(

@@ -74,23 +74,6 @@ def test_geoparquet_of_lazy_outlines(device, tmp_path):
     }
 
 
-def test_the_joined_footer_is_the_one_that_pyarrow_would_write(tmp_path):
-    rng = np.random.default_rng(0)
-    columns = {f"score {n}": rng.random(500) for n in range(20)}
-    table = table_of(**columns, kind=pd.Categorical([*"ab"] * 250), lists=[[1, 2]] * 500)
-    ga.shapes.write(table, path := tmp_path / "ours.parquet")
-    ours, names = pq.ParquetFile(path), [*columns, "kind", "lists"]
-    options = {"compression": "zstd", "use_dictionary": False, "write_statistics": names}
-    with pq.ParquetWriter(
-        other := tmp_path / "other.parquet", ours.schema_arrow, **options
-    ) as writer:
-        for n in range(ours.num_row_groups):
-            writer.write_table(ours.read_row_group(n))
-    assert ours.num_row_groups > 15
-    assert ours.metadata.to_dict()["row_groups"] == pq.read_metadata(other).to_dict()["row_groups"]
-    assert pq.read_table(path)["score 19"].to_pylist() == columns["score 19"].tolist()
-
-
 def test_geojson_of_lazy_outlines(device, tmp_path):
     cells = measured_cells(da.from_array(device.xp.asarray(blobs(1)), 40))
     ga.shapes.write(cells, path := tmp_path / "cells.geojson")

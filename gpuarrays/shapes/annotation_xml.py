@@ -11,7 +11,7 @@ from gpuarrays.errors import GPUArraysWarning
 from gpuarrays.formats import text, xml
 from gpuarrays.formats.base import UnreadableError
 from gpuarrays.graph.polygons import FARTHEST
-from gpuarrays.shapes.drawn import line_of, polygon_of, repaired
+from gpuarrays.shapes.drawn import COLOURS, line_of, polygon_of, repaired
 from gpuarrays.workers.warn import warn
 
 _KINDS = {
@@ -37,19 +37,23 @@ def rows_of(written: str) -> list[dict[str, Any]]:
 
 
 def _from_asap(root: Element) -> Iterator[dict[str, Any]]:
+    groups = {group.get("Name"): group.get("Color") for group in root.iter("Group")}
     for number, each in enumerate(root.iter("Annotation"), 1):
         name, group = each.get("Name"), each.get("PartOfGroup")
         place, vertices = f"annotation {number} ({name!r:.40})", each.findall("*/Coordinate")
         if any("Order" in vertex.attrib for vertex in vertices):
             order = np.argsort(_numbers(vertices, "Order", place), kind="stable")
             vertices = [vertices[n] for n in order]
-        yield _row(_shape(each, vertices, place), None if group == "None" else group, name)
+        shape, colours = _shape(each, vertices, place), (each.get("Color"), groups.get(group))
+        yield _row(shape, None if group == "None" else group, name, colours)
 
 
 def _from_layer(layer: Element, number: int) -> Iterator[dict[str, Any]]:
     """ImageScope shows a layer that has no name by its description, or else by its number."""
     title = layer.get("Name") or _note_on(layer) or f"Layer {layer.get('Id', number)}"
-    regions = layer.findall("Regions/Region")
+    regions, packed = layer.findall("Regions/Region"), text.number(layer.get("LineColor"))
+    # Windows keeps red in the lowest byte.
+    colour = None if packed is None else f"#{(int(packed) & 0xFFFFFF).to_bytes(3, 'little').hex()}"
     shapes = np.empty(len(regions), object)
     for n, region in enumerate(regions):
         place = f"region {n + 1} of layer {number} ({title!r:.40})"
@@ -58,7 +62,7 @@ def _from_layer(layer: Element, number: int) -> Iterator[dict[str, Any]]:
     shapes, is_hole = repaired(shapes), np.array([flag in ("1", "true") for flag in flags], bool)
     kept = [region for region, hole in zip(regions, is_hole, strict=True) if not hole]
     for region, shape in zip(kept, _cut(shapes[~is_hole], shapes[is_hole], title), strict=True):
-        yield _row(shape, title, region.get("Text") or _note_on(region))
+        yield _row(shape, title, region.get("Text") or _note_on(region), (None, colour))
 
 
 def _note_on(element: Element) -> str | None:
@@ -112,6 +116,9 @@ def _numbers(vertices: Sequence[Element], name: str, place: str) -> list[Any]:
     return numbers
 
 
-def _row(shape: Any, group: str | None, name: str | None) -> dict[str, Any]:
+def _row(
+    shape: Any, group: str | None, name: str | None, colours: Sequence[str | None]
+) -> dict[str, Any]:
     texts = {"classification": group or None, "name": name or None, "objectType": "annotation"}
+    texts |= {key: colour.lower() for key, colour in zip(COLOURS, colours, strict=True) if colour}
     return {"geometry": shape, **texts}

@@ -1,4 +1,4 @@
-"""Geometries from what a person drew, which need not be tidy."""
+"""Geometries from what a person drew, which need not be tidy, and their colours."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays._util.optional import loaded
+
+COLOURS = ("color", "classificationColor")
+"""The columns for a shape's own colour and for that of its class, as in "#ff8000"."""
 
 
 def line_of(points: NDArray[Any]) -> Any:

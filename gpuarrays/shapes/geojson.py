@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import uuid
 import warnings
 from collections.abc import Callable, Iterable
@@ -11,10 +12,12 @@ from typing import IO, Any
 import numpy as np
 
 from gpuarrays.errors import ArgumentError, GPUArraysWarning
-from gpuarrays.shapes.qupath import NUCLEUS
+from gpuarrays.shapes.drawn import COLOURS
+from gpuarrays.shapes.qupath import FIRST_PLANE, ID, NUCLEUS
 
 _OBJECT_TYPES = ("annotation", "detection", "cell", "tile", "tmaCore")
-_PROPERTIES = ("objectType", "name", "classification")
+_PROPERTIES = ("objectType", "name", "classification", ID)
+_COLOUR = re.compile("#[0-9a-fA-F]{6}")
 
 
 def check(table: Any) -> None:
@@ -53,11 +56,25 @@ def _features(geometries: list[str], left_out: set[str], batch: Any, first_row: 
     import pyarrow.compute as pc
 
     shapes = {name: _geometries(batch[name]) for name in geometries}
-    named, measurements, metadata = (dict[str, Any]() for _ in range(3))
+    named, plane, measurements, metadata = (dict[str, Any]() for _ in range(4))
     for name, column in zip(batch.column_names, batch.columns, strict=True):
         kind = column.type
         is_row_number = name.startswith("__index_level_") and pa.types.is_integer(kind)
         if name in shapes or is_row_number:
+            continue
+        if name in FIRST_PLANE and pa.types.is_integer(kind):
+            plane[name] = column.cast(pa.large_string())
+            continue
+        if name == "isLocked" and pa.types.is_boolean(kind):
+            named[name] = column.cast(pa.large_string())
+            continue
+        if name in COLOURS and not pa.types.is_primitive(kind):
+            named[name] = _colours(column)
+            if name == "classificationColor":  # QuPath refuses a class that has no name.
+                has_class = "classification" in batch.column_names
+                is_used = batch["classification"].is_valid() if has_class else False
+                named[name] = pc.if_else(is_used, named[name], None)
+            metadata[name] = pc.if_else(named[name].is_valid(), None, _texts(column))
             continue
         if name in _PROPERTIES or not pa.types.is_primitive(kind) or pa.types.is_temporal(kind):
             (named if name in _PROPERTIES else metadata)[name] = _texts(column)
@@ -74,17 +91,31 @@ def _features(geometries: list[str], left_out: set[str], batch: Any, first_row: 
     properties = {
         "objectType": pc.coalesce(named.get("objectType", kinds), kinds),
         "name": named.get("name"),
-        "classification": _object({"name": named.get("classification")}),
+        "color": named.get("color"),
+        "classification": _object(
+            {"name": named.get("classification"), "color": named.get("classificationColor")}
+        ),
+        "isLocked": named.get("isLocked"),
         "measurements": _object(measurements),
         "metadata": _object(metadata),
     }
+    if plane:
+        firsts = {axis: str(first) for axis, first in FIRST_PLANE.items()}
+        every = firsts | {axis: pc.fill_null(plane[axis], firsts[axis]) for axis in plane}
+        ending = _joined(
+            [',"plane":{"c":', every["c"], ',"z":', every["z"], ',"t":', every["t"], "}}"]
+        )
+        shapes = {
+            n: _joined([pc.utf8_slice_codeunits(t, 0, -1), ending]) for n, t in shapes.items()
+        }
     geometry = shapes.pop(geometries[0])
     members = _object({"geometry": geometry, **shapes, "properties": _object(properties)})
-    lines = []
+    lines, ids = [], named[ID].to_pylist() if ID in named else [None] * len(batch)
     for row, text in enumerate(members.cast(pa.large_binary()).to_pylist(), first_row):
         # The same table gives the same file, and different objects get different names.
         name = uuid.UUID(bytes=hashlib.sha256(b"%d%s" % (row, text)).digest()[:16], version=4)
-        lines.append(b',\n{"type":"Feature","id":"%s",%s' % (str(name).encode(), text[1:]))
+        identifier = (ids[row - first_row] or f'"{name}"').encode()
+        lines.append(b',\n{"type":"Feature","id":%s,%s' % (identifier, text[1:]))
     return b"".join(lines)
 
 
@@ -103,6 +134,16 @@ def _texts(column: Any) -> Any:
 
     texts = (None if value is None else json.dumps(str(value)) for value in column.to_pylist())
     return pa.array(texts, pa.large_string())
+
+
+def _colours(column: Any) -> Any:
+    """Lists of red, green and blue, for the values that are colours."""
+    import pyarrow as pa
+
+    found = (_COLOUR.fullmatch(str(value)) for value in column.to_pylist())
+    return pa.array(
+        (each and str([*bytes.fromhex(each[0][1:])]) for each in found), pa.large_string()
+    )
 
 
 def _object(members: dict[str, Any]) -> Any:

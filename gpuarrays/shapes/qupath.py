@@ -10,17 +10,17 @@ from numpy.typing import NDArray
 from gpuarrays._util.optional import loaded
 from gpuarrays.formats.base import UnreadableError
 from gpuarrays.graph.polygons import FARTHEST
-from gpuarrays.shapes.drawn import line_of, polygon_of
+from gpuarrays.shapes.drawn import COLOURS, line_of, polygon_of
 
-NUCLEUS = "nucleusGeometry"
+NUCLEUS, ID = "nucleusGeometry", "objectID"
 _PLANE = "\0plane"
 """A row holds its plane under this name until it is known which axes need a column."""
-_FIRST_PLANE = {"z": 0, "t": 0, "c": -1}
+FIRST_PLANE = {"z": 0, "t": 0, "c": -1}
 _OLD_TYPES = {
     **{f"Path{name.title()}Object": name for name in ("annotation", "detection", "cell", "tile")},
     **{"PathRootObject": "root", "TMACoreObject": "tmaCore", "tma_core": "tmaCore"},
 }
-_NOT_COLUMNS = {"objectType", "object_type", "name", "classification", "color", "isLocked"}
+_NOT_PLAIN = {"objectType", "object_type", "name", "classification", "measurements", "metadata"}
 _TYPES = (
     *("Point", "LineString", "Polygon", "GeometryCollection"),
     *("MultiPoint", "MultiLineString", "MultiPolygon"),
@@ -48,10 +48,12 @@ def rows_of(text: str) -> list[dict[str, Any]]:
             rows += _rows_of_feature(feature)
         except (UnreadableError, RecursionError) as error:
             raise UnreadableError(f"feature {number}: {error}") from None
-    for axis, first in _FIRST_PLANE.items():
+    for axis, first in FIRST_PLANE.items():
         if any(row[_PLANE].get(axis, first) != first for row in rows):
             for row in rows:
-                _add(row, axis, row[_PLANE].get(axis, first))
+                if axis in row:
+                    _add(row, axis, row[axis])
+                row[axis] = row[_PLANE].get(axis, first)
     return [{name: value for name, value in row.items() if name != _PLANE} for row in rows]
 
 
@@ -105,8 +107,9 @@ def _rows_of_feature(feature: Any) -> Iterator[dict[str, Any]]:
     feature = {"geometry": feature} if isinstance(feature, _Geometry) else feature
     if not isinstance(feature, dict) or "geometry" not in feature:
         raise UnreadableError(f"it is not a GeoJSON feature with a geometry: {feature!r:.60}")
-    given = _expect(feature.get("properties") or {}, dict, "its properties")
-    geometry = _geometry(feature["geometry"])
+    given = {**_expect(feature.get("properties") or {}, dict, "its properties")}
+    lists = [name for name in ("childObjects", "children") if isinstance(given.get(name), list)]
+    geometry, children = _geometry(feature["geometry"]), given.pop(lists[0]) if lists else []
     kind = given.get("objectType") or given.get("object_type")
     kind = str(kind or _OLD_TYPES.get(str(feature.get("id")), "annotation"))
     row = {
@@ -118,17 +121,39 @@ def _rows_of_feature(feature: Any) -> Iterator[dict[str, Any]]:
     }
     if NUCLEUS in feature:
         row[NUCLEUS] = _geometry(feature[NUCLEUS]).shape
+    if feature.get("id") is not None and str(feature["id"]) not in _OLD_TYPES:
+        row[ID] = str(feature["id"])
+    for name, owner in zip(COLOURS, (given, given.get("classification")), strict=True):
+        if isinstance(owner, dict) and (colour := _take_colour(owner)):
+            row[name] = colour
     for name, value in _measurements(given.get("measurements") or {}):
-        _add(row, name, value)
-    others = [(name, value) for name, value in given.items() if name not in _NOT_COLUMNS]
+        # In a column of integers it would be taken for a plane.
+        _add(row, name, float(value) if name in FIRST_PLANE else value)
+    others = [(name, value) for name, value in given.items() if name not in _NOT_PLAIN]
     for name, value in (*others, *_expect(given.get("metadata") or {}, dict, "metadata").items()):
-        if isinstance(value, str | int | float):
-            _add(row, name, value)
+        if isinstance(value, list | dict):
+            _add(row, name, json.dumps(value, ensure_ascii=False, default=str))
+        elif value is not None:
+            _add(row, name, str(value.shape) if isinstance(value, _Geometry) else value)
     if row["objectType"] != "root":
         yield row
-    children = given.get("childObjects", given.get("children"))
-    for child in children if isinstance(children, list) else ():
+    for child in children:
         yield from _rows_of_feature(child)
+
+
+def _take_colour(owner: dict[str, Any]) -> str | None:
+    """It is red, green and blue, or in older files one integer. Anything else stays a property."""
+    for name in ("color", "colorRGB"):
+        match owner.get(name):
+            case [int(red), int(green), int(blue), *_]:
+                packed = red << 16 | green << 8 | blue
+            case int(packed):
+                pass
+            case _:
+                continue
+        del owner[name]
+        return f"#{packed & 0xFFFFFF:06x}"
+    return None
 
 
 def _class_name(value: Any) -> str | None:

@@ -37,7 +37,8 @@ def read(path: str | os.PathLike[str], *, storage_options: Mapping[str, Any] | N
     -------
     A GeoDataFrame in pixels of level 0, with no CRS. It has the columns "geometry",
     "classification", "name" and "objectType", and one for each measurement. Cells from QuPath add
-    "nucleusGeometry", and shapes that are not on the first plane add "z", "t" or "c".
+    "nucleusGeometry", and shapes that are not on the first plane add "z", "t" or "c". A file that
+    has them adds "objectID", "isLocked", "color" and "classificationColor".
 
     Raises
     ------

@@ -40,11 +40,11 @@ def write(table: Any, path: str | os.PathLike[str], *, overwrite: bool = False) 
     is written by this process, so the workers of a cluster need not see it. It gets its name only
     once it is whole.
 
-    GeoParquet keeps every column as it is. In GeoJSON, ``name``, ``classification``,
-    ``objectType`` and ``nucleusGeometry`` are QuPath's properties of those names. Other columns of
-    numbers or booleans are measurements, and the rest are metadata, as text. A row with no
-    ``objectType`` is a detection if it has a ``label``, and else an annotation. A missing value or
-    NaN is left out, and so is infinity, with a warning.
+    GeoParquet keeps every column as it is. In GeoJSON, the columns that `read` gives for QuPath's
+    own properties go back to their places, and integers in ``z``, ``t`` or ``c`` are the plane.
+    Other columns of numbers or booleans are measurements, and the rest are metadata, as text. A row
+    with no ``objectType`` is a detection if it has a ``label``, and else an annotation. A missing
+    value or NaN is left out, and so is infinity, with a warning.
 
     Parameters
     ----------

@@ -114,12 +114,53 @@ def test_old_and_new_properties_of_qupath(read):
         "name": [None, "second", None],
         "objectType": ["cell", "detection", "tile"],
         "nucleusGeometry": [shapely.Polygon(np.divide(SQUARE, 2)), None, None],
+        "classificationColor": ["#c80000", "#010203", None],
+        "isLocked": [None, True, None],
         "Area µm^2": [2.5, None, None],
         "name_": [None] * 3,
         "z": [0, 3, 0],
         "by": [None, "me", None],
     }
     assert table.nucleusGeometry.area[0] == 25
+
+
+def test_what_qupath_wrote_is_written_back(read, tmp_path):
+    plane = {"c": -1, "z": 3, "t": 1}
+    ring = [[0, 0], [9, 0], [9, 9], [0, 0]]
+    shape = {"type": "Polygon", "coordinates": [ring], "plane": plane}
+    cell = feature(
+        shape,
+        {"id": "0b6f5b2e-1a11-4c0e-9a55-3d2f6f1d0001", "nucleusGeometry": shape},
+        objectType="cell",
+        name="007",
+        color=[1, 2, 255],
+        classification={"name": "1", "color": [200, 0, 0]},
+        isLocked=True,
+        measurements={"c": 2},
+        metadata={"case": "001"},
+    )
+    first = shape | {"plane": plane | {"z": 0, "t": 0}}
+    plain = feature(first, {"id": "b"}, objectType="annotation", metadata={"color": "red"})
+    ga.shapes.write(read([cell, plain]), path := tmp_path / "a.parquet")
+    ga.shapes.write(ga.shapes.read(path), path := tmp_path / "a.geojson")
+    assert json.loads(path.read_text())["features"] == [cell, plain]
+
+
+def test_properties_of_other_programs(read):
+    table = read([feature(z=1.5, tags=["é", 1]), feature(polygon(SQUARE, plane={"z": 2}))])
+    found = {name: cells(table[name]) for name in table.columns[4:]}
+    assert found == {"z": [0, 2], "z_": [1.5, None], "tags": ['["é", 1]', None]}
+
+
+def test_colours_in_xml(read, tmp_path):
+    groups = '<AnnotationGroups><Group Name="g" Color="#64FE2E"/></AnnotationGroups>'
+    text = asap(("Dot", [(1, 2)], "g")).replace("<AnnotationGroups/>", groups)
+    table = read(text.replace('Name="a"', 'Name="a" Color="#F4FA58"'))
+    assert (table.color[0], table.classificationColor[0]) == ("#f4fa58", "#64fe2e")
+    table = read(aperio(a=[(0, SQUARE)]).replace('Id="7"', 'LineColor="33023"'))
+    assert table.classificationColor[0] == "#ff8000"
+    ga.shapes.write(table.drop(columns="classification"), path := tmp_path / "a.geojson")
+    assert "classification" not in json.loads(path.read_text())["features"][0]["properties"]
 
 
 def test_every_type_of_geometry(read):

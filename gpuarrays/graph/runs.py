@@ -77,7 +77,7 @@ class Runs(NamedTuple):
     def _paint_on_host(self, values: Block, window: Region) -> Block:
         start, length, piece = self.start, self.further.astype(np.int16) + 1, self.piece
         if window.shape != self.shape:
-            *leading, x = np.unravel_index(start, self.shape)
+            *leading, x = np.unravel_index(np.asarray(start), self.shape)
             *spans, across = window
             length = np.minimum(x + length, across.stop) - (x := np.maximum(x, across.start))
             kept = length > 0

@@ -25,7 +25,7 @@ from gpuarrays.graph.regions import held, map_regions
 from gpuarrays.graph.windows import Window, count_values
 from gpuarrays.model import Block, Device, Region
 from gpuarrays.model.tiles import Column
-from gpuarrays.runtime.arrays import device_of, finish, module_of, to_device, to_host
+from gpuarrays.runtime.arrays import address_of, device_of, finish, module_of, to_device, to_host
 from gpuarrays.workers.target import block_size
 
 _SMALL = 1 << 26
@@ -108,7 +108,8 @@ def picked(block: Block, indices: Sequence[Column]) -> Block:
     for axis in (axis for axis in axes if (np.diff(indices[axis]) != 1).any()):
         before, after = block.shape[:axis], block.shape[axis + 1 :]
         rows = xp.ascontiguousarray(block).reshape(*before, block.shape[axis], -1)
-        rows = rows.view("u8") if rows.shape[-1] % 8 == 0 else rows
+        if rows.shape[-1] % 8 == address_of(rows) % 8 == 0:  # A GPU reads only aligned words.
+            rows = rows.view("u8")
         rows = rows.take(xp.asarray(indices[axis] - indices[axis][0]), axis)
         block = rows.view(bool).reshape(*before, -1, *after)
     return block

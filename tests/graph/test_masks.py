@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.find_source import chain_of
-from gpuarrays.graph.masks import mask_for
+from gpuarrays.graph.masks import mask_for, picked
 from gpuarrays.model import Region
 from tests.support.arrays import forms, nearest
 
@@ -25,6 +25,12 @@ def test_any_grid_and_any_kind_of_array(reader, tmp_path, shape):
             assert found.dtype == bool
             found = np.broadcast_to(reader.host(found), (*SHAPE, 1))
             assert_array_equal(found[..., 0], nearest(labels, SHAPE) > 0)
+
+
+def test_rows_that_start_within_a_word(device):
+    values = np.arange(17) % 3 == 0
+    found = picked(device.xp.asarray(values)[None, 1:], [np.zeros(2, int), np.arange(16)])
+    assert_array_equal(device.host(found), [values[1:]] * 2)
 
 
 def test_a_coarse_array_fuses_and_tells_where_it_selects():

@@ -57,7 +57,7 @@ def map_instances(
     ----------
     func
         Takes a CuPy or NumPy copy of a tile, with all its channels, and `kwargs`. It returns an
-        array of integers on either device: 0 for the background, and any other number for each
+        array of whole numbers on either device: 0 for the background, and any other number for each
         object. Several threads may call it at once.
     x
         A dask, CuPy or NumPy image or volume.
@@ -92,7 +92,8 @@ def map_instances(
     Tiles need not agree. Each object gets its outline from one tile: of those that see it whole,
     the one in which it is farthest from an edge. Objects of two tiles count as the same if one
     covers at least a quarter of the other, and more of it than any other object of its tile does.
-    An object that only one tile finds is kept.
+    An object that only one tile finds is kept. If one tile joins what another parts, and only some
+    of the parts are kept, the rest of the clump is an object too.
 
     Examples
     --------
@@ -107,7 +108,7 @@ def map_instances(
     if lazy := [name for name, value in kwargs.items() if dask.is_dask_collection(value)]:
         raise ArgumentError(f"{lazy[0]} is lazy; compute it first")
     tiles = _Tiles.checked(partial(func, **kwargs), x := as_array(x), size, overlap, axes)
-    chosen = None if mask is None else mask_for(mask, x, tiles.axes)
+    chosen = None if mask is None or not x.size else mask_for(mask, x, tiles.axes)
     is_lazy = isinstance(x, da.Array) or isinstance(chosen and chosen.array, da.Array)
     if not x.size:
         return (da if is_lazy else module_of(x)).zeros(tiles.shape, dtype=np.int32)
@@ -199,7 +200,8 @@ class _Tiles:
                 f"{shape or type(labels).__name__}. If the image has channels, give the labels' "
                 "own axes as axes="
             )
-        if (labels := to_device(labels, device)).dtype.kind not in "iu":
+        kind = (labels := to_device(labels, device)).dtype.kind
+        if not (kind in "iu" or (kind == "f" and (labels % 1 == 0).all())):
             raise ArgumentError(
                 f"func must return an integer for each object, not {labels.dtype}; "
                 "ga.ndimage.label numbers those of a mask"

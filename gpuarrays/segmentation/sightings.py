@@ -18,9 +18,12 @@ from gpuarrays.model import Block, Device, Region
 from gpuarrays.runtime.arrays import module_for
 
 Integers = NDArray[np.int64]
+Booleans = NDArray[np.bool_]
 
 _LEAST_SHARE = 1 / 4
 """Of a sighting, for another tile's to be the same object. Less is a dispute about a border."""
+_MOST_TAKEN = 0.6
+"""Of a clump, for the rest to be an object. If more is taken, the rest may be a mere rim."""
 _PIECE_BITS = 32
 
 
@@ -66,8 +69,9 @@ class Sightings(NamedTuple):
     area: Integers
     low: Integers
     high: Integers
-    depth: Integers
-    """The pixels between it and the nearest edge at which its tile cuts the image."""
+    start: Integers
+    stop: Integers
+    """Where its tile cuts the image along each axis. They are far off where it does not."""
 
     @classmethod
     def of(cls, group: Group, shape: Sequence[int], overlap: Sequence[int]) -> Self:
@@ -80,10 +84,15 @@ class Sightings(NamedTuple):
         low = np.minimum.reduceat(np.stack(places, 1), firsts)
         high = np.maximum.reduceat(np.stack(stops, 1), firsts)
         _check_extents(corner + low, corner + high, overlap)
-        before = np.where(corner > 0, low, max(size))
-        after = np.where(corner + size < shape, size - high, max(size))
+        start = np.where(corner > 0, corner, -max(size))
+        stop = corner + size + np.where(corner + size < shape, 0, max(size))
         name, area = np.ravel_multi_index(corner.T, shape), np.add.reduceat(lengths, firsts)
-        return cls(name, area, corner + low, corner + high, np.minimum(before, after).min(axis=1))
+        return cls(name, area, corner + low, corner + high, start, stop)
+
+    def depth(self, rows: Any, hosts: Any) -> Integers:
+        """The pixels between some sightings and the nearest cut edge of some sightings' tiles."""
+        margins = np.minimum(self.low[rows] - self.start[hosts], self.stop[hosts] - self.high[rows])
+        return np.asarray(margins.min(axis=1))
 
 
 class Verdict(NamedTuple):
@@ -115,24 +124,28 @@ def judge(
     offsets = np.cumsum([0, *(len(each.area) for each, _ in seen)])
     pairs = _totals(np.hstack(shared))
     group, piece = np.divmod(pairs[:2], 1 << _PIECE_BITS)
-    a, b = _matches(every, offsets[group] + piece - 1, pairs[2])
+    (own, other), pixels = _both_ways(offsets[group] + piece - 1), np.tile(pairs[2], 2)
+    matches, clumps = _matches(every, own, other, pixels)
+    is_whole = (depth := every.depth(..., ...)) > 0
 
-    is_open = every.depth > 0
-    c, d = (ends[~is_open[a] & ~is_open[b]] for ends in (a, b))
-    low, high = np.minimum(every.low[c], every.low[d]), np.maximum(every.high[c], every.high[d])
-    _check_extents(low, high, overlap)
+    # An object that leaves one tile at its start and another at its end is whole in neither.
+    a, b = matches[:, ~is_whole[matches].any(axis=0)]
+    spans = ((every.low[a] == every.start[a]) & (every.high[b] == every.stop[b])).any(axis=1)
+    low, high = np.minimum(every.low[a], every.low[b]), np.maximum(every.high[a], every.high[b])
+    _check_extents(low[spans], high[spans], overlap)
 
-    ranks = np.lexsort([-every.tile, every.area, every.depth]).argsort() + 1
-    better, worse = np.where(ranks[a] > ranks[b], [a, b], [b, a])
-    is_kept = np.zeros_like(is_open)
-    while is_open.any():
-        better, worse = (ends[is_open[better] & is_open[worse]] for ends in (better, worse))
-        is_best = is_open.copy()
-        is_best[worse] = False
-        is_kept |= is_best
-        is_open &= ~is_best
-        is_open[worse[is_best[better]]] = False
-    parts = zip(np.split(ranks * is_kept, offsets[1:-1]), seen, strict=True)
+    # The parts of what another tile sees as one object are only as deep as all of that is.
+    (a, b), joint = matches[:, is_whole[matches].all(axis=0)], depth.copy()
+    np.minimum.at(joint, a, every.depth(b, a))
+    ranks = np.lexsort([-every.tile, every.area, depth, joint]).argsort() + 1
+    is_kept = _winners(is_whole, ranks, a, b)
+
+    # A clump may lose to an object that has only one of its parts. It then keeps the others.
+    taken, is_left = np.bincount(own, pixels * is_kept[other], len(ranks)), np.zeros_like(is_kept)
+    is_left[clumps] = taken[clumps] < _MOST_TAKEN * every.area[clumps]
+    is_left &= is_whole & ~is_kept
+    ranks = (ranks + len(ranks)) * is_kept + ranks * _winners(is_left, ranks, a, b)
+    parts = zip(np.split(ranks, offsets[1:-1]), seen, strict=True)
     return [Verdict(np.insert(own, 0, 0), checksum) for own, (_, checksum) in parts]
 
 
@@ -161,13 +174,32 @@ def paint(
     return disjoint.paint(xp.asarray(np.insert(best[kept], 0, 0), np.uint32))
 
 
-def _matches(every: Sightings, pairs: Integers, pixels: Integers) -> Integers:
-    """(2, matches): a sighting, and the one of another tile that holds most of it."""
-    (own, other), pixels = np.hstack([pairs, pairs[::-1]]), np.tile(pixels, 2)
+def _winners(is_open: Booleans, ranks: Integers, a: Integers, b: Integers) -> Booleans:
+    """Going down the ranks, each open sighting that matches no winner so far."""
+    better, worse = (ends[ranks[a] > ranks[b]] for ends in (a, b))
+    is_open, is_kept = is_open.copy(), np.zeros_like(is_open)
+    while is_open.any():
+        better, worse = (ends[is_open[better] & is_open[worse]] for ends in (better, worse))
+        is_best = is_open.copy()
+        is_best[worse] = False
+        is_kept |= is_best
+        is_open &= ~is_best
+        is_open[worse[is_best[better]]] = False
+    return is_kept
+
+
+def _both_ways(pairs: Integers) -> Integers:
+    return np.hstack([pairs, pairs[::-1]])
+
+
+def _matches(
+    every: Sightings, own: Integers, other: Integers, pixels: Integers
+) -> tuple[Integers, Integers]:
+    """The matches both ways, as (2, matches), and the sightings that some tile sees as several."""
     order = np.lexsort([-pixels, every.tile[other], own])
-    best = order[_changes(np.stack([own, every.tile[other]])[:, order])]
-    best = best[pixels[best] >= _LEAST_SHARE * every.area[own[best]]]
-    return np.stack([own[best], other[best]])
+    order = order[pixels[order] >= _LEAST_SHARE * every.area[own[order]]]
+    firsts = _changes(np.stack([own, every.tile[other]])[:, order])
+    return _both_ways(np.stack([own, other])[:, order[firsts]]), own[np.delete(order, firsts)]
 
 
 def _check_extents(low: Integers, high: Integers, overlap: Sequence[int]) -> None:

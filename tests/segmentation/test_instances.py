@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import ndimage
-from skimage.segmentation import expand_labels
+from skimage.segmentation import clear_border, expand_labels
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError
@@ -112,6 +112,47 @@ def test_a_pair_that_one_tile_merges_loses_neither():
     assert_array_equal(labels, in_order(truth))
 
 
+@pytest.mark.parametrize("finish", [renumbered, clear_border])
+def test_the_part_of_a_pair_that_a_tile_cuts_is_not_lost(finish):
+    """The first tile has the left one deep inside, and the second sees both as one."""
+    truth = np.zeros((20, 159), np.int32)
+    truth[5:10, 66:80], truth[5:10, 80:102] = 1, 2
+    labels = map_instances(
+        lambda tile: finish(tile if tile[5, 66] else tile.clip(0, 1)), truth, 100, 40
+    )
+    assert_array_equal(labels > 0, truth > 0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_cell_is_lost_if_each_tile_joins_other_pairs(seed):
+    def joining(tile):
+        pairs = np.unique(np.c_[tile[:, 1:].ravel(), tile[:, :-1].ravel()], axis=0)
+        names, used = np.arange(tile.max() + 1), {0}
+        for a, b in rng_of(tile).permutation(pairs)[::2]:
+            if a != b and used.isdisjoint((a, b)):
+                names[a], used = b, used | {a, b}
+        return names[tile]
+
+    truth = in_order(cells((400, 400), seed))
+    labels = map_instances(joining, truth, 100, 40)
+    assert_array_equal(np.unique(truth[labels > 0]), np.unique(truth[truth > 0]))
+
+
+def test_stumps_of_two_neighbours_are_not_one_long_object():
+    """Two tiles cut them at the same edge, and disagree on where they meet."""
+    image = np.zeros((83, 83), np.int32)
+    image[25:41, 48:56], image[41:57, 48:56] = 1, 2
+
+    def unsure(tile):
+        labels = tile.copy()
+        if tile[9, -1] == 2:
+            labels[:, -2:] = 0
+            labels[3:19, -2:] = 2
+        return labels
+
+    assert_array_equal(map_instances(unsure, image, 50, 16), image)
+
+
 @pytest.mark.parametrize("left", range(20, 70, 3))
 def test_the_overlap_is_the_greatest_length_wherever_an_object_lies(left):
     image = np.zeros((20, 130), np.uint8)
@@ -161,7 +202,13 @@ def test_an_empty_mask_or_image_gives_no_objects():
     image = da.ones((90, 90), dtype=int)
     assert not map_instances(pytest.fail, image, 32, 8, np.zeros((9, 9), bool)).any()
     assert not map_instances(lambda tile: 0 * tile, image, 32, 8).any()
-    assert map_instances(pytest.fail, image[:0]).shape == (0, 90)
+    assert map_instances(pytest.fail, image[:0], mask=image[:0]).shape == (0, 90)
+
+
+def test_labels_may_be_floats_as_a_network_gives_them(device):
+    truth = cells((70, 90))
+    labels = map_instances(lambda tile: tile.astype("f4"), device.xp.asarray(truth), 40, 14)
+    assert_array_equal(device.host(labels), in_order(truth), strict=True)
 
 
 @pytest.mark.parametrize(("axis", "count", "axes"), [(2, 3, None), (0, 2, None), (1, 6, (0, 2))])

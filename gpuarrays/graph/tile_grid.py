@@ -10,10 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph.arguments import as_array
-from gpuarrays.graph.arrays import small_array
-
-_LARGEST_MASK = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -59,18 +55,9 @@ class TileGrid:
         found += (rows.start, columns.start)
         return found
 
-    def within(self, mask: Any) -> "TileGrid":
-        """Keep the windows that touch a true pixel of a mask, of any resolution, over the image."""
-        if mask is None:
-            return self
-        touched = _as_mask(mask, *(line.length for line in self.lines))
-        for line in self.lines:
-            starts = line.start(np.arange(line.count))
-            low = starts.clip(0, line.length) * len(touched) // line.length
-            high = -(-(starts + line.size).clip(0, line.length) * len(touched) // line.length)
-            spans = zip(low, high, strict=True)
-            touched = np.stack([touched[a:b].any(axis=0) for a, b in spans], axis=1)
-        return TileGrid(self.lines, zlib.compress(np.packbits(touched, axis=1).tobytes()))
+    def only(self, kept: NDArray[np.bool_]) -> "TileGrid":
+        """With a boolean for each window."""
+        return TileGrid(self.lines, zlib.compress(np.packbits(kept, axis=1).tobytes()))
 
 
 def covering(length: int, size: int, stride: int, partial: bool) -> Line:
@@ -101,20 +88,3 @@ def overlapping(
     first = -int(lead * downsample + margin)
     windows = Line(length, size, int(stride * downsample), count, first)
     return windows, Line(extent, result, stride, count, -lead)
-
-
-def _as_mask(mask: Any, height: int, width: int) -> NDArray[np.bool_]:
-    mask = as_array(mask)
-    if mask.ndim != 2 or mask.dtype.kind not in "biu" or not 0 < mask.size <= _LARGEST_MASK:
-        raise ArgumentError(
-            f"mask must be a coarse plane of booleans, such as ga.color.tissue_mask(slide), not "
-            f"{mask.dtype} of shape {mask.shape}"
-        )
-    rows, columns = mask.shape
-    # A level's size is rounded, and some scanners pad it.
-    if abs(rows * width - columns * height) > height + width + 0.02 * rows * width:
-        raise ArgumentError(
-            f"a mask of shape {mask.shape} does not cover an image of {(height, width)}; crop "
-            "both alike, or slice the result instead"
-        )
-    return small_array("mask", mask).astype(bool, copy=False)

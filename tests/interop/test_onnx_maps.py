@@ -243,6 +243,13 @@ def test_a_masked_map(device, tmp_path, blend):
         close(device.host(found), expected)
 
 
+def test_a_mask_of_shapes(device, tmp_path):
+    box, model = pytest.importorskip("shapely").box, Model(encoder(tmp_path))
+    shapes, kept = [box(8, 16, 17, 24), box(90, -9, 200, 3)], [[0, 11], [2, 1], [2, 2]]
+    found = map_windows(model, device.xp.asarray(pixels(64, 96, 3)), mask=shapes)
+    assert np.argwhere(np.isfinite(device.host(found)[..., 0])).tolist() == kept
+
+
 def test_graphs_are_small_and_named_by_what_they_compute(device, tmp_path, sample):
     slide, path = device.open(sample), encoder(tmp_path)
     mask = np.zeros(np.floor_divide(slide[0].shape[:2], 16), bool)

@@ -20,12 +20,16 @@ from gpuarrays.graph.arguments import (
 )
 from gpuarrays.graph.boundary import as_mode, holds
 from gpuarrays.graph.find_source import planned_device
+from gpuarrays.graph.masks import as_mask_array
 from gpuarrays.graph.named_axes import Call, is_dataarray, rule
+from gpuarrays.graph.polygons import Polygons, are_shapes, as_geometries
 from gpuarrays.graph.tile_grid import Line, TileGrid, covering, overlapping
 from gpuarrays.graph.tiles import Tiling, map_tiles
 from gpuarrays.interop.onnx.model import Model, chain_of, result_dims
 from gpuarrays.interop.onnx.stage import Chain, Shape
+from gpuarrays.model.axes import letter_of
 from gpuarrays.runtime.arrays import device_of
+from gpuarrays.slide.loader import coverage
 
 _FINEST = 64
 """How many times a model may enlarge."""
@@ -34,9 +38,12 @@ _FINEST = 64
 def _plane(call: Call) -> tuple[list[Hashable], list[Hashable]]:
     """The two dimensions of a DataArray that windows cut, and that of its channels, if any."""
     channels = [call.channel_axis()] if len(call.dims) == 3 else []
-    mask = call.ordered(call.arguments["mask"])  # It is coarser, so it is not aligned.
+    plane, mask = [dim for dim in call.dims if dim not in channels], call.arguments["mask"]
+    if are_shapes(mask) and [*map(letter_of, plane)] == ["x", "y"]:
+        raise ArgumentError("for a mask of shapes, transpose the image so that y comes before x")
+    mask = call.ordered(mask)  # It is coarser, so it is not aligned.
     call.arguments["mask"] = mask.data if is_dataarray(mask) else mask
-    return [dim for dim in call.dims if dim not in channels], channels
+    return plane, channels
 
 
 @rule
@@ -96,8 +103,9 @@ def map_windows(
     mode, cval
         How the image continues beyond its edges, as in `scipy.ndimage`, but for "wrap".
     mask
-        A coarse plane of booleans over the whole of `x`, which is computed now. Windows that touch
-        no true pixel are not run, and blocks of only such windows are not read.
+        A plane of booleans on any grid over the whole of `x`, which is computed now, or shapes in
+        its pixels. Windows that touch none of it are not run, and blocks of only such windows are
+        not read.
     fill
         Their result: by default NaN, or 0 for integers.
     channel_axis
@@ -118,8 +126,7 @@ def map_windows(
     strides = shapes[0][:2] if stride is None else _pair("stride", stride, 1)
     lines = [covering(x.shape[axes[n]], shapes[0][n], strides[n], partial) for n in (0, 1)]
     tiles = tuple(Line(line.count, 1, 1, line.count) for line in lines)
-    grid = TileGrid(tuple(lines)).within(mask)
-    return map_tiles(Tiling(chain, shapes, axes, grid, tiles, None, *beyond), x)
+    return map_tiles(Tiling(chain, shapes, axes, _grid(lines, mask), tiles, None, *beyond), x)
 
 
 @_stitched
@@ -173,9 +180,33 @@ def map_dense(
     factor = _as_downsample(downsample, shapes[0][:2], shapes[-1])
     each = zip((x.shape[axis] for axis in axes), shapes[0], shapes[-1], overlaps, strict=False)
     lines, tiles = zip(*(overlapping(*axis, factor) for axis in each), strict=True)
-    return map_tiles(
-        Tiling(chain, shapes, axes, TileGrid(lines).within(mask), tiles, blend, *beyond), x
-    )
+    return map_tiles(Tiling(chain, shapes, axes, _grid(lines, mask), tiles, blend, *beyond), x)
+
+
+def _grid(lines: Sequence[Line], mask: Any) -> TileGrid:
+    """With the windows that touch a mask."""
+    grid, shape = TileGrid(tuple(lines)), tuple(line.length for line in lines)
+    if mask is None:
+        return grid
+    spans = [np.add.outer([0.0, line.size], line.start(np.arange(line.count))) for line in lines]
+    if are_shapes(mask):
+        polygons = Polygons.of(as_geometries("mask", mask), shape, (1, 1))
+        return grid.only(coverage.of_shapes(polygons, shape, *spans) > 0)
+    mask = as_mask_array("mask", mask)
+    if mask.ndim != 2 or mask.dtype.kind not in "biu" or not mask.size:
+        raise ArgumentError(
+            f"mask must be shapes or a plane of booleans, such as ga.color.tissue_mask(slide), not "
+            f"{mask.dtype} of shape {mask.shape}"
+        )
+    (rows, columns), (height, width) = mask.shape, shape
+    # A level's size is rounded, and some scanners pad it.
+    if abs(rows * width - columns * height) > height + width + 0.02 * rows * width:
+        raise ArgumentError(
+            f"a mask of shape {mask.shape} does not cover an image of {shape}; crop both alike, or "
+            "slice the result instead"
+        )
+    down, across = (at * m / n for at, m, n in zip(spans, mask.shape, shape, strict=True))
+    return grid.only(coverage.of_array(mask, down, across) > 0)
 
 
 def _shapes(chain: Chain, x: Any, size: Any, channel_axis: Any) -> tuple[tuple[Shape, ...], Shape]:

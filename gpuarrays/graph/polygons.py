@@ -10,6 +10,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
+from dask.delayed import Delayed
 from dask.tokenize import normalize_token
 from numpy.typing import NDArray
 
@@ -38,17 +39,21 @@ class Drawn:
 
 
 def are_shapes(value: Any) -> bool:
-    """Whether it is a GeoDataFrame, a GeoSeries, a geometry or a list of them."""
+    """Whether it is a GeoDataFrame, a GeoSeries, a geometry or a list of them, or lazy outlines."""
     if isinstance(value, list | tuple):
         return not value or are_shapes(next((each for each in value if each is not None), None))
-    if isinstance(value, getattr(loaded("geopandas"), "GeoDataFrame", ())):
+    if isinstance(value, (Delayed, getattr(loaded("geopandas"), "GeoDataFrame", ()))):
         return True
     is_column = str(getattr(value, "dtype", "")) in ("geometry", "object")
     return is_column or isinstance(value, getattr(loaded("shapely"), "Geometry", ()))
 
 
+def computed(shapes: Any) -> Any:
+    return shapes.compute() if isinstance(shapes, Delayed) else shapes
+
+
 def as_geometries(name: str, shapes: Any) -> NDArray[Any]:
-    shapely = require("shapely", "gpuarrays[shapes]")
+    shapely, shapes = require("shapely", "gpuarrays[shapes]"), computed(shapes)
     if are_shapes(shapes):
         geometries = np.atleast_1d(np.asarray(getattr(shapes, "geometry", shapes), object))
         if geometries.ndim == 1 and shapely.is_valid_input(geometries).all():

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gpuarrays._util.optional import require
 from gpuarrays._util.process import map_on_all_cores
 from gpuarrays.errors import ArgumentError, GPUArraysWarning
-from gpuarrays.graph.polygons import Polygons, as_geometries, bands_of
+from gpuarrays.graph.polygons import Polygons, as_geometries, bands_of, computed
 from gpuarrays.graph.regions import held, map_regions
 from gpuarrays.graph.source import BlockOp
 from gpuarrays.graph.windows import Window, window_of
@@ -36,7 +36,7 @@ def prepared(
     values: Any = None,
 ) -> tuple[Polygons, NDArray[Any]]:
     """What `raster_of` and `paint` take, from the arguments of `shapes.rasterize`."""
-    geometries = as_geometries(name, shapes)
+    geometries = as_geometries(name, shapes := computed(shapes))
     numbers, is_known = _numbers(_column(shapes, values, len(geometries)))
     if not is_known.all():
         count = len(is_known) - is_known.sum()
@@ -47,7 +47,10 @@ def prepared(
 def _column(shapes: Any, values: Any, count: int) -> Any:
     pandas, names = require("pandas", "gpuarrays[shapes]"), [*getattr(shapes, "columns", ())]
     if values is None:
-        labels = shapes["label"] if "label" in names else None
+        is_index = bool(names) and shapes.index.name == "label"
+        labels = (
+            shapes["label"] if "label" in names else shapes.index.to_series() if is_index else None
+        )
         if labels is not None and labels.dtype.kind in "iuf" and (labels % 1 == 0).all():
             return labels if labels.dtype.kind in "iu" else labels.astype(np.int64)
         values = np.arange(1, count + 1)

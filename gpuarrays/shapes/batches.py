@@ -75,7 +75,7 @@ class Pieces:
         labels, objects = np.unique(labels, return_inverse=True)
         frame = pd.DataFrame({"label": labels, "geometry": np.arange(labels.size)})
         for table, how, on in merges:
-            frame = frame.merge(as_measurements(table), how, on)
+            frame = _merged(frame, as_measurements(table), how, on)
         frame = frame.sort_values("geometry", kind="stable", ignore_index=True)
         numbers, frame["geometry"] = frame["geometry"].to_numpy(), None
         # The objects that a merge has left out are read too, so they count.
@@ -109,11 +109,23 @@ class Pieces:
         return Rings(label[low:high], np.diff(ends[low : high + 1]), points)
 
 
+def _merged(frame: Any, table: Any, how: str, on: str | None) -> Any:
+    """pandas would join on every shared column, and lose the objects for which two differ."""
+    shared = frame.columns.intersection(table.columns).drop("label")
+    if on is None and len(shared):
+        pairs = frame[["label", *shared]].merge(table[["label", *shared]], on="label")
+        same = [name for name in shared if pairs[f"{name}_x"].equals(pairs[f"{name}_y"])]
+        table = table.drop(columns=same)
+    return frame.merge(table, how, "label")
+
+
 def as_measurements(table: Any) -> Any:
     import pandas as pd
 
     if not isinstance(table, pd.DataFrame):
         raise ArgumentError(f"expected a DataFrame, as measure gives, not {type(table).__name__}")
+    if "label" not in table and "label" in table.index.names:
+        table = table.reset_index("label")
     if "label" not in table or "geometry" in table:
         raise ArgumentError(
             f"the table needs a column 'label', and none called 'geometry'; it has {[*table]}"

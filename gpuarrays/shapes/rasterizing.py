@@ -6,7 +6,6 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask.array.core import normalize_chunks
-from dask.delayed import Delayed
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_integer, as_number, per_axis
@@ -74,6 +73,5 @@ def rasterize(
         chunks = None if chunks is None else normalize_chunks(chunks, shape, dtype=np.int32)
     except (ValueError, TypeError, ZeroDivisionError) as error:
         raise ArgumentError(f"chunks={chunks!r} does not suit {shape}: {error}") from None
-    shapes = shapes.compute() if isinstance(shapes, Delayed) else shapes
     polygons, numbers = prepared("shapes", shapes, shape, (down, across), values)
     return raster_of(polygons, numbers, shape, resolve_device(device), chunks)

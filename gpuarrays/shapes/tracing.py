@@ -48,8 +48,7 @@ def outlines(labels: Any) -> Any:
     geopandas.GeoDataFrame, or a `dask.delayed` one if the labels are lazy
         The columns ``label`` and ``geometry``, sorted by label. Coordinates are the array's own
         pixels, with no CRS. `write` takes the lazy table without holding it whole, also after
-        ``merge(table, how="inner", on=None)``. There `table` is a lazy or computed DataFrame with
-        a ``label`` column, `how` may be "left", and `on` may be "label".
+        an inner or a left ``merge`` with a lazy or computed DataFrame that has a ``label`` column.
 
     Examples
     --------
@@ -105,16 +104,16 @@ class Outlines(Delayed):
     def _lazy_tables(self) -> list[Delayed]:
         return [table for table, _, _ in self._merges if isinstance(table, Delayed)]
 
-    def merge(self, table: Any, how: str = "inner", on: Any = None) -> "Outlines":
-        """As `pandas.DataFrame.merge` with a table that has a ``label`` column, but lazy."""
-        if how not in ("inner", "left") or on not in (None, "label", ["label"]):
-            raise ArgumentError(
-                f"lazy outlines merge with how='inner' or 'left' and on='label', not how={how!r} "
-                f"and on={on!r}; compute them first for any other merge"
-            )
-        if not isinstance(table, Delayed):
-            table = as_measurements(table).copy()
-        return Outlines(self._traced, self._blocks, self._dtype, (*self._merges, (table, how, on)))
+    def merge(self, right: Any, how: str = "inner", on: Any = None, **options: Any) -> Any:
+        """As `pandas.DataFrame.merge`, but lazy.
+
+        `write` streams an inner or a left merge on ``label``. Any other is computed whole.
+        """
+        if options or how not in ("inner", "left") or on not in (None, "label", ["label"]):
+            return Delayed(self.key, self.dask).merge(right, how, on, **options)
+        if not isinstance(right, Delayed):
+            right = as_measurements(right).copy()
+        return Outlines(self._traced, self._blocks, self._dtype, (*self._merges, (right, how, on)))
 
     def _batches(self, file: IO[bytes]) -> Batches:
         """Compute the rings and the tables in one graph. The rings go to `file` as they arrive."""

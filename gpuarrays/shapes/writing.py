@@ -81,7 +81,7 @@ def write(table: Any, path: str | os.PathLike[str], *, overwrite: bool = False) 
             if not isinstance(merged, Delayed):
                 check(merged)
     elif not isinstance(table, Delayed):
-        check(_as_table(table))
+        check(table := _as_table(table))
     place = Path(path).expanduser().resolve()
     with _staged(place, overwrite) as file, tempfile.TemporaryFile(dir=place.parent) as spool:
         if isinstance(table, Outlines):
@@ -97,6 +97,13 @@ def write(table: Any, path: str | os.PathLike[str], *, overwrite: bool = False) 
 
 
 def _as_table(table: Any) -> Any:
+    import geopandas
+    import pandas as pd
+
+    if isinstance(table, geopandas.GeoSeries):
+        table = table.to_frame("geometry")
+    elif type(table) is pd.DataFrame and str(table.dtypes.get("geometry")) == "geometry":
+        table = geopandas.GeoDataFrame(table)  # As measurements.merge(outlines) gives
     if getattr(type(table), "active_geometry_name", None) is None:
         raise ArgumentError(
             f"expected a GeoDataFrame, or what outlines gives, not {type(table).__name__}"

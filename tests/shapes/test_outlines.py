@@ -131,21 +131,34 @@ def test_measurements_merge_lazily_as_they_do_once_computed(device):
     assert_same(merged, whole.merge(table))
     assert merged["area"].tolist() == shapely.area(merged.geometry).tolist()
     notes = pd.DataFrame({"label": [5, 2, 999, 2], "area": [1, 2, 3, 4], "name": [*"abcd"]})
-    for options in ({}, {"on": "label"}, {"how": "left", "on": "label"}):
+    for options in (
+        {"on": "label"},
+        {"how": "left", "on": "label"},
+        {"how": "outer"},
+        {"on": "label", "suffixes": ("", "_noted")},
+        {"left_on": "label", "right_on": "area"},
+    ):
         found = cells.merge(measured).merge(notes, **options).compute()
-        assert_same(found, merged.merge(notes, **options))
+        pd.testing.assert_frame_equal(found, merged.merge(notes, **options))
+    assert_same(cells.merge(table.set_index("label"), on="label").compute(), merged)
+
+
+def test_the_measurements_of_two_images_keep_every_object():
+    labels = da.from_array(blobs(3), 40)
+    first, second = (ga.ndimage.measure(labels, labels * n) for n in (1, 2))
+    table = ga.shapes.outlines(labels).merge(first).merge(second).compute()
+    assert table["area"].tolist() == first.compute()["area"].tolist()
+    assert table["intensity_mean_y"].tolist() == (2 * table["intensity_mean_x"]).tolist()
 
 
 @pytest.mark.parametrize(
     ("table", "options", "message"),
     [
-        (pd.DataFrame({"label": [1]}), {"how": "outer"}, "compute them first"),
-        (pd.DataFrame({"label": [1]}), {"on": "area"}, "compute them first"),
         (pd.DataFrame({"area": [1]}), {}, "needs a column 'label'"),
         ({"label": [1]}, {}, "expected a DataFrame"),
     ],
 )
-def test_other_merges_are_refused(table, options, message):
+def test_tables_without_labels_are_refused(table, options, message):
     with pytest.raises(ArgumentError, match=message):
         ga.shapes.outlines(da.ones((4, 4), dtype=int)).merge(table, **options)
 

@@ -144,3 +144,9 @@ def test_the_manual(device, tmp_path, monkeypatch):
         by_shapely(names["large"].geometry, (256, 128), (2, 2))
     ]
     assert_array_equal(ga.to_numpy(names["coarse"]), expected)
+
+
+def test_labels_may_be_the_index():
+    labels = np.array([[7, 0, 3]])
+    table = ga.shapes.outlines(labels).set_index("label")
+    assert ga.shapes.rasterize(table, (1, 3), device="cpu").compute().tolist() == labels.tolist()

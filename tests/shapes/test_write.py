@@ -110,6 +110,16 @@ def test_any_delayed_geodataframe(tmp_path):
     assert_same(geopandas.read_parquet(path), large.compute())
 
 
+def test_measurements_with_outlines_merged_in_and_geometries_alone(tmp_path):
+    labels, path = da.from_array(blobs(2), 40), tmp_path / "cells.parquet"
+    cells, measured = ga.shapes.outlines(labels), ga.ndimage.measure(labels)
+    ga.shapes.write(measured.merge(cells), path)
+    expected = cells.merge(measured).compute()
+    assert_same(geopandas.read_parquet(path)[expected.columns], expected)
+    ga.shapes.write(expected.buffer(2), path, overwrite=True)
+    assert [*geopandas.read_parquet(path).geometry] == [*expected.buffer(2)]
+
+
 @pytest.mark.parametrize("index", [None, "label", "name"])
 def test_geoparquet_keeps_everything(tmp_path, index):
     count = 60

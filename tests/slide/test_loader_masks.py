@@ -128,6 +128,15 @@ def test_shapes_as_labels_on_a_coarser_level(device, slide, shapes):
     assert_labels(device, slide.patches(40, level=1, mask=shapes, labels=shapes), painted, 40, 4)
 
 
+def test_lazy_outlines_are_shapes(device, slide, shapes):
+    painted = ga.shapes.rasterize(shapes, SHAPE, values=[7, 3, 9], device="cpu")
+    cells, labels = ga.shapes.outlines(painted), painted.compute()
+    loader = slide.patches(64, mask=cells, labels=cells)
+    assert loader.locations.tolist() == covered(labels, 64, 64, 0.25)
+    assert_labels(device, loader, labels, 64, 1)
+    assert ga.stats.mean(PIXELS, where=cells) == pytest.approx(PIXELS[labels > 0].mean())
+
+
 def test_lazy_labels_are_computed_once(device, slide):
     blocks = []
 

@@ -1,7 +1,7 @@
 """Checks of the arguments that many operations share. They run as the graph is built."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -99,6 +99,23 @@ def as_number(name: str, value: Any, least: float = 0, most: float = math.inf) -
         bounds = f"from {least} to {most}" if math.isfinite(most) else f"of at least {least}"
         raise ArgumentError(f"{name} must be a finite number {bounds}, not {value!r}")
     return float(value)
+
+
+def as_spacing(name: str, spacing: Any, count: int, ndim: int) -> tuple[float, ...]:
+    """A pixel's size along `count` of an array's axes. It may be by name, as a slide gives it."""
+    if isinstance(spacing, Mapping):
+        axes = [*"tzyx"[-ndim:]]
+        if ndim > len(axes) or any(spacing.get(axis) is None for axis in axes):
+            raise ArgumentError(f"{name} has to give a number for each of {axes}, not {spacing}")
+        # A plain array does not say whether its axes are in the usual order, or in the mapping's.
+        steps = [spacing[axis] for axis in axes]
+        if count < ndim or steps != [step for axis, step in spacing.items() if axis in axes]:
+            raise ArgumentError(f"{name} is by name, and the axes have none; give it as a tuple")
+        spacing = steps
+    steps = [as_number(name, step) for step in per_axis(name, spacing, count)]
+    if not all(steps):
+        raise ArgumentError(f"{name} must be above 0, not {spacing!r}")
+    return tuple(steps)
 
 
 def per_axis(name: str, value: Any, count: int) -> list[Any]:

@@ -134,7 +134,10 @@ class Call:
         # SciPy pairs origins with axes in one order for some filters, and in another for others.
         if "origin" in maps and dims != sorted(dims, key=self.dims.index):
             raise ArgumentError(f"with origin by name, give {parameter} in the order {self.dims}")
-        for name in maps:
+        for name, given in maps.items():
+            if name in ("sampling", "spacing"):  # A slide's has all of the slide's axes.
+                others = {*"tczyx"} - {*dims}
+                self.arguments[name] = {k: v for k, v in given.items() if k not in others}
             self.spread(name, dims, self._bound.signature.parameters[name].default)
         self.arguments[parameter] = tuple(map(self.dims.index, dims))
         return dims

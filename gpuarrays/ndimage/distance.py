@@ -42,8 +42,8 @@ def distance_transform_edt(
         A dask, CuPy or NumPy array, in which 0 is the background. The result is of the same kind,
         on the same device, with the same shape and chunks.
     sampling
-        The size of a pixel: one number for all `axes`, or one for each. The default is 1, also for
-        a DataArray. With other sizes, the last digits may differ from SciPy's.
+        The size of a pixel: one number for all `axes`, one for each, or ``slide.spacing``. The
+        default is 1, also for a DataArray. Otherwise the last digits may differ from SciPy's.
     return_distances, return_indices, distances, indices
         SciPy's, which have to keep their defaults. To learn which object is nearest to each pixel,
         use `gpuarrays.segmentation.expand_labels`.

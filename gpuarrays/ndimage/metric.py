@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpuarrays.errors import ArgumentError
-from gpuarrays.graph.arguments import as_number, per_axis
+from gpuarrays.graph.arguments import as_spacing
 from gpuarrays.model import Block
 from gpuarrays.runtime.arrays import module_of
 
@@ -39,11 +39,10 @@ class Metric:
         bits: int = 59,
     ) -> Self:
         """`name` is that of the argument `spacing`. The limit will fit in `bits`."""
-        steps = [Fraction(as_number(name, one)) for one in per_axis(name, spacing, len(axes))]
+        steps = [*map(Fraction, as_spacing(name, spacing, len(axes), len(shape)))]
         if not steps:
             raise ArgumentError("expected at least one axis to measure along")
-        if not (unit := min(steps)):
-            raise ArgumentError(f"{name} must be above 0, not {spacing!r}")
+        unit = min(steps)
         ratios = [_simplest(step / unit) ** 2 for step in steps]
         most = sum(ratio * shape[axis] ** 2 for axis, ratio in zip(axes, ratios, strict=True))
         if cap < math.inf:

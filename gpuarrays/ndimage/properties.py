@@ -52,7 +52,7 @@ class Objects:
         return np.asarray((2 * self.ndim * self.area() / math.pi) ** (1 / self.ndim))
 
     def perimeter(self) -> Columns:
-        return perimeter.length_of(self["steps"]) * self.spacing[0]
+        return perimeter.length_of(self["steps"]) * (sum(self.spacing) / 2)
 
     @cached_property
     def hull(self) -> Columns:

@@ -14,7 +14,7 @@ from gpuarrays._util.process import map_on_all_cores
 from gpuarrays._util.settings import choice
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph import dataarrays
-from gpuarrays.graph.arguments import as_array, as_axis, as_number, as_real_array, per_axis
+from gpuarrays.graph.arguments import as_array, as_axis, as_real_array, as_spacing
 from gpuarrays.graph.find_source import chain_of
 from gpuarrays.graph.gather import Painted
 from gpuarrays.graph.summary import summarise, then
@@ -28,6 +28,8 @@ from gpuarrays.runtime.arrays import computable
 if TYPE_CHECKING:
     import pandas as pd
 
+_NEARLY_SQUARE = 1.01
+"""Scanners calibrate each axis by itself, so a pixel's sides often differ a little."""
 _STARTS_A_CELL = re.compile(r"""[\x00-\x1f\x85\u2028\u2029]|[,;][\s"']*[=+\-@]""")
 """A spreadsheet may split a name at a tab, a line's end, a comma or a semicolon, and would then run
 what follows if that looks like a formula."""
@@ -70,8 +72,8 @@ def measure(
     spacing
         The size of a pixel: a number, one for each axis of the labels, or a mapping from the axes'
         names such as ``slide.spacing``. Lengths, areas and centroids are then in its units, and
-        ``bbox`` stays in pixels. ``perimeter`` needs square pixels. ``slide.mpp`` has x first, so
-        reverse it if its two values differ.
+        ``bbox`` stays in pixels. ``perimeter`` needs the two sides to be within 1% of each other,
+        and takes their mean. ``slide.mpp`` has x first, so reverse it if its two values differ.
     channel_axis
         The axis of `intensity` that holds its channels. By default it is the last, if there is one
         more than the labels have.
@@ -110,9 +112,10 @@ def measure(
             f"labels must be an image of integers, as label() returns, not {labels.dtype} "
             f"of shape {labels.shape}"
         )
-    names = _as_properties(properties, labels.ndim, intensity is not None)
-    steps = _as_spacing(spacing, labels.ndim)
-    if "perimeter" in names and len({*steps}) > 1:
+    ndim = labels.ndim
+    names = _as_properties(properties, ndim, intensity is not None)
+    steps = (1,) * ndim if spacing is None else as_spacing("spacing", spacing, ndim, ndim)
+    if "perimeter" in names and max(steps) > _NEARLY_SQUARE * min(steps):
         raise ArgumentError(f"perimeter needs square pixels, not {steps}; give one spacing")
     arrays, suffixes = [labels], list[str]()
     if intensity is not None:
@@ -159,20 +162,6 @@ def _as_properties(given: Any, ndim: int, has_intensity: bool) -> tuple[str, ...
         if name.startswith("intensity") and not has_intensity:
             raise ArgumentError(f"{name} needs an intensity image")
     return tuple(dict.fromkeys(names if "label" in names else ["label", *names]))
-
-
-def _as_spacing(spacing: Any, ndim: int) -> tuple[float, ...]:
-    if spacing is None:
-        return (1,) * ndim
-    if isinstance(spacing, Mapping):
-        axes = [*"tzyx"[-ndim:]]
-        if ndim > len(axes) or any(spacing.get(axis) is None for axis in axes):
-            raise ArgumentError(f"spacing has to give a number for each of {axes}, not {spacing}")
-        spacing = [step for axis, step in spacing.items() if axis in axes]
-    steps = tuple(as_number("spacing", step) for step in per_axis("spacing", spacing, ndim))
-    if not all(steps):
-        raise ArgumentError(f"spacing must be above 0, not {spacing}")
-    return steps
 
 
 def _with_channels(

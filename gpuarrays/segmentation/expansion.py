@@ -31,8 +31,8 @@ def expand_labels(
         Each block is computed with a halo of that width, as part of a fused chain. The time for
         each pixel of a block and its halo follows the logarithm of the distance.
     spacing
-        The size of a pixel: one number for all `axes`, or one for each. The default is 1, also for
-        a DataArray.
+        The size of a pixel: one number for all `axes`, one for each, or ``slide.spacing``. The
+        default is 1, also for a DataArray.
     axes
         The axes to grow along; by default all. For a DataArray they may be names, and the default
         leaves out c and t.

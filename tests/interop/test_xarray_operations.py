@@ -53,7 +53,7 @@ def image(request, device):
 
 
 def operations():
-    for module in ("ndimage", "fft", "stats", "color"):
+    for module in ("ndimage", "fft", "stats", "color", "segmentation"):
         for name in getattr(ga, module).__all__:
             if inspect.isfunction(getattr(getattr(ga, module), name)):
                 yield f"{module}.{name}"
@@ -72,6 +72,8 @@ REQUIRED = {
 """A value for each parameter that some operation needs."""
 APART = {
     "ndimage.measure": "test_a_table",
+    "segmentation.map_instances": "test_a_function_of_tiles_gets_c_and_t_whole",
+    "segmentation.nuclei": "test_nuclei_are_sized_by_the_coordinates",
     "color.tissue_mask": "test_tissue_and_stains_are_found_in_any_order_of_axes",
     "ndimage.affine_transform": "test_a_matrix_is_for_the_axes_in_space",
     "ndimage.map_coordinates": "test_points_take_the_place_of_y_and_x",
@@ -97,6 +99,10 @@ def test_every_operation_leaves_c_and_t_alone(device, image, name):
     positions = {key: value for key, value in positions.items() if key in parameters}
     if "binary" in name or name.endswith(("label", "objects")):
         image = image > 0.5
+    if name.endswith("labels"):
+        image = (image * 9).astype("u1") * (image > 0.9)
+    if "markers" in parameters:
+        given["markers"] = (image.data * 9).astype("u1") * (image.data > 0.9)
     with dask.config.set(scheduler=never):
         found = function(image, **given)
     expected = function(image.data, **given, **positions)
@@ -110,7 +116,7 @@ def test_every_operation_leaves_c_and_t_alone(device, image, name):
     if "color" not in name:
         assert found.c.values.tolist() == RGB
         assert found.color.variable.equals(image.color.variable)
-    if name.startswith(("ndimage", "color")):
+    if name.startswith(("ndimage", "color", "segmentation")):
         assert found.y.identical(image.y)
         assert found.x.identical(image.x)
     assert pickle.loads(pickle.dumps(function)) is function
@@ -222,6 +228,23 @@ def test_a_table(image):
     expected, count = ndimage.label(VALUES[0, 0] > 0.6)
     means = ndimage.mean(VALUES[0, 2], expected, range(1, count + 1))
     assert_allclose(table["intensity_mean-2"], means, rtol=1e-5)
+
+
+def test_a_function_of_tiles_gets_c_and_t_whole(device, image):
+    found = ga.segmentation.map_instances(
+        lambda t: ga.ndimage.label(t[1, 2] > 0.8)[0], image, 16, 9
+    )
+    assert (found.dims, {*found.coords}) == (("y", "x"), {"y", "x"})
+    assert_array_equal(device.host(found.data), ndimage.label(VALUES[1, 2] > 0.8)[0])
+
+
+def test_nuclei_are_sized_by_the_coordinates():
+    y, x = np.ogrid[:80, :160]
+    discs = np.hypot((y % 40 - 20) * 0.5, (x % 80 - 40) * 0.25) < 3.5
+    image = named(ndimage.gaussian_filter(200.0 * discs + 5, 1).astype("u1"), "yx")
+    found = ga.to_numpy(ga.segmentation.nuclei(image, 7)).compute()
+    assert found[20::40, 40::80].tolist() == [[1, 2], [3, 4]]
+    assert found.max() == 4
 
 
 def test_colours_get_their_own_channels():

@@ -242,6 +242,12 @@ def test_spacing():
     assert measure(labels).area.dtype == int
 
 
+def test_a_perimeter_allows_for_a_scanners_calibration():
+    labels = blobs((30, 41), 0)
+    found = measure(labels, properties=["perimeter"], spacing={"y": 0.4550, "x": 0.4564})
+    check(found, labels, None, ["perimeter"], spacing=0.4557)
+
+
 def test_channels_anywhere_and_by_name(reader):
     labels, image = blobs((30, 41), 0), Case((30, 41, 3), (), "u1").values
     expected = measure(labels, image)
@@ -280,6 +286,7 @@ def test_dataarrays():
         ({"spacing": 0}, "above 0"),
         ({"spacing": math.nan}, "finite"),
         ({"spacing": {"y": 1, "x": None}}, "a number for each"),
+        ({"spacing": {"x": 1, "y": 2}}, "as a tuple"),
         ({"channel_axis": 0}, "at channel_axis"),
         ({"channel_axis": 3}, "does not suit"),
         ({"channel_axis": 0, "intensity": None}, "for an intensity image"),

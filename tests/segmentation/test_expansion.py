@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import scipy.ndimage
 import skimage.segmentation
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
@@ -72,6 +73,15 @@ def test_planes_grow_apart_in_one_task_for_each_block(reader, tmp_path):
     found = expand_labels(from_file(reader, tmp_path, labels, (2, 16, 32)), 6, (1, 2), axes=(2, 1))
     assert tasks_in(found) == found.npartitions
     assert_array_equal(reader.host(found), [reference(one, 6, (2, 1))[0] for one in labels])
+
+
+def test_a_slides_spacing():
+    labels, spacing = scattered((40, 50), 20, "u2"), {"z": 3, "y": 0.5, "x": 0.25, "c": None}
+    expected, _ = reference(labels, 2, (0.5, 0.25))
+    assert_array_equal(expand_labels(labels, 2, spacing), expected)
+    assert_array_equal(expand_labels(xr.DataArray(labels.T, dims=[*"xy"]), 2, spacing).T, expected)
+    with pytest.raises(ArgumentError, match="as a tuple"):
+        expand_labels(labels, 2, spacing, axes=0)
 
 
 @pytest.mark.parametrize(

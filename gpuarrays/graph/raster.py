@@ -47,10 +47,9 @@ def prepared(
 def _column(shapes: Any, values: Any, count: int) -> Any:
     pandas, names = require("pandas", "gpuarrays[shapes]"), [*getattr(shapes, "columns", ())]
     if values is None:
-        is_index = bool(names) and shapes.index.name == "label"
-        labels = (
-            shapes["label"] if "label" in names else shapes.index.to_series() if is_index else None
-        )
+        labels = shapes["label"] if "label" in names else None
+        if labels is None and names and shapes.index.name == "label":
+            labels = shapes.index.to_series()
         if labels is not None and labels.dtype.kind in "iuf" and (labels % 1 == 0).all():
             return labels if labels.dtype.kind in "iu" else labels.astype(np.int64)
         values = np.arange(1, count + 1)

@@ -33,16 +33,11 @@ def image(device):
     return xr.DataArray(lazy, coords).transpose("c", "y", "x")
 
 
-def test_shapes_are_not_laid_across_a_transposed_image(image, tmp_path):
+def test_shapes_are_not_laid_across_a_transposed_image(device, image, tmp_path):
     box = pytest.importorskip("shapely").box(0, 0, 8, 16)
     found = map_windows(Model(encoder(tmp_path)), image, mask=box)
-    assert np.isfinite(ga.to_numpy(found.data)[..., 0]).sum(axis=0).compute().tolist() == [
-        2,
-        0,
-        0,
-        0,
-    ]
-    with pytest.raises(ga.errors.ArgumentError, match="y comes before x"):
+    assert np.argwhere(np.isfinite(device.host(found.data)[..., 0])).tolist() == [[0, 0], [1, 0]]
+    with pytest.raises(ValueError, match="y comes before x"):
         map_windows(Model(encoder(tmp_path)), image.transpose("c", "x", "y"), mask=box)
 
 

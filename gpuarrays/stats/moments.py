@@ -1,5 +1,6 @@
 """The mean, the standard deviation and the extremes, from one pass in double precision."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -89,7 +90,8 @@ def _directly(channels: Channels, ddof: float | None, keepdims: bool) -> Any:
         found = (double.mean if ddof is None else double.std)(axes, keepdims=keepdims, **options)
         return found.astype(dtype)
     chosen = channels.mask.array
-    count = np.where(chosen, np.ones_like(double, bool), False).sum(axes, keepdims=True)
+    repeats = math.prod(array.shape[axis] // chosen.shape[axis] for axis in axes)
+    count = chosen.sum(axes, keepdims=True) * repeats
 
     def average(values: Any, count: Any) -> Any:
         total = np.where(chosen, values, 0).sum(axes, keepdims=True)

@@ -135,3 +135,10 @@ def test_the_share_of_a_mask_that_a_threshold_passes(reader, tmp_path):
     array = from_file(reader, tmp_path, values, (32, 47, 3))
     found = ga.stats.mean(array[..., 0] > 120, where=COARSE)
     assert_allclose(reader.host(found), (values[FINE, 0] > 120).mean())
+
+
+def test_a_client_without_a_gpu_reduces_short_channels(device, tmp_path, monkeypatch):
+    monkeypatch.setattr("gpuarrays.runtime.arrays.why_no_gpu", lambda: "this is a laptop")
+    values = image("u1")
+    found = ga.stats.std(from_file(device, tmp_path, values, (32, 47, 3)), 2, where=COARSE)
+    assert_allclose(device.host(found), np.where(FINE, values.std(2), np.nan))

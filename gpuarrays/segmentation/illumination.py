@@ -19,8 +19,10 @@ _GLANCE, _OVERVIEW = 512, 1 << 18
 _GREY, _BLACK, _DIM, _BRIGHT = 0.02, 0.03, 0.1, 0.5
 """Shares of the full scale: a difference between channels, and three levels."""
 _NEARLY_ALL = 0.9
-_EOSIN, _STRAY_LIGHT = 0.2, 0.2
-"""The share of green's density that is taken from red's, and a share of white that caps both."""
+_STRAY_LIGHT = 0.2
+"""A share of white that caps the densities."""
+_MOST_GREEN, _EOSIN = 2, 0.3
+"""A nucleus absorbs up to twice as much green as red. This share of any more is taken from red."""
 _PADDING, _PADDING_NOISE = 0.01, 5
 """Pixels up to this share of white count as so noisy that no nucleus is made of them."""
 _ROUNDING_NOISE, _UNEVEN_LIGHT = 0.5, 0.0002
@@ -31,21 +33,23 @@ _ROUNDING_NOISE, _UNEVEN_LIGHT = 0.5, 0.0002
 class Brightfield(Recipe):
     white: float
 
-    reach, level, lowest, faintest, largest_hole, weighs_clutter = 3, 1, 0.7, 0.04, 0.4, True
+    reach, level, lowest, faintest, largest_hole, weighs_clutter = 3, 0.9, 0.7, 0.12, 0.4, True
 
     def signal(self, channels: list[Any]) -> tuple[Any, Any]:
         """Haematoxylin and DAB absorb red, and eosin and red cells hardly do. All absorb green."""
+        gain = 1 / (self.white * (1 + _STRAY_LIGHT))
         red, green = (
-            np.log(np.maximum(each.astype("f8"), 0) * (1 / self.white) + _STRAY_LIGHT)
+            -np.log(np.maximum(each.astype("f8"), 0) * gain + _STRAY_LIGHT / (1 + _STRAY_LIGHT))
             for each in channels[:2]
         )
         is_padding = reduce(np.maximum, channels) <= _PADDING * self.white
-        return _EOSIN * green - red, is_padding.astype("f4") * _PADDING_NOISE
+        eosin = np.maximum(green - _MOST_GREEN * red, 0)
+        return red - _EOSIN * eosin, is_padding.astype("f4") * _PADDING_NOISE
 
     def score(self, depth: Any, contrast: Any, noise: Any, wide: Any, clutter: Any) -> Any:
         """Fibres and cytoplasm are thinner than nuclei, and paler for the edges round them."""
         thickness, clutter = depth / self.diameter[0], clutter * self.diameter[0]
-        return 65 * thickness * (contrast / clutter) * (contrast > 3 * noise)
+        return 55 * thickness * (contrast / clutter) * (contrast > 3 * noise)
 
 
 @dataclass(frozen=True)

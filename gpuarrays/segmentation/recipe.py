@@ -157,7 +157,7 @@ class Recipe(ABC):
         score = self.score(np.minimum(depth, _THICK * height), contrast, *others)
         return (
             (score * self.sensitivity > 1)
-            & (contrast > self.faintest)
+            & (contrast * self.sensitivity > self.faintest)
             & (depth < _THICKEST * height)
             & (area >= _SMALLEST * height * width)
             & (np.maximum((bottom - top) / height, (right - left) / width) <= _LONGEST)

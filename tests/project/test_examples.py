@@ -41,7 +41,7 @@ def test_the_examples_of_analysis(device, sample, tmp_path, monkeypatch):
     for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/analysis.md").read_text(), re.S):
         exec(code, names)
     nuclei = pd.read_parquet("nuclei.parquet")
-    assert len(nuclei) == pytest.approx(10_000, 0.02)
+    assert len(nuclei) == pytest.approx(10_000, 0.005)
     assert 25 < nuclei.area.median() < 50  # They are drawn with about 36 square micrometres.
     opened = ga.ndimage.binary_opening(names["haematoxylin"] > 0.05)
     assert len(opened.dask) == opened.npartitions

@@ -141,9 +141,9 @@ def test_nuclei(run, pixels):
     nuclei = ga.shapes.read(run.folder / "output/nuclei.geojson")
     assert f"{len(nuclei)} nuclei in 6,144 x 4,096 pixels" in found.text
     assert "section with 10000 nuclei" in found.text
-    assert len(nuclei) == pytest.approx(10_000, 0.02)
+    assert len(nuclei) == pytest.approx(10_000, 0.005)
     x, y = nuclei.centroid.get_coordinates().astype(int).T.values
-    assert (rgb2hed(pixels[y, x])[:, 0] > 0.05).sum() == pytest.approx(10_000, 0.02)
+    assert (rgb2hed(pixels[y, x])[:, 0] > 0.05).sum() == pytest.approx(10_000, 0.005)
     assert_allclose(nuclei["area"], nuclei.area * 0.5**2)
     assert found.overlay.any()
     assert_array_equal(found.overlay, found.wider)

@@ -287,7 +287,7 @@ def test_the_benchmark_scores_both_methods(tmp_path):
     assert [figure.role for figure in figures if figure.value > 0.9] == ["ours", "peer"] * 2
 
 
-@pytest.mark.parametrize(("name", "least"), [("he", 0.6), ("fluorescence", 0.9)])
+@pytest.mark.parametrize(("name", "least"), [("he", 0.66), ("fluorescence", 0.9)])
 def test_the_score_on_annotated_images(public_data, tmp_path, name, least):
     cases = suite.cases(public_data / "nuclei", name)
     assert np.mean([f1(truth, suite.ours(*case, tmp_path)) for truth, *case in cases]) > least
@@ -298,3 +298,13 @@ def test_a_real_slide_is_the_same_on_any_device_and_in_any_chunks(device, public
     whole = found(ga.open(path, device="cpu"))
     assert 250 < whole.max() < 450
     assert_array_equal(found(device.open(path, chunks=560)), whole)
+
+
+@pytest.mark.parametrize(
+    ("inside", "outside"),
+    [((243, 243, 243), (225, 110, 160)), ((180, 35, 70), (240, 240, 240))],
+    ids=["gaps in eosin", "red cells"],
+)
+def test_round_things_with_no_haematoxylin_are_no_nuclei(slide_of, inside, outside):
+    pixels = ndimage.gaussian_filter(np.where(TRUTH[..., None], inside, outside), (0.7, 0.7, 0))
+    assert not found(slide_of(pixels.astype("u1"))).any()

@@ -220,7 +220,7 @@ def white_tophat(
 
     Examples
     --------
-    >>> spots = ga.ndimage.white_tophat(slide.channel("DAPI"), 51)  # Without the uneven background
+    >>> spots = ga.ndimage.white_tophat(haematoxylin, 51)  # Without the uneven background
     """
     array = as_real_array(input)
     footprints = footprints_of(array, size, footprint, structure, mode, cval, origin, axes)

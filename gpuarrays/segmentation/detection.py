@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import dask.array as da
 import numpy as np
 
 from gpuarrays.errors import ArgumentError
@@ -13,6 +12,7 @@ from gpuarrays.graph import map_regions
 from gpuarrays.graph.arguments import as_number
 from gpuarrays.graph.find_source import planned_device
 from gpuarrays.graph.masks import mask_for
+from gpuarrays.graph.named_axes import Call, is_dataarray, rule
 from gpuarrays.graph.objects import number_objects
 from gpuarrays.graph.pieces import Piecewise
 from gpuarrays.graph.windows import Window, window_of
@@ -33,6 +33,18 @@ _BLOCKS_OF_ROOM, _NARROWEST_PIECE = 16, 3
 """A larger region is computed in pieces, as long as those are this many halos wide."""
 
 
+@rule
+def _on_its_plane(call: Call) -> Any:
+    """A DataArray's labels have its y and x, with their coordinates."""
+    image, call.arguments["slide"] = call.image, (slide := as_slide(call.arguments["slide"]))
+    dims = [image.dims[slide.axes.index(axis)] for axis in "yx"]
+    if is_dataarray(mask := call.arguments["mask"]):
+        call.arguments["mask"] = mask.transpose(*(dim for dim in dims if dim in mask.dims), ...)
+    labels, call.arguments["slide"] = call.run(), image
+    return call.wrap(labels, dims)
+
+
+@_on_its_plane
 def nuclei(
     slide: Any,
     diameter: float = 7,
@@ -40,7 +52,7 @@ def nuclei(
     *,
     sensitivity: float = 1,
     mask: Any = None,
-) -> da.Array:
+) -> Any:
     """Find the nuclei in H&E, in IHC or in a fluorescence channel, and part those that touch.
 
     No model is used. Each nucleus is judged against its own surroundings, so the result does not
@@ -69,7 +81,8 @@ def nuclei(
     -------
     dask.array.Array
         int32 labels on level 0's y and x, numbered from 1 in the order of their first pixels. Any
-        part of them needs the whole slide, so compute all that you want from them together.
+        part of them needs the whole slide, so compute all that you want from them together. A
+        DataArray gives a DataArray.
 
     Notes
     -----
@@ -109,8 +122,7 @@ def nuclei(
     recipe = Brightfield(*given, white) if white else Fluorescence(*given)
     room = _BLOCKS_OF_ROOM * block_size(device)
     op = _Nuclei(shape, np.dtype("i8"), recipe, pixels.shape[2], mask is not None, device, room)
-    labels: da.Array = number_objects(map_regions(op, *inputs, chunks=pixels.chunks[:2]), "i4")[0]
-    return labels
+    return number_objects(map_regions(op, *inputs, chunks=pixels.chunks[:2]), "i4")[0]
 
 
 @dataclass(frozen=True, eq=False)

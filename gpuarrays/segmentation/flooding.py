@@ -103,6 +103,7 @@ def watershed(
 
     Examples
     --------
+    >>> stained = haematoxylin > 0.05
     >>> distance = ga.ndimage.distance_transform_edt(stained)
     >>> peaks = stained & (distance == ga.ndimage.maximum_filter(distance, 15))
     >>> markers, count = ga.ndimage.label(peaks)

@@ -243,7 +243,7 @@ def test_nuclei_are_sized_by_the_coordinates():
     discs = np.hypot((y % 40 - 20) * 0.5, (x % 80 - 40) * 0.25) < 3.5
     image = named(ndimage.gaussian_filter(200.0 * discs + 5, 1).astype("u1"), "yx")
     found = ga.to_numpy(ga.segmentation.nuclei(image, 7)).compute()
-    assert found[20::40, 40::80].tolist() == [[1, 2], [3, 4]]
+    assert found[20::40, 40::80].values.tolist() == [[1, 2], [3, 4]]
     assert found.max() == 4
 
 

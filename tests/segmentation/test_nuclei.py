@@ -123,7 +123,13 @@ def test_named_channels_derived_slides_and_dataarrays(device, slide_of):
     assert_array_equal(found(slide.with_pixels(device.xp.asarray(DAPI))), labels)
     assert f1(TRUTH, found(slide.at(mpp=0.25), channel="DAPI")[::2, ::2]) == 1
     pytest.importorskip("xarray")
-    assert_array_equal(found(slide.to_xarray(), channel="DAPI"), labels)
+    image = slide.to_xarray()
+    for given in (image, image.transpose("x", "c", "y"), image.sel(c="DAPI")):
+        named = found(given, channel="DAPI" if "c" in given.dims else None)
+        assert (named.dims, "c" in named.coords) == (("y", "x"), "c" not in given.dims)
+        assert named.x.variable.identical(image.x.variable)
+        assert_array_equal(named, labels)
+    assert_array_equal(found([image, image[:, ::2, ::2]], channel="DAPI"), labels)
 
 
 def test_sizes_are_in_micrometres_along_each_axis(device, slide_of):

@@ -16,8 +16,10 @@ from gpuarrays.graph.named_axes import Call, is_dataarray, rule
 from gpuarrays.graph.objects import number_objects
 from gpuarrays.graph.pieces import Piecewise
 from gpuarrays.graph.windows import Window, window_of
-from gpuarrays.model import Block, Device, Region
+from gpuarrays.model import Block, Device, Region, grid_shape
+from gpuarrays.ndimage.resample import rescale
 from gpuarrays.runtime.arrays import module_of
+from gpuarrays.segmentation.bins import REACH, enlarged
 from gpuarrays.segmentation.illumination import Brightfield, Fluorescence, nuclear_pixels
 from gpuarrays.segmentation.recipe import Recipe
 from gpuarrays.slide.slide import Slide, as_slide
@@ -25,6 +27,9 @@ from gpuarrays.workers.target import block_size
 
 _DIAMETERS = (3, 500)
 """In pixels."""
+_FINEST = 12
+"""Pixels are binned as long as a nucleus still spans this many bins. More find it no better."""
+_BYTES_TO_ENLARGE = 24
 _BYTES_PER_PIXEL = {"cuda": 64, "cpu": 200}
 """The peak, which is that of a watershed whose mask is full."""
 _BYTES_PER_OBJECT = 640
@@ -65,7 +70,8 @@ def nuclei(
         ``slide.at(mpp=0.5)``, or a DataArray with coordinates in micrometres.
     diameter
         That of a typical nucleus, in micrometres. Nuclei from about half to twice as wide are
-        found. It has to span 3 to 500 pixels, and 10 or more give the best results.
+        found. It has to span 3 to 500 pixels, and 10 or more give the best results. From 24,
+        pixels are binned first.
     channel
         The name or number of a fluorescence channel in which nuclei are bright, on any scale.
         Leave it out for a brightfield slide, and for one that has a single channel or is grey. A
@@ -118,10 +124,11 @@ def nuclei(
         inputs.append(mask_for(mask, pixels[..., 0], (0, 1)).array)
         if inputs[1].shape != shape:
             raise ArgumentError(f"mask has to have both y and x, not the shape {inputs[1].shape}")
-    given = (height, width), sensitivity
+    bins = tuple(1 << max(0, int(n // _FINEST).bit_length() - 1) for n in (height, width))
+    given = (height / bins[0], width / bins[1]), sensitivity
     recipe = Brightfield(*given, white) if white else Fluorescence(*given)
-    room = _BLOCKS_OF_ROOM * block_size(device)
-    op = _Nuclei(shape, np.dtype("i8"), recipe, pixels.shape[2], mask is not None, device, room)
+    room, channels = _BLOCKS_OF_ROOM * block_size(device), pixels.shape[2]
+    op = _Nuclei(shape, np.dtype("i8"), recipe, bins, channels, mask is not None, device, room)
     return number_objects(map_regions(op, *inputs, chunks=pixels.chunks[:2]), "i4")[0]
 
 
@@ -130,47 +137,62 @@ class _Nuclei(Piecewise):
     """A nucleus gets 1 + the flat position of its seed, on which all the blocks agree."""
 
     recipe: Recipe
+    bins: tuple[int, ...]
+    """The pixels along each side of a bin, which are powers of two."""
     channels: int
     has_mask: bool
     device: Device
     most_bytes: int
 
     def needs(self, region: Region) -> Sequence[Window]:
-        read, searched = self._boxes(region)
-        return [[*window_of(read), [range(self.channels)]]] + [window_of(searched)] * self.has_mask
+        read, searched = (window_of(self._pixels(box)) for box in self._boxes(region)[:2])
+        return [[*read, [range(self.channels)]]] + [searched] * self.has_mask
 
     def native_chunks(self, *inputs: tuple[int, ...]) -> tuple[int, ...]:
         return inputs[0][:2]
 
     def working_bytes(self, region: Region) -> int:
-        objects = _BYTES_PER_OBJECT // int(math.prod(self.recipe.diameter))
-        return self._boxes(region)[0].size * (_BYTES_PER_PIXEL[self.device] + objects)
+        read, searched, _ = self._boxes(region)
+        objects, pixels = _BYTES_PER_OBJECT // int(math.prod(self.recipe.diameter)), 0
+        if self.bins != (1, 1):
+            pixels = searched.size * math.prod(self.bins)
+        return read.size * (_BYTES_PER_PIXEL[self.device] + objects) + pixels * _BYTES_TO_ENLARGE
 
     def axis_to_halve(self, region: Region) -> int | None:
-        halos = np.divide(region.shape, np.add(self.recipe.map_halo, self.recipe.object_halo))
+        halos = np.add(self.recipe.map_halo, self.recipe.object_halo) * self.bins
+        halos = region.shape / halos
         fits = self.working_bytes(region) <= self.most_bytes or halos.max() < 2 * _NARROWEST_PIECE
         return None if fits else int(halos.argmax())
 
     def apply(self, region: Region, *windows: Block) -> Block:
-        xp, (read, searched) = module_of(windows[0]), self._boxes(region)
+        xp, (read, searched, own) = module_of(windows[0]), self._boxes(region)
         if not region.size or (self.has_mask and not windows[1].any()):
             return xp.zeros(region.shape, self.dtype)
+        binned = rescale(windows[0], (*read.shape, self.channels), (*self.bins, 1), discrete=False)
         place = searched.shift([-start for start in read.start])
-        labels, seeds, kept = self.recipe.objects(self.recipe.maps(windows[0], place))
-        y, x = divmod(seeds, searched.shape[1])
+        labels, seeds, kept = self.recipe.objects(self.recipe.maps(binned, place))
+        y, x = (at * n for at, n in zip(divmod(seeds, searched.shape[1]), self.bins, strict=True))
         if self.has_mask:
             kept &= windows[1][y, x]
-        first = 1 + searched.start[0] * self.shape[1] + searched.start[1]
-        identities = xp.concatenate(
-            [xp.zeros(1, self.dtype), (first + y * self.shape[1] + x) * kept]
-        )
-        return identities.take(labels[region.within(searched)])
+        top, left = self._pixels(searched).start
+        identities = (1 + (top + y) * self.shape[1] + left + x) * kept
+        identities = xp.concatenate([xp.zeros(1, self.dtype), identities])
+        labels = enlarged(labels[own.within(searched)], self.bins)
+        return identities.take(labels[region.within(self._pixels(own))])
 
-    def _boxes(self, region: Region) -> tuple[Region, Region]:
-        """The pixels that are read for a region, and those in which objects are sought."""
-        searched = self._widened(region, self.recipe.object_halo)
-        return self._widened(searched, self.recipe.map_halo), searched
+    def _boxes(self, region: Region) -> tuple[Region, Region, Region]:
+        """In bins: what is read for a region, where objects are sought, and what is enlarged."""
+        pairs = zip(region, self.bins, strict=True)
+        own = Region(tuple(range(s.start // n, -(-s.stop // n)) for s, n in pairs))
+        whole = grid_shape(self.shape, self.bins)
+        searched = _widened(own, self.recipe.object_halo).clip(whole)
+        own = own.widened(REACH * (self.bins != (1, 1))).clip(whole)
+        return _widened(searched, self.recipe.map_halo).clip(whole), searched, own
 
-    def _widened(self, region: Region, halo: Sequence[int]) -> Region:
-        spans = (range(s.start - n, s.stop + n) for s, n in zip(region, halo, strict=True))
+    def _pixels(self, box: Region) -> Region:
+        spans = (range(s.start * n, s.stop * n) for s, n in zip(box, self.bins, strict=True))
         return Region(tuple(spans)).clip(self.shape)
+
+
+def _widened(region: Region, halo: Sequence[int]) -> Region:
+    return Region(tuple(range(s.start - n, s.stop + n) for s, n in zip(region, halo, strict=True)))

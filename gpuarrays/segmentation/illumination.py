@@ -48,8 +48,9 @@ class Brightfield(Recipe):
 
     def score(self, depth: Any, contrast: Any, noise: Any, wide: Any, clutter: Any) -> Any:
         """Fibres and cytoplasm are thinner than nuclei, and paler for the edges round them."""
-        thickness, clutter = depth / self.diameter[0], clutter * self.diameter[0]
-        return 55 * thickness * (contrast / clutter) * (contrast > 3 * noise)
+        # Distances run to the centres of pixels, half a pixel beyond the outline.
+        thickness, clutter = (depth - 0.5) / self.diameter[0], clutter * self.diameter[0]
+        return 62 * thickness * (contrast / clutter) * (contrast > 3 * noise)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ def copy_into(out: Block, view: Block) -> None:
     """`out` is contiguous. A general copy is several times slower at interleaving a few planes."""
     samples, size = view.shape[-1], view.itemsize
     planar = (n for n in range(view.ndim - 1) if np.moveaxis(view, -1, n).flags.c_contiguous)
-    if samples > MOST_SAMPLES or size > 8 or (axis := next(planar, None)) is None:
+    if not 1 < samples <= MOST_SAMPLES or size > 8 or (axis := next(planar, None)) is None:
         out[...] = view
     elif Kernel.takes(view):
         images, pixels = math.prod(view.shape[:axis]), math.prod(view.shape[axis:-1])

@@ -74,6 +74,7 @@ class TestAxes:
         slide = reader.open(ome_zarr(tmp_path / "a.zarr", pixels, "tcyx", [1] * 4), axes="tyxc")
         wanted = np.moveaxis(pixels, 1, -1)
         assert_array_equal(reader.host(slide[0]), wanted, strict=True)
+        assert_array_equal(reader.host(slide[0][:, :, :96]), wanted[:, :, :96])  # Aligned planes
         assert_array_equal(reader.host(slide[0][:, 3:4, 5:8]), wanted[:, 3:4, 5:8])
         patches = reader.host(slide.read_patches([(2, 1), (0, 0)], 45))
         assert_array_equal(patches, [wanted[:, 1:46, 2:47], wanted[:, :45, :45]])

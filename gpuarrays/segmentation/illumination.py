@@ -50,7 +50,7 @@ class Brightfield(Recipe):
         """Fibres and cytoplasm are thinner than nuclei, and paler for the edges round them."""
         # Distances run to the centres of pixels, half a pixel beyond the outline.
         thickness, clutter = (depth - 0.5) / self.diameter[0], clutter * self.diameter[0]
-        return 62 * thickness * (contrast / clutter) * (contrast > 3 * noise)
+        return 66 * thickness * (contrast / clutter) * (contrast > 3 * noise)
 
 
 @dataclass(frozen=True)

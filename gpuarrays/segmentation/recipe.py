@@ -194,7 +194,7 @@ def _grid_mean(steps: list[int], count: int, place: Region, image: Block) -> Blo
     for axis, (step, span, (before, _)) in enumerate(zip(steps, place, margins, strict=True)):
         starts = [before + span.start + n * step for n in range(-count, count + 1)]
         samples = (deferred(image)[along(axis, slice(n, n + len(span)))] for n in starts)
-        places = np.add.outer(span, range(-count * step, count * step + 1, step))
+        places = np.add.outer(np.arange(span.start, span.stop), np.arange(-count, count + 1) * step)
         inside = ((places >= 0) & (places < shape[axis])).sum(axis=1, dtype="f4")
         image = evaluated(reduce(np.add, samples) / xp.asarray(np.expand_dims(inside, 1 - axis)))
     return image

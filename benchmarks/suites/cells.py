@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import dask
+import distributed
 import numpy as np
 import pandas as pd
 import tifffile
@@ -109,18 +110,32 @@ def within_budget(mosaic: Mosaic, scratch: Path) -> Outcome:
 
 
 def with_a_loss(mosaic: Mosaic, scratch: Path) -> Outcome:
-    """A worker is killed once it holds results, which then have to be computed again."""
+    """The first worker to hold nuclei is killed, so they have to be found again."""
     with ga.cluster(n_workers=2, dashboard_address=None) as client:
-        address, process = client.run(os.getpid).popitem()
-        start, future = time.perf_counter(), client.compute(_table(mosaic))
-        while not (future.done() or any("packed" in str(k) for k in client.has_what()[address])):
+        start, processes, killed = time.perf_counter(), client.run(os.getpid), distributed.Event()
+        table = _table(mosaic)
+        future = client.compute(dask.delayed(_once_set)(killed, table))
+        while not (holders := _holders(client, "label-packed", table.key)):
+            if future.done():
+                raise RuntimeError(
+                    "the job ended before a worker was killed"
+                ) from future.exception()
             time.sleep(0.01)
-        was_running = not future.done()
-        os.kill(process, signal.SIGKILL)
-        table = future.result()
-        seconds = time.perf_counter() - start
-    outcome = _of_table(mosaic, scratch, seconds, table)
-    return replace(outcome, host_peak=None, is_right=outcome.is_right and was_running)
+        os.kill(processes[holders[0]], signal.SIGKILL)
+        killed.set()
+        table, seconds = future.result(), time.perf_counter() - start
+    return replace(_of_table(mosaic, scratch, seconds, table), host_peak=None)
+
+
+def _once_set(event: distributed.Event, result: Any) -> Any:
+    """Even a small job cannot end before the kill."""
+    event.wait()
+    return result
+
+
+def _holders(client: Any, *names: str) -> list[str]:
+    held = client.has_what().items()
+    return [worker for worker, keys in held if any(name in str(keys) for name in names)]
 
 
 ROWS: dict[str, tuple[str, Callable[[Mosaic, Path], Outcome]]] = {

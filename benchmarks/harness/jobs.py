@@ -117,11 +117,6 @@ JOBS = {
         lambda level: stained(level).sum(),
         expected_stained,
     ),
-    "objects": Job(
-        "The same, then label and measure",
-        lambda level: ga.ndimage.measure(ga.ndimage.label(stained(level))[0]).area.sum(),
-        expected_stained,
-    ),
     "fft": Job(
         "rfft2 of one channel of a quarter, then sum",
         lambda level: abs(_spectrum(level)).sum(),

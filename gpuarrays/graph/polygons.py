@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from gpuarrays._util.optional import loaded, require
 from gpuarrays.errors import ArgumentError, GPUArraysWarning
+from gpuarrays.graph.spans import spread, topmost
 from gpuarrays.model import Region
 from gpuarrays.model.tiles import Column
 from gpuarrays.workers.warn import warn
@@ -98,7 +99,7 @@ class Polygons:
         points /= downsample[::-1]
 
         firsts = np.cumsum(sizes, dtype=np.int64) - sizes
-        ring, nth = _spread(0, -(-(sizes - 1) // _LONGEST_ARC))
+        ring, nth = spread(0, -(-(sizes - 1) // _LONGEST_ARC))
         starts = firsts[ring] + nth * _LONGEST_ARC
         edges = np.minimum(sizes[ring] - 1 - nth * _LONGEST_ARC, _LONGEST_ARC)
         (x, y), ends = points.T, (np.minimum, np.maximum)
@@ -108,7 +109,7 @@ class Polygons:
         boxes = _first_pixel(np.column_stack(sides), 0, np.repeat(shape, 2))
         top, bottom, left, right = boxes.T
         counts = ((bottom - 1) // _BAND - top // _BAND + 1) * ((top < bottom) & (left < right))
-        arc, band = _spread(top // _BAND, counts)
+        arc, band = spread(top // _BAND, counts)
         bands = np.r_[0, np.bincount(band, minlength=shape[0] // _BAND + 1).cumsum()]
         arcs = np.column_stack((starts, edges, parts[ring]))
         return cls(points, arcs, boxes, owners + 1, arc[np.argsort(band, kind="stable")], bands)
@@ -134,7 +135,7 @@ class Polygons:
         None passes the end of a row. Where shapes overlap, the last one has the pixels.
         """
         firsts, counts, parts = self.arcs[self._arcs_in(band)].T
-        arc, at = _spread(firsts, counts)
+        arc, at = spread(firsts, counts)
         rows, y = band.spans[0], self.points[:, 1]
         a, b = (_first_pixel(y[at + n], rows.start, rows.stop) for n in (0, 1))
         kept = np.flatnonzero(a != b)
@@ -159,7 +160,7 @@ class Polygons:
             for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]):
                 yield from self._scan(band, half, tops, bottoms, edges)
             return
-        edge, row = _spread(tops, bottoms - tops)
+        edge, row = spread(tops, bottoms - tops)
         (x, y, dx, dy, part), (top, left), width = edges, band.start, band.shape[1]
         x = x[edge] + (row + 0.5 - y[edge]) * dx[edge] / dy[edge]
         places = (row - top) * width + _first_pixel(x, left, left + width) - left
@@ -171,7 +172,7 @@ class Polygons:
         order = np.argsort(starts)
         starts, stops, owners = starts[order], stops[order], self.owners[keys[order, 0] >> bits]
         is_apart = (starts[1:] >= stops[:-1]).all()
-        yield (starts, stops, owners) if is_apart else _topmost(starts, stops, owners)
+        yield (starts, stops, owners) if is_apart else topmost(starts, stops, owners)
 
 
 def bands_of(region: Region) -> list[Region]:
@@ -202,26 +203,3 @@ def _polygons_in(geometries: NDArray[Any]) -> tuple[NDArray[Any], Column]:
 def _first_pixel(places: NDArray[Any], low: Any, high: Any) -> Column:
     """The first whose centre is not before each place, held between two limits."""
     return np.ceil(places - 0.5).clip(low, high).astype(np.int64)  # type: ignore[no-any-return]
-
-
-def _spread(firsts: Any, counts: Column) -> tuple[Column, Column]:
-    """Ranges of these lengths, end to end: the range that each item is in, and its value."""
-    within = np.repeat(np.arange(len(counts)), counts)
-    return within, np.arange(len(within)) + (firsts - np.cumsum(counts) + counts)[within]
-
-
-def _topmost(starts: Column, stops: Column, owners: Column) -> tuple[Column, Column, Column]:
-    """Runs that overlap, cut at each other's ends. Each piece goes to the highest owner over it.
-
-    A run covers two stretches of pieces whose length is a power of two. These are halved in turn.
-    """
-    cuts, at = np.unique(np.r_[starts, stops], return_inverse=True)
-    (low, high), best = at.reshape(2, -1), np.zeros(len(cuts), np.int64)
-    powers = np.frexp(high - low)[1] - 1
-    for power in range(powers.max(), -1, -1):
-        step, own = 1 << power, np.flatnonzero(powers == power)
-        best[step:] = np.maximum(best[step:], best[:-step])
-        for first in (low[own], high[own] - step):
-            np.maximum.at(best, first, owners[own])
-    kept = np.flatnonzero(best)
-    return cuts[kept], cuts[kept + 1], best[kept]

@@ -16,7 +16,7 @@ from gpuarrays.model import Region
 
 Integers = NDArray[np.int64]
 
-_LABEL_BITS = 32
+LABEL_BITS = 32
 
 
 def neighbours_of(directions: Integers) -> list[tuple[int, ...]]:
@@ -64,23 +64,22 @@ def links(directions: Integers, own: Border, others: Sequence[Border]) -> Intege
     """(links, 2): the pieces that a step from one block's border leads from and to."""
     found = [np.empty((0, 2), np.int64)]
     for other, step in product(others, directions):
-        spans = zip(own.region.shift(step.tolist()), other.region, strict=True)
-        met = Region(tuple(range(max(s.start, t.start), min(s.stop, t.stop)) for s, t in spans))
+        met = own.region.shift(step.tolist()).common(other.region)
         if not met.size:
             continue
         axis = int(np.not_equal(own.region.start, other.region.start).argmax())
         here, there = own.labels(axis, met.shift((-step).tolist())), other.labels(axis, met)
         is_new = (here != 0) & (there != 0)
         is_new[1:] &= (here[1:] != here[:-1]) | (there[1:] != there[:-1])
-        pairs = np.unique(here[is_new].astype(np.int64) << _LABEL_BITS | there[is_new])
-        blocks = np.array([own.number, other.number]) << _LABEL_BITS
-        found.append(np.column_stack(np.divmod(pairs, 1 << _LABEL_BITS)) | blocks)
+        pairs = np.unique(here[is_new].astype(np.int64) << LABEL_BITS | there[is_new])
+        blocks = np.array([own.number, other.number]) << LABEL_BITS
+        found.append(np.column_stack(np.divmod(pairs, 1 << LABEL_BITS)) | blocks)
     return np.concatenate(found)
 
 
 def linked(offsets: Integers, links: Sequence[Integers]) -> Integers:
     """(2, links): the same pieces by their places in one list, given where each block's begin."""
-    block, label = np.divmod(np.concatenate(links), 1 << _LABEL_BITS)
+    block, label = np.divmod(np.concatenate(links), 1 << LABEL_BITS)
     return np.asarray(offsets[block] + label - 1).T
 
 

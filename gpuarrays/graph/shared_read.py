@@ -28,8 +28,8 @@ class SharedRead:
     def get(self, region: Region, read: Callable[[Region], Block]) -> Block:
         """A region's pixels. Only those that no earlier task has read are passed to `read`."""
         with self._lock:
-            held = max(self._blocks, key=lambda each: _common(region, each).size, default=None)
-            if held is None or 2 * (common := _common(region, held)).size <= region.size:
+            held = max(self._blocks, key=lambda each: region.common(each).size, default=None)
+            if held is None or 2 * (common := region.common(held)).size <= region.size:
                 self._blocks[region] = finish(read(region))
                 return self._blocks[region]
             known = self._blocks[held][common.within(held)]
@@ -40,11 +40,6 @@ class SharedRead:
         for part in _margins(region, common):
             block[part.within(region)] = read(part)
         return block
-
-
-def _common(a: Region, b: Region) -> Region:
-    pairs = zip(a, b, strict=True)
-    return Region(tuple(range(max(s.start, t.start), min(s.stop, t.stop)) for s, t in pairs))
 
 
 def _margins(outer: Region, inner: Region) -> Iterator[Region]:

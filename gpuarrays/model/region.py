@@ -65,8 +65,17 @@ class Region:
         moves = zip(self, by, strict=True)
         return type(self)(tuple(range(span.start + n, span.stop + n) for span, n in moves))
 
-    def widened(self, by: int) -> Self:
-        return type(self)(tuple(range(span.start - by, span.stop + by) for span in self))
+    def widened(self, by: int | Sequence[int]) -> Self:
+        """By one margin on every side, or by one for each axis."""
+        margins = zip(self, by if isinstance(by, Sequence) else [by] * len(self.spans), strict=True)
+        return type(self)(tuple(range(span.start - n, span.stop + n) for span, n in margins))
+
+    def common(self, other: "Region") -> Self:
+        """The part that lies in another box too. It may be empty."""
+        pairs = zip(self, other, strict=True)
+        return type(self)(
+            tuple(range(max(s.start, t.start), min(s.stop, t.stop)) for s, t in pairs)
+        )
 
     @property
     def start(self) -> tuple[int, ...]:

@@ -185,14 +185,10 @@ class _Nuclei(Piecewise):
         pairs = zip(region, self.bins, strict=True)
         own = Region(tuple(range(s.start // n, -(-s.stop // n)) for s, n in pairs))
         whole = grid_shape(self.shape, self.bins)
-        searched = _widened(own, self.recipe.object_halo).clip(whole)
+        searched = own.widened(self.recipe.object_halo).clip(whole)
         own = own.widened(REACH * (self.bins != (1, 1))).clip(whole)
-        return _widened(searched, self.recipe.map_halo).clip(whole), searched, own
+        return searched.widened(self.recipe.map_halo).clip(whole), searched, own
 
     def _pixels(self, box: Region) -> Region:
         spans = (range(s.start * n, s.stop * n) for s, n in zip(box, self.bins, strict=True))
         return Region(tuple(spans)).clip(self.shape)
-
-
-def _widened(region: Region, halo: Sequence[int]) -> Region:
-    return Region(tuple(range(s.start - n, s.stop + n) for s, n in zip(region, halo, strict=True)))

@@ -26,13 +26,14 @@ from gpuarrays.graph.masks import Mask, mask_for
 from gpuarrays.graph.objects import number_objects
 from gpuarrays.graph.passes import Pass
 from gpuarrays.graph.runs import find_pieces
+from gpuarrays.graph.seams import Integers
 from gpuarrays.graph.windows import Grid, window_of
 from gpuarrays.model import Block, Chunks, Device, Region
 from gpuarrays.model.axes import MOST_SAMPLES
 from gpuarrays.runtime.arrays import device_of, finish, module_of, to_device, to_host
 from gpuarrays.runtime.memory import reserve
 from gpuarrays.segmentation import sightings
-from gpuarrays.segmentation.sightings import Group, Integers, Sightings, Verdict
+from gpuarrays.segmentation.sightings import Group, Sightings, Verdict
 from gpuarrays.workers.tasks import task
 
 _MOST_ABREAST, _MOST_PIXELS = 4, 1 << 24

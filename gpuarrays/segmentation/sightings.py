@@ -14,17 +14,18 @@ from numpy.typing import NDArray
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.runs import Runs
+from gpuarrays.graph.seams import LABEL_BITS, Integers, linked
+from gpuarrays.graph.spans import members, spread, topmost
 from gpuarrays.model import Block, Device, Region
+from gpuarrays.ndimage.runs import is_new
 from gpuarrays.runtime.arrays import module_for
 
-Integers = NDArray[np.int64]
 Booleans = NDArray[np.bool_]
 
 _LEAST_SHARE = 1 / 4
 """Of a sighting, for another tile's to be the same object. Less is a dispute about a border."""
 _MOST_TAKEN = 0.6
 """Of a clump, for the rest to be an object. If more is taken, the rest may be a mere rim."""
-_PIECE_BITS = 32
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,8 @@ class Group:
         """(3, runs): each one's start and stop among a region's pixels, and its piece."""
         size, corners = self.runs.shape[1:], self.corners - region.start
         near = np.flatnonzero(((corners < region.shape) & (corners + size > 0)).all(axis=1))
-        ends = self.runs.start.searchsorted(np.add.outer([0, 1], near) * np.prod(size))
-        _, rows = _expanded(*ends)
+        first, end = self.runs.start.searchsorted(np.add.outer([0, 1], near) * np.prod(size))
+        rows = members(first, end - first)
         tile, *places = np.unravel_index(self.runs.start[rows], self.runs.shape)
         *leading, x = (at + corner[tile] for at, corner in zip(places, corners.T, strict=True))
         start, stop = np.clip([x, x + self.runs.further[rows] + 1], 0, region.shape[-1])
@@ -77,7 +78,7 @@ class Sightings(NamedTuple):
     def of(cls, group: Group, shape: Sequence[int], overlap: Sequence[int]) -> Self:
         runs, size = group.runs, group.runs.shape[1:]
         order = np.argsort(runs.piece, kind="stable")
-        firsts = np.flatnonzero(np.diff(runs.piece[order], prepend=0))
+        firsts = np.flatnonzero(is_new(runs.piece[order]))
         tile, *places = np.unravel_index(runs.start[order], runs.shape)
         lengths, corner = runs.further[order].astype(np.int64) + 1, group.corners[tile[firsts]]
         stops = [*(at + 1 for at in places[:-1]), places[-1] + lengths]
@@ -108,10 +109,11 @@ def shared_pixels(region: Region, groups: Sequence[Group]) -> Integers:
     found = [np.empty((3, 0), np.int64)]
     for group in groups:
         found.append(group.within(region))
-        found[-1][2] += group.number << _PIECE_BITS
+        found[-1][2] += group.number << LABEL_BITS
     runs = np.hstack(found)
     start, stop, sighting = runs[:, np.argsort(runs[0], kind="stable")]
-    a, b = _expanded(np.arange(len(start)) + 1, start.searchsorted(stop))
+    following = np.arange(len(start)) + 1
+    a, b = spread(following, start.searchsorted(stop) - following)
     pairs = np.sort([sighting[a], sighting[b]], axis=0)
     return _totals(np.vstack([pairs, np.minimum(stop[a], stop[b]) - start[b]]))
 
@@ -123,8 +125,7 @@ def judge(
     every = Sightings(*map(np.concatenate, zip(*(each for each, _ in seen), strict=True)))
     offsets = np.cumsum([0, *(len(each.area) for each, _ in seen)])
     pairs = _totals(np.hstack(shared))
-    group, piece = np.divmod(pairs[:2], 1 << _PIECE_BITS)
-    (own, other), pixels = _both_ways(offsets[group] + piece - 1), np.tile(pairs[2], 2)
+    (own, other), pixels = _both_ways(linked(offsets, [pairs[:2].T])), np.tile(pairs[2], 2)
     matches, clumps = _matches(every, own, other, pixels)
     is_whole = (depth := every.depth(..., ...)) > 0
 
@@ -162,16 +163,12 @@ def paint(
         runs = group.within(region)
         runs[2] = verdict.ranks[runs[2]]
         found.append(runs[:, runs[2] > 0])
-    start, stop, rank = np.hstack(found)
-    edges = np.unique([start, stop])
-    owners, segments = _expanded(edges.searchsorted(start), edges.searchsorted(stop))
-    np.maximum.at(best := np.zeros_like(edges), segments, rank[owners])
-    kept, xp = np.flatnonzero(best), module_for(device)
+    (start, stop, rank), xp = topmost(*np.hstack(found)), module_for(device)
     index = np.promote_types(np.min_scalar_type(region.size), np.uint32)
-    further = (np.diff(edges)[kept] - 1).astype(np.uint8)
-    pieces = np.arange(1, len(kept) + 1, dtype=index)
-    disjoint = Runs(region.shape, edges[kept].astype(index), further, pieces).map(xp.asarray)
-    return disjoint.paint(xp.asarray(np.insert(best[kept], 0, 0), np.uint32))
+    further = (stop - start - 1).astype(np.uint8)
+    pieces = np.arange(1, len(start) + 1, dtype=index)
+    disjoint = Runs(region.shape, start.astype(index), further, pieces).map(xp.asarray)
+    return disjoint.paint(xp.asarray(np.insert(rank, 0, 0), np.uint32))
 
 
 def _winners(is_open: Booleans, ranks: Integers, a: Integers, b: Integers) -> Booleans:
@@ -198,7 +195,7 @@ def _matches(
     """The matches both ways, as (2, matches), and the sightings that some tile sees as several."""
     order = np.lexsort([-pixels, every.tile[other], own])
     order = order[pixels[order] >= _LEAST_SHARE * every.area[own[order]]]
-    firsts = _changes(np.stack([own, every.tile[other]])[:, order])
+    firsts = np.flatnonzero(is_new(own[order], every.tile[other[order]]))
     return _both_ways(np.stack([own, other])[:, order[firsts]]), own[np.delete(order, firsts)]
 
 
@@ -213,19 +210,8 @@ def _check_extents(low: Integers, high: Integers, overlap: Sequence[int]) -> Non
         )
 
 
-def _expanded(starts: NDArray[Any], stops: NDArray[Any]) -> tuple[Integers, Integers]:
-    """For every member of some ranges, which range it is in, and its value."""
-    counts = stops - starts
-    owners = np.arange(len(counts)).repeat(counts)
-    return owners, np.arange(len(owners)) + (stops - counts.cumsum())[owners]
-
-
 def _totals(table: Integers) -> Integers:
     """The columns that agree in their first two rows become one, with the sum of the third."""
     table = table[:, np.lexsort(table[:2])]
-    firsts = _changes(table[:2])
+    firsts = np.flatnonzero(is_new(*table[:2]))
     return np.vstack([table[:2, firsts], np.add.reduceat(table[2], firsts)])
-
-
-def _changes(keys: Integers) -> Integers:
-    return np.flatnonzero(np.diff(keys, prepend=-1).any(axis=0))

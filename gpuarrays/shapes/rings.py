@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays._util.process import per_process
+from gpuarrays.graph.spans import members
 from gpuarrays.model import Block, Region
 from gpuarrays.runtime.arrays import device_of, module_of
 from gpuarrays.runtime.pinned import download
@@ -62,7 +63,7 @@ class Rings:
 
     def take(self, rings: NDArray[np.intp]) -> Self:
         sizes = self.sizes[rings]
-        points = self.points.take(_ranges(self.starts[rings], sizes), axis=0)
+        points = self.points.take(members(self.starts[rings], sizes), axis=0)
         return type(self)(self.label[rings], sizes, points)
 
     @classmethod
@@ -185,12 +186,6 @@ def _ranks(values: Block) -> Block:
     return xp.cumsum(is_new)
 
 
-def _ranges(starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.intp]:
-    indices: NDArray[np.intp] = np.repeat(starts - np.cumsum(sizes) + sizes, sizes)
-    indices += np.arange(indices.size)
-    return indices
-
-
 def join(parts: Sequence[Rings]) -> Rings:
     """Whole objects from all their pieces. They are sorted, and each hole follows its shell."""
     rings = Rings.concatenate(parts)
@@ -250,7 +245,7 @@ def _shells_of(rings: Rings) -> NDArray[np.intp]:
     edges = np.flatnonzero(x < next_x)
     ring = np.repeat(shells, rings.sizes)[edges]
     low, high = (np.searchsorted(columns, rank[ring] + end[edges]) for end in (x, next_x))
-    crossings = (_ranges(low, high - low) << 32) + np.repeat(y[edges], high - low)
+    crossings = (members(low, high - low) << 32) + np.repeat(y[edges], high - low)
     order = np.argsort(crossings)
     above = order[np.searchsorted(crossings[order], (column << 32) + y[tops]) - 1]
     shells[holes] = np.repeat(ring, high - low)[above]

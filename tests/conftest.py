@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import tracemalloc
 import zlib
 from collections import defaultdict
 from pathlib import Path
@@ -138,6 +139,17 @@ def reads(monkeypatch):
 
     monkeypatch.setattr("gpuarrays.reader.read", note)
     return made
+
+
+@pytest.fixture
+def peak_memory(device, request):
+    """As `peak_device_memory`, on either device. It counts from when it is requested."""
+    if device.device == "cuda":
+        yield request.getfixturevalue("peak_device_memory")
+    else:
+        tracemalloc.start()
+        yield lambda: tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
 
 
 @pytest.fixture

@@ -1,7 +1,5 @@
 """The distance transform equals SciPy's on the whole array, however it is chunked."""
 
-import tracemalloc
-
 import dask.array as da
 import numpy as np
 import pytest
@@ -110,12 +108,7 @@ def test_a_search_stays_within_the_memory_that_it_declares(device, request, cap,
     values = (np.random.default_rng(0).random(shape) < 0.01) == (dtype[0] != "f")
     values = device.xp.asarray(values if dtype[0] == "f" else values.astype(dtype))
     nearest = Nearest(Metric.of(shape, (1, 2), "sampling", 1, cap), np.dtype(dtype))
-    if device.device == "cuda":
-        peak = request.getfixturevalue("peak_device_memory")
-    else:
-        tracemalloc.start()
-        request.addfinalizer(tracemalloc.stop)
-        peak = lambda: tracemalloc.get_traced_memory()[1]  # noqa: E731
+    peak = request.getfixturevalue("peak_memory")
     nearest(values, Region.whole(shape))
     scratch = 10e6 * (device.device == "cpu")  # For one slab of lines, whatever the array's size.
     assert peak() <= nearest.bytes_per_value * values.size + scratch

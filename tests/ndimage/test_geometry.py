@@ -2,7 +2,6 @@
 
 import math
 import time
-import tracemalloc
 from types import SimpleNamespace
 
 import dask
@@ -395,12 +394,7 @@ def test_any_region_keeps_to_the_memory_that_it_declares(device, request, tmp_pa
     source = source_of(found)
     declared = source.working_bytes(Region.whole(found.shape))
     source[:2, :2]
-    if device.device == "cuda":
-        peak = request.getfixturevalue("peak_device_memory")
-    else:
-        tracemalloc.start()
-        request.addfinalizer(tracemalloc.stop)
-        peak = lambda: tracemalloc.get_traced_memory()[1]  # noqa: E731
+    peak = request.getfixturevalue("peak_memory")
     source[:]
     scratch = 0 if device.device == "cuda" else 16 << 20
     assert peak() <= declared + scratch

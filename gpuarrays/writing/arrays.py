@@ -4,7 +4,6 @@ Zarr v2 has no shards. There the word means the chunks that one task writes, eac
 """
 
 import itertools
-import math
 import posixpath
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -58,12 +57,7 @@ class Compressed:
         return [_LITTLE_ENDIAN, {"name": self.name, "configuration": settings}, CHECKSUM]
 
     def encode(self, array: "ZarrArray", region: Region, block: Block) -> Packed:
-        # Chunks are one deep before the plane's axes, and whole after them.
-        x = array.plane[-1]
-        rows, height = (block.shape[x - 1], array.chunk[x - 1]) if len(array.plane) > 1 else (1, 1)
-        planes = block.reshape(-1, rows, math.prod(block.shape[x:]))
-        chunk = height, math.prod(array.chunk[x:])
-        return encode.encode(planes, chunk, self.name, checksum=array.zarr_format == 3)
+        return encode.encode(block, array.chunk, self.name, checksum=array.zarr_format == 3)
 
 
 @dataclass(frozen=True)

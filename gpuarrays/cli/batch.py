@@ -16,10 +16,10 @@ from gpuarrays.errors import ArgumentError, GPUArraysError
 from gpuarrays.model.zarr import ATTRIBUTE, ROOT_FILES
 from gpuarrays.storage.location import canonical, files_round, key_of, locate
 from gpuarrays.writing import staging
-from gpuarrays.writing.conversion import OTHER_FORMATS
 from gpuarrays.writing.folder import Folder
 from gpuarrays.writing.request import store_at
 from gpuarrays.writing.store import Store
+from gpuarrays.writing.zarr.container import OTHER_FORMATS
 
 _SLIDE_SUFFIX = re.compile(
     r"(\.ome)?\.(svs|tiff?|btf|tf8|tf2|qptiff|ndpi|scn|bif|mrxs|vm[su]|vsi|czi|zarr"

@@ -1,5 +1,5 @@
 """Writing images."""
 
-from gpuarrays.writing.ome_zarr import to_zarr
+from gpuarrays.writing.zarr.api import to_zarr
 
 __all__ = ["to_zarr"]

@@ -5,46 +5,39 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from pathlib import PurePosixPath
 from typing import Any
 
 import dask.array as da
-import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
 from gpuarrays._util.progress import Advance
 from gpuarrays.errors import ArgumentError, DestinationExistsError, FileChangedError, StorageError
 from gpuarrays.graph.find_source import share_work
 from gpuarrays.model import Url
-from gpuarrays.model.zarr import ATTRIBUTE, OME_XML
 from gpuarrays.storage.location import canonical, locate
 from gpuarrays.storage.versions import stamp
 from gpuarrays.workers import schedule
-from gpuarrays.writing import labels, ngff
-from gpuarrays.writing.arrays import ZarrArray
+from gpuarrays.writing.collection import Collection
+from gpuarrays.writing.container import Container, StoredLevel, StoredPyramid
 from gpuarrays.writing.image import Image, Stamps
-from gpuarrays.writing.output import Collection, Output
+from gpuarrays.writing.options import Options
 from gpuarrays.writing.properties import is_dicom_attribute
-from gpuarrays.writing.pyramid import Options, default_shard_size
-from gpuarrays.writing.staging import Attempt, Job, Staging, digest, shard_name
-from gpuarrays.writing.store import Store, parsed
+from gpuarrays.writing.pyramid import default_shard_size
+from gpuarrays.writing.staging import Attempt, Job, Staging, digest
+from gpuarrays.writing.store import Store
 from gpuarrays.writing.tasks import Tasks
+from gpuarrays.writing.zarr import labels
 
 Say = Callable[[str], None]
 """Tells the user what became of an earlier run."""
 
-OTHER_FORMATS = (
-    *(".ozx", ".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z"),
-    *(".tif", ".tiff", ".btf", ".qptiff", ".svs", ".ndpi", ".scn", ".mrxs", ".dcm", ".czi", ".nd2"),
-    *(".png", ".jpg", ".jpeg", ".jp2", ".h5", ".hdf5", ".ims", ".n5", ".nc", ".npy", ".npz"),
-    *(".nii", ".nrrd", ".nhdr", ".mha", ".mhd", ".mrc"),
-)
 _IMAGES_AT_ONCE = 64
 """Enough small ones to keep a cluster busy. A plate has thousands, whose graphs would add up."""
 
 
 @dataclass(frozen=True)
 class Conversion:
+    container: type[Container]
     collection: Collection
     options: Options
     destination: Store
@@ -57,15 +50,10 @@ class Conversion:
 
         It raises if that has since lost files, or if there is no telling.
         """
-        extras = self.destination.attributes().get(ATTRIBUTE)
-        same = isinstance(extras, dict) and extras.get("job") == self._job.digest
-        if not (extras and same) or self._staging().is_under_way():
+        same = self.container.job_of(self.destination) == self._job.digest
+        if not same or self._staging().is_under_way():
             return False
-        outputs, sizes = self._outputs(self._shard_size), self.destination.sizes()
-        keys = [key for key in self._documents(outputs, {}, {}) if not key.endswith(OME_XML)]
-        if not all(map(_is_json, self.destination.read(keys))) or extras.get("files") != _inventory(
-            outputs, sizes
-        ):
+        if not self._planned(self._shard_size).is_whole(self.destination):
             raise DestinationExistsError(
                 f"{self.destination} is not whole: files of it have been lost or changed. "
                 "Delete it, or pass overwrite=True, to convert the slide again"
@@ -82,7 +70,8 @@ class Conversion:
         if reason := self.destination.why_unusable():
             raise ArgumentError(f"{self.destination} cannot be a destination, because {reason}")
         self._spare_the_sources()
-        self._check_the_name()
+        if not self.adds_label:
+            self.container.check_name(self.destination)
         staging = self._staging()
         with staging.opened(self._shard_size):
             if staging.discarded:
@@ -91,13 +80,13 @@ class Conversion:
                     "run had the same pixels"
                 )
             if not staging.is_published:
-                outputs = self._outputs(staging.shard_size)
-                notes = _write_shards(outputs, staging.attempt, say, advance)
+                planned = self._planned(staging.shard_size)
+                notes = _write_shards(planned, staging.attempt, say, advance)
                 self._check_the_sources()
                 # Only a slide's digest means anything to a later run.
-                files = self._main.source and _inventory(outputs, staging.attempt.image.sizes())
-                marks = {"job": self._job.digest, "files": files} if files else {}
-                staging.publish(self._documents(outputs, notes, marks))
+                job = self._job.digest if self._main.source else None
+                planned.finish(staging.attempt, notes, job)
+                staging.publish()
             if self.adds_label:
                 labels.register(self.destination, self.options.zarr_format)
 
@@ -110,21 +99,10 @@ class Conversion:
         return self.options.shard_size or default_shard_size(self._main.device)
 
     def _staging(self) -> Staging:
-        return Staging(self.destination, self._job, overwrite=self.overwrite)
+        return Staging(self.destination, self.container, self._job, overwrite=self.overwrite)
 
-    def _outputs(self, shard_size: int) -> list[Output]:
-        options = replace(self.options, shard_size=shard_size)
-        return [Output(each, options, path) for path, each in self.collection.members.items()]
-
-    def _documents(
-        self, outputs: Sequence[Output], notes: Mapping[str, Any], marks: Mapping[str, Any]
-    ) -> dict[str, Any]:
-        above = self.collection.documents(self.options.zarr_format, marks)
-        documents: dict[str, Any] = {}
-        for output in outputs:
-            extremes = _merged(notes.get(name, ()) for name in _shard_names(output.main.levels[:1]))
-            documents |= output.documents(extremes, {} if above else marks)
-        return documents | above
+    def _planned(self, shard_size: int) -> Container:
+        return self.container(self.collection, replace(self.options, shard_size=shard_size))
 
     @cached_property
     def files(self) -> set[str | Url]:
@@ -160,14 +138,6 @@ class Conversion:
         proof = None if None in proofs else digest(proofs)
         return Job(source, json.loads(json.dumps(options)), proof)
 
-    def _check_the_name(self) -> None:
-        store = self.destination
-        if store.name.lower().endswith(OTHER_FORMATS) and not (self.adds_label or store.root()):
-            raise ArgumentError(
-                f"{store} is named as another format, and only Zarr folders are written: "
-                "use NAME.ome.zarr"
-            )
-
     def _spare_the_sources(self) -> None:
         store, destination = self.destination, canonical(self.destination.place)
         for file in map(locate, self.files):
@@ -191,21 +161,18 @@ def _stamps_of(files: Iterable[str | Url]) -> Stamps:
 
 
 def _write_shards(
-    outputs: Sequence[Output], attempt: Attempt, say: Say, advance: Advance | None
+    planned: Container, attempt: Attempt, say: Say, advance: Advance | None
 ) -> dict[str, Any]:
     """Returns the notes of each shard, by its name."""
-    arrays = [array for output in outputs for array in output.arrays]
-    attempt.prepare(arrays)
-    finished, names = attempt.finished(), _shard_names(arrays)
-    if reused := len(names & finished.keys()):
-        say(f"resuming with {reused:,} of {len(names):,} shards reused")
-    total = sum(math.prod(array.shape) for array in arrays)
-    done = sum(
-        array.region(index).size
-        for array in arrays
-        for index in (np.ndindex(*map(len, array.shards)) if finished else ())
-        if shard_name(array, index) in finished
-    )
+    images = planned.images
+    levels = [level for pyramids in images for pyramid in pyramids for level in pyramid.levels]
+    attempt.prepare(folder for level in levels for folder in level.folders())
+    shards = {name: (level, at) for level in levels for name, at in level.shard_names().items()}
+    finished = attempt.finished()
+    if reused := [shards[name] for name in finished if name in shards]:
+        say(f"resuming with {len(reused):,} of {len(shards):,} shards reused")
+    total = sum(math.prod(level.plan.shape) for level in levels)
+    done = sum(level.plan.region(index).size for level, index in reused)
     weights: dict[Any, int] = {}
 
     def report(key: Any = None) -> None:
@@ -215,50 +182,27 @@ def _write_shards(
             advance(done / total)
 
     report()
-    for start in range(0, len(outputs), _IMAGES_AT_ONCE):
-        some = outputs[start : start + _IMAGES_AT_ONCE]
-        tasks = [each for output in some for each in _tasks(output, attempt, finished)]
+    for start in range(0, len(images), _IMAGES_AT_ONCE):
+        some = images[start : start + _IMAGES_AT_ONCE]
+        tasks = [each for pyramids in some for each in _tasks(pyramids, attempt, finished)]
         if weights := {key: weight for each in tasks for key, weight in each.weights.items()}:
             graph = HighLevelGraph.merge(*(each.graph for each in tasks))
             schedule.run(graph, weights, report if advance else None)
     finished = attempt.finished()
-    if missing := names - finished.keys():
+    if missing := shards.keys() - finished.keys():
         raise StorageError(
-            f"{len(missing)} of {len(names)} shards did not arrive in {attempt.image}; "
+            f"{len(missing)} of {len(shards)} shards did not arrive in {attempt.image}; "
             "all workers have to see the same storage"
         )
     return finished
 
 
-def _tasks(output: Output, attempt: Attempt, finished: Mapping[str, Any]) -> list[Tasks]:
-    inputs = (pyramid.image.array for pyramid in output.pyramids)
+def _tasks(
+    pyramids: Sequence[StoredPyramid[StoredLevel]], attempt: Attempt, finished: Mapping[str, Any]
+) -> list[Tasks]:
+    inputs = (pyramid.plan.image.array for pyramid in pyramids)
     shared = share_work([array for array in inputs if isinstance(array, da.Array)])
     return [
-        Tasks(pyramid, attempt, finished, shared=shared and not pyramid.image.source)
-        for pyramid in output.pyramids
+        Tasks(pyramid, attempt, finished, shared=shared and not pyramid.plan.image.source)
+        for pyramid in pyramids
     ]
-
-
-def _shard_names(arrays: Iterable[ZarrArray]) -> set[str]:
-    return {shard_name(a, index) for a in arrays for index in np.ndindex(*map(len, a.shards))}
-
-
-def _is_json(text: bytes | None) -> bool:
-    return bool(parsed(text)) or text == b"{}"
-
-
-def _inventory(outputs: Sequence[Output], sizes: Mapping[str, int]) -> str:
-    """A digest of the names and sizes of the arrays' chunks. Labels may be added beside them."""
-    arrays = {PurePosixPath(array.path) for output in outputs for array in output.arrays}
-    paths = ((PurePosixPath(key), size) for key, size in sorted(sizes.items()))
-    return digest(
-        [(str(p), size) for p, size in paths if p.name.isdigit() and arrays & {*p.parents}]
-    )
-
-
-def _merged(notes: Iterable[Any]) -> ngff.Extremes:
-    extremes: dict[int, tuple[float, float]] = {}
-    for channel, (low, high) in (entry for entries in notes for entry in entries):
-        least, greatest = extremes.get(channel, (low, high))
-        extremes[channel] = min(low, least), max(high, greatest)
-    return extremes

@@ -15,8 +15,7 @@ from typing import Self
 from gpuarrays._util.process import map_on_all_cores
 from gpuarrays.errors import DestinationExistsError
 from gpuarrays.storage.location import explained
-from gpuarrays.writing.arrays import File
-from gpuarrays.writing.store import LOCK, Store
+from gpuarrays.writing.store import LOCK, File, Store
 
 
 @dataclass(frozen=True)

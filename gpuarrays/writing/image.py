@@ -20,6 +20,8 @@ from gpuarrays.runtime.arrays import device_of
 from gpuarrays.storage.versions import Stamp
 from gpuarrays.writing.staging import digest
 
+UNNAMED = "image"
+
 Stamps = Mapping[str | Url, Stamp]
 """Of the files that can be looked at."""
 

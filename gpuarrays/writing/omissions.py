@@ -10,8 +10,7 @@ from gpuarrays._util.printing import listed
 from gpuarrays.model import Description
 from gpuarrays.slide.stored import Stored
 from gpuarrays.storage.location import files_round
-from gpuarrays.writing.image import Contents, Image
-from gpuarrays.writing.ngff import UNNAMED
+from gpuarrays.writing.image import UNNAMED, Contents, Image
 
 _MOST_NAMES = 200
 _IN_A_SEQUENCE = re.compile(r"(?<=Sequence)\[.*")

@@ -1,31 +1,26 @@
-"""Plans the arrays that one image is written to: their levels, chunks and shards."""
+"""Plans the levels of an image, with their chunks and shards, for any container."""
 
 import math
 import operator
-import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Self
 
-from gpuarrays.codecs.encode import Compression
+import numpy as np
+from dask.array.core import normalize_chunks
+
 from gpuarrays.errors import ArgumentError
-from gpuarrays.model import Device, grid_shape
+from gpuarrays.model import Chunks, Device, Region, grid_shape
 from gpuarrays.model.axes import AXIS_TYPES, guess_axes
 from gpuarrays.workers.target import block_size
-from gpuarrays.writing import ngff
-from gpuarrays.writing.arrays import Codec, Compressed, ZarrArray
 from gpuarrays.writing.halve import Method, halved
 from gpuarrays.writing.image import Image
-from gpuarrays.writing.jpeg import CopiedJpeg
+from gpuarrays.writing.options import Options
 
-Format = Literal["0.5", "0.4", "array"]
-CodecName = Compression | Literal["copy"]
+Index = tuple[int, ...]
 
 _CHUNK_EDGE = 512
 """nvCOMP is as fast here as at 256, and a viewer needs a quarter of the requests."""
-_FILE_EDGE = 1024
-"""In Zarr v2 each chunk is a file, and making files is what takes the time."""
-
 _LARGEST_CHUNK = 4 << 20
 _LARGEST_SHARD = 256 << 20
 """A few shards of this size keep a GPU busy. Larger ones only make a resume repeat more."""
@@ -34,26 +29,39 @@ _SMALLEST_JPEG = 128
 
 
 @dataclass(frozen=True)
-class Options:
-    """How an image is to be stored, from checked arguments."""
+class Tiling:
+    """What a container asks of the chunks."""
 
-    format: Format
-    codec: CodecName
-    chunks: int | None = None
-    levels: int | None = None
-    shard_size: int = 0
-    """Zero until the default is settled."""
-    downsample: Method | None = None
-    properties: bool = False
+    edge: int = _CHUNK_EDGE
+    """Unless the user gives one."""
+    multiple: int = 1
+    """Of a chunk's height and width."""
+    samples: bool = False
+    """Whether a chunk holds all the channels."""
+    copied: tuple[int, int] | None = None
+    """The height and width of the source's tiles, if those are level 0's chunks."""
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """One level. A *chunk* is what is compressed as one, and a *shard* what one task writes."""
+
+    axes: str | None
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    fill: float
+    plane: tuple[int, ...]
+    """The neighbouring axes, two unless there is only one, along which chunks are cut."""
+    chunk: tuple[int, ...]
+    shard: tuple[int, ...]
 
     @property
-    def zarr_format(self) -> int:
-        return 2 if self.format == "0.4" else 3
+    def shards(self) -> Chunks:
+        return tuple(normalize_chunks(self.shard, self.shape))
 
-    @property
-    def lossless(self) -> Self:
-        """For what is written beside the image."""
-        return replace(self, codec="zstd") if self.codec == "copy" else self
+    def region(self, index: Index) -> Region:
+        steps = zip(index, self.shard, strict=True)
+        return Region(tuple(range(n * step, (n + 1) * step) for n, step in steps)).clip(self.shape)
 
 
 @dataclass(frozen=True)
@@ -61,47 +69,45 @@ class Pyramid:
     image: Image
     order: tuple[int | None, ...]
     """For each stored axis, which of the image's it is. None adds one of length 1."""
-    levels: tuple[ZarrArray, ...]
-    measured: bool = False
-    """Whether each channel's extremes are wanted."""
+    levels: tuple[Resolution, ...]
     method: Method = "mean"
 
     @classmethod
-    def plain(cls, image: Image, path: str, options: Options) -> Self:
-        """One array, with its axes as they are."""
+    def plain(cls, image: Image, options: Options, tiling: Tiling) -> Self:
+        """One level, with its axes as they are."""
         axes, ndim = image.axes or guess_axes(image.array.shape), image.array.ndim
         first = max(axes.find("yx"), axes.find("xy"))
         plane = (first, first + 1) if first >= 0 and ndim > 1 else tuple(range(ndim)[-2:])
         order = tuple(range(ndim))
-        return cls(image, order, (_array(image, order, image.axes, path, plane, options),))
+        return cls(image, order, (_base(image, order, image.axes, plane, options, tiling),))
 
     @classmethod
-    def multiscale(cls, image: Image, path: str, options: Options, like: str = "") -> Self:
+    def multiscale(cls, image: Image, options: Options, tiling: Tiling, like: str = "") -> Self:
         """Levels that halve y and x. It also gets the axes in `like`."""
-        own = image.axes or ""
-        axes = "".join(axis for axis in AXIS_TYPES if axis in own + like)
-        order = tuple(own.index(axis) if axis in own else None for axis in axes)
+        axes, order = stored_axes(image, like)
         plane = len(axes) - 2, len(axes) - 1
-        levels = [_array(image, order, axes, posixpath.join(path, "0"), plane, options)]
-        base, codec = levels[0], levels[0].codec
+        levels = [base := _base(image, order, axes, plane, options, tiling)]
         chunk, count = base.chunk, options.levels or _count_levels(base.shape[-2:])
-        if isinstance(codec, CopiedJpeg) and count > 1:
-            codec = codec.for_coarser_levels()
-            if min(chunk[-2:]) < _SMALLEST_JPEG or max(chunk[-2:]) > 4 * min(chunk[-2:]):
-                chunk = (*chunk[:-2], _CHUNK_EDGE, _CHUNK_EDGE)
-        for number in range(1, count):
+        if tiling.copied and (
+            min(chunk[-2:]) < _SMALLEST_JPEG or max(chunk[-2:]) > 4 * min(chunk[-2:])
+        ):
+            chunk = (*chunk[:-2], _CHUNK_EDGE, _CHUNK_EDGE)
+        for _ in range(1, count):
             shape = (*base.shape[:-2], *map(halved, levels[-1].shape[-2:]))
-            chunk = tuple(map(min, chunk, shape))
+            chunk = _rounded(tuple(map(min, chunk, shape)), plane, tiling.multiple)
             shard = tuple(map(min, _cover(base.shard, chunk), _cover(shape, chunk)))
             if chunk[-2:] != tuple(map(min, base.chunk, shape))[-2:]:
                 most = options.shard_size // base.dtype.itemsize
                 shard = choose_shard(shape, plane, chunk, base.shard, most)
-            place = posixpath.join(path, str(number))
-            levels.append(
-                replace(base, path=place, shape=shape, chunk=chunk, shard=shard, codec=codec)
-            )
-        measured = image.description.label is None and ngff.needs_extremes(base.dtype)
-        return cls(image, order, tuple(levels), measured, _method(image, options))
+            levels.append(replace(base, shape=shape, chunk=chunk, shard=shard))
+        return cls(image, order, tuple(levels), _method(image, options))
+
+
+def stored_axes(image: Image, like: str = "") -> tuple[str, tuple[int | None, ...]]:
+    """The letters of a multiscale's axes, and its `order`."""
+    own = image.axes or ""
+    axes = "".join(axis for axis in AXIS_TYPES if axis in own + like)
+    return axes, tuple(own.index(axis) if axis in own else None for axis in axes)
 
 
 def _method(image: Image, options: Options) -> Method:
@@ -115,31 +121,27 @@ def _count_levels(plane: tuple[int, ...]) -> int:
     return 1 + ((max(plane) - 1) // _CHUNK_EDGE).bit_length()
 
 
-def _array(
+def _base(
     image: Image,
     order: tuple[int | None, ...],
     axes: str | None,
-    path: str,
     plane: tuple[int, ...],
     options: Options,
-) -> ZarrArray:
+    tiling: Tiling,
+) -> Resolution:
     dtype = image.dtype
     shape, native = (
         tuple(1 if axis is None else lengths[axis] for axis in order)
         for lengths in (image.array.shape, image.native_chunks)
     )
-    codec: Codec
-    if options.codec == "copy":
-        codec = CopiedJpeg.of(image.source, tuple(axis or 0 for axis in order), axes or "")
-        chunk = codec.chunk
-    else:
-        codec = Compressed(options.codec)
-        chunk = choose_chunk(
-            shape, plane, dtype.itemsize, options.chunks, sharded=options.zarr_format == 3
-        )
+    chunk = choose_chunk(shape, plane, dtype.itemsize, options.chunks, tiling.edge)
+    chunk = _rounded(chunk, plane, tiling.multiple)
+    if tiling.copied:
+        chunk = (*chunk[:-2], *tiling.copied)
+    if tiling.samples and axes:
+        chunk = tuple(n if a == "c" else m for a, n, m in zip(axes, shape, chunk, strict=True))
     shard = choose_shard(shape, plane, chunk, native, options.shard_size // dtype.itemsize)
-    zarr_format = options.zarr_format
-    return ZarrArray(path, zarr_format, axes, shape, dtype, image.fill, plane, chunk, shard, codec)
+    return Resolution(axes, shape, dtype, image.fill, plane, chunk, shard)
 
 
 def default_shard_size(device: Device) -> int:
@@ -148,12 +150,12 @@ def default_shard_size(device: Device) -> int:
 
 
 def choose_chunk(
-    shape: Sequence[int], plane: Sequence[int], itemsize: int, edge: int | None, *, sharded: bool
+    shape: Sequence[int], plane: Sequence[int], itemsize: int, edge: int | None, default: int
 ) -> tuple[int, ...]:
     """A square of one plane, with all of the axes that follow the plane's."""
     trailing = shape[plane[-1] + 1 :]
     if edge is None:
-        edge = (_CHUNK_EDGE if sharded else _FILE_EDGE) ** (2 // len(plane))
+        edge = default ** (2 // len(plane))
         while edge > 1 and edge ** len(plane) * math.prod(trailing) * itemsize > _LARGEST_CHUNK:
             edge //= 2
     return (*(1,) * plane[0], *(min(edge, shape[axis]) for axis in plane), *trailing)
@@ -195,3 +197,7 @@ def choose_shard(
 def _cover(shape: Sequence[int], chunk: Sequence[int]) -> tuple[int, ...]:
     """A shape rounded up to whole chunks."""
     return tuple(map(operator.mul, grid_shape(shape, chunk), chunk))
+
+
+def _rounded(chunk: Sequence[int], plane: Sequence[int], multiple: int) -> tuple[int, ...]:
+    return _cover(chunk, [multiple if axis in plane else 1 for axis in range(len(chunk))])

@@ -16,8 +16,7 @@ from gpuarrays.errors import StorageError
 from gpuarrays.model import Url
 from gpuarrays.model.zarr import ROOT_FILES
 from gpuarrays.storage.location import explained, file_system
-from gpuarrays.writing.arrays import File
-from gpuarrays.writing.store import Store
+from gpuarrays.writing.store import File, Store
 
 T = TypeVar("T")
 

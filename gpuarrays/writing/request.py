@@ -20,16 +20,17 @@ from gpuarrays.slide.stored import Stored
 from gpuarrays.storage.location import files_round, locate
 from gpuarrays.writing import omissions
 from gpuarrays.writing.arguments import Frame, as_image, as_label, associated_images, own_label
+from gpuarrays.writing.collection import Collection, are_fields
 from gpuarrays.writing.conversion import Conversion
 from gpuarrays.writing.folder import Folder
 from gpuarrays.writing.image import Contents, Image
-from gpuarrays.writing.labels import labelled_image
 from gpuarrays.writing.omissions import Omissions
-from gpuarrays.writing.output import Collection, are_fields
+from gpuarrays.writing.options import Options
 from gpuarrays.writing.properties import without_text
-from gpuarrays.writing.pyramid import Options
 from gpuarrays.writing.remote import Remote
 from gpuarrays.writing.store import Store
+from gpuarrays.writing.zarr.container import Zarr
+from gpuarrays.writing.zarr.labels import labelled_image
 
 _CODECS = {
     "0.5": ("zstd", "gzip", "none", "copy"),
@@ -86,12 +87,12 @@ class Request:
         if found := labelled_image(to):
             contents, options = self._label(value, to.name, *found)
             collection = _alone(value, contents, options)
-            return Conversion(collection, options, to, overwrite, adds_label=True)
+            return Conversion(Zarr, collection, options, to, overwrite, adds_label=True)
         options = self.options()
         opened = _stored(value) if every_series else None
         several = opened and self._every_series(opened, options)
         collection = several or _alone(value, self._contents(value, options), options)
-        return Conversion(collection, options, to, overwrite)
+        return Conversion(Zarr, collection, options, to, overwrite)
 
     def _every_series(self, slide: Stored, options: Options) -> Collection | None:
         """None if that is the slide alone."""

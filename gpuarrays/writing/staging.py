@@ -18,12 +18,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Protocol
 
 from gpuarrays.errors import DestinationExistsError, GPUArraysError, ResumeError, StorageError
-from gpuarrays.model import FileKey, Url
-from gpuarrays.writing.arrays import File, Index, ZarrArray
-from gpuarrays.writing.store import LOCK, Store, parsed
+from gpuarrays.writing.store import LOCK, File, Store, parsed
 
 SUFFIX = ".partial"
 
@@ -58,15 +56,8 @@ class Attempt:
     def replaced(self) -> Store:
         return self.store / "replaced"
 
-    @property
-    def key(self) -> FileKey:
-        """For reading finished shards back."""
-        place = self.image.place
-        return FileKey(str(place), 0, 0, url=place if isinstance(place, Url) else None)
-
-    def prepare(self, arrays: Iterable[ZarrArray]) -> None:
-        folders = (f"image/{key}" for array in arrays for key in array.folders())
-        self.store.make_folders([_COMPLETIONS, *folders])
+    def prepare(self, folders: Iterable[str]) -> None:
+        self.store.make_folders([_COMPLETIONS, *(f"image/{key}" for key in folders)])
 
     def put(self, name: str, files: Mapping[str, File], notes: Any) -> None:
         """The completion record goes first, so a shard is finished once its last file is in."""
@@ -81,12 +72,15 @@ class Attempt:
         found = zip(names, map(parsed, records.read(names)), strict=True)
         return {name: r["notes"] for name, r in found if r and r["sizes"].items() <= sizes}
 
-    def complete(self, documents: Mapping[str, Any]) -> Manifest:
+    def add_metadata(self, documents: Mapping[str, Any]) -> None:
         """Once the shards are on disk, add the metadata without which nothing opens."""
         self.image.sync(_folders(self.image.sizes()))
         self.image.make_folders(_folders(documents))
         self.store.write_json({f"image/{key}": value for key, value in documents.items()})
         self.image.sync(_folders(documents))
+
+    def seal(self) -> Manifest:
+        """Record that the image is whole."""
         manifest = Manifest(self.image.sizes(), root_digest(self.image))
         self.store.write_json({_MANIFEST: asdict(manifest)})
         return manifest
@@ -138,9 +132,19 @@ class _JobFile:
     """The digest of the root of what an earlier run of this job put at the destination."""
 
 
+class Kind(Protocol):
+    """Of output: a `Container`'s class."""
+
+    @property
+    def name(self) -> str: ...
+
+    def recognises(self, store: Store) -> bool: ...
+
+
 class Staging:
-    def __init__(self, destination: Store, job: Job, *, overwrite: bool) -> None:
-        self._destination, self._job, self._overwrite = destination, job, overwrite
+    def __init__(self, destination: Store, kind: Kind, job: Job, *, overwrite: bool) -> None:
+        self._destination, self._kind = destination, kind
+        self._job, self._overwrite = job, overwrite
         self._folder = destination.parent / f"{destination.name}{SUFFIX}"
         self._replaces: str | None = None
         self.discarded = False
@@ -183,8 +187,8 @@ class Staging:
     def is_published(self) -> bool:
         return self._saved.published is not None
 
-    def publish(self, documents: Mapping[str, Any]) -> None:
-        if not self._move(self.attempt.complete(documents)):
+    def publish(self) -> None:
+        if not self._move(self.attempt.seal()):
             raise StorageError(f"files have vanished from {self._folder}; is it in use elsewhere?")
 
     def _resume(self) -> bool:
@@ -229,7 +233,7 @@ class Staging:
         destination, attempt = self._destination, self.attempt
         if manifest.sizes.items() <= attempt.image.sizes().items():
             if manifest.root != root_digest(attempt.image):  # A copy of the folder has new times.
-                manifest = attempt.complete({})
+                manifest = attempt.seal()
             if not self._holds_remains(manifest):
                 self._check_destination()
                 if not destination.renames:
@@ -257,9 +261,9 @@ class Staging:
         destination = self._destination
         if not destination.names():
             return
-        if not destination.root():
+        if not self._kind.recognises(destination):
             raise DestinationExistsError(
-                f"{destination} exists and is not Zarr, so it is left alone"
+                f"{destination} exists and is not {self._kind.name}, so it is left alone"
             )
         if not (self._overwrite or self._replaces == root_digest(destination)):
             raise DestinationExistsError(f"{destination} exists; pass overwrite=True to replace it")
@@ -280,10 +284,6 @@ class Staging:
         names = self._folder.names()
         for name in [*filter(_WORK.fullmatch, names), *filter(_JOB.__eq__, names)]:
             (self._folder / name).remove()
-
-
-def shard_name(array: ZarrArray, index: Index) -> str:
-    return digest(array.path, index)
 
 
 def root_digest(store: Store) -> str:

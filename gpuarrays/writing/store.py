@@ -4,14 +4,21 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from gpuarrays.model import Url
 from gpuarrays.model.zarr import ROOT_FILES
-from gpuarrays.writing.arrays import File
 
 LOCK = "lock"
+
+
+@dataclass(frozen=True)
+class File:
+    size: int
+    pieces: Iterable[bytes | memoryview]
+    """Each is valid until the next is asked for."""
 
 
 class Store(ABC):

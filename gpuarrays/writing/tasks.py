@@ -7,7 +7,7 @@ written again, and is read back only if a coarser one is missing.
 
 import math
 import uuid
-from collections.abc import Container, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,7 +17,6 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
 from gpuarrays import reader
-from gpuarrays.codecs import encode
 from gpuarrays.errors import ArgumentError, CorruptTileError, ResumeError
 from gpuarrays.graph.build import new_array
 from gpuarrays.graph.gather import Inputs
@@ -26,27 +25,32 @@ from gpuarrays.model import Block, Chunks, Device, Region
 from gpuarrays.runtime.arrays import device_of, finish, to_device
 from gpuarrays.runtime.kernel import Kernel
 from gpuarrays.runtime.memory import reserve
-from gpuarrays.storage.location import files_round
 from gpuarrays.workers.tasks import task
-from gpuarrays.writing.arrays import Index, ZarrArray
-from gpuarrays.writing.extremes import extremes
+from gpuarrays.writing.container import StoredLevel, StoredPyramid
 from gpuarrays.writing.halve import Method, halve, halved
-from gpuarrays.writing.pyramid import Pyramid
-from gpuarrays.writing.staging import Attempt, shard_name
+from gpuarrays.writing.pyramid import Index
+from gpuarrays.writing.staging import Attempt
 
 Key = tuple[Any, ...]
 
 
 class Tasks:
     def __init__(
-        self, pyramid: Pyramid, attempt: Attempt, finished: Container[str], *, shared: bool
+        self,
+        stored: StoredPyramid[StoredLevel],
+        attempt: Attempt,
+        finished: Mapping[str, Any],
+        *,
+        shared: bool,
     ) -> None:
         """If the input is `shared` with other pyramids, all take its blocks."""
-        self._pyramid, self._attempt, self._finished = pyramid, attempt, finished
+        pyramid = self._pyramid = stored.plan
+        self._levels = stored.levels
+        self._attempt, self._finished = attempt, finished
         self._token, self._device = uuid.uuid4().hex, pyramid.image.device
         chunks = _as_input(pyramid.order, pyramid.levels[0].shards)
         array = _lazy(pyramid.image.array, chunks)
-        self._inputs = Inputs(f"to-zarr-{self._token}", [array], chunks, from_blocks=shared)
+        self._inputs = Inputs(f"pyramid-{self._token}", [array], chunks, from_blocks=shared)
         self._halves = [
             Grid((*level.shards[:-2], *(tuple(map(halved, axis)) for axis in level.shards[-2:])))
             for level in pyramid.levels
@@ -64,11 +68,10 @@ class Tasks:
         return self._inputs.graph(self._tasks)
 
     def _is_finished(self, number: int, index: Index) -> bool:
-        return shard_name(self._pyramid.levels[number], index) in self._finished
+        return self._levels[number].shard_name(index) in self._finished
 
     def _shard(self, number: int, index: Index) -> "_Shard":
-        measured = self._pyramid.measured and number == 0
-        return _Shard(self._attempt, self._pyramid.levels[number], index, measured)
+        return _Shard(self._attempt, self._levels[number], index)
 
     def _key(self, step: str, number: int, index: Index) -> Key:
         return (f"{step}-level{number}-{self._token}", *index)
@@ -86,15 +89,16 @@ class Tasks:
             return key
         pyramid, shard = self._pyramid, self._shard(number, index)
         finished = self._is_finished(number, index)
-        if finished and shard.array.codec.lossless:
-            self._tasks[key] = (partial(shard.halve_stored, self._device, pyramid.method),)
+        if finished and shard.level.reads_back:
+            notes = self._finished[shard.level.shard_name(index)]
+            self._tasks[key] = (partial(shard.halve_stored, notes, self._device, pyramid.method),)
         elif number > 0:
             self._tasks[key] = (partial(_halve, pyramid.method), self._block(number, index))
         else:
-            region = Region(_as_input(pyramid.order, shard.array.region(index).spans))
+            region = Region(_as_input(pyramid.order, shard.region.spans))
             method = pyramid.method if len(pyramid.levels) > 1 else None
             work = partial(_first_level, pyramid.order, None if finished else shard, method)
-            size = encode.working_bytes(region.size * shard.array.dtype.itemsize)
+            size = shard.level.codec.working_bytes(region.size * shard.level.plan.dtype.itemsize)
             self._tasks[key] = self._inputs.task(work, [window_of(region)], size)
         return key
 
@@ -110,13 +114,16 @@ class Tasks:
 @dataclass(frozen=True)
 class _Shard:
     attempt: Attempt
-    array: ZarrArray
+    level: StoredLevel
     index: Index
-    measured: bool
+
+    @property
+    def region(self) -> Region:
+        return self.level.plan.region(self.index)
 
     def checked(self, block: Block) -> Block:
         """dask takes a function's word for the dtype and the shape of its blocks."""
-        dtype, shape = self.array.dtype, self.array.region(self.index).shape
+        dtype, shape = self.level.plan.dtype, self.region.shape
         if block.shape != shape or not np.can_cast(block.dtype, dtype):
             raise ArgumentError(
                 f"the array gave {block.shape} of {block.dtype}, but declares {shape} of {dtype}"
@@ -125,22 +132,13 @@ class _Shard:
 
     @task
     def write(self, block: Block) -> None:
-        notes = []
-        with reserve(device_of(block), encode.working_bytes(block.nbytes)):
-            if self.measured:
-                c = (self.array.axes or "").find("c")
-                first = self.array.region(self.index).start[c] if c >= 0 else 0
-                notes = list(enumerate(extremes(block, c if c >= 0 else None), first))
-            files = self.array.files(self.index, block)
-            self.attempt.put(shard_name(self.array, self.index), files, notes)
+        with reserve(device_of(block), self.level.codec.working_bytes(block.nbytes)):
+            files, notes = self.level.files(self.index, block)
+            self.attempt.put(self.level.shard_name(self.index), files, notes)
 
     @task
-    def halve_stored(self, device: Device, method: Method) -> Block:
-        from gpuarrays.formats.zarr import unlisted_level
-
-        file, array = self.attempt.key, self.array
-        level = unlisted_level(files_round(file), array.path, array.metadata(), array.axes or "")
-        region = array.region(self.index)
+    def halve_stored(self, notes: Any, device: Device, method: Method) -> Block:
+        file, level, region = self.level.staged(self.attempt.image, self.index, notes)
         with reserve(device, reader.working_bytes(level, region)):
             try:
                 return _halve(method, reader.read(file, level, region, device, reader.Options()))

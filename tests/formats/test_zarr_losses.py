@@ -19,7 +19,7 @@ from gpuarrays.errors import (
     StorageError,
     TruncatedFileWarning,
 )
-from gpuarrays.writing.jpeg import CopiedJpeg
+from gpuarrays.writing.copied import CopiedJpeg
 from tests.support import files
 from tests.support.zarrs import SMALL, convert
 

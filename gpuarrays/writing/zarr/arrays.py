@@ -10,42 +10,31 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
-from dask.array.core import normalize_chunks
 
 from gpuarrays.codecs import checksums, encode
 from gpuarrays.codecs.encode import Compression, Packed
-from gpuarrays.model import Block, Chunks, Region, grid_shape
+from gpuarrays.model import Block, FileKey, Level, Region, Url, grid_shape
 from gpuarrays.model.zarr import ABSENT
 from gpuarrays.runtime import pinned
-
-Index = tuple[int, ...]
+from gpuarrays.storage.location import files_round
+from gpuarrays.writing.container import Codec, StoredLevel
+from gpuarrays.writing.pyramid import Index, Resolution
+from gpuarrays.writing.store import File, Store
+from gpuarrays.writing.zarr.extremes import extremes
 
 _LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
 CHECKSUM = {"name": "crc32c"}
 
 
-@dataclass(frozen=True)
-class File:
-    size: int
-    pieces: Iterable[bytes | memoryview]
-    """Each is valid until the next is asked for."""
-
-
-class Codec(Protocol):
-    @property
-    def lossless(self) -> bool: ...
-
+class ZarrCodec(Codec, Protocol):
     def metadata(self, zarr_format: int) -> Any:
         """The ``compressor`` of Zarr v2, or the ``codecs`` of a chunk in Zarr v3."""
-
-    def encode(self, array: "ZarrArray", region: Region, block: Block) -> Packed:
-        """The chunks, in C order, of the shard that covers `region`."""
 
 
 @dataclass(frozen=True)
 class Compressed:
     name: Compression
-    lossless = True
+    checksum: bool
 
     def metadata(self, zarr_format: int) -> Any:
         settings: dict[str, Any] = {"level": encode.LEVEL}
@@ -56,63 +45,78 @@ class Compressed:
         settings |= {"checksum": False} if self.name == "zstd" else {}
         return [_LITTLE_ENDIAN, {"name": self.name, "configuration": settings}, CHECKSUM]
 
-    def encode(self, array: "ZarrArray", region: Region, block: Block) -> Packed:
-        return encode.encode(block, array.chunk, self.name, checksum=array.zarr_format == 3)
+    def encode(self, level: Resolution, region: Region, block: Block) -> Packed:
+        return encode.encode(block, level.chunk, self.name, checksum=self.checksum)
+
+    def working_bytes(self, size: int) -> int:
+        return encode.working_bytes(size)
 
 
 @dataclass(frozen=True)
-class ZarrArray:
-    path: str
-    """From the root of the output. It is empty if the array is the root."""
+class ZarrArray(StoredLevel):
+    codec: ZarrCodec
     zarr_format: int
-    axes: str | None
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    fill: float
-    plane: tuple[int, ...]
-    """The neighbouring axes, two unless there is only one, along which chunks are cut."""
-    chunk: tuple[int, ...]
-    shard: tuple[int, ...]
-    codec: Codec
+    measured: bool = False
+    """Whether a shard's notes are the extremes of its channels."""
 
     @property
-    def shards(self) -> Chunks:
-        return tuple(normalize_chunks(self.shard, self.shape))
-
-    def region(self, index: Index) -> Region:
-        steps = zip(index, self.shard, strict=True)
-        return Region(tuple(range(n * step, (n + 1) * step) for n, step in steps)).clip(self.shape)
+    def reads_back(self) -> bool:
+        """Copied tiles are exact too, but no cheaper to read than the source."""
+        return isinstance(self.codec, Compressed)
 
     def folders(self) -> list[str]:
-        counts = grid_shape(self.shape, self.shard if self.zarr_format == 3 else self.chunk)
+        counts = grid_shape(
+            self.plan.shape, self.plan.shard if self.zarr_format == 3 else self.plan.chunk
+        )
         return [self._key(index) for index in np.ndindex(*counts[:-1])]
 
-    def files(self, index: Index, block: Block) -> dict[str, File]:
-        """Encode a shard, of which `block` is all that lies in the array."""
-        region = self.region(index)
-        packed, grid = self.codec.encode(self, region, block), grid_shape(region.shape, self.chunk)
+    def files(self, index: Index, block: Block) -> tuple[dict[str, File], Any]:
+        region, notes = self.plan.region(index), []
+        if self.measured:
+            c = (self.plan.axes or "").find("c")
+            first = region.start[c] if c >= 0 else 0
+            notes = list(enumerate(extremes(block, c if c >= 0 else None), first))
+        return self._files(index, self.codec.encode(self.plan, region, block)), notes
+
+    def staged(self, store: Store, index: Index, notes: Any) -> tuple[FileKey, Level, Region]:
+        from gpuarrays.formats.zarr import unlisted_level
+
+        place = store.place
+        file = FileKey(str(place), 0, 0, url=place if isinstance(place, Url) else None)
+        level = unlisted_level(files_round(file), self.path, self.metadata(), self.plan.axes or "")
+        return file, level, self.plan.region(index)
+
+    def _files(self, index: Index, packed: Packed) -> dict[str, File]:
+        region = self.plan.region(index)
+        grid = grid_shape(region.shape, self.plan.chunk)
         lengths, ends = packed.lengths, np.cumsum(packed.lengths)
         if self.zarr_format == 2:
-            first, data = np.floor_divide(region.start, self.chunk), pinned.download(packed.data)
+            first, data = (
+                np.floor_divide(region.start, self.plan.chunk),
+                pinned.download(packed.data),
+            )
             keys = map(self._key, itertools.product(*map(range, first, first + grid)))
             parts = zip(keys, np.split(data, ends[:-1]), strict=True)
             return {key: File(part.size, [part.data]) for key, part in parts}
         entries = np.column_stack((ends - lengths, lengths)).astype("<u8")
         entries[lengths == 0] = ABSENT
-        table = np.full((*grid_shape(self.shard, self.chunk), 2), ABSENT, "<u8")
+        table = np.full((*grid_shape(self.plan.shard, self.plan.chunk), 2), ABSENT, "<u8")
         table[tuple(map(slice, grid))] = entries.reshape(*grid, 2)
         tail = (text := table.tobytes()) + checksums.suffix(text)
         pieces = itertools.chain(pinned.pieces(packed.data), [tail])
         return {self._key(index): File(int(ends[-1]) + len(tail), pieces)}
 
     def metadata(self) -> dict[str, Any]:
-        codecs, fill = self.codec.metadata(self.zarr_format), _as_json(self.dtype.type(self.fill))
+        codecs, fill = (
+            self.codec.metadata(self.zarr_format),
+            _as_json(self.plan.dtype.type(self.plan.fill)),
+        )
         if self.zarr_format == 2:
             return {
                 "zarr_format": 2,
-                "shape": self.shape,
-                "chunks": self.chunk,
-                "dtype": self.dtype.newbyteorder("<").str,
+                "shape": self.plan.shape,
+                "chunks": self.plan.chunk,
+                "dtype": self.plan.dtype.newbyteorder("<").str,
                 "fill_value": fill,
                 "order": "C",
                 "filters": None,
@@ -120,7 +124,7 @@ class ZarrArray:
                 "dimension_separator": "/",
             }
         sharding = {
-            "chunk_shape": self.chunk,
+            "chunk_shape": self.plan.chunk,
             "codecs": codecs,
             "index_codecs": [_LITTLE_ENDIAN, CHECKSUM],
             "index_location": "end",
@@ -128,20 +132,20 @@ class ZarrArray:
         return {
             "zarr_format": 3,
             "node_type": "array",
-            "shape": self.shape,
-            "data_type": self.dtype.name,
-            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.shard}},
+            "shape": self.plan.shape,
+            "data_type": self.plan.dtype.name,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.plan.shard}},
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
             "fill_value": fill,
             "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
-        } | ({"dimension_names": list(self.axes)} if self.axes else {})
+        } | ({"dimension_names": list(self.plan.axes)} if self.plan.axes else {})
 
     def documents(self, attributes: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """The metadata files by their paths."""
         if self.zarr_format == 3:
             documents = {"zarr.json": self.metadata() | {"attributes": attributes or {}}}
         else:
-            names = {"_ARRAY_DIMENSIONS": list(self.axes)} if self.axes else {}
+            names = {"_ARRAY_DIMENSIONS": list(self.plan.axes)} if self.plan.axes else {}
             documents = {".zattrs": {**names, **(attributes or {})}, ".zarray": self.metadata()}
         return {posixpath.join(self.path, name): content for name, content in documents.items()}
 

@@ -8,10 +8,11 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.model import Layout, Url
 from gpuarrays.model.zarr import ATTRIBUTE, LABELS, ROOT_FILES
 from gpuarrays.storage.location import explained, identify
-from gpuarrays.writing import ngff, staging
-from gpuarrays.writing.arrays import group_documents
-from gpuarrays.writing.pyramid import Format
+from gpuarrays.writing import staging
+from gpuarrays.writing.options import Format
 from gpuarrays.writing.store import Store, parsed
+from gpuarrays.writing.zarr import ngff
+from gpuarrays.writing.zarr.arrays import group_documents
 
 
 def labelled_image(destination: Store) -> tuple[Layout, Format] | None:

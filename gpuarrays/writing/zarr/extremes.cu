@@ -1,5 +1,5 @@
 // The least and the greatest finite value in each plane. gridDim.y blocks share one.
-#include "../runtime/planes.cuh"
+#include "../../runtime/planes.cuh"
 
 struct Extremes {
   double low, high;

@@ -10,20 +10,19 @@ from gpuarrays.model.axes import AXIS_TYPES, channel_count
 from gpuarrays.model.layout import CHANNEL_COLOURS, RGB_NAMES
 from gpuarrays.model.zarr import METHODS
 from gpuarrays.runtime.arrays import integer_range
-from gpuarrays.writing.arrays import ZarrArray
 from gpuarrays.writing.halve import Method
+from gpuarrays.writing.image import UNNAMED
+from gpuarrays.writing.zarr.arrays import ZarrArray
 
 Extremes = Mapping[int, tuple[float, float]]
 """The least and the greatest finite value of each channel, where they were measured."""
-
-UNNAMED = "image"
 
 
 def image_attributes(
     levels: Sequence[ZarrArray], description: Description, method: Method, extremes: Extremes
 ) -> dict[str, Any]:
     base, calibrations = levels[0], description.calibrations
-    axes = {axis: calibrations.get(axis, Calibration()) for axis in base.axes or ""}
+    axes = {axis: calibrations.get(axis, Calibration()) for axis in base.plan.axes or ""}
     version = {"version": "0.4"} if base.zarr_format == 2 else {}
     multiscale = version | {
         "name": description.name or UNNAMED,
@@ -65,7 +64,7 @@ def _dataset(axes: Mapping[str, Calibration], level: int) -> dict[str, Any]:
 
 
 def _rendering(base: ZarrArray, description: Description, extremes: Extremes) -> dict[str, Any]:
-    count, channels = channel_count(base.axes, base.shape), description.channels
+    count, channels = channel_count(base.plan.axes, base.plan.shape), description.channels
     colours = CHANNEL_COLOURS if count > 1 else ("FFFFFF",)
     is_rgba = tuple(channel.name for channel in channels) == (*RGB_NAMES, "alpha")
     entries = [
@@ -73,7 +72,7 @@ def _rendering(base: ZarrArray, description: Description, extremes: Extremes) ->
         | {
             "color": channel.colour or colours[n % len(colours)],
             "active": channel.active and not (is_rgba and n == len(RGB_NAMES)),
-            "window": _window(base.dtype, channel, extremes.get(n)),
+            "window": _window(base.plan.dtype, channel, extremes.get(n)),
         }
         | ({"inverted": True} if channel.inverted else {})
         for n, channel in enumerate(channels or [Channel()] * count)

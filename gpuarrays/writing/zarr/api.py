@@ -10,7 +10,7 @@ from gpuarrays._util.progress import progress
 from gpuarrays.errors import ArgumentError
 from gpuarrays.slide import Slide
 from gpuarrays.writing.halve import Method
-from gpuarrays.writing.pyramid import CodecName, Format
+from gpuarrays.writing.options import CodecName, Format
 from gpuarrays.writing.request import Request, store_at
 
 _logger = logging.getLogger("gpuarrays")

@@ -20,8 +20,9 @@ from gpuarrays.model import Block, Jpeg, Region, TiledLevel, TransposedLevel, Wr
 from gpuarrays.model.zarr import CHECKSUM_BYTES, JPEG_CODEC
 from gpuarrays.runtime import pinned
 from gpuarrays.runtime.arrays import module_of
-from gpuarrays.writing.arrays import CHECKSUM, ZarrArray
 from gpuarrays.writing.halve import halve
+from gpuarrays.writing.pyramid import Resolution, Tiling
+from gpuarrays.writing.zarr.arrays import CHECKSUM
 
 _QUALITIES = (90, 85, 80, 75, 70, 60, 50, 40, 30, 20, 10)
 _LEVEL_1_SHARE = 0.28
@@ -34,8 +35,6 @@ class CopiedJpeg:
     source: LevelSource
     order: tuple[int, ...]
     """For each axis of the output, which of the tiled level's it is."""
-    lossless = False
-    """Exact, but no cheaper to read back than the source."""
 
     @classmethod
     def of(cls, source: LevelSource | None, order: tuple[int, ...], axes: str) -> Self:
@@ -55,14 +54,18 @@ class CopiedJpeg:
         return cls(source, order)
 
     @property
-    def chunk(self) -> tuple[int, ...]:
-        return tuple(_tiled(self.source).native_chunks[axis] for axis in self.order)
+    def tiling(self) -> Tiling:
+        level = _tiled(self.source)
+        return Tiling(samples=level.samples > 1, copied=level.tile_shape)
+
+    def working_bytes(self, size: int) -> int:
+        return 2 * size
 
     def metadata(self, zarr_format: int) -> Any:
         jpeg = _jpeg(_tiled(self.source))
         return _metadata(_shared_tables(jpeg) or b"", jpeg.ycbcr)
 
-    def encode(self, array: ZarrArray, region: Region, block: Block) -> Packed:
+    def encode(self, array: Resolution, region: Region, block: Block) -> Packed:
         """The tiles have been decoded into `block`, so each is sound or has been filled."""
         level = _tiled(self.source)
         region = Region(tuple(region.spans[axis] for axis in np.argsort(self.order)))
@@ -112,21 +115,23 @@ class CopiedJpeg:
 @dataclass(frozen=True)
 class NewJpeg:
     quality: int
-    lossless = False
+
+    def working_bytes(self, size: int) -> int:
+        return 2 * size
 
     def metadata(self, zarr_format: int) -> Any:
         return _metadata(b"", ycbcr=True)
 
-    def encode(self, array: ZarrArray, region: Region, block: Block) -> Packed:
+    def encode(self, array: Resolution, region: Region, block: Block) -> Packed:
         encoded = map_on_all_cores(partial(self._band, array), _bands(array, block))
         return Packed.of((stream for band in encoded for stream in band), checksum=True)
 
-    def _band(self, array: ZarrArray, band: NDArray[Any]) -> list[bytes]:
+    def _band(self, array: Resolution, band: NDArray[Any]) -> list[bytes]:
         tiles = np.ascontiguousarray(_tiles(array, band))
         return [b"" if _is_blank(array, tile) else _encode(self.quality, tile) for tile in tiles]
 
 
-def _bands(array: ZarrArray, block: Block) -> list[NDArray[Any]]:
+def _bands(array: Resolution, block: Block) -> list[NDArray[Any]]:
     """On the host, each row of a shard's chunks as (y, x, samples)."""
     *leading, height, _ = array.chunk
     samples = math.prod(leading)
@@ -137,7 +142,7 @@ def _bands(array: ZarrArray, block: Block) -> list[NDArray[Any]]:
     return [plane[y : y + height] for plane in on_host for y in starts]
 
 
-def _tiles(array: ZarrArray, band: NDArray[Any]) -> NDArray[Any]:
+def _tiles(array: Resolution, band: NDArray[Any]) -> NDArray[Any]:
     """The image's edge is repeated, since a step there would ring into it."""
     height, width = array.chunk[-2:]
     padding = (0, height - len(band)), (0, -band.shape[1] % width), (0, 0)
@@ -145,7 +150,7 @@ def _tiles(array: ZarrArray, band: NDArray[Any]) -> NDArray[Any]:
     return band.reshape(height, -1, width, band.shape[2]).swapaxes(0, 1)
 
 
-def _is_blank(array: ZarrArray, tile: NDArray[Any]) -> bool:
+def _is_blank(array: Resolution, tile: NDArray[Any]) -> bool:
     """Such a chunk is left out."""
     return bool(tile[0, 0, 0] == array.fill and (tile == array.fill).all())
 

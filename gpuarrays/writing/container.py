@@ -1,0 +1,104 @@
+"""What a conversion needs of a kind of output."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from gpuarrays.codecs.encode import Packed
+from gpuarrays.model import Block, FileKey, Level, Region
+from gpuarrays.writing.collection import Collection
+from gpuarrays.writing.options import Options
+from gpuarrays.writing.pyramid import Index, Pyramid, Resolution
+from gpuarrays.writing.staging import Attempt, digest
+from gpuarrays.writing.store import File, Store
+
+
+class Codec(Protocol):
+    def encode(self, level: Resolution, region: Region, block: Block) -> Packed:
+        """The chunks, in C order, of the shard that covers `region`."""
+
+    def working_bytes(self, size: int) -> int:
+        """The device memory that it takes to encode `size` bytes."""
+
+
+@dataclass(frozen=True)
+class StoredLevel(ABC):
+    """A level as a container holds it. It pickles."""
+
+    plan: Resolution
+    path: str
+    """From the root of the staged files."""
+    codec: Codec
+
+    def shard_name(self, index: Index) -> str:
+        return digest(self.path, index)
+
+    def shard_names(self) -> dict[str, Index]:
+        indices = np.ndindex(*map(len, self.plan.shards))
+        return {self.shard_name(index): index for index in indices}
+
+    @property
+    @abstractmethod
+    def reads_back(self) -> bool:
+        """Whether a finished shard is worth more to a resume than its source."""
+
+    @abstractmethod
+    def folders(self) -> list[str]:
+        """Those that its files go in."""
+
+    @abstractmethod
+    def files(self, index: Index, block: Block) -> tuple[dict[str, File], Any]:
+        """Encode a shard. Also returns its *notes*, as JSON, which `Container.finish` gets."""
+
+    @abstractmethod
+    def staged(self, store: Store, index: Index, notes: Any) -> tuple[FileKey, Level, Region]:
+        """Where to read a finished shard's values, in C order."""
+
+
+L = TypeVar("L", bound=StoredLevel, covariant=True)
+
+
+@dataclass(frozen=True)
+class StoredPyramid(Generic[L]):
+    plan: Pyramid
+    levels: tuple[L, ...]
+
+
+class Container(ABC):
+    """The images of a collection, laid out as one output. Nothing is written yet."""
+
+    name: ClassVar[str]
+    """What messages call it."""
+
+    def __init__(self, collection: Collection, options: Options) -> None:
+        self.collection, self.options = collection, options
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, store: Store) -> bool:
+        """Whether that holds an output of this kind, so that overwriting may replace it."""
+
+    @classmethod
+    @abstractmethod
+    def check_name(cls, destination: Store) -> None: ...
+
+    @classmethod
+    @abstractmethod
+    def job_of(cls, store: Store) -> str | None:
+        """The `job` that a finished output was given, if it is one of ours."""
+
+    @property
+    @abstractmethod
+    def images(self) -> Sequence[Sequence[StoredPyramid[StoredLevel]]]:
+        """For each image, its pyramid and those that belong to it."""
+
+    @abstractmethod
+    def finish(self, attempt: Attempt, notes: Mapping[str, Any], job: str | None) -> None:
+        """Make the staged shards, whose `notes` go by their names, into an output that opens."""
+
+    @abstractmethod
+    def is_whole(self, store: Store) -> bool:
+        """Whether a finished output of this job still has all its bytes."""

@@ -1,0 +1,31 @@
+"""How an image is to be stored, from checked arguments."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+from gpuarrays.codecs.encode import Compression
+from gpuarrays.writing.halve import Method
+
+Format = Literal["0.5", "0.4", "array"]
+CodecName = Compression | Literal["copy"]
+
+
+@dataclass(frozen=True)
+class Options:
+    format: Format
+    codec: CodecName
+    chunks: int | None = None
+    levels: int | None = None
+    shard_size: int = 0
+    """Zero until the default is settled."""
+    downsample: Method | None = None
+    properties: bool = False
+
+    @property
+    def zarr_format(self) -> int:
+        return 2 if self.format == "0.4" else 3
+
+    @property
+    def lossless(self) -> Self:
+        """For what is written beside the image."""
+        return replace(self, codec="zstd") if self.codec == "copy" else self

@@ -1,0 +1,93 @@
+"""A Zarr store as a folder."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import Any
+
+from gpuarrays.errors import ArgumentError
+from gpuarrays.model.zarr import ATTRIBUTE, OME_XML
+from gpuarrays.writing.container import Container, StoredPyramid
+from gpuarrays.writing.staging import Attempt, digest
+from gpuarrays.writing.store import Store, parsed
+from gpuarrays.writing.zarr import groups, ngff
+from gpuarrays.writing.zarr.arrays import ZarrArray
+from gpuarrays.writing.zarr.output import Output
+
+OTHER_FORMATS = (
+    *(".ozx", ".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z"),
+    *(".tif", ".tiff", ".btf", ".qptiff", ".svs", ".ndpi", ".scn", ".mrxs", ".dcm", ".czi", ".nd2"),
+    *(".png", ".jpg", ".jpeg", ".jp2", ".h5", ".hdf5", ".ims", ".n5", ".nc", ".npy", ".npz"),
+    *(".nii", ".nrrd", ".nhdr", ".mha", ".mhd", ".mrc"),
+)
+
+
+class Zarr(Container):
+    name = "Zarr"
+
+    @classmethod
+    def recognises(cls, store: Store) -> bool:
+        return bool(store.root())
+
+    @classmethod
+    def check_name(cls, destination: Store) -> None:
+        if destination.name.lower().endswith(OTHER_FORMATS) and not destination.root():
+            raise ArgumentError(
+                f"{destination} is named as another format, and only Zarr folders are written: "
+                "use NAME.ome.zarr"
+            )
+
+    @classmethod
+    def job_of(cls, store: Store) -> str | None:
+        return _marks(store).get("job")
+
+    @property
+    def images(self) -> list[list[StoredPyramid[ZarrArray]]]:
+        return [output.pyramids for output in self._outputs]
+
+    def finish(self, attempt: Attempt, notes: Mapping[str, Any], job: str | None) -> None:
+        marks = {"job": job, "files": self._inventory(attempt.image.sizes())} if job else {}
+        attempt.add_metadata(self._documents(notes, marks))
+
+    def is_whole(self, store: Store) -> bool:
+        keys = [key for key in self._documents({}, {}) if not key.endswith(OME_XML)]
+        has_chunks = _marks(store).get("files") == self._inventory(store.sizes())
+        return has_chunks and all(map(_is_json, store.read(keys)))
+
+    @cached_property
+    def _outputs(self) -> Sequence[Output]:
+        return [Output(each, self.options, path) for path, each in self.collection.members.items()]
+
+    def _documents(self, notes: Mapping[str, Any], marks: Mapping[str, Any]) -> dict[str, Any]:
+        """The metadata files by their paths, the root's last."""
+        above = groups.documents(self.collection, self.options.zarr_format, marks)
+        documents: dict[str, Any] = {}
+        for output in self._outputs:
+            extremes = _merged(notes.get(name, ()) for name in output.main.levels[0].shard_names())
+            documents |= output.documents(extremes, {} if above else marks)
+        return documents | above
+
+    def _inventory(self, sizes: Mapping[str, int]) -> str:
+        """A digest of the names and sizes of the chunks. Labels may be added beside them."""
+        arrays = {PurePosixPath(array.path) for output in self._outputs for array in output.arrays}
+        paths = ((PurePosixPath(key), size) for key, size in sorted(sizes.items()))
+        return digest(
+            [(str(p), size) for p, size in paths if p.name.isdigit() and arrays & {*p.parents}]
+        )
+
+
+def _marks(store: Store) -> dict[str, Any]:
+    extras = store.attributes().get(ATTRIBUTE)
+    return extras if isinstance(extras, dict) else {}
+
+
+def _is_json(text: bytes | None) -> bool:
+    return bool(parsed(text)) or text == b"{}"
+
+
+def _merged(notes: Iterable[Any]) -> ngff.Extremes:
+    extremes: dict[int, tuple[float, float]] = {}
+    for channel, (low, high) in (entry for entries in notes for entry in entries):
+        least, greatest = extremes.get(channel, (low, high))
+        extremes[channel] = min(low, least), max(high, greatest)
+    return extremes

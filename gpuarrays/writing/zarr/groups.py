@@ -1,0 +1,104 @@
+"""The groups above the images of a store: a bioformats2raw layout, or a plate."""
+
+from collections.abc import Mapping
+from typing import Any
+from xml.etree import ElementTree
+
+from gpuarrays._util.printing import printable
+from gpuarrays.model import Plate
+from gpuarrays.model.zarr import ATTRIBUTE, INDEX, LAYOUT, OME_XML, VERSION
+from gpuarrays.writing.collection import Collection
+from gpuarrays.writing.zarr import ngff
+from gpuarrays.writing.zarr.arrays import group_documents
+
+_SCHEMA = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
+_PIXEL_TYPES = {"bool": "bit", "float32": "float", "float64": "double"} | {
+    f"{kind}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32)
+}
+
+
+def documents(
+    collection: Collection, zarr_format: int, extras: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The metadata above the images' own, the root's last. A lone image has none."""
+    if "" in collection.members:
+        return {}
+    groups = (
+        _plate(collection, zarr_format, collection.plate)
+        if collection.plate
+        else _series(collection)
+    )
+    *inner, (_, root) = (
+        (path, ngff.nested(zarr_format, ome) if ome else {}) for path, ome in groups.items()
+    )
+    documents: dict[str, Any] = {} if collection.plate else _xml(collection)
+    for path, attributes in inner:
+        documents |= group_documents(path, zarr_format, attributes)
+    own = {"version": VERSION, **extras} | (
+        {"series": collection.first} if collection.first else {}
+    )
+    return documents | group_documents("", zarr_format, root | {ATTRIBUTE: own})
+
+
+def _series(collection: Collection) -> dict[str, Any]:
+    return {INDEX: {"series": list(collection.members)}, "": {LAYOUT: 3}}
+
+
+def _plate(collection: Collection, zarr_format: int, plate: Plate) -> dict[str, Any]:
+    version = {"version": "0.4"} if zarr_format == 2 else {}
+    wells: dict[tuple[str, str], list[dict[str, Any]]] = {}
+    for path in collection.members:
+        row, column, name = path.split("/")
+        taken = (
+            {"acquisition": collection.acquisitions[path]}
+            if path in collection.acquisitions
+            else {}
+        )
+        wells.setdefault((row, column), []).append({"path": name} | taken)
+    rows, columns = (
+        list(dict.fromkeys([*filter(str.isalnum, listed), *(well[n] for well in wells)]))
+        for n, listed in enumerate((plate.rows, plate.columns))
+    )
+    described = version | {
+        "rows": [{"name": name} for name in rows],
+        "columns": [{"name": name} for name in columns],
+        "wells": [
+            {"path": f"{r}/{c}", "rowIndex": rows.index(r), "columnIndex": columns.index(c)}
+            for r, c in wells
+        ],
+        "field_count": max(map(len, wells.values())),
+    }
+    if numbers := sorted({*collection.acquisitions.values()}):
+        described["acquisitions"] = [{"id": number} for number in numbers]
+    return (
+        {f"{r}/{c}": {"well": version | {"images": found}} for (r, c), found in wells.items()}
+        | {row: {} for row, _ in wells}
+        | {"": {"plate": described}}
+    )
+
+
+def _xml(collection: Collection) -> dict[str, bytes]:
+    """Bio-Formats and napari find the images through it. It has no name for some dtypes."""
+    root = ElementTree.Element("OME", xmlns=_SCHEMA)
+    for number, contents in enumerate(collection.members.values()):
+        image = contents.image
+        if image.dtype.name not in _PIXEL_TYPES:
+            return {}
+        lengths = dict(zip(image.axes or "", image.array.shape, strict=True))
+        spacing = image.description.spacing
+        name = printable(image.description.name or "")
+        pixels = ElementTree.SubElement(
+            ElementTree.SubElement(root, "Image", ID=f"Image:{number}", Name=name),
+            "Pixels",
+            {f"Size{axis.upper()}": str(lengths.get(axis, 1)) for axis in "xyzct"}
+            | {f"PhysicalSize{a.upper()}": str(spacing[a]) for a in "xyz" if a in spacing},
+            ID=f"Pixels:{number}",
+            DimensionOrder="XYZCT",
+            Type=_PIXEL_TYPES[image.dtype.name],
+        )
+        for n in range(lengths.get("c", 1)):
+            ElementTree.SubElement(
+                pixels, "Channel", ID=f"Channel:{number}:{n}", SamplesPerPixel="1"
+            )
+        ElementTree.SubElement(pixels, "MetadataOnly")
+    return {f"{INDEX}/{OME_XML}": ElementTree.tostring(root, "utf-8", xml_declaration=True)}

@@ -1,7 +1,8 @@
-"""Makes each level from the one before: y and x are halved, rounding up."""
+"""Makes each level from the one before: any of z, y and x are halved, rounding up."""
 
-from collections.abc import Callable
-from functools import partial
+import itertools
+import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays._util.process import map_on_all_cores
-from gpuarrays.model import Block
+from gpuarrays.model import Block, along, grid_shape
 from gpuarrays.runtime.arrays import as_computable, module_of, planes_fields
 from gpuarrays.runtime.kernel import Kernel
 
@@ -24,51 +25,69 @@ def halved(length: int) -> int:
     return (length + 1) // 2
 
 
-def halve(block: Block, method: Method) -> Block:
-    """Of each 2 x 2 in the last two axes, the mean rounded half to even, or the commonest value."""
-    *leading, height, width = block.shape
-    planes = as_computable(block).reshape(-1, height, width)
-    out = module_of(block).empty((len(planes), halved(height), halved(width)), planes.dtype)
+def halve(block: Block, method: Method, axes: str = "yx") -> Block:
+    """Halve those of the block's last axes, z, y and x, that `axes` names.
+
+    Each value is the mean of those under it, rounded half to even, or the commonest of them. Of
+    several that are as common, it is the first in C order.
+    """
+    steps = [1 + (axis in axes) for axis in "zyx"]
+    shape = grid_shape(block.shape, [*[1] * block.ndim, *steps][-block.ndim :])
+    planes = as_computable(block).reshape(-1, *block.shape[-2:])
+    depth = block.shape[-3] if "z" in axes else 1
+    out = module_of(block).empty((math.prod(shape[:-2]), *shape[-2:]), planes.dtype)
     if Kernel.takes(planes):
-        kernel = Kernel(_SOURCE, f"halve_by_{method}", (planes.dtype,))
-        kernel((len(out) * out.shape[1],), *planes_fields(planes), out)
+        name = f"halve_{'volumes' if 'z' in axes else 'planes'}_by_{method}"
+        fields = *planes_fields(planes), depth, *steps[1:], out
+        Kernel(_SOURCE, name, (planes.dtype,))((len(out) * out.shape[1],), *fields)
     else:
-        step = max(1, _BAND // out.shape[2])
-        bands = [(n, y, y + step) for n in range(len(out)) for y in range(0, out.shape[1], step)]
-        map_on_all_cores(partial(_band, _mean if method == "mean" else _mode, planes, out), bands)
-    return out.astype(block.dtype, copy=False).reshape(*leading, *out.shape[1:])
+        rows = max(1, _BAND // out.shape[2])
+        reduce = _mean if method == "mean" else _mode
+
+        def make(at: tuple[int, int]) -> None:
+            (volume, z), top = divmod(at[0], halved(depth)), at[1]
+            pair = planes[volume * depth :][:depth][2 * z : 2 * z + 2]
+            band = pair[:, steps[1] * top : steps[1] * (top + rows)]
+            out[at[0], top : top + rows] = reduce(_padded(band, steps), steps)[0]
+
+        map_on_all_cores(make, [*itertools.product(range(len(out)), range(0, out.shape[1], rows))])
+    return out.astype(block.dtype, copy=False).reshape(shape)
 
 
-def _band(
-    reduce: Callable[[Any], Any], planes: NDArray[Any], out: NDArray[Any], at: tuple[int, int, int]
-) -> None:
-    plane, top, bottom = at
-    band = planes[plane, 2 * top : 2 * bottom]
-    if any(odd := [length % 2 for length in band.shape]):
-        # Repeating an odd edge makes its pixels the mean of those that exist.
-        band = np.pad(band, [(0, n) for n in odd], mode="edge")
-    out[plane, top:bottom] = reduce(band)
+def _padded(band: NDArray[Any], steps: Sequence[int]) -> NDArray[Any]:
+    """Repeating an odd edge makes its values the mean of those that exist."""
+    odd = np.mod(band.shape, steps)
+    return np.pad(band, [(0, n) for n in odd], mode="edge") if odd.any() else band
 
 
-def _mean(band: NDArray[Any]) -> Any:
-    """As ``mean_of`` in halve.cu."""
+def _mean(band: NDArray[Any], steps: Sequence[int]) -> Any:
+    """As ``Mean`` in halve.cu."""
+    count, bits = math.prod(steps), steps.count(2)
     if band.dtype.kind == "f":
         with np.errstate(invalid="ignore"):
-            return _sums(band / 4, band.dtype)
+            return _sums(band / count, steps, band.dtype)
     if band.itemsize < 8:
-        quarters = _sums(band, np.dtype(f"{band.dtype.kind}{2 * band.itemsize}"))
-        floor = quarters >> 2
+        parts = _sums(band, steps, np.dtype(f"{band.dtype.kind}{2 * band.itemsize}"))
+        floor = parts >> bits
     else:
-        quarters = _sums(band & 3, band.dtype)
-        floor = _sums(band >> 2, band.dtype) + (quarters >> 2)
-    return floor + ((quarters & 3) + (floor & 1) > 2)
+        parts = _sums(band & (count - 1), steps, band.dtype)
+        floor = _sums(band >> bits, steps, band.dtype) + (parts >> bits)
+    return floor + ((parts & (count - 1)) + (floor & 1) > count // 2)
 
 
-def _sums(band: NDArray[Any], dtype: np.dtype[Any]) -> Any:
-    rows = np.add(band[::2], band[1::2], dtype=dtype)
-    return rows[:, ::2] + rows[:, 1::2]
+def _sums(band: NDArray[Any], steps: Sequence[int], dtype: np.dtype[Any]) -> Any:
+    for axis in (axis for axis, step in enumerate(steps) if step == 2):
+        band = np.add(*(band[along(axis, slice(n, None, 2))] for n in (0, 1)), dtype=dtype)
+    return band
 
 
-def _mode(band: NDArray[Any]) -> Any:
-    a, b, c, d = (np.ascontiguousarray(band[y::2, x::2]) for y in (0, 1) for x in (0, 1))
-    return np.select([(a == b) | (a == c) | (a == d), (b == c) | (b == d), c == d], [a, b, c], a)
+def _mode(band: NDArray[Any], steps: Sequence[int]) -> Any:
+    """As ``Mode`` in halve.cu."""
+    down, across = steps[1:]
+    corners = itertools.product(range(steps[0]), (0, down - 1), (0, across - 1))
+    values = [np.ascontiguousarray(band[z : z + 1, y::down, x::across]) for z, y, x in corners]
+    best, most = values[0], np.zeros(values[0].shape, "u1")
+    for n, value in enumerate(values[:-1]):
+        repeats = sum((value == later).view("u1") for later in values[n + 1 :])
+        best, most = np.where(repeats > most, value, best) if n else best, np.maximum(repeats, most)
+    return best

@@ -116,6 +116,8 @@ class Layout:
     associated: Mapping[str, Level] = field(default_factory=dict)
     downsamples: tuple[float, ...] | None = None
     """If the file declares them."""
+    factors: tuple[Mapping[str, float], ...] = ()
+    """The same for each of z, y and x on its own, as far as the file declares that."""
     group: str = ""
     """In a Zarr store, the path of the image."""
     edition: int = 0

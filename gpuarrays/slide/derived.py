@@ -50,11 +50,6 @@ class Derived(Metadata):
             planned_device(base) if isinstance(base, da.Array) else device_of(base)
         )
 
-    def scale(self, level: int) -> tuple[float, float]:
-        """They differ if level 0 was resampled to pixels of another shape than the rest have."""
-        y, x = self.plane
-        return self.factors[level][y], self.factors[level][x]
-
     def array(self, level: int) -> Any:
         return self.arrays[level]
 
@@ -114,11 +109,11 @@ def with_pixels(under: Pyramid, pixels: Any, given: Corrections) -> Derived:
     )
 
 
-def scale_over(under: Pyramid, other: Pyramid, level: int) -> tuple[float, float]:
-    """The pixels of level 0, along y and x, that one of another slide over its extent spans."""
-    factors = _factors(under, other.axes, other.shapes[0])
-    (y, x), (down, across) = other.plane, other.scale(level)
-    return factors[y] * down, factors[x] * across
+def scale_over(under: Pyramid, other: Pyramid, level: int) -> tuple[float, ...]:
+    """The pixels of level 0, along z, y and x, that one of another slide over its extent spans."""
+    factors = dict(zip(other.axes, _factors(under, other.axes, other.shapes[0]), strict=True))
+    own = other.depth(level)[1], *other.scale(level)
+    return tuple(factors.get(axis, 1) * factor for axis, factor in zip("zyx", own, strict=True))
 
 
 def resampled(under: Pyramid, steps: dict[str, float]) -> Derived:
@@ -170,7 +165,7 @@ def _axes_of(under: Pyramid, shape: tuple[int, ...]) -> str:
     kept = ("".join(each) for order in orders for each in itertools.combinations(order, len(shape)))
     changes: dict[str, tuple[int, int]] = {}
     problem = ArgumentError(f"an array of {shape} has no axes y and x of {own!r}; give axes=")
-    lengths = dict(zip(own, under.shapes[0], strict=True))
+    levels = [dict(zip(own, each, strict=True)) for each in under.shapes]
     for axes in sorted({each for each in kept if {*"yx"} <= {*each}}, key=lambda a: a == own):
         try:
             _factors(under, axes, shape)
@@ -178,7 +173,10 @@ def _axes_of(under: Pyramid, shape: tuple[int, ...]) -> str:
             problem = error
             continue
         others = [(a, n) for a, n in zip(axes, shape, strict=True) if a not in "yx"]
-        changes[axes] = axes != own, sum(lengths.get(axis) != n for axis, n in others)
+        size = shape[axes.index("y")], shape[axes.index("x")]
+        alike = [each for each in levels if (each["y"], each["x"]) == size] or levels[:1]
+        differing = (sum(lengths.get(axis) != n for axis, n in others) for lengths in alike)
+        changes[axes] = axes != own, min(differing)
     best = [axes for axes, count in changes.items() if count == min(changes.values())]
     if len(best) > 1:
         options = " or ".join(map(repr, sorted(best)))
@@ -196,7 +194,10 @@ def _factors(under: Pyramid, axes: str, shape: tuple[int, ...]) -> Factors:
     if axes == own and shape in under.shapes:
         return under.factors[under.shapes.index(shape)]
     lengths, given = dict(zip(own, base, strict=True)), dict(zip(axes, shape, strict=True))
-    found = {"z": lengths["z"] / given["z"]} if "z" in given and "z" in own else {}
+    found = {}
+    if "z" in given and "z" in own:
+        depths = dict(map(under.depth, reversed(range(len(under.shapes)))))
+        found["z"] = depths.get(given["z"], lengths["z"] / given["z"])
     sizes = [tuple(each[n] for n in under.plane) for each in under.shapes]
     problem = f"an array of {axes} {shape} cannot cover the extent of {under.name}, {own} {base}"
     if (size := (given["y"], given["x"])) in sizes:

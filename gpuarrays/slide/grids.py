@@ -1,6 +1,9 @@
 """How the grids of pixels that cover one extent lie against each other."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from gpuarrays.model import Calibration
 
@@ -28,14 +31,22 @@ def spanned(fine: Sequence[int], coarse: Sequence[int], *, guesses: bool = True)
 
 
 def level_factors(
-    axes: str, fine: Sequence[int], coarse: Sequence[int], declared: float | None = None
+    axes: str,
+    fine: Sequence[int],
+    coarse: Sequence[int],
+    declared: Mapping[str, float] | None = None,
 ) -> Factors:
-    """`declared` is the factor along y and x, if the file states one."""
+    """`declared` has those that the file states."""
     plane = [axes.index("y"), axes.index("x")]
     found = spanned([fine[n] for n in plane], [coarse[n] for n in plane])
-    along = dict(zip(plane, (declared, declared) if declared else found, strict=True))
-    pairs = enumerate(zip(fine, coarse, strict=True))
-    return tuple(along.get(n) or spanned([a], [b])[0] for n, (a, b) in pairs)
+    along = {**dict(zip("yx", found, strict=True)), **(declared or {})}
+    sizes = zip(axes, fine, coarse, strict=True)
+    return tuple(along.get(axis) or spanned([a], [b])[0] for axis, a, b in sizes)
+
+
+def planes_under(planes: Any, step: float, count: int) -> Any:
+    """Which of `count` planes lie under the centres of some others, which each span `step`."""
+    return np.minimum((np.add(planes, 0.5) * step).astype(int), count - 1)
 
 
 def regridded(

@@ -1,5 +1,6 @@
 """What is known of a slide without reading its pixels. This does not import `dask.array`."""
 
+import itertools
 import operator
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -134,7 +135,13 @@ class Metadata:
 
     def scale(self, level: int) -> tuple[float, float]:
         """What the y and x of a location in level 0 are divided by, to find it in a level."""
-        return self.downsamples[level], self.downsamples[level]
+        y, x = self.plane
+        return self.factors[level][y], self.factors[level][x]
+
+    def depth(self, level: int) -> tuple[int, float]:
+        """A level's length along z, and how many planes of level 0 one of its own spans."""
+        z = self.axes.find("z")
+        return (self.shapes[level][z], self.factors[level][z]) if z >= 0 else (1, 1.0)
 
     def summary(self) -> dict[str, Any]:
         """What ``gpuarrays info`` and a notebook show, as values that JSON can hold."""
@@ -161,12 +168,16 @@ class FileMetadata(Metadata):
         self.path, self.axes, self.dtype = file.path, base.axes, base.dtype
         self.background, self.is_named_by_user = base.background, bool(given.channel_names)
         self.shapes = [level.shape for level in layout.levels]
-        self.downsamples = layout.downsamples or tuple(
+        declared = layout.factors or [dict.fromkeys("yx", n) for n in layout.downsamples or ()]
+        self.downsamples = tuple((each["y"] + each["x"]) / 2 for each in declared) or tuple(
             (base.width / level.width + base.height / level.height) / 2 for level in layout.levels
         )
-        declared = layout.downsamples or [None] * len(self.shapes)
-        pairs = zip(self.shapes, declared, strict=True)
+        pairs, self._by_axis = itertools.zip_longest(self.shapes, declared), bool(layout.factors)
         self.factors = [level_factors(base.axes, base.shape, *pair) for pair in pairs]
+
+    def scale(self, level: int) -> tuple[float, float]:
+        """OpenSlide's one number, unless the file has its own for each axis."""
+        return super().scale(level) if self._by_axis else (self.downsamples[level],) * 2
 
     @cached_property
     def layout(self) -> Layout:

@@ -125,7 +125,8 @@ class Slide(MigrationHints, Sequence[da.Array]):
     def downsamples(self) -> tuple[float, ...]:
         """How much coarser than level 0 each level is: the mean over x and y, as in OpenSlide.
 
-        For OME-Zarr and DICOM it follows from the declared scales, if the shapes agree.
+        For OME-Zarr and DICOM it follows from the declared scales, if the shapes agree. The levels
+        of a volume may have fewer planes too; `to_xarray` gives each level's steps.
         """
         return self._pyramid.downsamples
 
@@ -320,7 +321,8 @@ class Slide(MigrationHints, Sequence[da.Array]):
         mpp
             In place of `level`, the micrometres per pixel of the results. They are resized from the
             coarsest level that is fine enough: averaged if it is finer, else interpolated. Labels,
-            booleans and integers of 32 bits or more take the nearest value instead.
+            booleans and integers of 32 bits or more take the nearest value instead. They have all
+            the planes of level 0.
 
         Examples
         --------
@@ -356,7 +358,8 @@ class Slide(MigrationHints, Sequence[da.Array]):
 
         It keeps the slide's proportions and dtype, and is never enlarged. It is made from the
         coarsest level that is large enough, block by block. Labels, booleans and integers of 32
-        bits or more take the nearest value in place of the mean.
+        bits or more take the nearest value in place of the mean. A volume's has that level's
+        planes, which may be fewer than those of level 0.
 
         Parameters
         ----------

@@ -21,7 +21,7 @@ from gpuarrays.model import Calibration, Channel, Description
 from gpuarrays.model.axes import channel_count, guess_axes
 from gpuarrays.slide.arguments import as_letters, as_steps
 from gpuarrays.slide.dataarrays import grid_of
-from gpuarrays.slide.grids import level_factors
+from gpuarrays.slide.grids import Factors, level_factors, planes_under
 from gpuarrays.slide.preview.colours import completed
 from gpuarrays.slide.slide import Slide, as_slide, description_of, pyramid_of
 from gpuarrays.viewer.cutout import Cutout
@@ -32,8 +32,7 @@ class Image:
     levels: tuple[Any, ...]
     """dask, CuPy or NumPy arrays, finest first."""
     axes: str
-    downsamples: tuple[tuple[float, float], ...]
-    """For each level, how many pixels of level 0 one of its own spans, as (x, y)."""
+    factors: tuple[Factors, ...]
     mpp: tuple[float, float] | None
     channels: tuple[Channel, ...]
     """At least one, each with a name and a colour. A window of None is to be found from pixels."""
@@ -67,17 +66,30 @@ class Image:
             factors = pyramid_of(value).factors
         else:
             factors = [level_factors(axes, base.shape, level.shape) for level in levels]
-        downsamples = [(each[axes.index("x")], each[axes.index("y")]) for each in factors]
         channels, rgb = completed(known.channels, count, base.dtype, axes)
         discrete = known.label is not None or base.dtype == bool
         known = known.with_steps({} if mpp is None else as_steps(mpp))
         placed = grid_of(known) if isinstance(value, Slide) else known.calibrations
-        return cls(levels, axes, tuple(downsamples), known.mpp, channels, rgb, discrete, placed)
+        return cls(levels, axes, tuple(factors), known.mpp, channels, rgb, discrete, placed)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         dtype: np.dtype[Any] = self.levels[0].dtype
         return dtype
+
+    @property
+    def downsamples(self) -> list[tuple[float, float]]:
+        """For each level, how many pixels of level 0 one of its own spans, as (x, y)."""
+        return [(each[self.axes.index("x")], each[self.axes.index("y")]) for each in self.factors]
+
+    @property
+    def zooms(self) -> dict[int, float]:
+        """The downsample of each level that is worth drawing.
+
+        One that is no coarser in y and x than the level before it would only blur along z.
+        """
+        factors = [min(pair) for pair in self.downsamples]
+        return {n: own for n, own in enumerate(factors) if not n or own > factors[n - 1]}
 
     @property
     def stack(self) -> tuple[tuple[str, int], ...]:
@@ -91,9 +103,8 @@ class Image:
 
     def level_for(self, downsample: float) -> tuple[int, int]:
         """The coarsest level, and the largest step in it, that are at least this fine."""
-        factors = [min(pair) for pair in self.downsamples]
-        level = max(n for n, own in enumerate(factors) if not n or own <= 1.01 * downsample)
-        return level, max(1, int(1.01 * downsample / factors[level]))
+        level = max(n for n, own in self.zooms.items() if not n or own <= 1.01 * downsample)
+        return level, max(1, int(1.01 * downsample / self.zooms[level]))
 
     def cutout(
         self,
@@ -125,9 +136,9 @@ class Image:
             raise ArgumentError(f"the region holds none of the {width} x {height} pixels")
         indices = iter(plane)
         picks = tuple(
-            spans[axis] if axis in spans else next(indices) * length // finest
-            for axis, length, finest in zip(
-                self.axes, array.shape, self.levels[0].shape, strict=True
+            spans[axis] if axis in spans else int(planes_under(next(indices), 1 / factor, length))
+            for axis, length, factor in zip(
+                self.axes, array.shape, self.factors[level], strict=True
             )
         )
         kept = "".join(axis for axis in self.axes if axis in spans)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -12,7 +13,7 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.graph.arguments import as_number
 from gpuarrays.slide import Slide
 from gpuarrays.slide.dataarrays import are_dataarrays, from_dataarrays, require_same_place
-from gpuarrays.slide.grids import spanned
+from gpuarrays.slide.grids import planes_under, spanned
 from gpuarrays.slide.preview.colours import shown
 from gpuarrays.viewer.cached_levels import Kept
 from gpuarrays.viewer.cutout import Cutout
@@ -50,6 +51,8 @@ class Layer:
     """How many pixels of the viewed image one of level 0 spans, as (x, y)."""
     follows: tuple[int | None, ...] = ()
     """For each axis of the stack, which of the viewed image's moves it."""
+    thickness: float = 1
+    """How many planes of the viewed image, along z, one of level 0 spans."""
     number: int = field(default_factory=lambda: next(_numbers))
 
     @classmethod
@@ -69,9 +72,15 @@ class Layer:
             raise ArgumentError(
                 f"an overlay has one value for each pixel; pick a channel of {image.axes} {shape}"
             )
-        if any(axis not in under.stack and axis[1] > 1 for axis in image.stack):
+        unused, thickness = list(under.stack), 1.0
+        if "z" in under.axes and "z" in image.axes:  # It may have the planes of any level.
+            z, depth = under.axes.index("z"), shape[image.axes.index("z")]
+            alike = [n for n, level in enumerate(under.levels) if level.shape[z] == depth]
+            if alike:
+                unused = [(a, depth if a == "z" else n) for a, n in unused]
+                thickness = under.factors[alike[0]][z]
+        if any(axis not in unused and axis[1] > 1 for axis in image.stack):
             raise ArgumentError(_mismatch(under, shape))
-        unused = list(under.stack)
         follows: list[int | None] = []
         for axis in image.stack:
             follows.append(index := unused.index(axis) if axis in unused else None)
@@ -80,16 +89,16 @@ class Layer:
         kind = {"b": "mask", "f": "heat"}.get(image.dtype.kind, "labels")
         image = replace(image, discrete=kind != "heat")
         placed = _placed(under, image, downsample)
-        return cls(image, Kept(image.levels), kind, placed, tuple(follows))
+        return cls(image, Kept(image.levels), kind, placed, tuple(follows), thickness)
 
     @cached_property
     def grids(self) -> tuple[Grid, ...]:
         """Finest first. The first has tiles of one pixel, for the read-out."""
-        grids, factors = [Grid(0, 1, 1)], [min(pair) for pair in self.image.downsamples]
+        grids, zooms = [Grid(0, 1, 1)], self.image.zooms
         # One pixel of a coarse overlay may fill the screen, and a whole tile lie far beyond it.
         halvings = min(math.ceil(math.log2(max(1, *self.downsample))), TILE.bit_length() - 2)
         grids += [Grid(0, 1, TILE >> n) for n in range(halvings, 0, -1)]
-        for level, (own, coarser) in enumerate(itertools.pairwise([*factors, math.inf])):
+        for (level, own), (_, coarser) in itertools.pairwise([*zooms.items(), (0, math.inf)]):
             for step in (2**n for n in itertools.count()):
                 grids.append(Grid(level, step, TILE))
                 if 3 * step * own > coarser or max(self.image.size(level)) <= step * TILE:
@@ -102,6 +111,13 @@ class Layer:
         dtype = self.image.dtype
         return np.dtype({"?": "u1", "e": "f4"}.get(dtype.char, dtype)).newbyteorder("<")
 
+    def plane_under(self, plane: Sequence[int]) -> list[int]:
+        """From the viewed image's indices along the axes of the stack, the layer's own."""
+        return [
+            int(planes_under(index, 1 / self.thickness, length)) if axis == "z" else index
+            for (axis, length), index in zip(self.image.stack, plane, strict=True)
+        ]
+
     def cutout(self, tiles: list[Tile]) -> Cutout:
         """The rectangle round some tiles of one grid, plane and choice of channels."""
         first = tiles[0]
@@ -110,7 +126,8 @@ class Layer:
             range(min(indices) * edge * step, (max(indices) + 1) * edge * step)
             for indices in ([tile.row for tile in tiles], [tile.column for tile in tiles])
         )
-        cutout = self.image.cutout(level, rows, columns, step, first.plane, first.channels)
+        plane = first.plane if self.thickness == 1 else self.plane_under(first.plane)
+        cutout = self.image.cutout(level, rows, columns, step, plane, first.channels)
         return replace(cutout, array=self.cache.arrays.get(level, cutout.array))
 
     def describe(self) -> dict[str, Any]:

@@ -151,7 +151,7 @@ def _part(
 ) -> _Part:
     """`downsample` and `plane` are in terms of the image, though the layer may be its overlay."""
     image, scale = layer.image, layer.downsample
-    plane = [0 if axis is None else plane[axis] for axis in layer.follows]
+    plane = layer.plane_under([0 if axis is None else plane[axis] for axis in layer.follows])
     level, step = image.level_for(downsample / min(scale))
     across, down = np.multiply(scale, image.downsamples[level]).tolist()
     columns, rows = (

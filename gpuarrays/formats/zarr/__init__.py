@@ -197,7 +197,7 @@ def _pyramid(file: FileKey, group: zarr.Group, multiscale: Mapping[str, Any]) ->
         f"ome-zarr {version}",
         levels,
         description,
-        downsamples=ngff.downsamples(multiscale, levels),
+        factors=ngff.factors(multiscale, levels),
         group=group.path,
         edition=_edition(group, *arrays),
         unread=(*_unknown_axes(axes), *(phrase for phrase, holds in unread.items() if holds)),

@@ -60,18 +60,21 @@ def calibrations(multiscale: Multiscale, axes: str) -> dict[str, Calibration]:
     return found
 
 
-def downsamples(multiscale: Multiscale, levels: Sequence[Level]) -> tuple[float, ...] | None:
-    """As the scales declare them, if the shapes bear them out."""
-    base, finest, found = levels[0], _transform(multiscale, 0)[0], []
+def factors(multiscale: Multiscale, levels: Sequence[Level]) -> tuple[dict[str, float], ...]:
+    """As the scales declare them, if the shapes bear them out. y and x count only together."""
+    base, found = levels[0], list[dict[str, float]]()
+    finest = _transform(multiscale, 0)[0]
     for number, level in enumerate(levels):
-        scales, plane = _transform(multiscale, number)[0], (base.y_axis, base.x_axis)
-        if not all(finest[axis] > 0 and scales[axis] > 0 for axis in plane):
-            return None
-        factors = {axis: scales[axis] / finest[axis] for axis in plane}
-        if not all(abs(base.shape[a] / f - level.shape[a]) < 1 for a, f in factors.items()):
-            return None
-        found.append(sum(factors.values()) / 2)
-    return tuple(found)
+        scales = _transform(multiscale, number)[0]
+        sizes = zip(base.axes, finest, scales, base.shape, level.shape, strict=True)
+        found.append(
+            {
+                axis: coarse / fine
+                for axis, fine, coarse, n, m in sizes
+                if axis in "zyx" and fine > 0 and coarse > 0 and abs(n * fine / coarse - m) < 1
+            }
+        )
+    return tuple(found) if all({*"yx"} <= each.keys() for each in found) else ()
 
 
 def channels(ome: Mapping[str, Any], count: int) -> tuple[Channel, ...]:

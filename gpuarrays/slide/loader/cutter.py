@@ -36,6 +36,8 @@ class Cutter:
     size: tuple[int, int]
     discrete: bool
     """Whether to take the nearest value, and make no new one."""
+    depth: tuple[int, float] = (1, 1)
+    """The level's length along z, and how many planes of level 0 one of its own spans."""
 
     def __post_init__(self) -> None:
         covered = self.source.dtype.itemsize * math.prod(self._shape_of(self.extent))
@@ -100,10 +102,10 @@ def cutter_of(slide: Pyramid, size: Any, level: int, mpp: float | None) -> Cutte
         steps = [
             (finest[1] * y, finest[0] * x) for y, x in map(slide.scale, range(len(slide.shapes)))
         ]
-        level = level_for(max(each) / mpp for each in steps)
+        # As in `Slide.at`, z keeps its step.
+        level = level_for(max(max(each) / mpp, slide.depth(n)[1]) for n, each in enumerate(steps))
         down, across = (mpp / own for own in steps[level])
         extent = max(1, round(size[0] * down)), max(1, round(size[1] * across))
     level = slide.number(level)
-    return Cutter(
-        slide.name, slide.pixels(level), slide.scale(level), extent, size, slide.is_discrete
-    )
+    pixels, scale, depth = slide.pixels(level), slide.scale(level), slide.depth(level)
+    return Cutter(slide.name, pixels, scale, extent, size, slide.is_discrete, depth)

@@ -26,7 +26,7 @@ from gpuarrays.runtime.arrays import device_of, finish, module_of, to_device, to
 from gpuarrays.slide.arguments import check_alike
 from gpuarrays.slide.computed import FromArray, compute_here
 from gpuarrays.slide.derived import Pyramid, scale_over
-from gpuarrays.slide.grids import level_for
+from gpuarrays.slide.grids import level_for, planes_under
 from gpuarrays.slide.loader.cutter import Cutter
 from gpuarrays.slide.pixels import Pixels, batch_bytes
 from gpuarrays.workers.tasks import task
@@ -42,24 +42,32 @@ class LabelCutter:
     """It cuts the labels' own pixels, in boxes that each hold all that lies under a patch."""
     steps: tuple[float, ...]
     """The labels' pixels for one of the image's level, along y and x."""
+    planes: Column | None
+    """Which of the labels' planes lies under each of the image's, unless they are the same."""
 
     @classmethod
     def of(cls, image: Cutter, slide: Pyramid, labels: Any) -> Self:
         """`labels` is one of `as_overlays`."""
         if labels is None:
             raise ArgumentError(f"labels: there are none for {slide.name}; an empty list will do")
-        pixels, scale = _level_of(labels, image, slide)
+        pixels, (thickness, *scale) = _level_of(labels, image, slide)
         steps = tuple(np.divide(image.downsample, scale).tolist())
         y, x = (
             math.ceil(n * step) + (step != 1) for n, step in zip(image.extent, steps, strict=True)
         )
         if y * x * pixels.dtype.itemsize > _MOST_COVERED:
             raise ArgumentError(f"a patch covers {y:,} x {x:,} labels; give coarser ones")
-        return cls(image, Cutter(image.name, pixels, (1, 1), (y, x), (y, x), True), steps)
+        count, planes = dict(zip(pixels.axes, pixels.shape, strict=True)).get("z", 1), None
+        if "z" in slide.axes and count not in (1, image.depth[0]):
+            planes = planes_under(range(image.depth[0]), image.depth[1] / thickness, count)
+        return cls(image, Cutter(image.name, pixels, (1, 1), (y, x), (y, x), True), steps, planes)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.boxes.source.rectangle((0, 0), self.image.size).shape
+        box = self.boxes.source.rectangle((0, 0), self.image.size)
+        if self.planes is not None:
+            box = box.replace(self.boxes.source.axes.index("z"), range(len(self.planes)))
+        return box.shape
 
     @task
     def cut(self, locations: Column, out: Block) -> Block:
@@ -67,7 +75,7 @@ class LabelCutter:
         image, source, corners = self.image, self.boxes.source, self.image.corners_of(locations)
         is_alike = _lengths(source) == _lengths(image.source) and image.extent == image.size
         is_alike &= self.steps == (1, 1) and not source.background
-        if is_alike and source.device == image.source.device:
+        if is_alike and source.device == image.source.device and self.planes is None:
             return source.read_patches(corners, out)
         count = max(1, batch_bytes(source.device) // (math.prod(self.boxes.shape) * out.itemsize))
         for start in range(0, len(out), count):
@@ -80,6 +88,9 @@ class LabelCutter:
 
     def _boxes_at(self, corners: Column, device: Device) -> Block:
         boxes = self.boxes.source.read_patches(corners, self.boxes.allocate(len(corners)))
+        if self.planes is not None:
+            z = 1 + self.boxes.source.axes.index("z")
+            boxes = boxes.take(module_of(boxes).asarray(self.planes), z)
         return to_device(boxes, device)
 
     def _nearest(self, corners: Column, out: Block) -> None:
@@ -119,14 +130,18 @@ def _lengths(pixels: Pixels) -> tuple[int, ...]:
     return tuple(pixels.shape[axis] for axis in pixels.plane)
 
 
-def _level_of(labels: Any, image: Cutter, slide: Pyramid) -> tuple[Pixels, tuple[float, float]]:
-    """What to cut from, and how many pixels of the slide's level 0 one of its pixels spans."""
+def _level_of(labels: Any, image: Cutter, slide: Pyramid) -> tuple[Pixels, tuple[float, ...]]:
+    """What to cut from, and how many pixels of level 0 one of its own spans along z, y and x."""
     if are_shapes(labels):
         shape, (y, x) = _lengths(image.source), image.source.plane
         painted = _Painted(*prepared("labels", labels, shape, image.downsample), shape, x < y)
         axes, shape = ("xy", shape[::-1]) if x < y else ("yx", shape)
-        return FromArray(axes, shape, painted.values.dtype, "cpu", 0, painted), image.downsample
+        return FromArray(axes, shape, painted.values.dtype, "cpu", 0, painted), (
+            1,
+            *image.downsample,
+        )
     wanted = np.multiply(image.downsample, image.extent) / image.size
+    wanted = np.r_[image.depth[1] if labels.depth(0)[0] > 1 else np.inf, wanted]
     scales = [scale_over(slide, labels, level) for level in range(len(labels.shapes))]
     level = level_for(max(scale / wanted) for scale in scales)
     pixels = labels.pixels(level)

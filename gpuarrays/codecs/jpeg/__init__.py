@@ -1,1 +1,1 @@
-"""JPEG tiles, decoded to the same bits as libjpeg-turbo's defaults on either device."""
+"""JPEG tiles, decoded and encoded to the same bits as libjpeg-turbo's on either device."""

@@ -4,7 +4,6 @@
 
 constexpr int NO_CODE = MAX_CODE_LENGTH + 1;  // The length reported for bits that match no code.
 constexpr int FAST_BITS = 9;
-constexpr int SIXTEEN_ZEROS = 0xF0;
 
 // Past the end of the scan it repeats the last word, so no position can take it out of bounds.
 class BitReader {

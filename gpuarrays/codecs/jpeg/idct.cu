@@ -1,32 +1,19 @@
 // Stage 4: decodes, dequantises and transforms each 8x8 block into its component's plane. One
 // thread for each 8x8 block.
-//
-// The transform is that of Loeffler, Ligtenberg and Moschytz, with the scaling and rounding of
-// libjpeg's default "islow" method, which decide the last bit of a pixel.
+#include "dct.cuh"
 #include "huffman.cuh"
 #include "../bytes.cuh"
 
-constexpr int FRACTION_BITS = 13;  // Of the multipliers.
-constexpr int GUARD_BITS = 2;      // Kept between the two passes.
-constexpr int SCALE_BITS = 3;      // The two passes scale by 8.
-constexpr int MID_GREY = 128;
+using namespace dct;
 
 // The coefficients of 8-bit pixels have a norm of at most 1024. From about twice that,
 // libjpeg-turbo's 16-bit arithmetic wraps in ways of its own, so such a tile is left to it.
 constexpr float MAX_NORM = 2000;
 
-// A coefficient's position in the block, by its position in the scan.
-__device__ const u8 UNZIGZAG[BLOCK_SIZE] = {
-    0,  1,  8,  16, 9,  2,  3,  10, 17, 24, 32, 25, 18, 11, 4,  5,  12, 19, 26, 33, 40, 48,
-    41, 34, 27, 20, 13, 6,  7,  14, 21, 28, 35, 42, 49, 56, 57, 50, 43, 36, 29, 22, 15, 23,
-    30, 37, 44, 51, 58, 59, 52, 45, 38, 31, 39, 46, 53, 60, 61, 54, 47, 55, 62, 63};
-
 struct alignas(4) Step {
   u16 quantum;
   u16 position;
 };
-
-__device__ constexpr int fixed(double x) { return int(x * (1 << FRACTION_BITS) + 0.5); }
 
 // Transforms x[0], x[STRIDE], ... x[7 * STRIDE] in place, drops SHIFT bits with rounding, and adds
 // OFFSET.
@@ -37,19 +24,13 @@ __device__ inline void transform(int* x) {
   const int x4 = x[4 * STRIDE], x5 = x[5 * STRIDE], x6 = x[6 * STRIDE], x7 = x[7 * STRIDE];
 
   const int sum = (x0 + x4) * ONE + BIAS, difference = (x0 - x4) * ONE + BIAS;
-  const int rotated = (x2 + x6) * fixed(0.541196100);
-  const int outer = rotated + x2 * fixed(0.765366865), inner = rotated - x6 * fixed(1.847759065);
+  const auto [outer, inner] = rotate_even(x2, x6);
   const int even[] = {sum + outer, difference + inner, difference - inner, sum - outer};
-
-  const int all = (x1 + x3 + x5 + x7) * fixed(1.175875602);
-  const int x15 = all - (x1 + x5) * fixed(0.390180644), x17 = (x1 + x7) * fixed(0.899976223);
-  const int x37 = all - (x3 + x7) * fixed(1.961570560), x35 = (x3 + x5) * fixed(2.562915447);
-  const int odd[] = {x1 * fixed(1.501321110) + x15 - x17, x3 * fixed(3.072711026) + x37 - x35,
-                     x5 * fixed(2.053119869) + x15 - x35, x7 * fixed(0.298631336) + x37 - x17};
+  const Odd odd = rotate_odd(x1, x3, x5, x7);
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    x[i * STRIDE] = (even[i] + odd[i]) >> SHIFT;
-    x[(7 - i) * STRIDE] = (even[i] - odd[i]) >> SHIFT;
+    x[i * STRIDE] = (even[i] + odd.x[i]) >> SHIFT;
+    x[(7 - i) * STRIDE] = (even[i] - odd.x[i]) >> SHIFT;
   }
 }
 

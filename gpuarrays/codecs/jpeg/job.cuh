@@ -1,12 +1,8 @@
 // What the five stages of the JPEG decoder share. `device.py` fills Job and explains the stages.
 #pragma once
+#include "format.cuh"
 #include "../stretch.cuh"
 #include "../tiles.cuh"
-
-constexpr int MAX_COMPONENTS = 3;
-constexpr int BLOCK_EDGE = 8;
-constexpr int BLOCK_SIZE = 64;
-constexpr int MAX_CODE_LENGTH = 16;
 
 // What became of a tile. Later stages skip a tile that is not DECODED. `device.py` has the same list.
 enum Status : int {
@@ -21,26 +17,6 @@ enum Status : int {
   // Certainly damaged.
   BAD_CODE,
   TRUNCATED,
-};
-
-enum Marker : u8 {
-  STUFFED = 0x00,
-  SOF0 = 0xC0,
-  SOF1 = 0xC1,
-  DHT = 0xC4,
-  SOF15 = 0xCF,
-  RST0 = 0xD0,
-  RST7 = 0xD7,
-  SOI = 0xD8,
-  EOI = 0xD9,
-  SOS = 0xDA,
-  DQT = 0xDB,
-  DRI = 0xDD,
-  APP0 = 0xE0,
-  APP14 = 0xEE,
-  APP15 = 0xEF,
-  COM = 0xFE,
-  MARKER_PREFIX = 0xFF,
 };
 
 // Tables stay where the file has them. These point at definitions that have been checked.

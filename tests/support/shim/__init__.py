@@ -66,6 +66,7 @@ def install(monkeypatch, flags=()):
     monkeypatch.setattr(Kernel, "takes", staticmethod(lambda block: True))
     for name, stand_in in {
         "codecs.encode.side_stream": nullcontext,
+        "codecs.jpeg.encode.device.side_stream": nullcontext,
         "codecs.nvcomp.compress": _compress,
         "codecs.nvcomp.why_missing": lambda: None,
         "graph.masks.to_device": lambda array, device: array,

@@ -41,7 +41,7 @@ from benchmarks.harness.processes import FailedError, Process, attempt
 from benchmarks.harness.records import Figure, Record, Run
 from benchmarks.harness.transforms import TRANSFORMS
 from benchmarks.peers import arrays, nvcomp, resident
-from benchmarks.suites import analysis, compare, operations, soak, stages, volume
+from benchmarks.suites import analysis, compare, encode, operations, soak, stages, volume
 from gpuarrays.runtime.memory import device_budget
 from tests.support import ROOT, files
 from tests.support.executors import Inline
@@ -375,6 +375,22 @@ def test_readers(measure, source):
     found = measure("readers", source, "--size", 600, "--readers", "cpu")
     assert [found["gpuarrays, CPU", name].difference for name in ("scanner", "ycbcr")] == [0, 0]
     assert_fills_the_page("readers", found, "In a new process")
+
+
+def test_encode(measure, source, kernels, monkeypatch):
+    monkeypatch.setattr(encode, "Process", InThisProcess)
+    monkeypatch.setattr(encode, "require_gpu", lambda: None)
+    monkeypatch.setattr(encode, "to_device", lambda pixels, device: kernels.xp.asarray(pixels))
+    words = ["encode", source, "--size", 128, "--tiles", 64, "--encoders", "gpu"]
+    found = measure(*words, "libjpeg", "libjpeg-standard")
+    rows = [encode.ENCODERS[key][0] for key in ("gpu", "libjpeg", "libjpeg-standard")]
+    sizes, errors = ([found[row, column].value for row in rows] for column in ("Size", "PSNR"))
+    assert sizes[0] == sizes[1] < sizes[2]
+    assert 20 < errors[0] == errors[1] == errors[2] < 60
+
+    right = encode.encode
+    monkeypatch.setattr(encode, "encode", lambda pixels, tile, quality: right(pixels, tile, 89))
+    assert measure(*words, status=1)[rows[0], "Rate"].failed
 
 
 @pytest.fixture(scope="module")

@@ -28,7 +28,6 @@ LONGEST_EDGE = 65_500
 
 _SEQUENTIAL_FRAMES, _LOSSLESS_FRAME = (0xC0, 0xC1), 0xC3
 _ADOBE_SEGMENT = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
-"""With one more byte, it tells libjpeg whether the components are YCbCr."""
 _DAMAGE_WARNINGS = ("Corrupt JPEG data", "Premature end", "Inconsistent progression")
 _OWN_ZEROS = 1
 """How many of the zeros after a scan's last other byte are taken to belong to it."""
@@ -69,6 +68,8 @@ class Header:
     """Where the stream gives its bits per sample."""
     ycbcr: bool | None
     """What the stream itself shows the components to be, if anything. As in ``parse.cu``."""
+    one_scan: bool
+    """Whether it is sequential, with Huffman codes, and has all its components in one scan."""
     interval: int
     """In MCUs. Zero if there are no restart markers, or more scans than one."""
 
@@ -99,6 +100,7 @@ class Header:
                     lossless=kind == _LOSSLESS_FRAME,
                     precision_at=frame_at,
                     ycbcr=True if jfif else _by_components(frame) if adobe is None else adobe,
+                    one_scan=one_scan,
                     interval=interval if one_scan else 0,
                 )
         raise ValueError("its JPEG headers break off before the image data")
@@ -115,9 +117,29 @@ class Header:
         """In place of the stream's SOI, it settles the colours. `ycbcr` is the container's word."""
         if self.components != 3 or self.lossless:
             return START_OF_IMAGE
-        return (
-            START_OF_IMAGE + _ADOBE_SEGMENT + bytes([ycbcr if self.ycbcr is None else self.ycbcr])
-        )
+        return START_OF_IMAGE + colour_mark(self.is_ycbcr(ycbcr))
+
+    def is_ycbcr(self, container_says_so: bool) -> bool:
+        return self.components == 3 and (container_says_so if self.ycbcr is None else self.ycbcr)
+
+
+def colour_mark(ycbcr: bool) -> bytes:
+    """A segment that says what three components are."""
+    return _ADOBE_SEGMENT + bytes([ycbcr])
+
+
+def plain_segments(text: bytes, mark: bytes) -> bytes:
+    """Those at the start of a stream, after `mark` unless they have one for the colours already.
+
+    Comments go, since they may name a patient. So does a profile, which only Java would apply.
+    """
+    kept = []
+    for marker, start, stop in segments(text):
+        if marks := marker in (APP0, APP14) and text.startswith((b"JFIF\0", b"Adobe"), start):
+            mark = b""
+        if marks or marker < APP0:
+            kept.append(text[start - 4 : stop])
+    return mark + b"".join(kept)
 
 
 def _by_components(frame: bytes) -> bool | None:

@@ -1,5 +1,6 @@
 """JPEG 2000 streams on the host, where OpenJPEG decodes them."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import imagecodecs
@@ -10,7 +11,9 @@ from gpuarrays.bitstreams.pictures import CODESTREAM_START, check_size
 from gpuarrays.model.encoding import Delegated, Jpeg2000
 from gpuarrays.model.level import TiledLevel
 
-_START, _CODING_STYLE, _START_OF_DATA, _END = b"\xff\x4f", b"\xff\x52", b"\xff\x93", b"\xff\xd9"
+CODING_STYLE, TILE_PART = b"\xff\x52", b"\xff\x90"
+
+_START, _START_OF_DATA, _END = b"\xff\x4f", b"\xff\x93", b"\xff\xd9"
 _FRACTION_BITS = 16
 _YCBCR_TO_RGB = np.array([[1, 1, 1], [0, -0.34414, 1.772], [1.402, -0.71414, 0]])
 _FIXED_POINT = np.rint(_YCBCR_TO_RGB * (1 << _FRACTION_BITS)).astype(np.int32)
@@ -50,21 +53,25 @@ def ycbcr_to_rgb(stream: bytes, pixels: NDArray[Any]) -> NDArray[Any]:
     if not plain or pixels.dtype != np.uint8:
         return pixels
     subsampled = stream[46:48] != b"\1\1"
-    if subsampled or _has_transform(stream):
+    if subsampled or has_transform(stream):
         return pixels
     scaled = (pixels - np.array([0, 128, 128], np.int32)) @ _FIXED_POINT
     rgb: NDArray[Any] = (scaled + (1 << _FRACTION_BITS - 1)) >> _FRACTION_BITS
     return rgb.clip(0, 255).astype(np.uint8)
 
 
-def _has_transform(stream: bytes) -> bool:
-    """The header of the first tile-part may overrule the main one."""
-    at, found = len(_START), False
+def markers(stream: bytes) -> Iterator[tuple[bytes, int]]:
+    """Those before the first packet of a bare codestream, each with its position."""
+    at = len(_START)
     while at < len(stream) and not stream.startswith(_START_OF_DATA, at):
-        if stream.startswith(_CODING_STYLE, at):
-            found = any(stream[at + 8 : at + 9])
+        yield stream[at : at + 2], at
         at += 2 + int.from_bytes(stream[at + 2 : at + 4])
-    return found
+
+
+def has_transform(stream: bytes) -> bool:
+    """Of the colours. The header of the first tile-part may overrule the main one."""
+    at = dict(markers(stream)).get(CODING_STYLE)
+    return at is not None and any(stream[at + 8 : at + 9])
 
 
 def _fault(stream: bytes, message: str) -> str:

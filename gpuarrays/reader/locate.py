@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.codecs import Refusal
-from gpuarrays.errors import ArgumentError
-from gpuarrays.model import FileKey, Reads, Region, Shards, TiledLevel, Tiles, TileTable
+from gpuarrays.model import FileKey, Reads, Region, Shards, TiledLevel, Tiles, TileTable, Wrapped
 from gpuarrays.model.tiles import Column, Tile
+from gpuarrays.model.zarr import CHECKSUM_BYTES
 from gpuarrays.reader import chunks, plan
 from gpuarrays.storage import host
 
@@ -71,13 +71,21 @@ def tile_lengths(file: FileKey, level: TiledLevel) -> tuple[Column, Column]:
     return tiles.number, tiles.length
 
 
-def stored_tiles(file: FileKey, level: TiledLevel, region: Region) -> dict[int, memoryview]:
-    """The undecoded bytes of the tiles under a region, by number, without the empty tiles."""
-    if level.holes:
-        raise ArgumentError(
-            f"{level.name} of {file.path} has lost tiles, and cannot be copied; use another codec"
-        )
+def stored_tiles(
+    file: FileKey, level: TiledLevel, region: Region
+) -> tuple[NDArray[np.uint8], Column]:
+    """The undecoded bytes of the tiles under a region, and the offset and length of each there.
+
+    Those are an array of (planes, rows, columns, 2). An empty or lost tile has a length of 0.
+    """
+    wanted = plan.tiles_of(level, region)
     with host.unchanged(file):
-        found = locate(file, level, plan.tiles_of(level, region))
+        found = locate(file, level, wanted)
         data, tiles, _ = fetch(file, level, found.files, found.tiles)
-    return {tile.number: data.data[tile.offset : tile.offset + tile.length] for tile in tiles}
+    suffix = CHECKSUM_BYTES * (isinstance(level.encoding, Wrapped) and level.encoding.checksum)
+    spans = np.zeros((len(wanted), 2), np.int64)
+    spans[wanted.number.searchsorted(tiles.number)] = np.column_stack(
+        (tiles.offset, (tiles.length - suffix).clip(0))
+    )
+    across = 1 + (wanted.left[-1] - wanted.left[0]) // level.tile_shape[1]
+    return data, spans.reshape(wanted.plane[-1] + 1, -1, across, 2)

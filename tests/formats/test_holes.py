@@ -9,6 +9,8 @@ from scipy import ndimage
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError
 from gpuarrays.slide.preview.picture import read_preview
+from gpuarrays.writing.copied import Copied
+from gpuarrays.writing.image import Image
 from tests.support import files
 
 APERIO = "Aperio Image Library v1\r\n|AppMag = 20|MPP = 0.5"
@@ -131,6 +133,5 @@ def test_a_level_whose_size_was_rounded_up(reader, tmp_path):
 def test_such_a_level_is_not_copied_with_its_holes(tmp_path):
     path = write(tmp_path / "a.svs", pyramid(tissue()), {1: (1,)}, compression="jpeg")
     slide = ga.open(path, device="cpu")
-    level = slide._pyramid.layout.levels[1]
     with pytest.raises(ArgumentError, match="has lost tiles"):
-        ga.reader.stored_tiles(slide._pyramid.file, level, ga.model.Region.whole(level.shape))
+        Copied.of(Image(slide[1], "yxc", source=slide._pyramid.source(1)))

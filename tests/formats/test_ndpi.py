@@ -318,10 +318,7 @@ def test_conversion(reader, path, tmp_path, codec):
     assert written.mpp == (0.25, 0.5)
 
 
-def test_only_a_whole_stream_can_be_copied(path, tmp_path):
-    ndpis.write(path, [ndpis.scan(picture(32, 64))])
-    with pytest.raises(ArgumentError, match=r"restart intervals.*use another codec"):
-        ga.to_zarr(ga.open(path, device="cpu"), tmp_path / "a.zarr", codec="copy")
+def test_a_whole_stream_is_copied(tmp_path):
     page = ndpis.whole(picture(32, 64))
     slide = ga.open(ndpis.write(tmp_path / "small", [page]), device="cpu")
     ga.to_zarr(slide, tmp_path / "a.zarr", codec="copy")

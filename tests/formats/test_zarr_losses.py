@@ -19,7 +19,7 @@ from gpuarrays.errors import (
     StorageError,
     TruncatedFileWarning,
 )
-from gpuarrays.writing.copied import CopiedJpeg
+from gpuarrays.writing.copied import Copied
 from tests.support import files
 from tests.support.zarrs import SMALL, convert
 
@@ -76,13 +76,13 @@ def test_a_shard_that_is_lost_while_it_is_copied(tmp_path, out, web, monkeypatch
     slide = ga.open(f"{web.url}/a.zarr", device="cpu", on_error=on_error)
     ga.to_zarr(slide, tmp_path / "b.zarr", codec="copy")
     assert first_chunk(tmp_path / "b.zarr/0").read_bytes() == first_chunk(out / "0").read_bytes()
-    encode = CopiedJpeg.encode
+    encode = Copied.encode
 
     def lose_and_encode(*arguments):
         first_chunk(out / "0").unlink()
         return encode(*arguments)
 
-    monkeypatch.setattr(CopiedJpeg, "encode", lose_and_encode)
+    monkeypatch.setattr(Copied, "encode", lose_and_encode)
     with pytest.raises(FileChangedError):
         ga.to_zarr(slide, tmp_path / "c.zarr", codec="copy")
 

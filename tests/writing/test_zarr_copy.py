@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, CorruptTileError, CorruptTileWarning
-from tests.support import files, zarrs
+from tests.support import files, ndpis, zarrs
 
 
 @pytest.fixture
@@ -57,6 +57,11 @@ def pages_with_tables_of_their_own(path):
     return path, np.stack(pages).transpose(3, 0, 1, 2)
 
 
+def restart_intervals(path):
+    page = ndpis.scan(files.picture(300, 360), mcus=5)
+    return ndpis.write(path, [page]), page.pixels.transpose(2, 0, 1)
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -65,6 +70,7 @@ def pages_with_tables_of_their_own(path):
         grey_in_odd_tiles,
         strips_of_which_the_last_is_short,
         pages_with_tables_of_their_own,
+        restart_intervals,
     ],
 )
 def test_level_0_is_exact(reader, tmp_path, out, make):
@@ -145,8 +151,11 @@ def test_zarr_python_finds_the_codec_by_its_entry_point(tmp_path, out):
 
 def test_what_cannot_be_copied_is_refused(device, tmp_path, out):
     tifffile.imwrite(tmp_path / "a.tif", files.picture(40, 40), compression="zlib")
-    with pytest.raises(ArgumentError, match="has deflate of uint8; use another codec"):
+    with pytest.raises(ArgumentError, match=r"has deflate of uint8, .*; use another codec"):
         ga.to_zarr(device.open(tmp_path / "a.tif"), out, codec="copy")
+    tifffile.imwrite(tmp_path / "c.tif", files.picture(40, 40), compression="jpeg2000")
+    with pytest.raises(ArgumentError, match=r"has JPEG 2000 tiles.*to_tiff copies them"):
+        ga.to_zarr(device.open(tmp_path / "c.tif"), out, codec="copy")
     path, _ = files.jpeg_tiff(tmp_path / "b.tif", change=lambda s: s.__setitem__(3, b"junk"))
     for options in ({"format": "0.4"}, {"format": "array"}, {"chunks": 64}, {"axes": "xyc"}):
         with pytest.raises(ArgumentError):

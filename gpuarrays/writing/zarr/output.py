@@ -10,12 +10,13 @@ import numpy as np
 from gpuarrays.model import Description
 from gpuarrays.model.zarr import ATTRIBUTE, LABELS, VERSION
 from gpuarrays.writing.container import StoredPyramid
-from gpuarrays.writing.copied import CopiedJpeg
+from gpuarrays.writing.copied import Copied
 from gpuarrays.writing.image import Contents, Image
 from gpuarrays.writing.options import Options
-from gpuarrays.writing.pyramid import Pyramid, Tiling, stored_axes
+from gpuarrays.writing.pyramid import Pyramid, Tiling
 from gpuarrays.writing.zarr import ngff
 from gpuarrays.writing.zarr.arrays import Compressed, ZarrArray, ZarrCodec, group_documents
+from gpuarrays.writing.zarr.copied import CopiedChunks
 
 _ASSOCIATED, _PROFILE = "associated", "icc_profile"
 _FILE_EDGE = 1024
@@ -102,8 +103,7 @@ def _plain(image: Image, path: str, options: Options) -> StoredPyramid[ZarrArray
 def _multiscale(image: Image, path: str, options: Options, like: str) -> StoredPyramid[ZarrArray]:
     codecs: list[ZarrCodec]
     if options.codec == "copy":
-        axes, order = stored_axes(image, like)
-        copied = CopiedJpeg.of(image.source, tuple(axis or 0 for axis in order), axes)
+        copied = CopiedChunks.taking(Copied.of(image, like))
         plan = Pyramid.multiscale(image, options, copied.tiling, like)
         codecs = [copied]
         if len(plan.levels) > 1:

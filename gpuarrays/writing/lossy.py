@@ -1,0 +1,121 @@
+"""Codecs that encode pixels anew, and the one that keeps levels small beside a copied level 0."""
+
+import bisect
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import imagecodecs
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuarrays import reader
+from gpuarrays._util.process import map_on_all_cores
+from gpuarrays.codecs.encode import Packed
+from gpuarrays.codecs.jpeg import encode as jpeg
+from gpuarrays.model import Block, Region, grid_shape
+from gpuarrays.runtime import pinned
+from gpuarrays.writing.copied import Copied
+from gpuarrays.writing.halve import halve
+from gpuarrays.writing.pyramid import Resolution
+
+QUALITY = 90
+
+_QUALITIES = (95, 90, 85, 80, 75, 70, 60, 50, 40, 30, 20, 10)
+_LOSSLESS = 0
+_DECIBELS = (_LOSSLESS, *range(102, 11, -3))
+"""Of the whole range of 16 bits over the error."""
+_LEVEL_1_SHARE = 0.28
+"""Of level 0's bytes. All the coarser levels together then add about 0.4."""
+_PROBES = 16
+
+
+@dataclass(frozen=True)
+class NewJpeg:
+    """A tile of background is absent."""
+
+    quality: int
+    checksum: bool = False
+
+    def working_bytes(self, size: int) -> int:
+        return size + jpeg.working_bytes(size)
+
+    def encode(self, level: Resolution, region: Region, block: Block) -> Packed:
+        *leading, height, width = level.chunk
+        samples = math.prod(leading)
+        pixels = block if samples == 1 else np.moveaxis(block, leading.index(samples), -1)
+        planes = pixels.reshape(-1, *block.shape[-2:], samples)
+        options: Any = {"checksum": self.checksum, "blank": int(level.fill)}
+        return jpeg.encode(planes, (height, width), self.quality, **options)
+
+    def compress(self, tile: NDArray[Any]) -> bytes:
+        return bytes(jpeg.encode(tile[None], tile.shape[:2], self.quality).data)
+
+
+@dataclass(frozen=True)
+class NewJpeg2000:
+    """For grey of 16 bits, which other programs do not read as JPEG. It runs on the CPU."""
+
+    decibels: int
+
+    def working_bytes(self, size: int) -> int:
+        return size
+
+    def encode(self, level: Resolution, region: Region, block: Block) -> Packed:
+        planes, (height, width) = (
+            pinned.download(block.reshape(-1, *block.shape[-2:])),
+            level.chunk[-2:],
+        )
+
+        def tile(at: tuple[int, ...]) -> bytes:
+            part = planes[at[0], at[1] * height :, at[2] * width :][:height, :width]
+            padding = (0, height - len(part)), (0, width - part.shape[1])
+            return self.compress(np.pad(part, padding, mode="edge"))
+
+        places = np.ndindex(grid_shape(planes.shape, (1, height, width)))
+        return Packed.of(map_on_all_cores(tile, places), checksum=False)
+
+    def compress(self, tile: NDArray[Any]) -> bytes:
+        options: Any = {"codecformat": "j2k", "reversible": self.decibels == _LOSSLESS}
+        return bytes(
+            imagecodecs.jpeg2k_encode(np.ascontiguousarray(tile), self.decibels, **options)
+        )
+
+
+def above(copied: Copied, quality: int = QUALITY) -> NewJpeg | NewJpeg2000:
+    """The best codec for the coarser levels that keeps them small, as judged from a few tiles."""
+    qualities = [quality, *(lower for lower in _QUALITIES if lower < quality)]
+    codecs: list[Any] = [NewJpeg(each, copied.checksum) for each in qualities]
+    if copied.tiled.dtype != np.uint8:
+        codecs = [*map(NewJpeg2000, _DECIBELS)]
+    numbers, counts = np.unique(typical_tiles(copied), return_counts=True)
+    probes = map_on_all_cores(lambda number: _around(copied, number), numbers)
+    halves = [(np.moveaxis(halve(planes, "mean"), 0, -1), size) for planes, size in probes]
+
+    def fits(codec: Any) -> bool:
+        shares = [len(codec.compress(half)) / max(1, size) for half, size in halves]
+        return bool(np.dot(shares, counts) <= _LEVEL_1_SHARE * _PROBES)
+
+    best: NewJpeg | NewJpeg2000 = codecs[bisect.bisect_left(codecs[:-1], True, key=fits)]
+    return best
+
+
+def typical_tiles(copied: Copied) -> list[int]:
+    """A tile is picked as often as it is large, so that a mean over them is that of the whole."""
+    numbers, lengths = reader.tile_lengths(copied.source.file, copied.tiled)
+    marks = (np.arange(_PROBES * bool(len(numbers))) + 0.5) * lengths.sum() / _PROBES
+    return [*map(int, numbers[np.searchsorted(np.cumsum(lengths), marks)])]
+
+
+def _around(copied: Copied, number: Any) -> tuple[NDArray[Any], int]:
+    """The planes and the stored size of 2 x 2 tiles that include this one, and halve into one."""
+    level, file = copied.tiled, copied.source.file
+    *leading, row, column = map(int, level.places(number))
+    corner = np.multiply((row, column), level.tile_shape).tolist()
+    edges = [2 * edge for edge in copied.tile_shape]
+    spans = [range(at, at + 1) for at in leading]
+    spans += [range(at - at % n, at - at % n + n) for at, n in zip(corner, edges, strict=True)]
+    region = Region((*spans, *map(range, level.shape[len(spans) :]))).clip(level.shape)
+    pixels = reader.read(file, level, region, "cpu", copied.source.options)
+    planes = pixels.reshape(*region.shape[level.y_axis :][:2], -1).transpose(2, 0, 1)
+    return planes, int(reader.stored_tiles(file, level, region)[1][..., 1].sum())

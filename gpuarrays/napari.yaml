@@ -11,5 +11,5 @@ contributions:
       filename_patterns: [
         "*.svs", "*.ndpi", "*.scn", "*.qptiff", "*.bif", "*.mrxs", "*.vms", "*.vmu", "*.czi",
         "*.tif", "*.tiff", "*.btf", "*.tf2", "*.tf8", "*.lsm", "*.stk", "*.companion.ome", "*.dcm",
-        "*.zarr", "*.zarr/*", "*.nrrd", "*.nhdr", "*.mha", "*.mhd",
+        "*.zarr", "*.zarr/*", "*.ozx", "*.zarr.zip", "*.nrrd", "*.nhdr", "*.mha", "*.mhd",
       ]

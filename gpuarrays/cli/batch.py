@@ -22,7 +22,7 @@ from gpuarrays.writing.store import Store
 from gpuarrays.writing.zarr.container import OTHER_FORMATS
 
 _SLIDE_SUFFIX = re.compile(
-    r"(\.ome)?\.(svs|tiff?|btf|tf8|tf2|qptiff|ndpi|scn|bif|mrxs|vm[su]|vsi|czi|zarr"
+    r"(\.ome)?\.(svs|tiff?|btf|tf8|tf2|qptiff|ndpi|scn|bif|mrxs|vm[su]|vsi|czi|zarr(\.zip)?|ozx"
     r"|lsm|stk|svslide|dcm|mh[ad]|nrrd|nhdr)$",
     re.IGNORECASE,
 )

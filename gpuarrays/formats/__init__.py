@@ -42,7 +42,7 @@ def read_layout(files: Files, series: Series) -> Layout:
 
 def list_series(files: Files, layout: Layout) -> Iterator[Entry]:
     """The images of the file that `layout` is of. A store's are looked for one by one."""
-    if not files.main.member:
+    if not files.main.is_store:
         return (Entry(name, number) for number, name in enumerate(layout.series_names))
     from gpuarrays.formats import zarr
 
@@ -51,7 +51,7 @@ def list_series(files: Files, layout: Layout) -> Iterator[Entry]:
 
 def unread_in_store(files: Files, group: str) -> list[str]:
     """As `Layout.unread`, for all that lies under a group. It has to list the store's folders."""
-    if not files.main.member:
+    if not files.main.is_store:
         return []
     from gpuarrays.formats import zarr
 
@@ -60,7 +60,7 @@ def unread_in_store(files: Files, group: str) -> list[str]:
 
 def label_paths(files: Files, group: str) -> dict[str, str | None]:
     """Where the store now has each label image of the image at `group`. None is one it has lost."""
-    if not files.main.member:
+    if not files.main.is_store:
         return {}
     from gpuarrays.formats import zarr
 

@@ -41,6 +41,8 @@ def format_of(files: Files) -> Format:
     main = files.main
     if main.member or main.folder:
         return ZARR if main.member else DICOM
+    if main.zipped and files.members(""):
+        return ZARR
     with files.open(main) as file:
         start = file.read(_START_BYTES)
     for kind in _IN_ORDER:
@@ -49,4 +51,6 @@ def format_of(files: Files) -> Format:
     if openslide.recognises(files, start):
         return OPENSLIDE
     found = f"it starts with {start[:8]!r}" if start else "it is empty"
+    if main.zipped and main.path.lower().endswith((".ozx", ".zip")):
+        found = "it is a zip file with no Zarr store in it"
     raise FormatError(f"{main.path} is not in a format that gpuarrays reads: {found}")

@@ -132,6 +132,8 @@ class FileKey:
     """Whether its header may name files outside its folder."""
     revision: str = field(default="", compare=False)
     """Changes with a store's chunks, and so gives the dask arrays of an edited store new names."""
+    zipped: bool = False
+    """Whether it starts as a zip file does. Such a file is read as the store in it."""
 
     def __dask_tokenize__(self) -> object:
         return self.version
@@ -140,6 +142,10 @@ class FileKey:
     def version(self) -> tuple[str, int, int, int]:
         """The same for the same image, whatever credentials it is read with."""
         return self.path, self.size, self.mtime_ns, self.edition
+
+    @property
+    def is_store(self) -> bool:
+        return bool(self.member) or self.zipped
 
     @property
     def changed(self) -> str:

@@ -2,6 +2,8 @@
 
 ROOT_FILES = ("zarr.json", ".zarray", ".zattrs", ".zgroup")
 """A folder with one of these is a store. The first that is there stands for its version."""
+ZIP_SIGNATURE = b"PK\x03\x04"
+"""Starts each member of a zip file, and so the file."""
 
 ATTRIBUTE = "gpuarrays"
 """Holds what OME-NGFF has no place for."""

@@ -31,6 +31,7 @@ from gpuarrays.model import (
 )
 from gpuarrays.model.tiles import Column
 from gpuarrays.reader import plan, route
+from gpuarrays.reader.chunks import are_members
 from gpuarrays.reader.locate import fetch, locate
 from gpuarrays.runtime.arrays import finish, module_for, module_of
 from gpuarrays.runtime.launch_lock import launching, waiting
@@ -138,9 +139,10 @@ class Read:
         spread = map_on_all_cores if self.parallel else map
         size = _host_batch_size(self.level, len(tiles), parallel=self.parallel)
         large = 2 * block_size("cpu")
-        # A server answers slowly, so it is asked for much at once.
-        for part in plan.batches(self.level, tiles, large) if self.file.url else [tiles]:
-            data, part = self._download(part, out) if self.file.url else (None, part)
+        # A server answers slowly, and a shard is inflated from its start, so both get few calls.
+        ahead = self.file.url or are_members(self.files)
+        for part in plan.batches(self.level, tiles, large) if ahead else [tiles]:
+            data, part = self._download(part, out) if ahead else (None, part)
             batches = plan.batches(self.level, part, size)
             for refusals in spread(partial(self._decode_host_batch, out, data), batches):
                 self._give_up_on(tiles, refusals, out)
@@ -214,8 +216,8 @@ class Read:
 
     def _fetch_to_device(self, tiles: Tiles) -> tuple[Block, Tiles]:
         """The tiles' bytes, and the tiles with their offsets there."""
-        if self.file.url and isinstance(self.level.index, Shards):
-            route.uses_gds([self.file], self.options.transport)
+        if are_members(self.files):
+            route.uses_gds(self.files, self.options.transport)
             data, tiles = self._download(tiles, self.out)
             return module_for("cuda").asarray(data), tiles
         data, offsets = route.fetch(self.files, tiles, self.options.transport)

@@ -54,7 +54,7 @@ def _slot(file: FileKey, series: Series) -> _Slot:
 
 
 def _read(file: FileKey, series: Series) -> Layout:
-    if file.member:
+    if file.is_store:
         codecs.register_with_zarr()
     with host.unchanged(file):
         return formats.read_layout(files_round(file), series)

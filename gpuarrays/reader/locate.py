@@ -34,9 +34,12 @@ def fetch(
 ) -> tuple[NDArray[np.uint8], Tiles, list[Refusal]]:
     """The bytes of located tiles on the host, and the tiles with their offsets there.
 
-    Of a store at a URL, some may prove to be absent. Those that should not be are refused.
+    Of a store at a URL, some may prove to be absent. Those that should not be are refused, as are
+    those that cannot be inflated from a zip file.
     """
-    if file.url and isinstance(level.index, Shards):
+    if file.zipped and chunks.are_members(files):
+        return chunks.inflate(file, files, tiles)
+    if chunks.are_members(files) and isinstance(level.index, Shards):
         return chunks.download(file, level, level.index, files, tiles)
     reads = Reads.covering(files, tiles, gap=host.GAP)
     return host.read_runs(reads), replace(tiles, offset=reads.offsets), []

@@ -19,6 +19,7 @@ from gpuarrays.model import (
 )
 from gpuarrays.model.tiles import Column
 from gpuarrays.storage import device, gds, host
+from gpuarrays.storage.archive import archive_of
 from gpuarrays.workers.warn import fall_back
 
 _GAP = 32 << 10
@@ -29,7 +30,7 @@ _SMALL_BATCH = 768 << 10
 """Likewise for fewer bytes than this in all, which one thread reads while KvikIO wakes its own."""
 _MANY = 256
 """So many small runs, as patches make, are gathered even if GDS is on: each pread costs Python."""
-_AT_A_URL = "it is at a URL"
+_AT_A_URL, _DEFLATED = "it is at a URL", "the zip file has deflated its chunks"
 
 
 def fetch(files: Sequence[FileKey], tiles: Tiles, transport: Transport) -> tuple[Block, Column]:
@@ -61,7 +62,7 @@ def uses_gds(files: Sequence[FileKey], transport: Transport) -> bool:
     if transport == "staged":
         return False
     file = _largest(files)
-    reason = _AT_A_URL if file.url else gds.why_off(file.path)
+    reason = _AT_A_URL if file.url else _DEFLATED if file.member else gds.why_off(file.path)
     if reason and transport == "gds":
         raise TransportError(f"GPUDirect Storage is off for {file.path}: {reason}")
     if reason:
@@ -107,5 +108,8 @@ def why_gds_off(file: FileKey, level: Level) -> str | None:
     assert isinstance(level, TiledLevel)
     if isinstance(level.index, TileTable):
         return gds.why_off(_largest(level.index.files).path)
-    shard = Path(file.path, level.index.key(*(0 for _ in level.index.counts)))
+    key = level.index.key(*(0 for _ in level.index.counts))
+    if file.zipped:
+        return _DEFLATED if archive_of(file).is_deflated(key) else gds.why_off(file.path)
+    shard = Path(file.path, key)
     return gds.why_off(str(shard) if shard.exists() else None)

@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import dask.array as da
@@ -70,7 +71,7 @@ def from_raw(
     """
     array = RawArray(_shape(shape), _dtype(dtype), _offset(offset))
     options = reader.Options(choice("transport", transport, ("auto", "gds", "staged")))
-    file = key_of(path, storage_options)
+    file = replace(key_of(path, storage_options), zipped=False)
     settled, _ = settle_for(file, device, transport)
     (level,) = reader.layout_of(file, array).levels
     source = LevelSource(level.shape, level.dtype, settled, file, array, 0, options)

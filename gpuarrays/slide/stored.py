@@ -15,6 +15,7 @@ from gpuarrays.model import (
     Device,
     FileKey,
     Series,
+    ZarrImage,
     grid_shape,
 )
 from gpuarrays.runtime.gpus import why_no_gpu
@@ -81,7 +82,10 @@ class Stored(FileMetadata):
                 message = f"{self.path} lists the label image {name!r}, and does not hold it"
                 warnings.warn(message, TruncatedFileWarning, stacklevel=3)
                 continue
-            key = reader.current(identify(file.inside(path)), 0)
+            if file.zipped:
+                key = reader.current(replace(file, edition=0), ZarrImage(path))
+            else:
+                key = reader.current(identify(file.inside(path)), 0)
             found[name] = self._alike(*key, self._for_label(*key))
         return found
 

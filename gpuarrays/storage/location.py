@@ -9,7 +9,9 @@ from typing import Any
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.model import FileKey, Url
+from gpuarrays.model.zarr import ZIP_SIGNATURE
 from gpuarrays.storage import host
+from gpuarrays.storage.archive import LocalZip, RemoteZip
 from gpuarrays.storage.folder import LocalFiles
 from gpuarrays.storage.remote import keys
 from gpuarrays.storage.remote.folder import RemoteFiles
@@ -46,7 +48,11 @@ def locate(
 
 def identify(place: Path | Url) -> FileKey:
     """The key of a file, a Zarr store or another folder, as it is now."""
-    return host.identify(place) if isinstance(place, Path) else keys.identify(place)
+    file = host.identify(place) if isinstance(place, Path) else keys.identify(place)
+    if file.member or file.folder:
+        return file
+    with files_round(file).open(file) as stream:
+        return replace(file, zipped=stream.read(len(ZIP_SIGNATURE)) == ZIP_SIGNATURE)
 
 
 def key_of(
@@ -62,6 +68,8 @@ def key_of(
 
 
 def files_round(file: FileKey) -> LocalFiles | RemoteFiles:
+    if file.zipped:
+        return RemoteZip(file) if file.url else LocalZip(file)
     return RemoteFiles(file) if file.url else LocalFiles(file)
 
 

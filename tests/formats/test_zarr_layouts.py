@@ -5,6 +5,7 @@ import pickle
 import resource
 import tracemalloc
 import warnings
+import zipfile
 from collections import Counter
 
 import dask
@@ -126,13 +127,16 @@ def random_store(path, rng):
     return expected
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(84))
 def test_any_layout_gives_what_was_written(reader, out, web, monkeypatch, seed):
     rng = np.random.default_rng(seed)
     with warnings.catch_warnings(action="ignore"):  # Of codecs that are not in the specification.
         values = random_store(out, rng)
     monkeypatch.delattr(zarr.Array, "__getitem__")
-    place = f"{web.url}/a.zarr" if seed % 4 == 0 else out
+    if seed >= 60:
+        method = zipfile.ZIP_STORED if seed % 3 else zipfile.ZIP_DEFLATED
+        out = zarrs.zipped(out, out.with_suffix(".zip"), method, zip64=rng.random() < 0.5)
+    place = f"{web.url}/{out.name}" if seed % 4 == 0 else out
     slide = pickle.loads(pickle.dumps(reader.open(place)))
     crop = tuple(slice(*sorted(rng.choice(n + 1, 2, replace=False))) for n in values.shape)
     with dask.config.set(NO_FALLBACK):

@@ -453,6 +453,15 @@ def test_a_store_with_absent_chunks(place, tmp_path, way):
     assert_array_equal(level[60:70, 60:70], pixels[60:70, 60:70])
 
 
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_a_zipped_store(place, tmp_path, method):
+    path, pixels = noise(tmp_path / "a.tif")
+    ga.to_zarr(ga.open(path), folder := tmp_path / "a.zarr", labels={"n": pixels[..., 0]})
+    slide = place.open(place.put(zarrs.zipped(folder, tmp_path / "a.ozx", method, zip64=True)))
+    assert_same(slide, ga.open(folder, device="cpu"))
+    assert_array_equal(slide.labels["n"][0][0], pixels[..., 0])
+
+
 def test_presigned_urls(s3, bucket, web, tmp_path):
     path, pixels = noise(tmp_path / "a.tif")
     s3.put_file(str(path), f"{bucket}/é a.tif")

@@ -7,6 +7,7 @@ import os
 import signal
 import traceback
 import warnings
+import zipfile
 from contextlib import contextmanager, suppress
 from unittest import mock
 
@@ -84,6 +85,15 @@ def modes(level):
 def contents(folder):
     paths = (path for path in folder.rglob("*") if path.is_file())
     return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
+def zipped(members, path, method=zipfile.ZIP_STORED, top="", *, zip64=False):
+    """A zip file of a folder, or of the bytes for each name. ZIP64 makes the headers longer."""
+    with zipfile.ZipFile(path, "w", method) as archive:
+        for name, data in (members if isinstance(members, dict) else contents(members)).items():
+            with archive.open(top + name, "w", force_zip64=zip64) as member:
+                member.write(data)
+    return path
 
 
 def opens(path, **options):

@@ -55,6 +55,8 @@ def read_layout(files: Files, series: Choice | ZarrImage) -> Layout:
         )
         above = (str(folder) for folder in PurePosixPath(path).parents[:-1])
         holders = [root, *(node for node in map(root.get, above) if node is not None), group]
+        if PurePosixPath(path).parent.name == LABELS:  # The rest describe the labelled image.
+            holders = [group]
         others = {k: v for each in holders for k, v in ngff.other_attributes(ome_of(each)).items()}
         return _with_extras(file, group, layout, others)
 
@@ -98,7 +100,8 @@ def unlisted_level(files: Files, path: str, metadata: Any, axes: str) -> Level:
 
 @contextmanager
 def _opened(files: Files) -> Iterator[Any]:
-    version: Any = 3 if files.main.member == "zarr.json" else 2
+    roots = files.members("") if files.main.zipped else [files.main.member]
+    version: Any = 3 if "zarr.json" in roots else 2
     with _explained(files):
         yield zarr.open(store_of(files), mode="r", zarr_format=version, use_consolidated=False)
 

@@ -10,6 +10,7 @@ from gpuarrays.errors import MissingFileError, OpenPermissionError
 from gpuarrays.model import FileKey, Url
 from gpuarrays.storage.folder import folded
 from gpuarrays.storage.remote import copies, keys, ranges
+from gpuarrays.storage.remote.members import Members
 from gpuarrays.storage.systems import explained
 
 _ELSEWHERE = re.compile(r"://|::|^//|^file:", re.IGNORECASE)
@@ -55,9 +56,9 @@ class RemoteFiles:
         return path
 
     def store(self) -> Any:
-        from gpuarrays.storage.remote.store import store_at
+        from gpuarrays.storage.remote.store import store_from
 
-        return store_at(self.main)
+        return store_from(Members(self.main).get)
 
     def members(self, path: str) -> list[str]:
         return [

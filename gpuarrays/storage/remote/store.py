@@ -1,18 +1,20 @@
-"""A Zarr store at a URL, whose requests are retried and timed as all others are."""
+"""A store for zarr-python whose bytes we fetch, so that requests are retried as all others are."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 from fsspec.asyn import AsyncFileSystem
 from zarr.storage import FsspecStore
 
-from gpuarrays.model import FileKey
 from gpuarrays.storage.remote import requests
-from gpuarrays.storage.remote.members import Members
+
+_Get = Callable[[slice, str], bytes | None]
+"""Gives a part of the file with a key, unless that is absent."""
 
 
-def store_at(store: FileKey) -> Any:
-    system = _System(store, asynchronous=True)
+def store_from(get: _Get) -> Any:
+    system = _System(get, asynchronous=True)
     return FsspecStore(system, read_only=True, path="", allowed_exceptions=(_AbsentError,))
 
 
@@ -25,12 +27,12 @@ class _System(AsyncFileSystem):  # type: ignore[misc]
 
     cachable = False
 
-    def __init__(self, store: FileKey, **options: Any) -> None:
+    def __init__(self, get: _Get, **options: Any) -> None:
         super().__init__(**options)
-        self._members = Members(store)
+        self._part_of = get
 
     async def _cat_file(self, path: str, start: int | None = None, end: int | None = None) -> bytes:
-        future = requests.pool().submit(self._members.get, slice(start, end), path.lstrip("/"))
+        future = requests.pool().submit(self._part_of, slice(start, end), path.lstrip("/"))
         if (data := await asyncio.wrap_future(future)) is None:
             raise _AbsentError
         return data

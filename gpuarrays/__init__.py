@@ -31,6 +31,7 @@ __all__ = [
     "stats",
     "to_napari",
     "to_numpy",
+    "to_tiff",
     "to_zarr",
     "view",
     "write_sample",
@@ -57,7 +58,7 @@ if TYPE_CHECKING:
     from gpuarrays.viewer.interactive import view
     from gpuarrays.viewer.napari import to_napari
     from gpuarrays.viewer.plot import plot
-    from gpuarrays.writing import to_zarr
+    from gpuarrays.writing import to_tiff, to_zarr
 else:
     __getattr__, __dir__ = _on_first_use(
         __name__,
@@ -69,6 +70,6 @@ else:
             "viewer.interactive": "view",
             "viewer.napari": "to_napari",
             "viewer.plot": "plot",
-            "writing": "to_zarr",
+            "writing": "to_tiff to_zarr",
         },
     )

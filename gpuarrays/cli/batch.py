@@ -6,18 +6,19 @@ Folders are searched, and each slide is found once, however many files it has.
 import os
 import re
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from gpuarrays import formats, reader
 from gpuarrays.errors import ArgumentError, GPUArraysError
-from gpuarrays.model.zarr import ATTRIBUTE, ROOT_FILES
+from gpuarrays.model.zarr import ROOT_FILES
 from gpuarrays.storage.location import canonical, files_round, key_of, locate
 from gpuarrays.writing import staging
 from gpuarrays.writing.folder import Folder
-from gpuarrays.writing.request import store_at
+from gpuarrays.writing.request import container_named, store_at
 from gpuarrays.writing.store import Store
 from gpuarrays.writing.zarr.container import OTHER_FORMATS
 
@@ -27,8 +28,6 @@ _SLIDE_SUFFIX = re.compile(
     re.IGNORECASE,
 )
 """In a folder, a file with such a name is always tried, so that a bad one is reported."""
-_UNFINISHED = f".zarr{staging.SUFFIX}"
-_OUTPUTS = (".zarr", _UNFINISHED)
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,10 @@ def shown(source: str) -> str:
 
 
 def is_batch(sources: Sequence[str], destination: str, store: Store) -> bool:
-    """As with ``cp``, unless the destination is named as Zarr is, or holds it."""
+    """As with ``cp``, unless the destination is named as an output is, or holds Zarr."""
     if len(sources) > 1 or _folder_to_search(sources[0]):
         return True
-    if destination.rstrip("/").lower().endswith(".zarr") or store.root():
+    if container_named(destination.rstrip("/")) or store.root():
         return False
     return destination.endswith("/") or bool(_folder_to_search(destination))
 
@@ -70,7 +69,8 @@ def items_of(sources: Sequence[str], folder: Store, suffix: str) -> list[Item]:
         if top := _folder_to_search(source):
             # Where the outputs lie among the sources, those of an earlier run are not sources.
             outputs = Path(str(folder))
-            paths = slides_in(top, outputs if outputs.is_relative_to(top) else None)
+            earlier = outputs if outputs.is_relative_to(top) else None
+            paths = slides_in(top, partial(_is_converted, earlier, suffix))
             named = {str(path): str(path.relative_to(top)) for path in paths}
             empty += [] if named else [Item(source, folder, "there is no slide in this folder")]
         found |= {(str(locate(path)), name): path for path, name in named.items()}
@@ -103,8 +103,9 @@ def _folder_to_search(source: str) -> Path | None:
     return None
 
 
-def slides_in(folder: Path, outputs: Path | None, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Stores under `outputs` that a conversion made are left out."""
+def slides_in(
+    folder: Path, is_output: Callable[[Path], bool], above: tuple[Path, ...] = ()
+) -> Iterator[Path]:
     if (real := folder.resolve()) in above:  # A link has led back.
         return
     try:
@@ -115,15 +116,15 @@ def slides_in(folder: Path, outputs: Path | None, above: tuple[Path, ...] = ()) 
     files = set(_once_each(filter(_is_slide, paths)))
     for path in paths:
         if not path.is_dir():
-            if path in files:
+            if path in files and not is_output(path):
                 yield path
         elif _is_store(path):
-            if not (outputs and path.is_relative_to(outputs) and _is_converted(path)):
+            if not is_output(path):
                 yield path
         elif _is_dicom_slide(path):
             yield path
-        elif not path.name.endswith(_UNFINISHED):
-            yield from slides_in(path, outputs, (*above, real))
+        elif not _is_unfinished(path):
+            yield from slides_in(path, is_output, (*above, real))
 
 
 def _once_each(paths: Iterable[Path]) -> Iterator[Path]:
@@ -153,7 +154,7 @@ def _files_of(path: Path) -> frozenset[str]:
 def _is_dicom_slide(folder: Path) -> bool:
     """Whether it holds one series and no other slide, and no folder that might."""
     try:
-        paths = [path for path in _listed(folder) if not path.name.endswith(_OUTPUTS)]
+        paths = [path for path in _listed(folder) if not _is_made(path)]
         if any(path.is_dir() for path in paths):
             return False
     except OSError:
@@ -192,8 +193,23 @@ def _is_store(folder: Path) -> bool:
     return any(os.access(folder / name, os.F_OK) for name in ROOT_FILES)
 
 
-def _is_converted(store: Path) -> bool:
-    return "job" in Folder(store).attributes().get(ATTRIBUTE, ())
+def _is_unfinished(path: Path) -> bool:
+    return path.suffix == staging.SUFFIX and container_named(path.stem) is not None
+
+
+def _is_made(path: Path) -> bool:
+    """Whether it is what a conversion writes."""
+    is_zarr = path.suffix == ".zarr"
+    return is_zarr or _is_unfinished(path) or _is_converted(path.parent, path.name, path)
+
+
+def _is_converted(outputs: Path | None, suffix: str, path: Path) -> bool:
+    """Whether it lies among the `outputs`, and is a converted image of the suffix's kind."""
+    container = container_named(suffix)
+    with suppress(GPUArraysError):  # As a source, it will be reported.
+        if container and outputs and path.is_relative_to(outputs):
+            return container.job_of(Folder(path)) is not None
+    return False
 
 
 def passed_over(source: str, outputs: Path, used: Container[str]) -> Iterator[Path]:
@@ -206,7 +222,7 @@ def passed_over(source: str, outputs: Path, used: Container[str]) -> Iterator[Pa
         folders[:] = [
             path.name
             for path in below
-            if not (_is_store(path) or path.name.endswith(_UNFINISHED) or path == outputs)
+            if not (_is_store(path) or _is_unfinished(path) or path == outputs)
         ]
         paths = (Path(folder, name) for name in sorted(names) if name[0] != ".")
         yield from (path for path in paths if os.path.realpath(path) not in used)

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import sys
 import time
 from collections import Counter
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
     from gpuarrays.writing.conversion import Conversion
+    from gpuarrays.writing.request import Request
 
 _MOST_LISTED = 100
 _LOG_SECONDS = 10
@@ -36,12 +38,25 @@ def convert(
         list[str] | None, typer.Argument(help="One or more slides, or folders to search.")
     ] = None,
     destination: Annotated[
-        str, typer.Argument(help="NAME.zarr for one slide, or else a folder. It may be a URL.")
+        str,
+        typer.Argument(
+            help="NAME.ome.zarr or NAME.ome.tif for one slide, or else a folder. Or a URL."
+        ),
     ],
-    format: Annotated[str | None, option("0.5 (the default), 0.4 (Zarr v2), or array.")] = None,
-    codec: Annotated[
-        str | None, option("zstd, gzip, none, zlib (the default for 0.4), or copy.")
+    suffix: Annotated[
+        str | None, option("What a batch writes: .ome.zarr (the default) or .ome.tif.")
     ] = None,
+    format: Annotated[
+        str | None, option("For Zarr: 0.5 (the default), 0.4 (Zarr v2), or array.")
+    ] = None,
+    codec: Annotated[
+        str | None,
+        option(
+            "For Zarr: zstd, gzip, none, zlib (the default for 0.4), or copy. "
+            "For TIFF: jpeg, deflate, zstd, none, or copy; by default copy, or else deflate."
+        ),
+    ] = None,
+    quality: Annotated[int | None, option("Of new JPEG in a TIFF; 90 by default.")] = None,
     chunks: Annotated[int | None, option("The edge of a chunk in pixels.")] = None,
     shards: Annotated[str | None, option("The size of a shard, such as 64MiB.")] = None,
     levels: Annotated[int | None, option("How many levels to write.")] = None,
@@ -86,7 +101,7 @@ def convert(
         option("Run on this dask cluster. NAME.json is a scheduler file.", metavar="ADDRESS"),
     ] = None,
 ) -> None:
-    """Convert every image of each slide to OME-Zarr, and say what was left out.
+    """Convert every image of each slide to OME-Zarr or OME-TIFF, and say what was left out.
 
     After a kill or a failure, the same command resumes.
     """
@@ -96,9 +111,14 @@ def convert(
     from gpuarrays import slide
     from gpuarrays.cli import batch, remote
     from gpuarrays.slide.arguments import as_corrections
-    from gpuarrays.writing.request import Request, store_at
+    from gpuarrays.writing.request import store_at
 
-    request = Request(
+    target = store_at(destination)
+    many = batch.is_batch(sources, destination, target)
+    request = _request(
+        None if many else target.name,
+        suffix,
+        quality=quality,
         labels={} if no_labels else None,
         associated=associated,
         properties=properties,
@@ -110,7 +130,7 @@ def convert(
         downsample=downsample,
         overwrite=overwrite,
     )
-    suffix = ".zarr" if request.options().format == "array" else ".ome.zarr"
+    usual = ".zarr" if request.options().format == "array" else ".ome.zarr"
     choice("--device", device, ("auto", "cuda", "cpu"))
     choice("--on-error", on_error, ("raise", "fill"))
     said: dict[str, Any] = {
@@ -119,14 +139,16 @@ def convert(
         "channel_names": channel_names and next(csv.reader([channel_names], skipinitialspace=True)),
     }
     as_corrections(**said)  # A mistake is reported once, and not for each slide.
-    target = store_at(destination)
-    many = batch.is_batch(sources, destination, target)
-    items = batch.items_of(sources, target, suffix) if many else [batch.Item(sources[0], target)]
+    items = [batch.Item(sources[0], target)]
+    if many:
+        items = batch.items_of(sources, target, suffix or usual)
 
     opening: dict[str, Any] = {"device": device, "on_error": on_error, "trusted": trusted}
     opening |= {"series": as_series(series), **said}
 
-    used = {os.path.realpath(item.source) for item in items}
+    used = {
+        os.path.realpath(place) for item in items for place in (item.source, str(item.destination))
+    }
 
     def convert_one(numbered: tuple[int, batch.Item]) -> str:
         number, item = numbered
@@ -135,7 +157,7 @@ def convert(
             if item.problem:
                 raise ArgumentError(item.problem)
             opened = slide.open(item.source, **opening)
-            conversion = request.conversion(opened, item.destination, every_series=series is None)
+            conversion = request.conversion(opened, item.destination, every_series=True)
             used.update(map(str, conversion.files))
             return _convert(conversion, bars, title, skip=many and not overwrite)
         except (KeyboardInterrupt, ClusterError) as error:
@@ -160,6 +182,20 @@ def convert(
     if many:
         print(", ".join(f"{outcomes[key]} {key}" for key in ("converted", "skipped", "failed")))
     raise typer.Exit(int("failed" in outcomes))
+
+
+def _request(name: str | None, suffix: str | None, **options: Any) -> "Request":
+    """The `name` of a lone output says what kind it is, and else the `suffix` of a batch."""
+    from gpuarrays.writing.request import Request, container_named
+
+    if suffix and name:
+        raise ArgumentError(f"--suffix is for a batch. For one slide, end the name in {suffix}")
+    container = container_named(name or suffix or "")
+    if suffix and not (container and re.fullmatch(r"(\.\w+)+", suffix)):
+        raise ArgumentError(f"--suffix must be such as .ome.zarr or .ome.tif, not {suffix!r}")
+    if "tif" in (options["format"] or "").lower():
+        raise ArgumentError("for a TIFF, end the name in .ome.tif, or pass --suffix .ome.tif")
+    return Request(**options, container=container or Request.container)
 
 
 def _convert(conversion: "Conversion", bars: "Progress", title: str, *, skip: bool) -> str:

@@ -85,7 +85,9 @@ def open(
     settled, clustered = settle_for(file, device, transport)
     choice_of_series = series if isinstance(series, str | None) else operator.index(series)
     key = checked(file, choice_of_series, on_error)
-    return Slide(Stored(*key, given, settled, options, clustered, chunks))
+    return Slide(
+        Stored(*key, given, settled, options, clustered, chunks, stands_for_file=series is None)
+    )
 
 
 def settle_for(

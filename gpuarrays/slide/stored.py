@@ -35,7 +35,10 @@ class Stored(FileMetadata):
         options: reader.Options,
         clustered: bool,
         chunks: Any = "auto",
+        *,
+        stands_for_file: bool = False,
     ) -> None:
+        """A slide stands for its whole file if the user chose no series."""
         if file.member:
             layout = reader.layout_of(file, series)
             count = sum(
@@ -44,6 +47,7 @@ class Stored(FileMetadata):
             file = replace(file, revision=revision(file.inside(layout.group), count))
         super().__init__(file, series, given)
         self.device, self.options, self.clustered = device, options, clustered
+        self.stands_for_file = stands_for_file
         self._chunks = [choose_chunks(level, device, chunks) for level in self.layout.levels]
 
     @property

@@ -1,8 +1,9 @@
 """What a conversion needs of a kind of output."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -51,11 +52,15 @@ class StoredLevel(ABC):
 
     @abstractmethod
     def files(self, index: Index, block: Block) -> tuple[dict[str, File], Any]:
-        """Encode a shard. Also returns its *notes*, as JSON, which `Container.finish` gets."""
+        """Encode a shard. Also returns its *notes*, as JSON, which `WriteShards` returns."""
 
     @abstractmethod
-    def staged(self, store: Store, index: Index, notes: Any) -> tuple[FileKey, Level, Region]:
-        """Where to read a finished shard's values, in C order."""
+    def staged(self, store: Store, index: Index) -> tuple[FileKey, Level, Region]:
+        """Where to read a finished shard."""
+
+    def as_planned(self, block: Block, index: Index) -> Block:
+        """What was read from there, with the axes of the plan."""
+        return block
 
 
 L = TypeVar("L", bound=StoredLevel, covariant=True)
@@ -67,14 +72,29 @@ class StoredPyramid(Generic[L]):
     levels: tuple[L, ...]
 
 
-class Container(ABC):
+Arrived = Callable[[str], None]
+"""Is told the name of a shard that a task has just finished."""
+WriteShards = Callable[[Arrived | None], Mapping[str, Any]]
+"""Writes all that are missing, and returns each shard's notes by its name."""
+
+
+class Container(ABC, Generic[L]):
     """The images of a collection, laid out as one output. Nothing is written yet."""
 
     name: ClassVar[str]
     """What messages call it."""
+    is_file: ClassVar[bool] = False
+    suffixes: ClassVar[tuple[str, ...]]
+    codecs: ClassVar[Mapping[str, tuple[str, ...]]]
+    """For each of its formats. The first of each is the default."""
 
     def __init__(self, collection: Collection, options: Options) -> None:
         self.collection, self.options = collection, options
+
+    @classmethod
+    def fitted(cls, collection: Collection, options: Options) -> Collection:
+        """The images as it can hold them, with whatever else that leaves out."""
+        return collection
 
     @classmethod
     @abstractmethod
@@ -92,12 +112,21 @@ class Container(ABC):
 
     @property
     @abstractmethod
-    def images(self) -> Sequence[Sequence[StoredPyramid[StoredLevel]]]:
+    def images(self) -> Sequence[Sequence[StoredPyramid[L]]]:
         """For each image, its pyramid and those that belong to it."""
 
+    @property
+    def levels(self) -> Sequence[L]:
+        return [level for image in self.images for pyramid in image for level in pyramid.levels]
+
+    @cached_property
+    def shards(self) -> Mapping[str, tuple[L, Index]]:
+        """By their names."""
+        return {name: (each, at) for each in self.levels for name, at in each.shard_names().items()}
+
     @abstractmethod
-    def finish(self, attempt: Attempt, notes: Mapping[str, Any], job: str | None) -> None:
-        """Make the staged shards, whose `notes` go by their names, into an output that opens."""
+    def write(self, attempt: Attempt, job: str | None, write_shards: WriteShards) -> None:
+        """Have the shards written, and make them into an attempt's `output`."""
 
     @abstractmethod
     def is_whole(self, store: Store) -> bool:

@@ -1,6 +1,7 @@
 """One conversion, from its checks to its published output."""
 
 import json
+import logging
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -10,7 +11,8 @@ from typing import Any
 import dask.array as da
 from dask.highlevelgraph import HighLevelGraph
 
-from gpuarrays._util.progress import Advance
+from gpuarrays._util.printing import printable
+from gpuarrays._util.progress import Advance, progress
 from gpuarrays.errors import ArgumentError, DestinationExistsError, FileChangedError, StorageError
 from gpuarrays.graph.find_source import share_work
 from gpuarrays.model import Url
@@ -18,7 +20,7 @@ from gpuarrays.storage.location import canonical, locate
 from gpuarrays.storage.versions import stamp
 from gpuarrays.workers import schedule
 from gpuarrays.writing.collection import Collection
-from gpuarrays.writing.container import Container, StoredLevel, StoredPyramid
+from gpuarrays.writing.container import Arrived, Container, StoredLevel, StoredPyramid
 from gpuarrays.writing.image import Image, Stamps
 from gpuarrays.writing.options import Options
 from gpuarrays.writing.properties import is_dicom_attribute
@@ -31,13 +33,15 @@ from gpuarrays.writing.zarr import labels
 Say = Callable[[str], None]
 """Tells the user what became of an earlier run."""
 
+_logger = logging.getLogger("gpuarrays")
+
 _IMAGES_AT_ONCE = 64
 """Enough small ones to keep a cluster busy. A plate has thousands, whose graphs would add up."""
 
 
 @dataclass(frozen=True)
 class Conversion:
-    container: type[Container]
+    container: type[Container[Any]]
     collection: Collection
     options: Options
     destination: Store
@@ -81,14 +85,30 @@ class Conversion:
                 )
             if not staging.is_published:
                 planned = self._planned(staging.shard_size)
-                notes = _write_shards(planned, staging.attempt, say, advance)
-                self._check_the_sources()
+                staging.attempt.prepare(key for each in planned.levels for key in each.folders())
+
+                def write_shards(arrived: Arrived | None) -> dict[str, Any]:
+                    notes = _write_shards(planned, staging.attempt, say, advance, arrived)
+                    self._check_the_sources()
+                    return notes
+
                 # Only a slide's digest means anything to a later run.
                 job = self._job.digest if self._main.source else None
-                planned.finish(staging.attempt, notes, job)
+                planned.write(staging.attempt, job, write_shards)
                 staging.publish()
             if self.adds_label:
                 labels.register(self.destination, self.options.zarr_format)
+
+    def run_and_log(self) -> None:
+        """As the library's writers do."""
+
+        def say(text: str) -> None:
+            _logger.warning("%s", printable(f"{self.destination}: {text}"))
+
+        with progress(f"writing {self.container.name}") as advance:
+            self.run(say, advance)
+        if left_out := str(self.collection.left_out):
+            say(f"left out: {left_out}")
 
     @property
     def _main(self) -> Image:
@@ -101,7 +121,7 @@ class Conversion:
     def _staging(self) -> Staging:
         return Staging(self.destination, self.container, self._job, overwrite=self.overwrite)
 
-    def _planned(self, shard_size: int) -> Container:
+    def _planned(self, shard_size: int) -> Container[Any]:
         return self.container(self.collection, replace(self.options, shard_size=shard_size))
 
     @cached_property
@@ -118,6 +138,8 @@ class Conversion:
         contents, image = next(iter(self.collection.members.values())), self._main
         described, options = image.description, asdict(self.options)
         spacing, size = described.spacing, options.pop("shard_size")
+        if options["quality"] is None:  # A Zarr job keeps the digest that it has always had.
+            del options["quality"]
         channels = [
             {key: vars(channel)[key] for key in ("name", "colour", "window", "active")}
             for channel in described.channels
@@ -161,33 +183,37 @@ def _stamps_of(files: Iterable[str | Url]) -> Stamps:
 
 
 def _write_shards(
-    planned: Container, attempt: Attempt, say: Say, advance: Advance | None
+    planned: Container[Any],
+    attempt: Attempt,
+    say: Say,
+    advance: Advance | None,
+    arrived: Arrived | None,
 ) -> dict[str, Any]:
     """Returns the notes of each shard, by its name."""
-    images = planned.images
-    levels = [level for pyramids in images for pyramid in pyramids for level in pyramid.levels]
-    attempt.prepare(folder for level in levels for folder in level.folders())
-    shards = {name: (level, at) for level in levels for name, at in level.shard_names().items()}
-    finished = attempt.finished()
+    images, shards, finished = planned.images, planned.shards, attempt.finished()
     if reused := [shards[name] for name in finished if name in shards]:
         say(f"resuming with {len(reused):,} of {len(shards):,} shards reused")
-    total = sum(math.prod(level.plan.shape) for level in levels)
+    total = sum(math.prod(level.plan.shape) for level in planned.levels)
     done = sum(level.plan.region(index).size for level, index in reused)
-    weights: dict[Any, int] = {}
+    names: dict[Any, str] = {}
 
-    def report(key: Any = None) -> None:
+    def report(key: Any) -> None:
         nonlocal done
-        done += weights.get(key, 0)
+        level, index = shards[names[key]]
+        done += level.plan.region(index).size
+        if arrived:
+            arrived(names[key])
         if advance:
             advance(done / total)
 
-    report()
+    if advance:
+        advance(done / total)
     for start in range(0, len(images), _IMAGES_AT_ONCE):
         some = images[start : start + _IMAGES_AT_ONCE]
         tasks = [each for pyramids in some for each in _tasks(pyramids, attempt, finished)]
-        if weights := {key: weight for each in tasks for key, weight in each.weights.items()}:
+        if names := {key: name for each in tasks for key, name in each.names.items()}:
             graph = HighLevelGraph.merge(*(each.graph for each in tasks))
-            schedule.run(graph, weights, report if advance else None)
+            schedule.run(graph, names, report if advance or arrived else None)
     finished = attempt.finished()
     if missing := shards.keys() - finished.keys():
         raise StorageError(

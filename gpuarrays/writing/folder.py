@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
 from gpuarrays._util.process import map_on_all_cores
 from gpuarrays.errors import DestinationExistsError
@@ -43,8 +43,38 @@ class Folder(Store):
             return [path.name for path in self.place.iterdir()]
 
     def sizes(self) -> dict[str, int]:
+        if (size := self.size()) is not None:
+            return {"": size}
         with explained(self.place, "read"):
             return dict(_sizes(self.place, ""))
+
+    def size(self) -> int | None:
+        with explained(self.place, "read"):
+            return self.place.stat().st_size if self.place.is_file() else None
+
+    @contextmanager
+    def opened(self) -> Iterator[BinaryIO]:
+        with explained(self.place, "read"), self.place.open("rb") as stream:
+            yield stream
+
+    @contextmanager
+    def created(self) -> Iterator[BinaryIO]:
+        draft = self.place.with_name(f"draft-{self.name}")  # That of a killed run is reused.
+        with explained(self.place, "write to"):
+            stream = draft.open("w+b")
+        try:
+            yield stream
+            with explained(self.place, "write to"):
+                stream.flush()
+                os.fsync(stream.fileno())
+                stream.close()
+                draft.replace(self.place)
+                _sync(self.place.parent)
+        finally:
+            with suppress(OSError):
+                stream.close()
+            with suppress(OSError):
+                draft.unlink()
 
     def read(self, keys: Iterable[str]) -> list[bytes | None]:
         with explained(self.place, "read"):
@@ -80,9 +110,13 @@ class Folder(Store):
             if self.place.is_dir():
                 # Tasks may still be running. Under another name, they can add nothing to it.
                 trash = self.place.rename(self.parent._unused("trash"))
-                for folder, _, _ in os.walk(trash):
+                files = []
+                for folder, _, names in os.walk(trash):
                     with suppress(OSError):
                         Path(folder).chmod(0o700)
+                    files += [Path(folder, name) for name in names]
+                with suppress(OSError):  # Freeing gigabytes takes one thread as long as a GPU job.
+                    map_on_all_cores(Path.unlink, files)
                 shutil.rmtree(trash, ignore_errors=True)
             else:
                 self.place.unlink()
@@ -109,12 +143,12 @@ class Folder(Store):
                         self.place.rmdir()
 
     def copy_access(self, other: Self) -> None:
-        if not other.place.is_dir():
-            return
         # Some file systems have no modes, and only its owner may change a folder's.
         with suppress(OSError):
-            status = other.place.stat()
-            mode = stat.S_IMODE(status.st_mode) | stat.S_IRWXU
+            status, own = other.place.stat(), self.place.stat()
+            mode = stat.S_IMODE(status.st_mode)
+            if self.place.is_dir():  # Those who may read a file may enter its `.partial`.
+                mode |= stat.S_IRWXU | other.place.is_file() * (mode & 0o044) >> 2
             for name in other.root():  # The folder may be open, and its files not.
                 readers = (other.place / name).stat().st_mode
                 mode &= ~(stat.S_IRWXG * (not readers & stat.S_IRGRP))
@@ -126,12 +160,12 @@ class Folder(Store):
             with suppress(OSError):
                 shutil.copystat(other.place, self.place)  # For its access control lists.
             self.place.chmod(mode)
-            os.utime(self.place)
+            os.utime(self.place, ns=(own.st_atime_ns, own.st_mtime_ns))
 
     def take(self, image: Self, keys: Collection[str], aside: Self) -> None:
         with explained(self.place, "write to"):
-            if self.place.exists():
-                image.copy_access(self)
+            image.copy_access(self)
+            if self.place.is_dir():
                 aside.remove()
                 self.place.rename(aside.place)
             image.place.rename(self.place)

@@ -39,6 +39,8 @@ class Image:
     fill: float = 0
     given: Description = field(default_factory=Description)
     """What the slide or the DataArray said, before any text was left out."""
+    stored_as: np.dtype[Any] | None = None
+    """A wider type, if the container does not have the array's."""
 
     @property
     def is_under_its_image(self) -> bool:
@@ -97,7 +99,8 @@ class Image:
     def dtype(self) -> np.dtype[Any]:
         """As it is stored. Labels have to be integers."""
         is_mask = self.description.label is not None and self.array.dtype == bool
-        return np.dtype("u1" if is_mask else self.array.dtype).newbyteorder("=")
+        own = "u1" if is_mask else self.array.dtype
+        return np.dtype(own if self.stored_as is None else self.stored_as).newbyteorder("=")
 
     @cached_property
     def files(self) -> set[str | Url]:

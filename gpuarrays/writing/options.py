@@ -9,6 +9,8 @@ from gpuarrays.writing.halve import Method
 Format = Literal["0.5", "0.4", "array"]
 CodecName = Compression | Literal["copy"]
 
+QUALITY = 90
+
 
 @dataclass(frozen=True)
 class Options:
@@ -20,6 +22,8 @@ class Options:
     """Zero until the default is settled."""
     downsample: Method | None = None
     properties: bool = False
+    quality: int | None = None
+    """Of new JPEG in a TIFF."""
 
     @property
     def zarr_format(self) -> int:

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from posixpath import basename, dirname
-from typing import Any, Self, TypeVar
+from typing import Any, BinaryIO, Self, TypeVar
 
 from gpuarrays.errors import StorageError
 from gpuarrays.model import Url
@@ -21,6 +21,9 @@ from gpuarrays.writing.store import File, Store
 T = TypeVar("T")
 
 _REQUESTS = 32
+_AHEAD = 1 << 16
+_UPLOAD_PART = 128 << 20
+"""S3 takes 10,000 parts, so a file can reach a terabyte."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,30 @@ class Remote(Store):
         with self._opened("read") as (system, root):
             found = system.find(root, detail=True).items()
         return {path.removeprefix(root).lstrip("/"): about["size"] for path, about in found}
+
+    def size(self) -> int | None:
+        with self._opened("read") as (system, root):
+            return int(system.size(root)) if system.isfile(root) else None
+
+    @contextmanager
+    def opened(self) -> Iterator[BinaryIO]:
+        with self._opened("read") as (system, root), system.open(root, block_size=_AHEAD) as stream:
+            yield stream
+
+    @contextmanager
+    def created(self) -> Iterator[BinaryIO]:
+        with self._opened("write to") as (system, root):
+            # Closing would otherwise put even half a file in place.
+            stream = system.open(root, "wb", block_size=_UPLOAD_PART, autocommit=False)
+        try:
+            yield stream
+            with explained(self.place, "write to"):
+                stream.close()
+                stream.commit()
+        except BaseException:
+            with suppress(Exception):  # The first failure is the one to report.
+                stream.discard()
+            raise
 
     def read(self, keys: Iterable[str]) -> list[bytes | None]:
         def fetch(key: str) -> bytes | None:
@@ -83,7 +110,7 @@ class Remote(Store):
         with self._opened("remove") as (system, root):
             # Without its metadata, what is left of an image opens in no reader.
             for keys in reversed(_in_order(self.sizes())):
-                _each(lambda key: system.rm_file(f"{root}/{key}" if key else root), keys)
+                _each(lambda key: system.rm_file(_at(root, key)), keys)
             if not system.async_impl:
                 for folder in sorted({root, *system.find(root, withdirs=True)}, reverse=True):
                     with suppress(OSError):
@@ -103,12 +130,13 @@ class Remote(Store):
         """The bucket's policy goes by the name."""
 
     def take(self, image: Self, keys: Collection[str], aside: Self) -> None:
-        self.remove()
-        self.make_folders(sorted({dirname(key) for key in keys}))
+        if "" not in keys:  # A file is replaced by its copy.
+            self.remove()
+            self.make_folders(sorted({dirname(key) for key in keys}))
         with self._opened("write to") as (system, root):
             _, staged = file_system(image.place)
             for group in _in_order(keys):
-                _each(lambda key: system.cp_file(f"{staged}/{key}", f"{root}/{key}"), group)
+                _each(lambda key: system.cp_file(_at(staged, key), _at(root, key)), group)
 
     def restore(self, aside: Self) -> None:
         """Nothing is moved aside."""
@@ -119,6 +147,10 @@ class Remote(Store):
             system, root = file_system(self.place)
             system.invalidate_cache()  # Workers write to it too.
             yield system, root
+
+
+def _at(root: str, key: str) -> str:
+    return f"{root}/{key}" if key else root
 
 
 def _in_order(keys: Iterable[str]) -> list[list[str]]:

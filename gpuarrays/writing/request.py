@@ -1,4 +1,4 @@
-"""From the arguments of `to_zarr`, or of the command line, to a conversion."""
+"""From the arguments of a writer, or of the command line, to a conversion."""
 
 import math
 import os
@@ -21,31 +21,27 @@ from gpuarrays.storage.location import files_round, locate
 from gpuarrays.writing import omissions
 from gpuarrays.writing.arguments import Frame, as_image, as_label, associated_images, own_label
 from gpuarrays.writing.collection import Collection, are_fields
+from gpuarrays.writing.container import Container
 from gpuarrays.writing.conversion import Conversion
 from gpuarrays.writing.folder import Folder
 from gpuarrays.writing.image import Contents, Image
 from gpuarrays.writing.omissions import Omissions
-from gpuarrays.writing.options import Options
+from gpuarrays.writing.options import QUALITY, Options
 from gpuarrays.writing.properties import without_text
 from gpuarrays.writing.remote import Remote
 from gpuarrays.writing.store import Store
+from gpuarrays.writing.tiff.container import Tiff
 from gpuarrays.writing.zarr.container import Zarr
 from gpuarrays.writing.zarr.labels import labelled_image
 
-_CODECS = {
-    "0.5": ("zstd", "gzip", "none", "copy"),
-    # QuPath, for which Zarr v2 is mostly wanted, reads no zstd. And zlib has a checksum.
-    "0.4": ("zlib", "zstd", "gzip", "none"),
-    "array": ("zstd", "gzip", "none"),
-}
-"""The first is the default."""
+_CONTAINERS = (Zarr, Tiff)
 _MOST_LEVELS = 32
 _LONG_PROPERTY = 1 << 16
 
 
 @dataclass(frozen=True)
 class Request:
-    """As `to_zarr` describes them."""
+    """As `to_zarr` and `to_tiff` describe them."""
 
     axes: str | None = None
     mpp: Any = None
@@ -60,19 +56,26 @@ class Request:
     levels: int | None = None
     downsample: str | None = None
     overwrite: bool = False
+    quality: int | None = None
+    container: type[Container[Any]] = Zarr
 
-    def options(self, default_format: str = "0.5") -> Options:
-        format: Any = choice("format", self.format or default_format, tuple(_CODECS))
-        codec: Any = _CODECS[format][0] if self.codec is None else self.codec
-        choice(f"for format {format!r}, codec", codec, _CODECS[format])
+    def options(self, default_format: str | None = None) -> Options:
+        codecs = self.container.codecs
+        if self.format and self.container is Tiff:
+            raise ArgumentError("format chooses a version of Zarr, and a TIFF has none")
+        format: Any = choice(
+            "format", self.format or default_format or next(iter(codecs)), (*codecs,)
+        )
+        codec: Any = codecs[format][0] if self.codec is None else self.codec
+        choice(f"for format {format!r}, codec", codec, codecs[format])
         chunks = None if self.chunks is None else as_integer("chunks", self.chunks, 1)
         levels = None if self.levels is None else as_integer("levels", self.levels, 1)
         method: Any = choice("downsample", self.downsample, (None, "mean", "mode"))
         if chunks and codec == "copy":
             raise ArgumentError("with codec='copy', chunks are the source's tiles")
-        if method == "mode" and codec == "copy":
+        if method == "mode" and codec in ("copy", "jpeg"):
             raise ArgumentError(
-                "with codec='copy', coarser levels are JPEG, which makes new values"
+                f"with codec={codec!r}, coarser levels are JPEG, which makes new values"
             )
         if format == "array" and (method or levels not in (None, 1)):
             raise ArgumentError("a plain array has no coarser levels")
@@ -80,19 +83,27 @@ class Request:
             raise ArgumentError(f"levels must be at most {_MOST_LEVELS}, not {levels}")
         size = 0 if self.shards is None else _shard_size(self.shards)
         properties = bool(choice("properties", self.properties, (False, True)))
-        return Options(format, codec, chunks, levels, size, method, properties)
+        usual = QUALITY if self.container is Tiff else None
+        quality = usual if self.quality is None else as_integer("quality", self.quality, 1)
+        if quality and quality > 100:
+            raise ArgumentError(f"quality must be at most 100, not {quality}")
+        if quality and self.container is not Tiff:
+            raise ArgumentError("quality is that of a TIFF's new JPEG, and Zarr has no such codec")
+        return Options(format, codec, chunks, levels, size, method, properties, quality)
 
     def conversion(self, value: Any, to: Store, *, every_series: bool = False) -> Conversion:
+        """`every_series` applies to a slide that stands for its whole file."""
         overwrite = bool(choice("overwrite", self.overwrite, (False, True)))
-        if found := labelled_image(to):
+        if not self.container.is_file and (found := labelled_image(to)):
             contents, options = self._label(value, to.name, *found)
             collection = _alone(value, contents, options)
             return Conversion(Zarr, collection, options, to, overwrite, adds_label=True)
         options = self.options()
         opened = _stored(value) if every_series else None
-        several = opened and self._every_series(opened, options)
+        several = opened and opened.stands_for_file and self._every_series(opened, options)
         collection = several or _alone(value, self._contents(value, options), options)
-        return Conversion(Zarr, collection, options, to, overwrite)
+        collection = self.container.fitted(collection, options)
+        return Conversion(self.container, collection, options, to, overwrite)
 
     def _every_series(self, slide: Stored, options: Options) -> Collection | None:
         """None if that is the slide alone."""
@@ -190,6 +201,11 @@ class Request:
 
     def _cleaned(self, image: Image) -> Image:
         return image if self.properties else without_text(image, keep_dicom=self.associated is True)
+
+
+def container_named(name: str) -> type[Container[Any]] | None:
+    """The kind of output that a name's suffix stands for."""
+    return next((each for each in _CONTAINERS if name.lower().endswith(each.suffixes)), None)
 
 
 def _shard_size(shards: Any) -> int:

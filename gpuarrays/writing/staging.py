@@ -4,7 +4,8 @@ Beside the destination NAME, ``NAME.partial/job.json`` says what is being writte
 folder there that holds the `Attempt`. Each fresh start takes a new name, so the tasks of an
 abandoned one cannot reach the new image. An attempt's folder holds:
 
-image/           the output, which gets its metadata last
+image/           the shards; with their metadata, which comes last, they are a Zarr store
+file             the shards joined together, if the output is one file
 receipts/        a completion record for each shard, with the sizes of its files
 manifest.json    once the image is whole, the sizes of all its files
 old.json         on an object store, the keys of the image that is being replaced
@@ -27,6 +28,8 @@ SUFFIX = ".partial"
 
 _JOB, _MANIFEST, _OLD, _COMPLETIONS = "job.json", "manifest.json", "old.json", "receipts"
 _WORK = re.compile(r"(draft-|trash-)?[0-9a-f]{32}(-0)?")
+_ENDS = 1 << 16
+"""At one end, a TIFF or a zip file lists the places of its contents."""
 _VERSION = 2
 _UNPROVEN_VERSION = 1
 """Its jobs have no proof."""
@@ -47,10 +50,16 @@ class Attempt:
     """What one start of a conversion has written so far."""
 
     store: Store
+    is_file: bool
 
     @property
     def image(self) -> Store:
         return self.store / "image"
+
+    @property
+    def output(self) -> Store:
+        """What is moved to the destination."""
+        return self.store / "file" if self.is_file else self.image
 
     @property
     def replaced(self) -> Store:
@@ -81,7 +90,7 @@ class Attempt:
 
     def seal(self) -> Manifest:
         """Record that the image is whole."""
-        manifest = Manifest(self.image.sizes(), root_digest(self.image))
+        manifest = Manifest(self.output.sizes(), root_digest(self.output))
         self.store.write_json({_MANIFEST: asdict(manifest)})
         return manifest
 
@@ -138,6 +147,9 @@ class Kind(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def is_file(self) -> bool: ...
+
     def recognises(self, store: Store) -> bool: ...
 
 
@@ -177,7 +189,7 @@ class Staging:
 
     @property
     def attempt(self) -> Attempt:
-        return Attempt(self._folder / self._saved.attempt)
+        return Attempt(self._folder / self._saved.attempt, self._kind.is_file)
 
     @property
     def shard_size(self) -> int:
@@ -231,14 +243,14 @@ class Staging:
     def _move(self, manifest: Manifest) -> bool:
         """Put the whole image in place. Returns False if it has since lost files."""
         destination, attempt = self._destination, self.attempt
-        if manifest.sizes.items() <= attempt.image.sizes().items():
-            if manifest.root != root_digest(attempt.image):  # A copy of the folder has new times.
+        if manifest.sizes.items() <= attempt.output.sizes().items():
+            if manifest.root != root_digest(attempt.output):  # A copy of the folder has new times.
                 manifest = attempt.seal()
             if not self._holds_remains(manifest):
                 self._check_destination()
                 if not destination.renames:
                     attempt.note_old(destination.sizes())
-            destination.take(attempt.image, manifest.sizes, attempt.replaced)
+            destination.take(attempt.output, manifest.sizes, attempt.replaced)
         elif not (destination.renames and manifest.describes(destination)):
             if self._holds_remains(manifest) and root_digest(destination) != manifest.root:
                 destination.remove()
@@ -253,13 +265,13 @@ class Staging:
         destination = self._destination
         if destination.renames or (old := self.attempt.old_keys()) is None:
             return False
-        opens = bool(destination.root().keys() - {".zattrs"})
+        opens = destination.size() or destination.root().keys() - {".zattrs"}
         known = destination.sizes().keys() <= manifest.sizes.keys() | old
         return known and (not opens or root_digest(destination) == manifest.root)
 
     def _check_destination(self) -> None:
         destination = self._destination
-        if not destination.names():
+        if not destination.names() or (self._kind.is_file and destination.size() == 0):
             return
         if not self._kind.recognises(destination):
             raise DestinationExistsError(
@@ -287,8 +299,13 @@ class Staging:
 
 
 def root_digest(store: Store) -> str:
-    """In a folder, it tells an image from another that has the same metadata."""
+    """Of a store's metadata or a file's ends. On disk, it tells an image from its like."""
     root, place = store.root(), store.place
+    if size := store.size():
+        with store.opened() as stream:
+            start = stream.read(_ENDS)
+            stream.seek(max(0, size - _ENDS))
+            root = {"": start + stream.read()}
     times = [(place / name).stat().st_mtime_ns for name in root] if isinstance(place, Path) else []
     return digest(root, times)
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, BinaryIO, ClassVar, Self
 
 from gpuarrays.model import Url
 from gpuarrays.model.zarr import ROOT_FILES
@@ -22,7 +22,10 @@ class File:
 
 
 class Store(ABC):
-    """A folder, which need not exist. Its files go by keys with slashes. It pickles."""
+    """A folder or a file, which need not exist. It pickles.
+
+    A folder's files go by keys with slashes, and a file holds itself under the empty key.
+    """
 
     place: Path | Url
     renames: ClassVar[bool]
@@ -53,6 +56,21 @@ class Store(ABC):
     @abstractmethod
     def sizes(self) -> dict[str, int]:
         """Of all its files, by their keys."""
+
+    @abstractmethod
+    def size(self) -> int | None:
+        """None unless it is a file."""
+
+    @abstractmethod
+    def opened(self) -> AbstractContextManager[BinaryIO]:
+        """The file, for reading."""
+
+    @abstractmethod
+    def created(self) -> AbstractContextManager[BinaryIO]:
+        """A stream, which may not seek. It becomes this file only if nothing is raised.
+
+        The caller explains the failures of its own writes.
+        """
 
     @abstractmethod
     def read(self, keys: Iterable[str]) -> list[bytes | None]:

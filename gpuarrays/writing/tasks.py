@@ -56,19 +56,17 @@ class Tasks:
             for level in pyramid.levels
         ]
         self._tasks: dict[Key, Any] = {}
-        self.weights: dict[Key, int] = {}
-        """For each shard to write, a key whose result is None, and the shard's size in values."""
-        for number, level in enumerate(pyramid.levels):
-            for index, region in Region.grid(level.shards).items():
-                if not self._is_finished(number, index):
-                    self.weights[self._written(number, index)] = region.size
+        self.names = {
+            self._written(number, index): name
+            for number, level in enumerate(self._levels)
+            for name, index in level.shard_names().items()
+            if name not in finished
+        }
+        """Of each shard to write, by a key whose result is None."""
 
     @property
     def graph(self) -> HighLevelGraph:
         return self._inputs.graph(self._tasks)
-
-    def _is_finished(self, number: int, index: Index) -> bool:
-        return self._levels[number].shard_name(index) in self._finished
 
     def _shard(self, number: int, index: Index) -> "_Shard":
         return _Shard(self._attempt, self._levels[number], index)
@@ -88,16 +86,16 @@ class Tasks:
         if (key := self._key("halve", number, index)) in self._tasks:
             return key
         pyramid, shard = self._pyramid, self._shard(number, index)
-        finished = self._is_finished(number, index)
+        name = shard.level.shard_name(index)
+        finished = name in self._finished
         if finished and shard.level.reads_back:
-            notes = self._finished[shard.level.shard_name(index)]
-            self._tasks[key] = (partial(shard.halve_stored, notes, self._device, pyramid.method),)
+            self._tasks[key] = (partial(shard.halve_stored, self._device, pyramid.method),)
         elif number > 0:
             self._tasks[key] = (partial(_halve, pyramid.method), self._block(number, index))
         else:
             region = Region(_as_input(pyramid.order, shard.region.spans))
             method = pyramid.method if len(pyramid.levels) > 1 else None
-            work = partial(_first_level, pyramid.order, None if finished else shard, method)
+            work = partial(_first_level, pyramid.order, shard, not finished, method)
             size = shard.level.codec.working_bytes(region.size * shard.level.plan.dtype.itemsize)
             self._tasks[key] = self._inputs.task(work, [window_of(region)], size)
         return key
@@ -137,27 +135,27 @@ class _Shard:
             self.attempt.put(self.level.shard_name(self.index), files, notes)
 
     @task
-    def halve_stored(self, notes: Any, device: Device, method: Method) -> Block:
-        file, level, region = self.level.staged(self.attempt.image, self.index, notes)
+    def halve_stored(self, device: Device, method: Method) -> Block:
+        file, level, region = self.level.staged(self.attempt.image, self.index)
         with reserve(device, reader.working_bytes(level, region)):
             try:
-                return _halve(method, reader.read(file, level, region, device, reader.Options()))
+                block = reader.read(file, level, region, device, reader.Options())
+                return _halve(method, self.level.as_planned(block, self.index))
             except CorruptTileError as error:
                 advice = f"delete {self.attempt.store.parent} to start again"
                 raise ResumeError(f"a finished shard has since been damaged; {advice}") from error
 
 
 def _first_level(
-    order: Sequence[int | None], shard: _Shard | None, method: Method | None, block: Block
+    order: Sequence[int | None], shard: _Shard, writes: bool, method: Method | None, block: Block
 ) -> Block | None:
     block = block.transpose([axis for axis in order if axis is not None])
     block = block[tuple(None if axis is None else slice(None) for axis in order)]
     if not (Kernel.takes(block) and block.dtype.isnative):
         block = np.ascontiguousarray(block, block.dtype.newbyteorder("="))
-    if shard:
-        block = shard.checked(block)
+    block = shard.checked(block)
     half = halve(block, method) if method else None
-    if shard:
+    if writes:
         shard.write(block)
     return half
 

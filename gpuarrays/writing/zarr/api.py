@@ -1,19 +1,14 @@
 """`to_zarr`."""
 
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gpuarrays._util.printing import printable
-from gpuarrays._util.progress import progress
 from gpuarrays.errors import ArgumentError
 from gpuarrays.slide import Slide
 from gpuarrays.writing.halve import Method
 from gpuarrays.writing.options import CodecName, Format
 from gpuarrays.writing.request import Request, store_at
-
-_logger = logging.getLogger("gpuarrays")
 
 
 def to_zarr(
@@ -114,12 +109,4 @@ def to_zarr(
         downsample=downsample,
         overwrite=overwrite,
     )
-    conversion = request.conversion(image, store_at(destination, storage_options))
-
-    def say(text: str) -> None:
-        _logger.warning("%s", printable(f"{conversion.destination}: {text}"))
-
-    with progress("writing Zarr") as advance:
-        conversion.run(say, advance)
-    if left_out := str(conversion.collection.left_out):
-        say(f"left out: {left_out}")
+    request.conversion(image, store_at(destination, storage_options)).run_and_log()

@@ -78,7 +78,7 @@ class ZarrArray(StoredLevel):
             notes = list(enumerate(extremes(block, c if c >= 0 else None), first))
         return self._files(index, self.codec.encode(self.plan, region, block)), notes
 
-    def staged(self, store: Store, index: Index, notes: Any) -> tuple[FileKey, Level, Region]:
+    def staged(self, store: Store, index: Index) -> tuple[FileKey, Level, Region]:
         from gpuarrays.formats.zarr import unlisted_level
 
         place = store.place

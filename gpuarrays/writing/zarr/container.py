@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, ClassVar
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.model.zarr import ATTRIBUTE, OME_XML
-from gpuarrays.writing.container import Container, StoredPyramid
+from gpuarrays.writing.container import Container, StoredPyramid, WriteShards
 from gpuarrays.writing.staging import Attempt, digest
 from gpuarrays.writing.store import Store, parsed
 from gpuarrays.writing.zarr import groups, ngff
@@ -22,8 +22,15 @@ OTHER_FORMATS = (
 )
 
 
-class Zarr(Container):
+class Zarr(Container[ZarrArray]):
     name = "Zarr"
+    suffixes = (".zarr",)
+    codecs: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "0.5": ("zstd", "gzip", "none", "copy"),
+        # QuPath, for which Zarr v2 is mostly wanted, reads no zstd. And zlib has a checksum.
+        "0.4": ("zlib", "zstd", "gzip", "none"),
+        "array": ("zstd", "gzip", "none"),
+    }
 
     @classmethod
     def recognises(cls, store: Store) -> bool:
@@ -33,8 +40,8 @@ class Zarr(Container):
     def check_name(cls, destination: Store) -> None:
         if destination.name.lower().endswith(OTHER_FORMATS) and not destination.root():
             raise ArgumentError(
-                f"{destination} is named as another format, and only Zarr folders are written: "
-                "use NAME.ome.zarr"
+                f"{destination} is named as another format. Use NAME.ome.zarr for a Zarr folder, "
+                "or ga.to_tiff for NAME.ome.tif"
             )
 
     @classmethod
@@ -45,7 +52,8 @@ class Zarr(Container):
     def images(self) -> list[list[StoredPyramid[ZarrArray]]]:
         return [output.pyramids for output in self._outputs]
 
-    def finish(self, attempt: Attempt, notes: Mapping[str, Any], job: str | None) -> None:
+    def write(self, attempt: Attempt, job: str | None, write_shards: WriteShards) -> None:
+        notes = write_shards(None)
         marks = {"job": job, "files": self._inventory(attempt.image.sizes())} if job else {}
         attempt.add_metadata(self._documents(notes, marks))
 
@@ -69,7 +77,7 @@ class Zarr(Container):
 
     def _inventory(self, sizes: Mapping[str, int]) -> str:
         """A digest of the names and sizes of the chunks. Labels may be added beside them."""
-        arrays = {PurePosixPath(array.path) for output in self._outputs for array in output.arrays}
+        arrays = {PurePosixPath(array.path) for array in self.levels}
         paths = ((PurePosixPath(key), size) for key, size in sorted(sizes.items()))
         return digest(
             [(str(p), size) for p, size in paths if p.name.isdigit() and arrays & {*p.parents}]

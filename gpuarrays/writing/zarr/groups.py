@@ -2,19 +2,14 @@
 
 from collections.abc import Mapping
 from typing import Any
-from xml.etree import ElementTree
+from xml.etree.ElementTree import SubElement
 
-from gpuarrays._util.printing import printable
 from gpuarrays.model import Plate
 from gpuarrays.model.zarr import ATTRIBUTE, INDEX, LAYOUT, OME_XML, VERSION
+from gpuarrays.writing import ome_xml
 from gpuarrays.writing.collection import Collection
 from gpuarrays.writing.zarr import ngff
 from gpuarrays.writing.zarr.arrays import group_documents
-
-_SCHEMA = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
-_PIXEL_TYPES = {"bool": "bit", "float32": "float", "float64": "double"} | {
-    f"{kind}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32)
-}
 
 
 def documents(
@@ -79,26 +74,12 @@ def _plate(collection: Collection, zarr_format: int, plate: Plate) -> dict[str, 
 
 def _xml(collection: Collection) -> dict[str, bytes]:
     """Bio-Formats and napari find the images through it. It has no name for some dtypes."""
-    root = ElementTree.Element("OME", xmlns=_SCHEMA)
+    root = ome_xml.root()
     for number, contents in enumerate(collection.members.values()):
-        image = contents.image
-        if image.dtype.name not in _PIXEL_TYPES:
+        if contents.image.dtype.name not in ome_xml.PIXEL_TYPES:
             return {}
-        lengths = dict(zip(image.axes or "", image.array.shape, strict=True))
-        spacing = image.description.spacing
-        name = printable(image.description.name or "")
-        pixels = ElementTree.SubElement(
-            ElementTree.SubElement(root, "Image", ID=f"Image:{number}", Name=name),
-            "Pixels",
-            {f"Size{axis.upper()}": str(lengths.get(axis, 1)) for axis in "xyzct"}
-            | {f"PhysicalSize{a.upper()}": str(spacing[a]) for a in "xyz" if a in spacing},
-            ID=f"Pixels:{number}",
-            DimensionOrder="XYZCT",
-            Type=_PIXEL_TYPES[image.dtype.name],
-        )
-        for n in range(lengths.get("c", 1)):
-            ElementTree.SubElement(
-                pixels, "Channel", ID=f"Channel:{number}:{n}", SamplesPerPixel="1"
-            )
-        ElementTree.SubElement(pixels, "MetadataOnly")
-    return {f"{INDEX}/{OME_XML}": ElementTree.tostring(root, "utf-8", xml_declaration=True)}
+        (pixels,) = ome_xml.image(root, number, contents.image)
+        for n in range(int(pixels.attrib["SizeC"])):
+            SubElement(pixels, "Channel", ID=f"Channel:{number}:{n}", SamplesPerPixel="1")
+        SubElement(pixels, "MetadataOnly")
+    return {f"{INDEX}/{OME_XML}": ome_xml.encoded(root)}

@@ -49,7 +49,8 @@ class Dataset:
         """The first image that has planes in the opened file. A photograph does not count."""
         document, uuid = self.document, self._opened_uuid
         if self.tiff is None or len(document.names) == 1 or document.file_count <= 1:
-            return 0
+            first = document.marks.get("series")
+            return document.names.index(first) if first in document.names else 0
         key = self.tiff.key
         named = [source for name in _names_of(key) for source in document.with_name(name)]
         # Files in several folders may share a name.

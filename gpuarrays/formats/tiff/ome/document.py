@@ -3,7 +3,7 @@
 import math
 import string
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import PureWindowsPath
 from typing import NamedTuple, Self
@@ -14,6 +14,7 @@ from gpuarrays.formats.base import UnreadableError, series_names
 from gpuarrays.formats.photographs import Sketch, role_named, roles_of
 from gpuarrays.formats.tiff.ome import unread
 from gpuarrays.model import Plate
+from gpuarrays.model.ome import MARKS
 
 _MOST_ROWS = 1 << 16
 """Or columns."""
@@ -101,6 +102,11 @@ class Document:
         return [self._annotations[each] for each in ids if each in self._annotations]
 
     @cached_property
+    def marks(self) -> dict[str, str]:
+        """What gpuarrays noted of a file that it wrote."""
+        return entries_of(self._annotations.values(), MARKS)
+
+    @cached_property
     def objectives(self) -> dict[str | None, Element]:
         return {each.get("ID"): each for each in self.root.iterfind("Instrument/Objective")}
 
@@ -121,6 +127,12 @@ class Document:
         for source in self.sources:
             found[source.uuid].append(source)
         return found
+
+
+def entries_of(annotations: Iterable[Element], namespace: str) -> dict[str, str]:
+    """Of the map annotations in a namespace."""
+    maps = (note for note in annotations if note.get("Namespace") == namespace)
+    return {each.get("K", ""): each.text or "" for note in maps for each in note.iter("M")}
 
 
 def last_part(path: str) -> str:

@@ -7,9 +7,10 @@ from tifffile import TiffPage
 
 from gpuarrays.formats import text, units, xml
 from gpuarrays.formats.tiff import dialect, tags
-from gpuarrays.formats.tiff.ome.document import Document
+from gpuarrays.formats.tiff.ome.document import Document, entries_of
 from gpuarrays.model import Calibration, Channel, Description, Level
 from gpuarrays.model.axes import channel_count
+from gpuarrays.model.ome import DISCRETE, PROPERTIES
 
 
 def describe(document: Document, image: Element, page: TiffPage, level: Level) -> Description:
@@ -24,12 +25,15 @@ def describe(document: Document, image: Element, page: TiffPage, level: Level) -
             calibrations.pop(axis, None)
     if step := _quantity(pixels, "TimeIncrement", units.SECONDS, "s"):
         calibrations["t"] = Calibration(step, "second")
+    notes = document.annotations(image)
+    own = {**description.properties, **_properties(document, image)}
     return replace(
         description,
         name=image.get("Name") or None,
         calibrations={axis: at for axis, at in calibrations.items() if axis in level.axes},
         channels=_channels(pixels, level, description.channels),
-        properties={**description.properties, **_properties(document, image)},
+        properties=own | entries_of(notes, PROPERTIES),
+        discrete=description.discrete or any(note.get("Namespace") == DISCRETE for note in notes),
     )
 
 

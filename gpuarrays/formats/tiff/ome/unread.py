@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
+from gpuarrays.model.ome import CREATOR, DISCRETE, MARKS, PROPERTIES
+
 _ROOT = {
     "ROI": "the regions of interest",
     "Instrument": "the details of the instrument",
@@ -24,9 +26,13 @@ _OF_A_CHANNEL = {"ID", "Name", "Color", "SamplesPerPixel", *_WAVELENGTHS}
 
 def in_document(root: Element, *, is_plate: bool) -> Iterator[str]:
     """What concerns all its images. `is_plate` says whether they are named as fields."""
-    yield from (_ROOT[each.tag] for each in root if each.tag in _ROOT)
+    is_ours = root.get("Creator") == CREATOR
+    parts = (each for each in root if not (is_ours and _is_only_a_power(each)))
+    yield from (_ROOT[each.tag] for each in parts if each.tag in _ROOT)
     notes = root.iterfind("StructuredAnnotations/*")
-    if any(note.get("Namespace") != _PYRAMID_NOTE for note in notes):
+    if any(
+        note.get("Namespace") not in (_PYRAMID_NOTE, MARKS, PROPERTIES, DISCRETE) for note in notes
+    ):
         yield "the annotations"
     for plate in root.iterfind("Plate"):
         if not is_plate and plate.find("Well") is not None:
@@ -59,6 +65,12 @@ def in_image(image: Element, names: Sequence[str | None]) -> Iterator[str]:
 def _stated(element: Element) -> set[str]:
     """Its attributes that have a value. A unit is part of another attribute."""
     return {name for name, value in element.items() if value and not name.endswith("Unit")}
+
+
+def _is_only_a_power(element: Element) -> bool:
+    """Whether it is an instrument of which only the magnification is given, which is read."""
+    stated = {name for each in element.iter() for name in _stated(each)}
+    return element.tag == "Instrument" and stated <= {"ID", "NominalMagnification"}
 
 
 def _has_text(element: Element) -> bool:

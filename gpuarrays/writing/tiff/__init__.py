@@ -1,0 +1,1 @@
+"""Tiled, pyramidal OME-TIFF."""

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuarrays.bitstreams.jpeg import BLOCK_EDGE, DHT, DQT, LARGEST_MCU, SOS, Header, segments
 from gpuarrays.codecs.encode import Packed
@@ -94,7 +93,7 @@ def encode(
             layout.part_blocks,
             int(blank) if blank is not None and blank in range(256) else -1,
             CHECKSUM_BYTES * checksum,
-            xp.asarray(_header(*tile, samples, quality)),
+            *_header(*tile, samples, quality),
             xp.zeros(count, np.uint8),
             xp.empty((blocks, _SUMMARY_BYTES), np.uint8),
             xp.empty((math.ceil(blocks / WARP), WARP * _TOKEN_BYTES), np.uint8),
@@ -121,12 +120,12 @@ def encode(
 
 
 @functools.lru_cache(maxsize=64)
-def _header(height: int, width: int, samples: int, quality: int) -> NDArray[np.uint8]:
-    """``Header`` in job.cuh, from what libjpeg-turbo makes of one pixel."""
+def _header(height: int, width: int, samples: int, quality: int) -> tuple[int, ...]:
+    """The words of ``Header`` in job.cuh, from what libjpeg-turbo makes of one pixel."""
     header = Header.of(host.compress(np.zeros((1, 1, samples), np.uint8), quality))
     text, found = bytearray(header.text), list(segments(header.text))
     struct.pack_into(">HH", text, header.precision_at + 1, height, width)
     quanta = [text[start + 1 : stop] for marker, start, stop in found if marker == DQT]
     tables, scan = (min(start - 4 for m, start, _ in found if m == marker) for marker in (DHT, SOS))
     fields = quanta[0], quanta[-1], tables, len(text) - scan, text[:tables] + text[scan:]
-    return np.frombuffer(struct.pack("64s64sBB254s", *fields), np.uint8)
+    return struct.unpack("41q", struct.pack("64s64sBB198s", *fields))

@@ -24,21 +24,20 @@ def _encode_row(
     pixels: NDArray[Any], tile: tuple[int, int], quality: int, blank: int | None, at: Any
 ) -> list[bytes]:
     (height, width), (plane, row) = tile, at
-    band, streams = pixels[plane, row * height : (row + 1) * height], []
-    values = np.empty((height, width, band.shape[2]), np.uint8)
-    for left in range(0, band.shape[1], width):
-        part = band[:, left : left + width]
-        rows, columns, samples = part.shape
-        if part.strides[1:] == (samples, 1):
-            values[:rows, :columns] = part
-        else:  # NumPy would loop over the samples of one pixel at a time.
-            for sample in range(samples):
-                values[:rows, :columns, sample] = part[..., sample]
-        values[:rows, columns:] = values[:rows, columns - 1 : columns]
-        values[rows:] = values[rows - 1]
-        absent = values[0, 0, 0] == blank and (values == blank).all()
-        streams.append(b"" if absent else compress(values, quality))
-    return streams
+    band, samples = pixels[plane, row * height : (row + 1) * height], pixels.shape[3]
+    padding = (0, height - len(band)), (0, -band.shape[1] % width), (0, 0)
+    band = np.pad(band, padding, mode="edge") if any(map(any, padding)) else band
+    cut = band.reshape(height, -1, width, samples).swapaxes(0, 1)
+    tiles = np.empty(cut.shape, np.uint8)
+    if band.strides[1:] == (samples, 1):
+        tiles[:] = cut
+    else:  # NumPy would loop over the samples of one pixel at a time.
+        for sample in range(samples):
+            tiles[..., sample] = cut[..., sample]
+    return [
+        b"" if values[0, 0, 0] == blank and (values == blank).all() else compress(values, quality)
+        for values in tiles
+    ]
 
 
 def compress(tile: NDArray[np.uint8], quality: int) -> bytes:

@@ -48,10 +48,10 @@ struct alignas(4) BlockSummary {
 };
 
 // The segments that are the same in every tile, as libjpeg-turbo writes them.
-struct Header {
+struct alignas(8) Header {
   u8 quanta[2][BLOCK_SIZE];  // For luma and chroma, in zigzag order.
   u8 frame_bytes, scan_bytes;
-  u8 bytes[254];  // All that comes before the Huffman tables, and then the SOS segment.
+  u8 bytes[198];  // All that comes before the Huffman tables, and then the SOS segment.
 };
 
 // A tile's Huffman tables.
@@ -81,7 +81,7 @@ struct Job {
   i64 blocks, part_count, part_blocks;
   i64 blank;  // The value of a tile that is left out, or -1.
   i64 checksum_bytes;
-  const Header* header;
+  Header header;
   u8* is_kept;  // For each tile. It starts as zeros.
   BlockSummary* summaries;
   Token* tokens;

@@ -40,7 +40,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) measure_streams(const Job 
     for (i64 byte = 4 * threadIdx.x; byte < share.bytes; byte += 4 * THREADS)
       zeros += count_prefixes(share.word_at(byte));
     length = share.bytes + prefix_sum(zeros).total;
-    const int header_bytes = job.header->frame_bytes + job.header->scan_bytes;
+    const int header_bytes = job.header.frame_bytes + job.header.scan_bytes;
     if (blockIdx.y == 0) length += header_bytes + job.codings[blockIdx.x].segment_bytes;
     if (blockIdx.y + 1 == gridDim.y) length += MARKER_BYTES + job.checksum_bytes;
   }
@@ -51,7 +51,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) write_streams(const Job jo
   if (!job.is_kept[blockIdx.x]) return;
   u8* to = job.out + job.offsets[job.part()];
   if (blockIdx.y == 0) {
-    const Header& header = *job.header;
+    const Header& header = job.header;
     const Coding& coding = job.codings[blockIdx.x];
     to = append(to, header.bytes, header.frame_bytes);
     to = append(to, coding.segments, coding.segment_bytes);

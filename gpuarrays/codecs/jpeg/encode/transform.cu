@@ -80,7 +80,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) transform_pixels(const Job
   __shared__ short columns[BLOCK_SIZE][THREADS];
   static_assert(THREADS == 2 * BLOCK_SIZE);
   const int table = threadIdx.x / BLOCK_SIZE, k = threadIdx.x % BLOCK_SIZE;
-  divisors[table][k] = Divisor::of(job.header->quanta[table][k]);
+  divisors[table][k] = Divisor::of(job.header.quanta[table][k]);
 
   // A thread block takes a group of MCUs that follow each other in one tile.
   const bool colour = job.has_colour();
@@ -94,10 +94,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) transform_pixels(const Job
   const u32 across = (u32(job.width) + edge - 1) / edge;
   const auto top = [&](int slot) { return mcu / across * edge + slot / 2 * BLOCK_EDGE; };
   const auto left = [&](int slot) { return mcu % across * edge + slot % 2 * BLOCK_EDGE; };
-  TileReader reader(job, tile);
   if (block < blocks) {
-    colour ? reader.read_colour(top(slot), left(slot)) : reader.read_grey(top(0), left(0));
-    if (!reader.is_blank()) job.is_kept[tile] = true;
+    BlockReader reader(job, tile, top(slot), left(slot));
+    colour ? reader.read_colour() : reader.read_grey();
+    if (!reader.has_read_only_blank()) job.is_kept[tile] = true;
   }
   __syncthreads();
 

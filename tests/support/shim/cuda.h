@@ -158,12 +158,6 @@ static inline unsigned long long __umul64hi(unsigned long long a, unsigned long 
 }
 static inline int __clz(unsigned word) { return word ? __builtin_clz(word) : 32; }
 static inline unsigned __umulhi(unsigned a, unsigned b) { return 1ull * a * b >> 32; }
-static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
-  const unsigned long long bytes = 1ull * high << 32 | low;
-  unsigned word = 0;
-  for (int n = 0; n < 4; ++n) word |= (bytes >> 8 * (picks >> 4 * n & 7) & 0xFF) << 8 * n;
-  return word;
-}
 static inline int __ffs(int word) { return __builtin_ffs(word); }
 static inline int __ffsll(long long word) { return __builtin_ffsll(word); }
 static inline int __popc(unsigned word) { return __builtin_popcount(word); }

@@ -29,6 +29,14 @@ def as_series(text: str | None) -> int | str | None:
     return int(text) if text is not None and re.fullmatch("-?[0-9]+", text) else text
 
 
+def as_chunks(text: str) -> int | tuple[int, ...] | dict[str, int]:
+    if re.fullmatch(r"[a-z]=\d+(,[a-z]=\d+)*", text := text.replace(" ", "")):
+        return {part[0]: int(part[2:]) for part in text.split(",")}
+    if not re.fullmatch(r"\d+(,\d+)*", text):
+        raise typer.BadParameter("give 64, or 64,64,64, or z=16,y=256", param_hint="--chunks")
+    return tuple(map(int, text.split(","))) if "," in text else int(text)
+
+
 def with_flags(message: str) -> str:
     """A message of the library's, with flags where it names arguments."""
     for argument, flag in _FLAGS.items():

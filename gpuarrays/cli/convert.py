@@ -17,7 +17,7 @@ import typer
 from gpuarrays._util.printing import listed, printable
 from gpuarrays._util.progress import Advance, Pace, new_bars
 from gpuarrays._util.settings import choice, flag_setting
-from gpuarrays.cli.arguments import Trusted, as_series, option, with_flags
+from gpuarrays.cli.arguments import Trusted, as_chunks, as_series, option, with_flags
 from gpuarrays.cli.output import print_line
 from gpuarrays.errors import ArgumentError, ClusterError, GPUArraysError
 
@@ -57,7 +57,9 @@ def convert(
         ),
     ] = None,
     quality: Annotated[int | None, option("Of new JPEG in a TIFF; 90 by default.")] = None,
-    chunks: Annotated[int | None, option("The edge of a chunk in pixels.")] = None,
+    chunks: Annotated[
+        str | None, option("A chunk's edge, or its sizes: 64,64,64 or z=16,y=256,x=256.")
+    ] = None,
     shards: Annotated[str | None, option("The size of a shard, such as 64MiB.")] = None,
     levels: Annotated[int | None, option("How many levels to write.")] = None,
     downsample: Annotated[
@@ -124,7 +126,7 @@ def convert(
         properties=properties,
         format=format,
         codec=codec,
-        chunks=chunks,
+        chunks=None if chunks is None else as_chunks(chunks),
         shards=shards,
         levels=levels,
         downsample=downsample,

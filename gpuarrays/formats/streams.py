@@ -107,6 +107,11 @@ class Stream:
         return out
 
     @property
+    def checkpoint_spacing(self) -> int:
+        """In decoded bytes, if that is over a step's."""
+        return self.size // _CHECKPOINTS_IN_STREAM
+
+    @property
     def _stored(self) -> int:
         return max(0, min(self.length, self.file.size - self.offset))
 
@@ -114,7 +119,7 @@ class Stream:
         with self.files.open(self.file) as source:
             if self.codec not in _INCREMENTAL:
                 return self._spool_at_once(source)
-            spacing = max(_OUTPUT, self.size // _CHECKPOINTS_IN_STREAM)
+            spacing = max(_OUTPUT, self.checkpoint_spacing)
             needed = (self.size - 1) // spacing
             no_room = needed and needed + sum(_checkpoints.values()) > _CHECKPOINTS_IN_PROCESS
             if _INCREMENTAL[self.codec] is not _ZLIB_OR_GZIP or no_room:

@@ -22,6 +22,11 @@ METHODS = {
     "mode": {"description": "Each level has the commonest value of each 2 x 2 of the one before."},
 }
 """The ``type`` and ``metadata`` of our pyramids. The reader knows stored ones by these words."""
+VOLUME_METHODS = {
+    "mean": {"description": "Each voxel is the mean of those under it, rounded half to even."},
+    "mode": {"description": "Each voxel has the commonest value of those under it."},
+}
+"""For levels that halve other axes. Such a pyramid always has the `ATTRIBUTE`."""
 
 ABSENT = 2**64 - 1
 """In a shard's table, the offset and the length of a chunk that is not stored."""

@@ -40,6 +40,7 @@ def as_image(
         raise ArgumentError(f"an image cannot hold {array.dtype}; write abs(x), or format='array'")
     if axes is None and image.axes:
         axes = _with_known_letters(image.axes) if ome else None
+        image = replace(image, assumes_z="z" not in image.axes)
     if ome or axes is not None:
         axes = _checked_axes(axes, array.ndim)
     description = image.description

@@ -11,8 +11,10 @@ import numpy as np
 from gpuarrays.codecs.encode import Packed
 from gpuarrays.model import Block, FileKey, Level, Region
 from gpuarrays.writing.collection import Collection
+from gpuarrays.writing.image import Contents
 from gpuarrays.writing.options import Options
-from gpuarrays.writing.pyramid import Index, Pyramid, Resolution
+from gpuarrays.writing.pyramid import Index, Pyramid, Resolution, scales_of
+from gpuarrays.writing.scales import Scales
 from gpuarrays.writing.staging import Attempt, digest
 from gpuarrays.writing.store import File, Store
 
@@ -87,6 +89,8 @@ class Container(ABC, Generic[L]):
     suffixes: ClassVar[tuple[str, ...]]
     codecs: ClassVar[Mapping[str, tuple[str, ...]]]
     """For each of its formats. The first of each is the default."""
+    holds_volumes: ClassVar[bool] = False
+    """Whether its chunks may have several planes, and its levels fewer."""
 
     def __init__(self, collection: Collection, options: Options) -> None:
         self.collection, self.options = collection, options
@@ -95,6 +99,11 @@ class Container(ABC, Generic[L]):
     def fitted(cls, collection: Collection, options: Options) -> Collection:
         """The images as it can hold them, with whatever else that leaves out."""
         return collection
+
+    @classmethod
+    def scales(cls, contents: Contents, options: Options) -> Scales:
+        volumes = cls.holds_volumes and options.codec != "copy"
+        return contents.scales or scales_of(contents.image, options.levels, volumes=volumes)
 
     @classmethod
     @abstractmethod

@@ -24,8 +24,8 @@ from gpuarrays.writing.container import Arrived, Container, StoredLevel, StoredP
 from gpuarrays.writing.image import Image, Stamps
 from gpuarrays.writing.options import Options
 from gpuarrays.writing.properties import is_dicom_attribute
-from gpuarrays.writing.pyramid import default_shard_size
-from gpuarrays.writing.staging import Attempt, Job, Staging, digest
+from gpuarrays.writing.pyramid import default_shard_size, native_of
+from gpuarrays.writing.staging import LAYOUT, Attempt, Job, Staging, digest
 from gpuarrays.writing.store import Store
 from gpuarrays.writing.tasks import Tasks
 from gpuarrays.writing.zarr import labels
@@ -157,6 +157,10 @@ class Conversion:
         }
         source = digest([each.token(self._stamps) for each in self.collection.images])
         proofs = [each.proof(self._stamps) for each in self.collection.images]
+        scales = [self.container.scales(c, self.options) for c in self.collection.members.values()]
+        if not all(each.only_halve_planes for each in scales):
+            options[LAYOUT] = digest(scales)
+            proofs += [digest(scales, [native_of(each) for each in self.collection.images])]
         proof = None if None in proofs else digest(proofs)
         return Job(source, json.loads(json.dumps(options)), proof)
 

@@ -21,8 +21,12 @@ _BAND = 1 << 19
 """The host makes about this many values at a time, so that its temporaries stay in the cache."""
 
 
-def halved(length: int) -> int:
-    return (length + 1) // 2
+def shrink(method: Method, step: Sequence[int], block: Block) -> Block:
+    """Halve z, y and x until each is shorter by its `step`, which is a power of two."""
+    for done in range(max(step).bit_length() - 1):
+        axes = (axis for axis, by in zip("zyx", step, strict=True) if by >> done > 1)
+        block = halve(block, method, "".join(axes))
+    return block
 
 
 def halve(block: Block, method: Method, axes: str = "yx") -> Block:
@@ -45,7 +49,7 @@ def halve(block: Block, method: Method, axes: str = "yx") -> Block:
         reduce = _mean if method == "mean" else _mode
 
         def make(at: tuple[int, int]) -> None:
-            (volume, z), top = divmod(at[0], halved(depth)), at[1]
+            (volume, z), top = divmod(at[0], (depth + 1) // 2), at[1]
             pair = planes[volume * depth :][:depth][2 * z : 2 * z + 2]
             band = pair[:, steps[1] * top : steps[1] * (top + rows)]
             out[at[0], top : top + rows] = reduce(_padded(band, steps), steps)[0]

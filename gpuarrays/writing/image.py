@@ -18,6 +18,7 @@ from gpuarrays.model import Description, Device, Region, Url
 from gpuarrays.model.axes import MOST_SAMPLES
 from gpuarrays.runtime.arrays import device_of
 from gpuarrays.storage.versions import Stamp
+from gpuarrays.writing.scales import Scales
 from gpuarrays.writing.staging import digest
 
 UNNAMED = "image"
@@ -41,6 +42,8 @@ class Image:
     """What the slide or the DataArray said, before any text was left out."""
     stored_as: np.dtype[Any] | None = None
     """A wider type, if the container does not have the array's."""
+    assumes_z: bool = False
+    """Whether its axis z is a stack of unknown kind, which may be of times or of channels."""
 
     @property
     def is_under_its_image(self) -> bool:
@@ -124,6 +127,8 @@ class Contents:
     associated: Mapping[str, Image] = field(default_factory=dict)
     axes: str = ""
     """Those that the image gets if it lacks them."""
+    scales: Scales | None = None
+    """The levels that it gets, if it labels an image that exists."""
 
     @property
     def images(self) -> list[Image]:

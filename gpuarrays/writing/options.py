@@ -1,5 +1,6 @@
 """How an image is to be stored, from checked arguments."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -16,7 +17,8 @@ QUALITY = 90
 class Options:
     format: Format
     codec: CodecName
-    chunks: int | None = None
+    chunks: int | tuple[int, ...] | Mapping[str, int] | None = None
+    """An edge, or sizes: for each of the image's axes, or for some by their letters."""
     levels: int | None = None
     shard_size: int = 0
     """Zero until the default is settled."""

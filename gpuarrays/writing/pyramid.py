@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,18 +10,24 @@ import numpy as np
 from dask.array.core import normalize_chunks
 
 from gpuarrays.errors import ArgumentError
+from gpuarrays.formats.limits import LARGEST_TILE
 from gpuarrays.model import Chunks, Device, Region, grid_shape
 from gpuarrays.model.axes import AXIS_TYPES, guess_axes
 from gpuarrays.workers.target import block_size
-from gpuarrays.writing.halve import Method, halved
+from gpuarrays.writing.halve import Method
 from gpuarrays.writing.image import Image
 from gpuarrays.writing.options import Options
+from gpuarrays.writing.scales import Scales, Zyx, as_zyx, is_deep
 
 Index = tuple[int, ...]
 
 _CHUNK_EDGE = 512
 """nvCOMP is as fast here as at 256, and a viewer needs a quarter of the requests."""
 _LARGEST_CHUNK = 4 << 20
+_DEPTH = 64
+"""Of a volume's chunks. A viewer decodes as many planes to show one."""
+_DEEP_CHUNK = 32 << 20
+"""One edge for all axes makes a volume's chunks no deeper than this allows."""
 _LARGEST_SHARD = 256 << 20
 """A few shards of this size keep a GPU busy. Larger ones only make a resume repeat more."""
 _SMALLEST_JPEG = 128
@@ -51,13 +57,24 @@ class Resolution:
     dtype: np.dtype[Any]
     fill: float
     plane: tuple[int, ...]
-    """The neighbouring axes, two unless there is only one, along which chunks are cut."""
+    """The neighbouring axes, two unless there is only one, that span a plane."""
     chunk: tuple[int, ...]
     shard: tuple[int, ...]
+    step: Zyx = (1, 1, 1)
+    """How many samples of the level before make one."""
 
     @property
     def shards(self) -> Chunks:
         return tuple(normalize_chunks(self.shard, self.shape))
+
+    def shrunk(self, step: Zyx) -> Chunks:
+        """What is left of the `shards` in the next level."""
+        steps = _with_sizes(
+            [1] * len(self.shape), self.axes or "", dict(zip("zyx", step, strict=True))
+        )
+        return tuple(
+            grid_shape(each, [by] * len(each)) for each, by in zip(self.shards, steps, strict=True)
+        )
 
     def region(self, index: Index) -> Region:
         steps = zip(index, self.shard, strict=True)
@@ -73,34 +90,58 @@ class Pyramid:
     method: Method = "mean"
 
     @classmethod
-    def plain(cls, image: Image, options: Options, tiling: Tiling) -> Self:
+    def plain(
+        cls, image: Image, options: Options, tiling: Tiling, scales: Scales | None = None
+    ) -> Self:
         """One level, with its axes as they are."""
         axes, ndim = image.axes or guess_axes(image.array.shape), image.array.ndim
         first = max(axes.find("yx"), axes.find("xy"))
         plane = (first, first + 1) if first >= 0 and ndim > 1 else tuple(range(ndim)[-2:])
-        order = tuple(range(ndim))
-        return cls(image, order, (_base(image, order, image.axes, plane, options, tiling),))
+        order, scales = tuple(range(ndim)), scales or scales_of(image, 1)
+        return cls(image, order, (_base(image, order, image.axes, plane, options, tiling, scales),))
 
     @classmethod
-    def multiscale(cls, image: Image, options: Options, tiling: Tiling, like: str = "") -> Self:
-        """Levels that halve y and x. It also gets the axes in `like`."""
+    def multiscale(
+        cls,
+        image: Image,
+        options: Options,
+        tiling: Tiling,
+        like: str = "",
+        scales: Scales | None = None,
+    ) -> Self:
+        """It also gets the axes in `like`. Without `scales`, it is stored plane by plane."""
         axes, order = stored_axes(image, like)
         plane = len(axes) - 2, len(axes) - 1
-        levels = [base := _base(image, order, axes, plane, options, tiling)]
-        chunk, count = base.chunk, options.levels or _count_levels(base.shape[-2:])
+        scales = scales or scales_of(image, options.levels)
+        levels = [base := _base(image, order, axes, plane, options, tiling, scales)]
+        chunk, most = base.chunk, options.shard_size // base.dtype.itemsize
+        steps, is_volume = _largest_steps(axes, plane, scales), _is_volume(axes, base.shape, scales)
         if tiling.copied and (
             min(chunk[-2:]) < _SMALLEST_JPEG or max(chunk[-2:]) > 4 * min(chunk[-2:])
         ):
             chunk = (*chunk[:-2], _CHUNK_EDGE, _CHUNK_EDGE)
-        for _ in range(1, count):
-            shape = (*base.shape[:-2], *map(halved, levels[-1].shape[-2:]))
+        for lengths, step in [*scales.over(as_zyx(axes, base.shape))][1:]:
+            shape = _with_sizes(base.shape, axes, dict(zip("zyx", lengths, strict=True)))
             chunk = _rounded(tuple(map(min, chunk, shape)), plane, tiling.multiple)
             shard = tuple(map(min, _cover(base.shard, chunk), _cover(shape, chunk)))
-            if chunk[-2:] != tuple(map(min, base.chunk, shape))[-2:]:
-                most = options.shard_size // base.dtype.itemsize
-                shard = choose_shard(shape, plane, chunk, base.shard, most)
-            levels.append(replace(base, shape=shape, chunk=chunk, shard=shard))
+            if is_volume or chunk[-2:] != tuple(map(min, base.chunk, shape))[-2:]:
+                finer = (levels[-1] if is_volume else base).shard
+                shard = choose_shard(shape, plane, chunk, finer, most, steps, slabs=is_volume)
+            levels.append(replace(base, shape=shape, chunk=chunk, shard=shard, step=step))
         return cls(image, order, tuple(levels), _method(image, options))
+
+
+def scales_of(image: Image, count: int | None, *, volumes: bool = False) -> Scales:
+    """Without `volumes`, only y and x are ever halved."""
+    lengths, described = as_zyx(image.axes or "", image.array.shape), image.description
+    has_z = not image.assumes_z or "z" in described.spacing
+    is_volume = volumes and has_z and is_deep(lengths)
+    return Scales.planned(lengths, described.calibrations, count, is_volume=is_volume)
+
+
+def native_of(image: Image) -> tuple[int, ...]:
+    """What a volume's shards take in first. A file's are the same on any device."""
+    return image.source.native_chunks if image.source else image.native_chunks
 
 
 def stored_axes(image: Image, like: str = "") -> tuple[str, tuple[int | None, ...]]:
@@ -116,9 +157,15 @@ def _method(image: Image, options: Options) -> Method:
     return options.downsample or ("mode" if image.description.is_discrete(image.dtype) else "mean")
 
 
-def _count_levels(plane: tuple[int, ...]) -> int:
-    """Until a viewer can show the coarsest at once."""
-    return 1 + ((max(plane) - 1) // _CHUNK_EDGE).bit_length()
+def _is_volume(axes: str | None, shape: Sequence[int], scales: Scales) -> bool:
+    """The labels of a volume may be flat."""
+    return scales.is_volume and as_zyx(axes or "", shape)[0] > 1
+
+
+def _largest_steps(axes: str, plane: Sequence[int], scales: Scales) -> tuple[int, ...]:
+    """Along each axis, between any two levels. In the plane it is at least 2."""
+    most = dict(zip("zyx", np.max([each.step for each in scales.levels], 0).tolist(), strict=True))
+    return tuple(max(most.get(axis, 1), 1 + (n in plane)) for n, axis in enumerate(axes))
 
 
 def _base(
@@ -128,20 +175,42 @@ def _base(
     plane: tuple[int, ...],
     options: Options,
     tiling: Tiling,
+    scales: Scales,
 ) -> Resolution:
-    dtype = image.dtype
-    shape, native = (
-        tuple(1 if axis is None else lengths[axis] for axis in order)
-        for lengths in (image.array.shape, image.native_chunks)
-    )
-    chunk = choose_chunk(shape, plane, dtype.itemsize, options.chunks, tiling.edge)
+    def stored(lengths: Sequence[int]) -> tuple[int, ...]:
+        return tuple(1 if axis is None else lengths[axis] for axis in order)
+
+    dtype, shape, asked = image.dtype, stored(image.array.shape), options.chunks
+    letters, is_volume = axes or guess_axes(shape), _is_volume(axes, shape, scales)
+    edge, z = asked if isinstance(asked, int) else None, letters.index("z") if is_volume else None
+    chunk = choose_chunk(shape, plane, dtype.itemsize, edge, tiling.edge, z)
+    if isinstance(asked, tuple | Mapping):
+        _check_chunks(asked, image)
+        sizes = stored(asked) if isinstance(asked, tuple) else _with_sizes(chunk, letters, asked)
+        chunk = tuple(map(min, sizes, shape))
+    if math.prod(chunk) * dtype.itemsize > LARGEST_TILE:
+        raise ArgumentError(f"chunks of {chunk} are over 2 GiB, which is too large to read")
     chunk = _rounded(chunk, plane, tiling.multiple)
     if tiling.copied:
         chunk = (*chunk[:-2], *tiling.copied)
     if tiling.samples and axes:
         chunk = tuple(n if a == "c" else m for a, n, m in zip(axes, shape, chunk, strict=True))
-    shard = choose_shard(shape, plane, chunk, native, options.shard_size // dtype.itemsize)
+    native = stored(native_of(image) if is_volume else image.native_chunks)
+    most, steps = options.shard_size // dtype.itemsize, _largest_steps(letters, plane, scales)
+    shard = choose_shard(shape, plane, chunk, native, most, steps, slabs=is_volume)
     return Resolution(axes, shape, dtype, image.fill, plane, chunk, shard)
+
+
+def _check_chunks(asked: tuple[int, ...] | Mapping[str, int], image: Image) -> None:
+    has = f"the axes {image.axes!r}" if image.axes else f"{image.array.ndim} axes with no letters"
+    if isinstance(asked, tuple) and len(asked) != image.array.ndim:
+        raise ArgumentError(f"chunks has {len(asked)} sizes, but the image has {has}")
+    if isinstance(asked, Mapping) and (unknown := asked.keys() - {*(image.axes or "")}):
+        raise ArgumentError(f"chunks has a size for {min(unknown)!r}, but the image has {has}")
+
+
+def _with_sizes(old: Sequence[int], axes: str, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple(sizes.get(axis, size) for axis, size in zip(axes, old, strict=True))
 
 
 def default_shard_size(device: Device) -> int:
@@ -150,15 +219,29 @@ def default_shard_size(device: Device) -> int:
 
 
 def choose_chunk(
-    shape: Sequence[int], plane: Sequence[int], itemsize: int, edge: int | None, default: int
+    shape: Sequence[int],
+    plane: Sequence[int],
+    itemsize: int,
+    edge: int | None,
+    default: int,
+    z: int | None = None,
 ) -> tuple[int, ...]:
-    """A square of one plane, with all of the axes that follow the plane's."""
-    trailing = shape[plane[-1] + 1 :]
-    if edge is None:
-        edge = default ** (2 // len(plane))
-        while edge > 1 and edge ** len(plane) * math.prod(trailing) * itemsize > _LARGEST_CHUNK:
-            edge //= 2
-    return (*(1,) * plane[0], *(min(edge, shape[axis]) for axis in plane), *trailing)
+    """A square of one plane, with all of the axes that follow the plane's.
+
+    A volume's has several planes along its axis `z`, and by default about the bytes of a plane's.
+    """
+    chunk = [1 if axis <= plane[-1] else n for axis, n in enumerate(shape)]
+    if z is not None:
+        chunk[z] = 1 if edge else min(_DEPTH, shape[z])
+    if (side := edge) is None:
+        side, most = default ** (2 // len(plane)), _LARGEST_CHUNK if z is None else 4 * default**2
+        while side > 1 and side ** len(plane) * math.prod(chunk) * itemsize > most:
+            side //= 2
+    for axis in plane:
+        chunk[axis] = min(side, shape[axis])
+    if z is not None and edge:
+        chunk[z] = min(edge, shape[z], max(1, _DEEP_CHUNK // (math.prod(chunk) * itemsize)))
+    return tuple(chunk)
 
 
 def choose_shard(
@@ -167,29 +250,35 @@ def choose_shard(
     chunk: Sequence[int],
     native: Sequence[int],
     most: int,
+    steps: Sequence[int],
+    *,
+    slabs: bool = False,
 ) -> tuple[int, ...]:
-    """Up to `most` values, or else a few chunks.
+    """Up to `most` values, or else a few chunks. Its edges are multiples of the `steps`, or whole.
 
     It first takes in the planes that the input makes together, as `native` tells. Then it doubles
     along y and x, so that one level's shards halve into the next one's, and then along the rest.
+
+    A volume's are `slabs`: they take in all that the input makes together, and then whole rows and
+    whole planes. So the levels are finished in the order in which most files hold the planes.
     """
-    shard, whole = list(chunk), _cover(shape, chunk)
+    unit, whole = tuple(map(math.lcm, chunk, steps)), _cover(shape, chunk)
+    shard, native = list(map(min, unit, whole)), _cover(native, unit)
+    others = [axis for axis in reversed(range(len(shape))) if axis not in plane]
 
     def grow(axis: int, to: int) -> None:
         room = most // (math.prod(shard) // shard[axis])
-        shard[axis] = max(shard[axis], min(to, whole[axis], room // chunk[axis] * chunk[axis]))
+        shard[axis] = max(shard[axis], min(to, whole[axis], room // unit[axis] * unit[axis]))
 
-    for axis in plane:  # An odd edge would not halve.
-        shard[axis] = min(whole[axis], shard[axis] * (1 + shard[axis] % 2))
-    for axis in reversed(range(plane[0])):
+    for axis in (*others, *(plane[::-1] if slabs else ())):
         grow(axis, native[axis])
     while short := [axis for axis in reversed(plane) if shard[axis] < whole[axis]]:
-        axis = min(short, key=shard.__getitem__)
+        axis = short[0] if slabs else min(short, key=shard.__getitem__)
         doubled = min(whole[axis], 2 * shard[axis])
         if math.prod(shard) // shard[axis] * doubled > most:
             return tuple(shard)
         shard[axis] = doubled
-    for axis in reversed(range(plane[0])):
+    for axis in others:
         grow(axis, whole[axis])
     return tuple(shard)
 

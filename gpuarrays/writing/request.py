@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gpuarrays import formats, reader
 from gpuarrays._util.settings import byte_size, choice
 from gpuarrays.errors import ArgumentError, GPUArraysError
@@ -29,6 +31,7 @@ from gpuarrays.writing.omissions import Omissions
 from gpuarrays.writing.options import QUALITY, Options
 from gpuarrays.writing.properties import without_text
 from gpuarrays.writing.remote import Remote
+from gpuarrays.writing.scales import Scales
 from gpuarrays.writing.store import Store
 from gpuarrays.writing.tiff.container import Tiff
 from gpuarrays.writing.zarr.container import Zarr
@@ -51,7 +54,7 @@ class Request:
     properties: bool = False
     format: str | None = None
     codec: str | None = None
-    chunks: int | None = None
+    chunks: Any = None
     shards: str | None = None
     levels: int | None = None
     downsample: str | None = None
@@ -68,7 +71,7 @@ class Request:
         )
         codec: Any = codecs[format][0] if self.codec is None else self.codec
         choice(f"for format {format!r}, codec", codec, codecs[format])
-        chunks = None if self.chunks is None else as_integer("chunks", self.chunks, 1)
+        chunks = None if self.chunks is None else _chunks(self.chunks)
         levels = None if self.levels is None else as_integer("levels", self.levels, 1)
         method: Any = choice("downsample", self.downsample, (None, "mean", "mode"))
         if chunks and codec == "copy":
@@ -196,7 +199,8 @@ class Request:
                 "levels, and no channels, labels or associated images"
             )
         frame = Frame(base.axes, base.shape, image.description.calibrations)
-        contents = Contents(self._cleaned(as_label(name, value, frame, self.axes)), axes=base.axes)
+        label = self._cleaned(as_label(name, value, frame, self.axes))
+        contents = Contents(label, axes=base.axes, scales=Scales.stored(image))
         return contents, replace(options.lossless, levels=len(image.levels))
 
     def _cleaned(self, image: Image) -> Image:
@@ -206,6 +210,14 @@ class Request:
 def container_named(name: str) -> type[Container[Any]] | None:
     """The kind of output that a name's suffix stands for."""
     return next((each for each in _CONTAINERS if name.lower().endswith(each.suffixes)), None)
+
+
+def _chunks(chunks: Any) -> int | tuple[int, ...] | dict[str, int]:
+    size = partial(as_integer, "a size in chunks", least=1)
+    if isinstance(chunks, Mapping):
+        return {str(axis): size(n) for axis, n in sorted(chunks.items(), key=str)}
+    is_list = np.iterable(chunks) and not isinstance(chunks, str)
+    return tuple(map(size, chunks)) if is_list else as_integer("chunks", chunks, 1)
 
 
 def _shard_size(shards: Any) -> int:

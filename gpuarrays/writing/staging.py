@@ -25,6 +25,8 @@ from gpuarrays.errors import DestinationExistsError, GPUArraysError, ResumeError
 from gpuarrays.writing.store import LOCK, File, Store, parsed
 
 SUFFIX = ".partial"
+LAYOUT = "layout"
+"""Among a job's options, unless all its chunks are planes and its levels halve only y and x."""
 
 _JOB, _MANIFEST, _OLD, _COMPLETIONS = "job.json", "manifest.json", "old.json", "receipts"
 _WORK = re.compile(r"(draft-|trash-)?[0-9a-f]{32}(-0)?")
@@ -33,6 +35,7 @@ _ENDS = 1 << 16
 _VERSION = 2
 _UNPROVEN_VERSION = 1
 """Its jobs have no proof."""
+_OTHER_LAYOUT = "whose chunks and levels are laid out otherwise, perhaps by an earlier version"
 
 
 @dataclass(frozen=True)
@@ -124,9 +127,12 @@ class Job:
     def difference(self, earlier: "Job") -> str | None:
         if earlier.source != self.source:
             return "of another source, or of this one before it changed"
-        was = {key: earlier.options.get(key) for key in self.options}
+        was = {key: earlier.options.get(key) for key in self.options if key != LAYOUT}
         changed = [f"{key}={value!r}" for key, value in was.items() if value != self.options[key]]
-        return f"with other options: {', '.join(changed)}" if changed else None
+        if changed:
+            return f"with other options: {', '.join(changed)}"
+        same = earlier.options.get(LAYOUT) == self.options.get(LAYOUT)
+        return None if same else _OTHER_LAYOUT
 
 
 @dataclass(frozen=True)
@@ -215,7 +221,8 @@ class Staging:
         self._replaces, difference = saved.replaces, self._job.difference(saved.job)
         manifest = None if self.is_published else self.attempt.manifest()
         # No call may be able to repeat an older version's job, and yet its image is not to be lost.
-        if difference and not (self.is_published or (manifest and version != _VERSION)):
+        is_older = version != _VERSION or difference == _OTHER_LAYOUT
+        if difference and not (self.is_published or (manifest and is_older)):
             self._give_way(difference)
         self.discarded = not (self.is_published and difference)
         # Even another job's: it may have removed the old image already.

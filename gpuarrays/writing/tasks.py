@@ -7,9 +7,10 @@ written again, and is read back only if a coarser one is missing.
 
 import math
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import dask.array as da
@@ -27,11 +28,13 @@ from gpuarrays.runtime.kernel import Kernel
 from gpuarrays.runtime.memory import reserve
 from gpuarrays.workers.tasks import task
 from gpuarrays.writing.container import StoredLevel, StoredPyramid
-from gpuarrays.writing.halve import Method, halve, halved
+from gpuarrays.writing.halve import shrink
 from gpuarrays.writing.pyramid import Index
 from gpuarrays.writing.staging import Attempt
 
 Key = tuple[Any, ...]
+Shrink = Callable[[Block], Block]
+"""From a shard to its part of the next level."""
 
 
 class Tasks:
@@ -51,10 +54,9 @@ class Tasks:
         chunks = _as_input(pyramid.order, pyramid.levels[0].shards)
         array = _lazy(pyramid.image.array, chunks)
         self._inputs = Inputs(f"pyramid-{self._token}", [array], chunks, from_blocks=shared)
-        self._halves = [
-            Grid((*level.shards[:-2], *(tuple(map(halved, axis)) for axis in level.shards[-2:])))
-            for level in pyramid.levels
-        ]
+        coarser = pyramid.levels[1:]
+        self._shrinks = [partial(shrink, pyramid.method, level.step) for level in coarser]
+        self._halves = [Grid(fine.shrunk(coarse.step)) for fine, coarse in pairwise(pyramid.levels)]
         self._tasks: dict[Key, Any] = {}
         self.names = {
             self._written(number, index): name
@@ -89,13 +91,13 @@ class Tasks:
         name = shard.level.shard_name(index)
         finished = name in self._finished
         if finished and shard.level.reads_back:
-            self._tasks[key] = (partial(shard.halve_stored, self._device, pyramid.method),)
+            self._tasks[key] = (partial(shard.halve_stored, self._device, self._shrinks[number]),)
         elif number > 0:
-            self._tasks[key] = (partial(_halve, pyramid.method), self._block(number, index))
+            self._tasks[key] = (partial(_halve, self._shrinks[number]), self._block(number, index))
         else:
             region = Region(_as_input(pyramid.order, shard.region.spans))
-            method = pyramid.method if len(pyramid.levels) > 1 else None
-            work = partial(_first_level, pyramid.order, shard, not finished, method)
+            halve = self._shrinks[0] if self._shrinks else None
+            work = partial(_first_level, pyramid.order, shard, not finished, halve)
             size = shard.level.codec.working_bytes(region.size * shard.level.plan.dtype.itemsize)
             self._tasks[key] = self._inputs.task(work, [window_of(region)], size)
         return key
@@ -135,34 +137,34 @@ class _Shard:
             self.attempt.put(self.level.shard_name(self.index), files, notes)
 
     @task
-    def halve_stored(self, device: Device, method: Method) -> Block:
+    def halve_stored(self, device: Device, halve: Shrink) -> Block:
         file, level, region = self.level.staged(self.attempt.image, self.index)
         with reserve(device, reader.working_bytes(level, region)):
             try:
                 block = reader.read(file, level, region, device, reader.Options())
-                return _halve(method, self.level.as_planned(block, self.index))
+                return _halve(halve, self.level.as_planned(block, self.index))
             except CorruptTileError as error:
                 advice = f"delete {self.attempt.store.parent} to start again"
                 raise ResumeError(f"a finished shard has since been damaged; {advice}") from error
 
 
 def _first_level(
-    order: Sequence[int | None], shard: _Shard, writes: bool, method: Method | None, block: Block
+    order: Sequence[int | None], shard: _Shard, writes: bool, halve: Shrink | None, block: Block
 ) -> Block | None:
     block = block.transpose([axis for axis in order if axis is not None])
     block = block[tuple(None if axis is None else slice(None) for axis in order)]
     if not (Kernel.takes(block) and block.dtype.isnative):
         block = np.ascontiguousarray(block, block.dtype.newbyteorder("="))
     block = shard.checked(block)
-    half = halve(block, method) if method else None
+    half = halve(block) if halve else None
     if writes:
         shard.write(block)
     return half
 
 
 @task
-def _halve(method: Method, block: Block) -> Block:
-    return finish(halve(block, method))
+def _halve(halve: Shrink, block: Block) -> Block:
+    return finish(halve(block))
 
 
 @task

@@ -372,7 +372,9 @@ def test_without_nvcomp_the_host_compresses(kernels, out, monkeypatch):
 def test_shards_are_whole_chunks_that_halve_and_keep_to_their_size(shape, edge, depth, most):
     plane = (len(shape) - 2, len(shape) - 1)
     chunk = choose_chunk(shape, plane, 1, edge, 512)
-    shard = choose_shard(shape, plane, chunk, [depth] * len(shape), most)
+    shard = choose_shard(
+        shape, plane, chunk, [depth] * len(shape), most, (1, 1, 2, 2)[-len(shape) :]
+    )
     assert not np.mod(shard, chunk).any()
     assert all(shard[axis] % 2 == 0 or shard[axis] >= shape[axis] for axis in plane)
     assert np.prod(shard) <= max(most, 4 * np.prod(chunk))

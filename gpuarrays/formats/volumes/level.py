@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays.formats import limits
+from gpuarrays.formats.streams import Stream
 from gpuarrays.formats.volumes.parts import Part, Plain
 from gpuarrays.model import (
     DelegatedLevel,
@@ -129,9 +130,14 @@ class Volume:
 
     @property
     def _native_chunks(self) -> tuple[int, ...]:
-        """A box of about one strip's size, whose values follow one another."""
-        steps = zip(self.shape, self._strides, strict=True)
-        return tuple(even_step(length, _STRIP_BYTES // stride) for length, stride in steps)
+        """A box whose values follow one another, of about one strip's size.
+
+        A read of a long stream starts at the checkpoint before it, so the box spans two of those.
+        """
+        size, steps = _STRIP_BYTES, zip(self.shape, self._strides, strict=True)
+        if isinstance(self.parts[0], Stream):
+            size = max(size, 2 * self.parts[0].checkpoint_spacing)
+        return tuple(even_step(length, size // stride) for length, stride in steps)
 
     def _read(self, region: Region) -> NDArray[Any]:
         """Reads run along one axis, and take in whole the axes after it, if those are short."""

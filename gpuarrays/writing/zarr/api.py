@@ -23,7 +23,7 @@ def to_zarr(
     properties: bool = False,
     format: Format | None = None,
     codec: CodecName | None = None,
-    chunks: int | None = None,
+    chunks: int | Sequence[int] | Mapping[str, int] | None = None,
     shards: str | None = None,
     levels: int | None = None,
     downsample: Method | None = None,
@@ -70,16 +70,18 @@ def to_zarr(
         "zstd" (the default), "gzip" or "none". Format "0.4" also has "zlib", its default. "copy"
         keeps a slide's JPEG tiles, which only zarr-python with gpuarrays installed can read.
     chunks
-        The edge of a chunk in pixels. By default 512, and 1,024 for format "0.4".
+        The edge of a chunk, which for a volume counts along z too; a size for each of the image's
+        axes, in their order; or sizes by letter, such as ``{"z": 16}``. By default a chunk is 512
+        pixels of one plane, or 1,024 for format "0.4". A volume's has 64 planes, and up to 1 MiB.
     shards
         The most that a shard holds before compression. By default "256 MiB" on a large GPU, and
         "48 MiB" on the CPU.
     levels
-        How many to write. By default, until the coarsest is 512 pixels or less.
+        How many to write. By default, until the coarsest is at most 512 pixels, or a volume 256.
     downsample
-        How each level is made from the 2 x 2 pixels of the one before: their "mean", or their
+        How each pixel is made from those under it in the level before: their "mean", or their
         commonest value, "mode". The default is "mode" for labels, booleans and integers of 32 bits
-        or more, and else "mean".
+        or more, and else "mean". Levels halve y and x, or a volume's finest axes among z, y and x.
     overwrite
         Replace a destination that holds Zarr, once the new image is whole, and discard an
         unfinished conversion that this one cannot resume.

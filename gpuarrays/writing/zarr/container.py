@@ -31,6 +31,7 @@ class Zarr(Container[ZarrArray]):
         "0.4": ("zlib", "zstd", "gzip", "none"),
         "array": ("zstd", "gzip", "none"),
     }
+    holds_volumes = True
 
     @classmethod
     def recognises(cls, store: Store) -> bool:
@@ -64,7 +65,8 @@ class Zarr(Container[ZarrArray]):
 
     @cached_property
     def _outputs(self) -> Sequence[Output]:
-        return [Output(each, self.options, path) for path, each in self.collection.members.items()]
+        members, options = self.collection.members.items(), self.options
+        return [Output(each, options, path, self.scales(each, options)) for path, each in members]
 
     def _documents(self, notes: Mapping[str, Any], marks: Mapping[str, Any]) -> dict[str, Any]:
         """The metadata files by their paths, the root's last."""

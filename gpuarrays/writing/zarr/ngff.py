@@ -8,7 +8,7 @@ import numpy as np
 from gpuarrays.model import Calibration, Channel, Description
 from gpuarrays.model.axes import AXIS_TYPES, channel_count
 from gpuarrays.model.layout import CHANNEL_COLOURS, RGB_NAMES
-from gpuarrays.model.zarr import METHODS
+from gpuarrays.model.zarr import METHODS, VOLUME_METHODS
 from gpuarrays.runtime.arrays import integer_range
 from gpuarrays.writing.halve import Method
 from gpuarrays.writing.image import UNNAMED
@@ -24,15 +24,16 @@ def image_attributes(
     base, calibrations = levels[0], description.calibrations
     axes = {axis: calibrations.get(axis, Calibration()) for axis in base.plan.axes or ""}
     version = {"version": "0.4"} if base.zarr_format == 2 else {}
+    steps = [level.plan.step for level in levels]
     multiscale = version | {
         "name": description.name or UNNAMED,
         "type": method,
-        "metadata": METHODS[method],
+        "metadata": (METHODS if {*steps[1:]} <= {(1, 2, 2)} else VOLUME_METHODS)[method],
         "axes": [
             {"name": axis, "type": AXIS_TYPES[axis]} | ({"unit": at.unit} if at.unit else {})
             for axis, at in axes.items()
         ],
-        "datasets": [_dataset(axes, level) for level in range(len(levels))],
+        "datasets": [_dataset(axes, *each) for each in enumerate(np.cumprod(steps, 0).tolist())],
     }
     attributes: dict[str, Any] = {"multiscales": [multiscale]}
     if description.label is None:
@@ -52,8 +53,9 @@ def needs_extremes(dtype: np.dtype[Any]) -> bool:
     return dtype.itemsize > 1
 
 
-def _dataset(axes: Mapping[str, Calibration], level: int) -> dict[str, Any]:
-    placed = [at.coarser(2**level if axis in "yx" else 1) for axis, at in axes.items()]
+def _dataset(axes: Mapping[str, Calibration], level: int, zyx: Sequence[int]) -> dict[str, Any]:
+    factors = dict(zip("zyx", zyx, strict=True))
+    placed = [at.coarser(factors.get(axis, 1)) for axis, at in axes.items()]
     return {
         "path": str(level),
         "coordinateTransformations": [

@@ -14,6 +14,7 @@ from gpuarrays.writing.copied import Copied
 from gpuarrays.writing.image import Contents, Image
 from gpuarrays.writing.options import Options
 from gpuarrays.writing.pyramid import Pyramid, Tiling
+from gpuarrays.writing.scales import Scales
 from gpuarrays.writing.zarr import ngff
 from gpuarrays.writing.zarr.arrays import Compressed, ZarrArray, ZarrCodec, group_documents
 from gpuarrays.writing.zarr.copied import CopiedChunks
@@ -24,17 +25,19 @@ _FILE_EDGE = 1024
 
 
 class Output:
-    def __init__(self, contents: Contents, options: Options, path: str) -> None:
+    def __init__(self, contents: Contents, options: Options, path: str, scales: Scales) -> None:
         self._contents, self._options, self._path, image = contents, options, path, contents.image
         if options.format == "array":
-            self.main = _plain(image, path, options)
+            self.main = _plain(image, path, options, scales)
         else:
-            self.main = _multiscale(image, path, options, like=contents.axes)
-        beside = replace(options.lossless, levels=len(self.main.levels), downsample=None)
-        self._labels = {
-            name: _multiscale(label, self._at(LABELS, name), beside, like=image.axes or "")
-            for name, label in contents.labels.items()
-        }
+            self.main = _multiscale(image, path, options, contents.axes, scales)
+        edge = options.chunks if isinstance(options.chunks, int) else None
+        beside = replace(options.lossless, chunks=edge, downsample=None)
+        self._labels = {}
+        for name, label in contents.labels.items():
+            alike = replace(beside, chunks=edge or _chunks_like(self.main.plan, label, options))
+            at = self._at(LABELS, name)
+            self._labels[name] = _multiscale(label, at, alike, image.axes or "", scales)
         self._others = [
             _plain(other, self._at(_ASSOCIATED, name), beside)
             for name, other in contents.associated.items()
@@ -93,14 +96,24 @@ class Output:
         return group_documents(path, self._options.zarr_format, {**attributes, **extras})
 
 
-def _plain(image: Image, path: str, options: Options) -> StoredPyramid[ZarrArray]:
-    plan = Pyramid.plain(image, options, _tiling(options))
+def _plain(
+    image: Image, path: str, options: Options, scales: Scales | None = None
+) -> StoredPyramid[ZarrArray]:
+    plan = Pyramid.plain(image, options, _tiling(options), scales)
     assert options.codec != "copy"
     codec = Compressed(options.codec, checksum=options.zarr_format == 3)
     return StoredPyramid(plan, (ZarrArray(plan.levels[0], path, codec, options.zarr_format),))
 
 
-def _multiscale(image: Image, path: str, options: Options, like: str) -> StoredPyramid[ZarrArray]:
+def _chunks_like(image: Pyramid, label: Image, options: Options) -> dict[str, int] | None:
+    """If the user gave sizes for the image's axes, those of its chunks along the label's."""
+    sizes = zip(image.levels[0].axes or "", image.levels[0].chunk, strict=True)
+    return {a: n for a, n in sizes if a in (label.axes or "")} if options.chunks else None
+
+
+def _multiscale(
+    image: Image, path: str, options: Options, like: str, scales: Scales
+) -> StoredPyramid[ZarrArray]:
     codecs: list[ZarrCodec]
     if options.codec == "copy":
         copied = CopiedChunks.taking(Copied.of(image, like))
@@ -109,7 +122,7 @@ def _multiscale(image: Image, path: str, options: Options, like: str) -> StoredP
         if len(plan.levels) > 1:
             codecs += [copied.for_coarser_levels()] * (len(plan.levels) - 1)
     else:
-        plan = Pyramid.multiscale(image, options, _tiling(options), like)
+        plan = Pyramid.multiscale(image, options, _tiling(options), like, scales)
         codecs = [Compressed(options.codec, checksum=options.zarr_format == 3)] * len(plan.levels)
     measured = image.description.label is None and ngff.needs_extremes(image.dtype)
     levels = (

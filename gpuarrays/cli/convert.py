@@ -40,11 +40,11 @@ def convert(
     destination: Annotated[
         str,
         typer.Argument(
-            help="NAME.ome.zarr or NAME.ome.tif for one slide, or else a folder. Or a URL."
+            help="NAME.ome.zarr, NAME.ozx or NAME.ome.tif for one slide; else a folder. Or a URL."
         ),
     ],
     suffix: Annotated[
-        str | None, option("What a batch writes: .ome.zarr (the default) or .ome.tif.")
+        str | None, option("What a batch writes: .ome.zarr (the default), .ozx or .ome.tif.")
     ] = None,
     format: Annotated[
         str | None, option("For Zarr: 0.5 (the default), 0.4 (Zarr v2), or array.")
@@ -194,9 +194,11 @@ def _request(name: str | None, suffix: str | None, **options: Any) -> "Request":
         raise ArgumentError(f"--suffix is for a batch. For one slide, end the name in {suffix}")
     container = container_named(name or suffix or "")
     if suffix and not (container and re.fullmatch(r"(\.\w+)+", suffix)):
-        raise ArgumentError(f"--suffix must be such as .ome.zarr or .ome.tif, not {suffix!r}")
+        raise ArgumentError(f"--suffix must be such as .ome.zarr, .ozx or .ome.tif, not {suffix!r}")
     if "tif" in (options["format"] or "").lower():
         raise ArgumentError("for a TIFF, end the name in .ome.tif, or pass --suffix .ome.tif")
+    if options["format"] == "ozx":
+        raise ArgumentError("for a zip file, end the name in .ozx, or pass --suffix .ozx")
     return Request(**options, container=container or Request.container)
 
 

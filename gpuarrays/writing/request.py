@@ -36,8 +36,9 @@ from gpuarrays.writing.store import Store
 from gpuarrays.writing.tiff.container import Tiff
 from gpuarrays.writing.zarr.container import Zarr
 from gpuarrays.writing.zarr.labels import labelled_image
+from gpuarrays.writing.zarr.ozx import Ozx
 
-_CONTAINERS = (Zarr, Tiff)
+_CONTAINERS = (Zarr, Ozx, Tiff)
 _MOST_LEVELS = 32
 _LONG_PROPERTY = 1 << 16
 
@@ -66,6 +67,11 @@ class Request:
         codecs = self.container.codecs
         if self.format and self.container is Tiff:
             raise ArgumentError("format chooses a version of Zarr, and a TIFF has none")
+        if self.container is Ozx and self.format in Zarr.codecs.keys() - codecs:
+            raise ArgumentError(
+                f"an .ozx file holds OME-Zarr {' or '.join(codecs)}. For format {self.format!r}, "
+                "write a folder: NAME.zarr"
+            )
         format: Any = choice(
             "format", self.format or default_format or next(iter(codecs)), (*codecs,)
         )

@@ -120,10 +120,15 @@ class Store(ABC):
         return found if isinstance(found, dict) else {}
 
     def write_json(self, documents: Mapping[str, Any], *, durable: bool = True) -> None:
-        """One after the other. Bytes are written as they are."""
+        """One after the other."""
         for key, value in documents.items():
-            text = value if isinstance(value, bytes) else json.dumps(value, indent=2).encode()
+            text = as_json(value)
             self.write({key: File(len(text), [text])}, durable=durable)
+
+
+def as_json(value: Any) -> bytes:
+    """Bytes stay as they are."""
+    return value if isinstance(value, bytes) else json.dumps(value, indent=2).encode()
 
 
 def parsed(text: bytes | None) -> dict[str, Any]:

@@ -367,7 +367,7 @@ def test_a_destination_under_a_file_is_a_clear_error(tmp_path):
         ga.to_zarr(OLD, tmp_path / "file/a.zarr")
 
 
-@pytest.mark.parametrize("name", ["a.ozx", "a.zip", "a.ome.zarr.ZIP", "a.tar.gz", "a.h5"])
+@pytest.mark.parametrize("name", ["a.zip", "a.ome.zarr.ZIP", "a.tar.gz", "a.h5"])
 def test_a_folder_does_not_get_the_name_of_a_file(out, name):
     with pytest.raises(ArgumentError, match="named as another format"):
         ga.to_zarr(OLD, out.with_name(name))

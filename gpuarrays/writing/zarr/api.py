@@ -8,7 +8,8 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.slide import Slide
 from gpuarrays.writing.halve import Method
 from gpuarrays.writing.options import CodecName, Format
-from gpuarrays.writing.request import Request, store_at
+from gpuarrays.writing.request import Request, container_named, store_at
+from gpuarrays.writing.zarr.ozx import Ozx
 
 
 def to_zarr(
@@ -44,8 +45,9 @@ def to_zarr(
         dask, CuPy or NumPy array. A slide is one series;
         ``gpuarrays convert`` writes all those of a file.
     destination
-        A folder, which workers have to see at the same path, or an fsspec URL. In
-        ``IMAGE/labels/NAME``, the array is added to an OME-Zarr image as a label image.
+        A folder, which workers have to see at the same path, or an fsspec URL. A name that ends
+        in ".ozx" gives one zip file in place of a folder. In ``IMAGE/labels/NAME``, the array is
+        added to an OME-Zarr image as a label image.
     axes
         A letter of "tczyx" for each of the image's axes, such as "yxc". They are stored in the
         order t, c, z, y, x. By default a slide's own, or "yx" for two dimensions.
@@ -96,6 +98,7 @@ def to_zarr(
     """
     if isinstance(image, str | os.PathLike):
         raise ArgumentError("the image comes first, as in ga.to_zarr(ga.open(path), destination)")
+    store = store_at(destination, storage_options)
     request = Request(
         axes=axes,
         mpp=mpp,
@@ -110,5 +113,6 @@ def to_zarr(
         levels=levels,
         downsample=downsample,
         overwrite=overwrite,
+        container=Ozx if container_named(store.name) is Ozx else Request.container,
     )
-    request.conversion(image, store_at(destination, storage_options)).run_and_log()
+    request.conversion(image, store).run_and_log()

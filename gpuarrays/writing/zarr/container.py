@@ -42,7 +42,7 @@ class Zarr(Container[ZarrArray]):
         if destination.name.lower().endswith(OTHER_FORMATS) and not destination.root():
             raise ArgumentError(
                 f"{destination} is named as another format. Use NAME.ome.zarr for a Zarr folder, "
-                "or ga.to_tiff for NAME.ome.tif"
+                "NAME.ozx for a zip file, or ga.to_tiff for NAME.ome.tif"
             )
 
     @classmethod
@@ -54,9 +54,7 @@ class Zarr(Container[ZarrArray]):
         return [output.pyramids for output in self._outputs]
 
     def write(self, attempt: Attempt, job: str | None, write_shards: WriteShards) -> None:
-        notes = write_shards(None)
-        marks = {"job": job, "files": self._inventory(attempt.image.sizes())} if job else {}
-        attempt.add_metadata(self._documents(notes, marks))
+        attempt.add_metadata(self._finished(attempt, job, write_shards(None)))
 
     def is_whole(self, store: Store) -> bool:
         keys = [key for key in self._documents({}, {}) if not key.endswith(OME_XML)]
@@ -67,6 +65,13 @@ class Zarr(Container[ZarrArray]):
     def _outputs(self) -> Sequence[Output]:
         members, options = self.collection.members.items(), self.options
         return [Output(each, options, path, self.scales(each, options)) for path, each in members]
+
+    def _finished(
+        self, attempt: Attempt, job: str | None, notes: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """The metadata files, once all the shards are there."""
+        marks = {"job": job, "files": self._inventory(attempt.image.sizes())} if job else {}
+        return self._documents(notes, marks)
 
     def _documents(self, notes: Mapping[str, Any], marks: Mapping[str, Any]) -> dict[str, Any]:
         """The metadata files by their paths, the root's last."""

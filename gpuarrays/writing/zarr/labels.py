@@ -21,6 +21,11 @@ def labelled_image(destination: Store) -> tuple[Layout, Format] | None:
         return None
     image = destination.parent.parent
     if not image.root():
+        if image.name.lower().endswith(".ozx"):
+            raise ArgumentError(
+                f"nothing can be added to a zip file, such as {image}. Write the image with its "
+                "labels, as in ga.to_zarr(slide, 'new.ozx', labels={'nuclei': nuclei})"
+            )
         if image.name.lower().endswith(".zarr"):
             raise ArgumentError(f"there is no image at {image} to add labels to; write it first")
         return None

@@ -9,6 +9,7 @@ _FLAGS = {
     "overwrite=True": "--overwrite",
     "properties=True": "--properties",
     "associated=True": "--associated",
+    "format='0.6'": "--format 0.6",
     "with axes=": "with --axes",
     "channel_names has": "--channel-names has",
     "labels={}": "--no-labels",

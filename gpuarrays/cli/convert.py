@@ -47,12 +47,13 @@ def convert(
         str | None, option("What a batch writes: .ome.zarr (the default), .ozx or .ome.tif.")
     ] = None,
     format: Annotated[
-        str | None, option("For Zarr: 0.5 (the default), 0.4 (Zarr v2), or array.")
+        str | None,
+        option("For Zarr: 0.5 (the default), 0.4 (Zarr v2), 0.6 (with directions), or array."),
     ] = None,
     codec: Annotated[
         str | None,
         option(
-            "For Zarr: zstd, gzip, none, zlib (the default for 0.4), or copy. "
+            "For Zarr: zstd, gzip, none, zlib, blosc (the default for 0.4), or copy. "
             "For TIFF: jpeg, deflate, zstd, none, or copy; by default copy, or else deflate."
         ),
     ] = None,

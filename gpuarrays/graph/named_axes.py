@@ -264,7 +264,7 @@ class Call:
         # Pixels that stay keep their exact coordinates, by which xarray pairs them.
         stay = (indices % 1 == 0) & (indices >= 0) & (indices < old.size)
         values[stay] = old.values[indices[stay].astype(int)]
-        return dim, values, {name: old.attrs[name] for name in ("units",) if name in old.attrs}
+        return dim, values, {k: v for k, v in old.attrs.items() if k in ("units", "direction")}
 
     def _shares_dims(self, other: Any) -> bool:
         return is_dataarray(other) and {*other.dims} <= {*self.dims}

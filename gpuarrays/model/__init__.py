@@ -4,7 +4,7 @@ from typing import Any, Literal, TypeAlias
 
 from gpuarrays.model.address import FileKey, Url
 from gpuarrays.model.encoding import Compressed, Delegated, Encoding, Jpeg, Jpeg2000, Raw, Wrapped
-from gpuarrays.model.layout import Calibration, Channel, Description, Layout, Plate
+from gpuarrays.model.layout import Calibration, Channel, Description, Direction, Layout, Plate
 from gpuarrays.model.level import (
     DelegatedLevel,
     Level,
@@ -28,6 +28,7 @@ __all__ = [
     "DelegatedLevel",
     "Description",
     "Device",
+    "Direction",
     "Encoding",
     "Entry",
     "FileKey",

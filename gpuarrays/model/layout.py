@@ -1,11 +1,12 @@
 """What a format module learns from a file: its levels, and what the pixels mean."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuarrays.model.address import FileKey
 from gpuarrays.model.level import DelegatedLevel, Level, TiledLevel, TileTable
@@ -14,6 +15,8 @@ from gpuarrays.model.series import ZarrImage
 RGB_NAMES = ("red", "green", "blue")
 CHANNEL_COLOURS = ("FF0000", "00FF00", "0000FF", "FF00FF", "00FFFF", "FFFF00")
 """For channels whose file gives none."""
+STRAIGHT = 1e-6
+"""In radians. Writers leave rounding errors such as 6e-17 in a direction."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,32 @@ def as_colour(text: Any) -> str | None:
 
 
 @dataclass(frozen=True)
+class Direction:
+    """How an axis lies in a space round the image, such as a scanner's, of z, y, x or of y, x.
+
+    A sample is at `offset`, plus each axis's `vector` times the sample's coordinate on that axis.
+    So directions hold for any crop and any grid, as long as all the axes are there.
+    """
+
+    vector: tuple[float, ...]
+    offset: tuple[float, ...]
+    unit: str | None
+    anatomy: tuple[str, ...]
+    """For each coordinate of the space, a term such as "right-to-left", or nothing."""
+
+    @property
+    def nearest(self) -> int:
+        """The coordinate of the space that the axis runs most nearly along."""
+        return int(np.abs(self.vector).argmax())
+
+    @property
+    def heading(self) -> str:
+        """The anatomical term that is nearest to the axis."""
+        ends = self.anatomy[self.nearest].split("-to-")
+        return "-to-".join(ends if self.vector[self.nearest] > 0 else ends[::-1])
+
+
+@dataclass(frozen=True)
 class Calibration:
     """Where level 0's samples lie along an axis."""
 
@@ -44,6 +73,7 @@ class Calibration:
     unit: str | None = None
     """As OME-NGFF spells it. Every length is in micrometres."""
     origin: float = 0.0
+    direction: Direction | None = None
 
     @classmethod
     def micrometres(cls, step: float, origin: float = 0.0) -> "Calibration":
@@ -51,9 +81,39 @@ class Calibration:
 
     def coarser(self, factor: float) -> "Calibration":
         """For samples that each span that many. The origin is the centre of the first."""
-        return Calibration(
-            self.step * factor, self.unit, self.origin + self.step * (factor - 1) / 2
-        )
+        origin = self.origin + self.step * (factor - 1) / 2
+        return replace(self, step=self.step * factor, origin=origin)
+
+    def with_step(self, step: float) -> "Calibration":
+        """In micrometres. A position in no known unit is scaled too."""
+        if self.unit == "micrometer":
+            return replace(self, step=step)
+        if direction := self.direction:
+            offset = tuple(each * step / self.step for each in direction.offset)
+            unit = "micrometer" if direction.unit == self.unit else None
+            direction = replace(direction, offset=offset, unit=unit)
+        return Calibration(step, "micrometer", self.origin * step / self.step, direction)
+
+
+def directed(
+    calibrations: Mapping[str, Calibration],
+    axes: Sequence[str],
+    affine: NDArray[Any],
+    anatomy: Sequence[str],
+) -> dict[str, Calibration]:
+    """`affine` takes coordinates along these axes into a space. Its last column is the offset."""
+    found = dict(calibrations)
+    if any(anatomy) or not is_identity(affine):
+        *vectors, offset = map(tuple, (affine.T + 0.0).tolist())
+        for axis, vector in zip(axes, vectors, strict=True):
+            if at := found.get(axis):
+                direction = Direction(vector, offset, at.unit, tuple(anatomy))
+                found[axis] = replace(at, direction=direction)
+    return found
+
+
+def is_identity(affine: NDArray[Any]) -> bool:
+    return np.allclose(affine, np.eye(*affine.shape), rtol=0, atol=1e-12)
 
 
 @dataclass(frozen=True)
@@ -88,14 +148,30 @@ class Description:
         spacing = self.spacing
         return (spacing["x"], spacing["y"]) if {"x", "y"} <= spacing.keys() else None
 
+    @property
+    def has_direction(self) -> bool:
+        """Whether any axis has one, even if `directions` finds that they no longer hold."""
+        return any(at.direction for at in self.calibrations.values())
+
+    @property
+    def directions(self) -> dict[str, Direction]:
+        """In the order z, y, x. There are none if one was lost, or if they no longer agree."""
+        placed = [(axis, self.calibrations.get(axis, Calibration())) for axis in "zyx"]
+        found = {a: to for a, at in placed if (to := at.direction) and to.unit == at.unit}
+        first, *_ = *found.values(), None
+        agree = first and all(
+            len(each.vector) == len(found)
+            and (each.unit, each.anatomy) == (first.unit, first.anatomy)
+            and np.allclose(each.offset, first.offset, rtol=STRAIGHT, atol=0)
+            for each in found.values()
+        )
+        return found if agree else {}
+
     def with_steps(self, steps: Mapping[str, float]) -> "Description":
-        """With these micrometres between samples. An origin in no known unit is scaled too."""
-        calibrations = dict(self.calibrations)
-        for axis, step in steps.items():
-            old = calibrations.get(axis, Calibration())
-            origin = old.origin if old.unit == "micrometer" else old.origin * step / old.step
-            calibrations[axis] = Calibration.micrometres(step, origin)
-        return replace(self, calibrations=calibrations)
+        """With these micrometres between samples."""
+        old = self.calibrations
+        new = {axis: old.get(axis, Calibration()).with_step(step) for axis, step in steps.items()}
+        return replace(self, calibrations={**old, **new})
 
 
 @dataclass(frozen=True)

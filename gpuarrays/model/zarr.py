@@ -11,6 +11,7 @@ VERSION = 1
 """Of that attribute."""
 JPEG_CODEC = "gpuarrays.jpeg"
 LABELS = "labels"
+SYSTEMS, TRANSFORMS = "coordinateSystems", "coordinateTransformations"
 
 LAYOUT, INDEX, OME_XML = "bioformats2raw.layout", "OME", "METADATA.ome.xml"
 """The attribute of a store of several images, the group that lists them, and its file."""

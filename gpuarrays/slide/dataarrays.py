@@ -9,6 +9,7 @@ import base64
 import json
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +21,7 @@ from gpuarrays.formats.units import MICROMETRES, SECONDS, quantity
 from gpuarrays.graph.arguments import as_array
 from gpuarrays.graph.build import as_lazy
 from gpuarrays.graph.named_axes import DISPLAY, WINDOWS, even_steps, is_dataarray
-from gpuarrays.model import Calibration, Channel, Description
+from gpuarrays.model import Calibration, Channel, Description, Direction
 from gpuarrays.model.axes import UNKNOWN, guess_axes
 from gpuarrays.model.layout import RGB_NAMES, as_colour
 from gpuarrays.slide.derived import Derived, Pyramid, with_pixels
@@ -42,6 +43,7 @@ def to_dataarray(slide: Pyramid, level: int) -> Any:
     for dim, length in zip(dims, array.shape, strict=True):
         if dim != "c" and (at := calibrations.get(dim)):
             attrs = {"source_step": at.step} | ({"units": at.unit} if at.unit else {})
+            attrs |= {"direction": json.dumps(vars(at.direction))} if at.direction else {}
             coords[dim] = dim, at.origin + at.step * np.arange(length), attrs
     known = {
         "image_label": description.label is not None and json.dumps(dict(description.label)),
@@ -105,7 +107,7 @@ def with_dataarrays(under: Pyramid, value: Any, given: Corrections) -> Derived:
     axes, stated = given.axes or own.axes, own.description
     found = with_pixels(under, own.arrays, Corrections(axes))
     exact = {
-        axis: at
+        axis: replace(at, direction=at.direction or grid.get(axis, at).direction)
         for axis, at in stated.calibrations.items()
         if axes.find(axis) == own.axes.index(axis)
         and (at.unit or not grid.get(axis, at).unit)  # Bare indices replace no measures.
@@ -184,14 +186,27 @@ def _calibration(axis: str, coordinate: Any) -> Calibration | None:
         )
     origin, step = steps
     if axis != "t" and (scale := quantity(1, str(unit), MICROMETRES)):
-        return Calibration.micrometres(step * scale, origin * scale)
+        return Calibration(step * scale, "micrometer", origin * scale, _direction(coordinate))
     if (
         axis == "t"
         and not str(unit).endswith("second")
         and (scale := quantity(1, str(unit), SECONDS))
     ):
         return Calibration(step * scale, "second", origin * scale)
-    return Calibration(step, unit and str(unit), origin)
+    return Calibration(step, unit and str(unit), origin, _direction(coordinate))
+
+
+def _direction(coordinate: Any) -> Direction | None:
+    """Other programs may have an attribute of that name."""
+    with suppress(LookupError, TypeError, ValueError):
+        given = json.loads(coordinate.attrs["direction"])
+        vector, offset = (tuple(map(float, given[name])) for name in ("vector", "offset"))
+        if (
+            len(vector) == len(offset) == len(given["anatomy"])
+            and np.isfinite(vector + offset).all()
+        ):
+            return Direction(vector, offset, given["unit"], tuple(map(str, given["anatomy"])))
+    return None
 
 
 def _channels(image: Any, dim: Hashable) -> tuple[Channel, ...]:

@@ -97,7 +97,7 @@ class Conversion:
                 planned.write(staging.attempt, job, write_shards)
                 staging.publish()
             if self.adds_label:
-                labels.register(self.destination, self.options.zarr_format)
+                labels.register(self.destination, self.options)
 
     def run_and_log(self) -> None:
         """As the library's writers do."""

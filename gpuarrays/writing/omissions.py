@@ -5,14 +5,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from gpuarrays import formats
 from gpuarrays._util.printing import listed
 from gpuarrays.model import Description
+from gpuarrays.model.layout import is_identity
 from gpuarrays.slide.stored import Stored
 from gpuarrays.storage.location import files_round
 from gpuarrays.writing.image import UNNAMED, Contents, Image
 
 _MOST_NAMES = 200
+_SAME_WAY = 1e-3
 _IN_A_SEQUENCE = re.compile(r"(?<=Sequence)\[.*")
 """DICOM nests attributes, and the outermost stands for the rest."""
 
@@ -43,10 +47,11 @@ class Omissions:
         return "; ".join(filter(None, phrases))
 
 
-def of_contents(contents: Contents, *, is_plain: bool) -> Omissions:
+def of_contents(contents: Contents, format: str) -> Omissions:
     """What is lost of the images that are slides. A plain array holds less than OME-Zarr."""
     images = [contents.image, *contents.labels.values()]
-    found = [_of_image(image, is_plain=is_plain) for image in images]
+    found = [_of_image(image, is_plain=format == "array") for image in images]
+    found += [Omissions(others=tuple(_of_directions(image, format))) for image in images]
     if source := contents.image.made_from:
         held = formats.label_paths(files_round(source.file), source.layout.group)
         kept = {name for name, label in contents.labels.items() if label.made_from}
@@ -91,6 +96,24 @@ def _of_image(image: Image, *, is_plain: bool) -> Omissions:
         *["the ICC profile"] * bool(layout.description.icc_profile and not kept.icc_profile),
     )
     return Omissions(text, others=others)
+
+
+def _of_directions(image: Image, format: str) -> Iterator[str]:
+    kept, own = image.description.directions, image.given.directions
+    affine = np.transpose([*(each.vector for each in kept.values())])
+    sources = image.given, *([image.made_from.layout.description] if image.made_from else [])
+    # A label image takes the place of its image, whatever its own file says.
+    is_turned = image.description.label is not None and any(
+        abs(a - b) > _SAME_WAY
+        for axis in own.keys() & kept.keys()
+        for a, b in zip(own[axis].vector[::-1], kept[axis].vector[::-1], strict=False)
+    )
+    if is_turned or (not kept and any(each.has_direction for each in sources)):
+        yield "the direction and position in space, which no longer suit the axes or their steps"
+    elif kept and format != "0.6":
+        is_upright = is_identity(affine) and not any(any(each.offset) for each in kept.values())
+        what = "anatomical orientation" if is_upright else "direction and position in space"
+        yield f"the {what}, which OME-Zarr with format='0.6' keeps"
 
 
 def _beyond_an_array(description: Description) -> Iterator[str]:

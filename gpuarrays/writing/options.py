@@ -7,8 +7,8 @@ from typing import Literal, Self
 from gpuarrays.codecs.encode import Compression
 from gpuarrays.writing.halve import Method
 
-Format = Literal["0.5", "0.4", "array"]
-CodecName = Compression | Literal["copy"]
+Format = Literal["0.5", "0.6", "0.4", "array"]
+CodecName = Compression | Literal["blosc", "copy"]
 
 QUALITY = 90
 

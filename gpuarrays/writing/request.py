@@ -142,7 +142,7 @@ class Request:
                 *formats.unread_in_store(files_round(source.file), ""),
             ),
         )
-        lost = (omissions.of_contents(each, is_plain=False) for each in members.values())
+        lost = (omissions.of_contents(each, options.format) for each in members.values())
         taken = zip(paths, (entry.acquisition for entry in wanted), strict=True)
         return Collection(
             _without_repeats(members),
@@ -261,7 +261,7 @@ def _stored(value: Any) -> Stored | None:
 def _alone(value: Any, contents: Contents, options: Options) -> Collection:
     """One image, of a file that may hold more."""
     lost = [omissions.beside(opened)] if (opened := _stored(value)) else []
-    lost.append(omissions.of_contents(contents, is_plain=options.format == "array"))
+    lost.append(omissions.of_contents(contents, options.format))
     return Collection({"": contents}, Omissions.merged(lost))
 
 

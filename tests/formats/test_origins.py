@@ -180,7 +180,7 @@ def test_a_public_dicom_slide_lies_where_pydicom_says(public_data):
         ({"spacings": [2, 4], "centerings": ["node", "cell"]}, {"x": 10, "y": 22}, [], (2, 4)),
         ({"axis maxs": [22, 28], "centerings": ["cell", "node"]}, {"x": 11, "y": 20}, [], (2, 2)),
         ({"spacings": [2, 4], "axis maxs": [99, 40]}, {"x": 11, "y": 22}, ["start and"], (2, 4)),
-        ({"axis maxs": [-2, 40]}, {}, ["position"], (2, 4)),
+        ({"axis maxs": [-2, 40]}, {}, [], (2, 4)),
         ({"spacings": [2, 4], "axis mins": [1e308, 0]}, {}, ["position"], (2, 4)),
         ({}, {}, ["position"], (None, None)),
         ({"spacings": [2, 4], "axis mins": [10]}, {}, ["start and"], (2, 4)),

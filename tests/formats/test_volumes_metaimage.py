@@ -176,7 +176,7 @@ def test_spacing(tmp_path, fields, spacing):
         ({"Offset": "1 ? 3"}, None),
     ],
 )
-def test_a_position_is_whole_or_is_named_as_left_out(tmp_path, fields, origin):
+def test_only_a_whole_and_upright_position_is_an_origin(tmp_path, fields, origin):
     path = write(tmp_path, BYTES, **{"ElementSpacing": "2 2 2", "Offset": "1 2 3"} | fields)
     assert place_of(path) == (dict(zip("xyz", origin or (0, 0, 0), strict=True)), not origin)
 

@@ -162,7 +162,7 @@ def test_spacing(tmp_path, fields, spacing):
         ("(-2,0,0) (0,2,0) (0,0,2)", None, False),
     ],
 )
-def test_a_position_is_whole_or_is_named_as_left_out(tmp_path, directions, origin, is_kept):
+def test_only_a_whole_and_upright_position_is_an_origin(tmp_path, directions, origin, is_kept):
     fields = SPACE | {"space_directions": directions, "space_origin": origin}
     origins, is_named = place_of(write(tmp_path, BYTES, **fields))
     assert is_named != is_kept

@@ -53,10 +53,13 @@ def pixels(path, **options):
 
 
 def place_of(path):
-    """The origin of each axis, and whether the position is named as left out."""
+    """The origin of each axis, and whether the position is in directions or is left out."""
     layout = pyramid_of(ga.open(path, device="cpu")).source(0).layout
     origins = {axis: at.origin for axis, at in layout.description.calibrations.items()}
-    return origins, any("position" in phrase for phrase in layout.unread)
+    is_turned = any(
+        each.vector[n] < 1 for n, each in enumerate(layout.description.directions.values())
+    )
+    return origins, is_turned or any("position" in phrase for phrase in layout.unread)
 
 
 def fuzz(folder, whole, header_size, rounds):
@@ -82,3 +85,15 @@ def fuzz(folder, whole, header_size, rounds):
         outcomes[outcome == "read"] += 1
     assert outcomes[True]
     assert outcomes[False]
+
+
+def point_of(slide, index, level=0):
+    """Where gpuarrays puts a voxel in space. Both are in the order z, y, x."""
+    held = pyramid_of(slide)
+    description, factors = held.description, dict(zip(held.axes, held.factors[level], strict=True))
+    placed = [description.calibrations[a].coarser(factors[a]) for a in "zyx" if a in held.axes]
+    own = np.array([at.origin + n * at.step for at, n in zip(placed, index, strict=True)])
+    if not (directions := [*description.directions.values()]):
+        assert not description.has_direction
+        return own
+    return own @ [each.vector for each in directions] + directions[0].offset

@@ -165,7 +165,7 @@ def test_odd_corners_of_a_store_are_named(tmp_path, out):
     ]
     group.attrs["ome"] = ome
     said = left_out(path, out)
-    for phrase in ("zarr.0.note", "zarr.labels.by", "list of channels", "flipped axes"):
+    for phrase in ("zarr.0.note", "zarr.labels.by", "list of channels", "--format 0.6 keeps"):
         assert phrase in said
     scale, moved = zarrs.read(out)[0]["multiscales"][0]["datasets"][0]["coordinateTransformations"]
     assert (scale["scale"], moved["translation"]) == ([1, 0.5, 0.5], [0, 0, 0])

@@ -24,7 +24,7 @@ from tests.support.zarrs import SMALL, read
 
 STORAGE = [
     *(("0.5", codec) for codec in ("zstd", "gzip", "none")),
-    *(("0.4", codec) for codec in ("zlib", "zstd", "gzip", "none")),
+    *(("0.4", codec) for codec in ("blosc", "zlib", "zstd", "gzip", "none")),
 ]
 
 
@@ -388,7 +388,7 @@ IMAGE = np.zeros((4, 4))
     [
         *((np.zeros((4, 4, 3)), {"axes": axes}) for axes in (None, "yx", "yxx", "yxq", "tzc", 3)),
         *((IMAGE, {"mpp": mpp}) for mpp in (0, -1, (1, 2, 3, 4), "fine", np.nan)),
-        *((IMAGE, {"codec": codec}) for codec in ("lz4", "zlib", "copy")),
+        *((IMAGE, {"codec": codec}) for codec in ("lz4", "zlib", "blosc", "copy")),
         *((IMAGE, {"shards": size}) for size in (4096, "4096", "large")),
         *((IMAGE, {"channels": c}) for c in ([*"ab"], [{"color": "red"}], [{"window": 3}], [7])),
         *(
@@ -399,7 +399,7 @@ IMAGE = np.zeros((4, 4))
         (IMAGE, {"labels": IMAGE > 0}),
         (IMAGE, {"labels": {"a": IMAGE > 0}, "format": "array"}),
         (IMAGE, {"associated": ["label"]}),
-        (IMAGE, {"format": "0.6"}),
+        (IMAGE, {"format": "0.7"}),
         (IMAGE, {"chunks": 0}),
         (IMAGE, {"levels": 0}),
         (IMAGE, {"overwrite": "no"}),

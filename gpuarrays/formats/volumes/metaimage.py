@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import cache
 from typing import Any
@@ -162,8 +162,16 @@ def _calibrations(fields: Fields, axes: str) -> tuple[dict[str, Calibration], tu
         found[letter] = geometry.Axis(
             step and abs(step), "" if is_unknown else unit or "mm", direction
         )
-    calibrations, unread = geometry.calibrations(found, origin)
+    calibrations, unread = geometry.calibrations(found, origin, _space(fields, found))
     return {axis: at for axis, at in calibrations.items() if at != Calibration()}, unread
+
+
+def _space(fields: Fields, axes: Mapping[str, geometry.Axis]) -> str:
+    """ITK's is LPS. The field gives the side that each axis starts from, which has to agree."""
+    vectors = [axes[letter].direction[:3] for letter in "xyz" if letter in axes]
+    nearest = ((int(np.abs(each).argmax()), each) for each in vectors if each)
+    sides = "".join("rai"[n] if vector[n] > 0 else "lps"[n] for n, vector in nearest)
+    return "lps" * (len(sides) == 3 and keyword(fields.get("AnatomicalOrientation")) == sides)
 
 
 def _first(fields: Fields, synonyms: Sequence[str], default: list[float]) -> Sequence[float | None]:

@@ -48,6 +48,11 @@ _GZIP_SIZE_BYTES = 4
 _UNSAID = ("", "none")
 _DOMAINS = ("domain", "space", *_UNSAID)
 _COLOURS = {"rgbcolor": RGB_NAMES, "rgbacolor": (*RGB_NAMES, "alpha")}
+_SPACES = {
+    **dict.fromkeys(("ras", "rast", "rightanteriorsuperior"), "ras"),
+    **dict.fromkeys(("las", "last", "leftanteriorsuperior"), "las"),
+    **dict.fromkeys(("lps", "lpst", "leftposteriorsuperior"), "lps"),
+}
 _DIRECTION = re.compile(r"\(([^()]{0,500})\)|none", re.IGNORECASE)
 _has_digit = re.compile(r"\d").search
 _QUOTED = re.compile(r'"([^"]*)"')
@@ -223,7 +228,8 @@ def _describe(
             is_read &= low is None and high is None
         if number >= 0 and (directions[n] or spacings[n]):
             axes[letter] = _axis(fields, n, letter, directions[n], spacings)
-    calibrations, unread = geometry.calibrations(axes, origin)
+    space = _SPACES.get(keyword(fields.get("space")).removesuffix("time"), "") * any(directions)
+    calibrations, unread = geometry.calibrations(axes, origin, space)
     unread += ("where the axes start and end",) * (not is_read)
     description = Description(
         calibrations=calibrations,

@@ -16,8 +16,8 @@ import zarr
 from zarr.storage import StorePath
 
 from gpuarrays.errors import FormatError, GPUArraysError
-from gpuarrays.formats.base import Files, choose
-from gpuarrays.formats.zarr import ngff
+from gpuarrays.formats.base import Files, UnreadableError, choose
+from gpuarrays.formats.zarr import ngff, placement, transforms
 from gpuarrays.formats.zarr.hierarchy import Hierarchy, key_of, labels_of, ome_of, plate_of
 from gpuarrays.formats.zarr.level import read_level
 from gpuarrays.formats.zarr.store import store_of
@@ -33,9 +33,10 @@ from gpuarrays.model import (
     ZarrImage,
 )
 from gpuarrays.model.axes import UNKNOWN, channel_count, guess_axes, letter_of
-from gpuarrays.model.zarr import ATTRIBUTE, LABELS, METHODS
+from gpuarrays.model.zarr import ATTRIBUTE, LABELS, METHODS, SYSTEMS
 
 _OF_AN_ARRAY = re.compile(r"c|(c\.)?[\d.]+|zarr\.json|icc_profile|\..*")
+_KNOWN_VERSION = re.compile(r"0\.[1-6](?!\d)")
 _FIELD = re.compile(r"\w+/\w+/\w+")
 
 
@@ -58,6 +59,8 @@ def read_layout(files: Files, series: Choice | ZarrImage) -> Layout:
         if PurePosixPath(path).parent.name == LABELS:  # The rest describe the labelled image.
             holders = [group]
         others = {k: v for each in holders for k, v in ngff.other_attributes(ome_of(each)).items()}
+        if "scene" in others:
+            layout = replace(layout, unread=(*layout.unread, "its place in the scene"))
         return _with_extras(file, group, layout, others)
 
 
@@ -113,6 +116,8 @@ def _explained(files: Files) -> Iterator[None]:
             yield
     except (GPUArraysError, MemoryError):
         raise
+    except UnreadableError as error:
+        raise FormatError(f"{files.main.path} cannot be read: {error}") from None
     except Exception as error:  # Damaged metadata makes zarr-python, or us, fail in many ways.
         path = files.main.path
         raise FormatError(f"{path} is a Zarr store that cannot be read: {error!r}") from error
@@ -166,9 +171,11 @@ def _unknown_axes(axes: str) -> tuple[str, ...]:
 def _pyramid(file: FileKey, group: zarr.Group, multiscale: Mapping[str, Any]) -> Layout:
     ome = ome_of(group)
     version = str(ome.get("version", multiscale.get("version", "0.4")))
-    if "coordinateSystems" in multiscale:
-        raise FormatError(f"{file.path} is OME-Zarr {version}; the newest that is read is 0.5")
-    axes, datasets = ngff.axes_of(multiscale), multiscale["datasets"]
+    if SYSTEMS in multiscale and not _KNOWN_VERSION.match(version):
+        raise FormatError(f"{file.path} is OME-Zarr {version}; the newest that is read is 0.6")
+    if version.startswith("0.6") and not multiscale.get(SYSTEMS):
+        raise FormatError(f"{file.path} is OME-Zarr {version}, but has no {SYSTEMS}")
+    axes, datasets = ngff.letters_of(transforms.axes_in(multiscale)), multiscale["datasets"]
     arrays: list[Any] = [group.get(dataset["path"]) for dataset in datasets]
     for dataset, array in zip(datasets, arrays, strict=True):
         if not isinstance(array, zarr.Array) or not 1 < array.ndim == len(axes):
@@ -181,9 +188,10 @@ def _pyramid(file: FileKey, group: zarr.Group, multiscale: Mapping[str, Any]) ->
     # Some writers mark a label image only by where they put it.
     among_labels = PurePosixPath(file.path, group.path).parent.name == LABELS
     is_label = "image-label" in ome or (among_labels and "omero" not in ome)
+    calibrations, unplaced = placement.calibrations(multiscale, group)
     description = Description(
         name=str(multiscale.get("name") or "") or None,
-        calibrations=ngff.calibrations(multiscale, axes),
+        calibrations=calibrations,
         channels=ngff.channels(ome, channel_count(axes, levels[0].shape)),
         label=dict(ome.get("image-label", {})) if is_label else None,
         properties=_beside_the_levels(group, multiscale, arrays, ours=ours),
@@ -191,19 +199,16 @@ def _pyramid(file: FileKey, group: zarr.Group, multiscale: Mapping[str, Any]) ->
         first_view=ngff.first_view(ome),
     )
     listed = ome["omero"].get("channels") if isinstance(ome.get("omero"), dict) else None
-    unread = {
-        "its flipped axes, and so its position": ngff.is_flipped(multiscale),
-        "its translation, which is no list of numbers": ngff.is_adrift(multiscale),
-        "the list of channels, which does not match the image": listed and not description.channels,
-    }
+    is_unmatched = bool(listed and not description.channels)
+    unmatched = ["the list of channels, which does not match the image"] * is_unmatched
     return Layout(
         f"ome-zarr {version}",
         levels,
         description,
-        factors=ngff.factors(multiscale, levels),
+        factors=placement.factors(multiscale, levels, group),
         group=group.path,
         edition=_edition(group, *arrays),
-        unread=(*_unknown_axes(axes), *(phrase for phrase, holds in unread.items() if holds)),
+        unread=(*_unknown_axes(axes), *unplaced, *unmatched),
     )
 
 

@@ -1,4 +1,4 @@
-"""The images in a Zarr store: one alone, a bioformats2raw layout, a plate or a well."""
+"""The images in a Zarr store: one alone, a bioformats2raw layout, a plate, a well or a scene."""
 
 import itertools
 import math
@@ -14,10 +14,19 @@ from zarr.core.sync import sync
 
 from gpuarrays.errors import FormatError
 from gpuarrays.formats import photographs, text, xml
-from gpuarrays.formats.base import Files, series_names
-from gpuarrays.formats.zarr import ngff
+from gpuarrays.formats.base import Files, UnreadableError, series_names
+from gpuarrays.formats.zarr import ngff, placement, transforms
 from gpuarrays.model import Entry, Plate, ZarrImage
-from gpuarrays.model.zarr import ATTRIBUTE, INDEX, LABELS, LAYOUT, OME_XML, ROOT_FILES
+from gpuarrays.model.zarr import (
+    ATTRIBUTE,
+    INDEX,
+    LABELS,
+    LAYOUT,
+    OME_XML,
+    ROOT_FILES,
+    SYSTEMS,
+    TRANSFORMS,
+)
 
 
 def ome_of(node: Any) -> Mapping[str, Any]:
@@ -92,10 +101,18 @@ class Hierarchy:
                         yield replace(entry, acquisition=number) if type(number) is int else entry
         elif LAYOUT in ome:
             yield from self._collection(group)
+        elif scene := ome.get("scene"):
+            links = itertools.product(scene[TRANSFORMS], ("input", "output"))
+            for path in dict.fromkeys(transforms.end_of(*each)[0] for each in links):
+                if path and PurePosixPath(path).parent.name != LABELS:
+                    for child in self._child(group, path):
+                        yield from self._below(child, None)
 
     def _image(self, group: zarr.Group, multiscales: Any, name: str) -> Iterator[Entry]:
         extras: Any = group.attrs.get(ATTRIBUTE, {})
         arrays = [dataset["path"] for each in multiscales for dataset in each.get("datasets", ())]
+        if SYSTEMS in multiscales[0]:  # Parameters, which are read or named.
+            arrays.append(TRANSFORMS)
         for path in (*arrays, extras.get("icc_profile"), *extras.get("associated", {}).values()):
             if path:
                 self._note(posixpath.join(group.path, path), is_folder=False)
@@ -156,13 +173,13 @@ def _group(parent: Any, path: str) -> zarr.Group | None:
 
 def _sketch(image: zarr.Group, name: str) -> photographs.Sketch:
     """Whatever is wrong with an image is reported when it is opened."""
-    with suppress(LookupError, TypeError, ValueError):
+    with suppress(LookupError, TypeError, ValueError, UnreadableError):
         multiscale = ome_of(image)["multiscales"][0]
         array: Any = image[multiscale["datasets"][0]["path"]]
-        axes = ngff.axes_of(multiscale)
+        axes = ngff.letters_of(transforms.axes_in(multiscale))
         lengths = dict(zip(axes, array.shape, strict=True))
         y, x, c = lengths.pop("y"), lengths.pop("x"), lengths.pop("c", 1)
-        is_calibrated = ngff.calibrations(multiscale, axes)["x"].step != 1
+        is_calibrated = placement.calibrations(multiscale, image)[0]["x"].step != 1
         planes = math.prod(lengths.values())
         return photographs.Sketch(name, y, x, c, planes, array.dtype.name, is_calibrated)
     return photographs.Sketch(name, 0, 0, 0, 0, "", is_calibrated=False)

@@ -54,7 +54,8 @@ def _is_encoded_as_ours(array: Any, metadata: Mapping[str, Any], chain: Chain) -
     """Programs copy attributes to arrays of their own, in which chunks may well be absent."""
     if "codecs" in metadata:
         return bool(chain.sharding) and chain.codecs[-1][0] == "crc32c"
-    level = (metadata["compressor"] or {"level": 1}).get("level")
+    compressor = metadata["compressor"] or {"level": 1}
+    level = compressor.get("clevel" if compressor.get("cname") == "zlib" else "level")
     return (metadata["dimension_separator"], level) == ("/", 1) and _NAMES in array.attrs
 
 

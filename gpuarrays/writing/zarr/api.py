@@ -66,11 +66,13 @@ def to_zarr(
         True keeps all of a slide's properties, and its name. They can name a patient, so by default
         only those that are known to be technical are kept.
     format
-        "0.5" (the default) for sharded OME-Zarr, "0.4" for viewers that need Zarr v2, or "array"
-        for one Zarr v3 array of any rank, with its axes left in their order.
+        "0.5" (the default) for sharded OME-Zarr, "0.4" for viewers that need Zarr v2, "0.6"
+        to keep the direction of a turned or flipped volume, or "array" for one Zarr v3 array of any
+        rank, with its axes left in their order.
     codec
-        "zstd" (the default), "gzip" or "none". Format "0.4" also has "zlib", its default. "copy"
-        keeps a slide's JPEG tiles, which only zarr-python with gpuarrays installed can read.
+        "zstd" (the default), "gzip" or "none". Format "0.4" also has "zlib" and "blosc", its
+        default. "copy" keeps a slide's JPEG tiles, which only zarr-python with gpuarrays installed
+        can read.
     chunks
         The edge of a chunk, which for a volume counts along z too; a size for each of the image's
         axes, in their order; or sizes by letter, such as ``{"z": 16}``. By default a chunk is 512

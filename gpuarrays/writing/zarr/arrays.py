@@ -4,15 +4,17 @@ Zarr v2 has no shards. There the word means the chunks that one task writes, eac
 """
 
 import itertools
+import math
 import posixpath
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from gpuarrays.codecs import checksums, encode
+from gpuarrays.codecs import blosc, checksums, encode
 from gpuarrays.codecs.encode import Compression, Packed
+from gpuarrays.errors import ArgumentError
 from gpuarrays.model import Block, FileKey, Level, Region, Url, grid_shape
 from gpuarrays.model.zarr import ABSENT
 from gpuarrays.runtime import pinned
@@ -33,10 +35,12 @@ class ZarrCodec(Codec, Protocol):
 
 @dataclass(frozen=True)
 class Compressed:
-    name: Compression
+    name: Compression | Literal["blosc"]
     checksum: bool
 
     def metadata(self, zarr_format: int) -> Any:
+        if self.name == "blosc":
+            return blosc.SETTINGS
         settings: dict[str, Any] = {"level": encode.LEVEL}
         if zarr_format == 2:
             return None if self.name == "none" else {"id": self.name, **settings}
@@ -46,6 +50,8 @@ class Compressed:
         return [_LITTLE_ENDIAN, {"name": self.name, "configuration": settings}, CHECKSUM]
 
     def encode(self, level: Resolution, region: Region, block: Block) -> Packed:
+        if self.name == "blosc":
+            return blosc.encode_blosc(block, level.chunk)
         return encode.encode(block, level.chunk, self.name, checksum=self.checksum)
 
     def working_bytes(self, size: int) -> int:
@@ -58,6 +64,11 @@ class ZarrArray(StoredLevel):
     zarr_format: int
     measured: bool = False
     """Whether a shard's notes are the extremes of its channels."""
+
+    def __post_init__(self) -> None:
+        size = math.prod(self.plan.chunk) * self.plan.dtype.itemsize
+        if size > blosc.LARGEST_CHUNK and self.codec == Compressed("blosc", checksum=False):
+            raise ArgumentError(f"chunks of {self.plan.chunk} are too large for codec='blosc'")
 
     @property
     def reads_back(self) -> bool:

@@ -27,8 +27,9 @@ class Zarr(Container[ZarrArray]):
     suffixes = (".zarr",)
     codecs: ClassVar[Mapping[str, tuple[str, ...]]] = {
         "0.5": ("zstd", "gzip", "none", "copy"),
-        # QuPath, for which Zarr v2 is mostly wanted, reads no zstd. And zlib has a checksum.
-        "0.4": ("zlib", "zstd", "gzip", "none"),
+        "0.6": ("zstd", "gzip", "none", "copy"),
+        # Of the compressors, Bio-Formats reads only Blosc and zlib, and ngff-zarr all but zlib.
+        "0.4": ("blosc", "zlib", "zstd", "gzip", "none"),
         "array": ("zstd", "gzip", "none"),
     }
     holds_volumes = True
@@ -75,7 +76,7 @@ class Zarr(Container[ZarrArray]):
 
     def _documents(self, notes: Mapping[str, Any], marks: Mapping[str, Any]) -> dict[str, Any]:
         """The metadata files by their paths, the root's last."""
-        above = groups.documents(self.collection, self.options.zarr_format, marks)
+        above = groups.documents(self.collection, self.options, marks)
         documents: dict[str, Any] = {}
         for output in self._outputs:
             extremes = _merged(notes.get(name, ()) for name in output.main.levels[0].shard_names())

@@ -8,23 +8,25 @@ from gpuarrays.model import Plate
 from gpuarrays.model.zarr import ATTRIBUTE, INDEX, LAYOUT, OME_XML, VERSION
 from gpuarrays.writing import ome_xml
 from gpuarrays.writing.collection import Collection
+from gpuarrays.writing.options import Options
 from gpuarrays.writing.zarr import ngff
 from gpuarrays.writing.zarr.arrays import group_documents
 
 
 def documents(
-    collection: Collection, zarr_format: int, extras: Mapping[str, Any]
+    collection: Collection, options: Options, extras: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The metadata above the images' own, the root's last. A lone image has none."""
     if "" in collection.members:
         return {}
+    zarr_format = options.zarr_format
     groups = (
         _plate(collection, zarr_format, collection.plate)
         if collection.plate
         else _series(collection)
     )
     *inner, (_, root) = (
-        (path, ngff.nested(zarr_format, ome) if ome else {}) for path, ome in groups.items()
+        (path, ngff.nested(options.format, ome) if ome else {}) for path, ome in groups.items()
     )
     documents: dict[str, Any] = {} if collection.plate else _xml(collection)
     for path, attributes in inner:

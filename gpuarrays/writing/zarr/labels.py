@@ -9,7 +9,7 @@ from gpuarrays.model import Layout, Url
 from gpuarrays.model.zarr import ATTRIBUTE, LABELS, ROOT_FILES
 from gpuarrays.storage.location import explained, identify
 from gpuarrays.writing import staging
-from gpuarrays.writing.options import Format
+from gpuarrays.writing.options import Format, Options
 from gpuarrays.writing.store import Store, parsed
 from gpuarrays.writing.zarr import ngff
 from gpuarrays.writing.zarr.arrays import group_documents
@@ -37,10 +37,12 @@ def labelled_image(destination: Store) -> tuple[Layout, Format] | None:
         raise ArgumentError(
             f"labels belong under their image, as in {image / layout.group}/{LABELS}"
         )
+    if layout.format.startswith("ome-zarr 0.6"):
+        return layout, "0.6"
     return layout, "0.5" if file.member == "zarr.json" else "0.4"
 
 
-def register(label: Store, zarr_format: int) -> None:
+def register(label: Store, options: Options) -> None:
     """Add a finished label image to the list, and keep whatever else the group says.
 
     Another writer may put back an older list. So each also adds the finished label images of the
@@ -59,8 +61,9 @@ def register(label: Store, zarr_format: int) -> None:
         )
         if not (added := [name for name in unlisted if ATTRIBUTE in (group / name).attributes()]):
             break
-        attributes |= ngff.nested(zarr_format, listing | {LABELS: [*dict.fromkeys(names + added)]})
-        group.write_json(group_documents("", zarr_format, attributes))
+        listing |= {LABELS: [*dict.fromkeys(names + added)]}
+        attributes |= ngff.nested(options.format, listing)
+        group.write_json(group_documents("", options.zarr_format, attributes))
         group.sync([""])
     _consolidate_again(group.parent)
 

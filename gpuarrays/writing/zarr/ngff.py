@@ -5,25 +5,32 @@ from typing import Any
 
 import numpy as np
 
-from gpuarrays.model import Calibration, Channel, Description
+from gpuarrays.model import Calibration, Channel, Description, Direction
 from gpuarrays.model.axes import AXIS_TYPES, channel_count
-from gpuarrays.model.layout import CHANNEL_COLOURS, RGB_NAMES
-from gpuarrays.model.zarr import METHODS, VOLUME_METHODS
+from gpuarrays.model.layout import CHANNEL_COLOURS, RGB_NAMES, is_identity
+from gpuarrays.model.zarr import METHODS, SYSTEMS, TRANSFORMS, VOLUME_METHODS
 from gpuarrays.runtime.arrays import integer_range
 from gpuarrays.writing.halve import Method
 from gpuarrays.writing.image import UNNAMED
+from gpuarrays.writing.options import Format
 from gpuarrays.writing.zarr.arrays import ZarrArray
 
 Extremes = Mapping[int, tuple[float, float]]
 """The least and the greatest finite value of each channel, where they were measured."""
 
+_OWN, _WORLD = "physical", "world"
+
 
 def image_attributes(
-    levels: Sequence[ZarrArray], description: Description, method: Method, extremes: Extremes
+    format: Format,
+    levels: Sequence[ZarrArray],
+    description: Description,
+    method: Method,
+    extremes: Extremes,
 ) -> dict[str, Any]:
     base, calibrations = levels[0], description.calibrations
     axes = {axis: calibrations.get(axis, Calibration()) for axis in base.plan.axes or ""}
-    version = {"version": "0.4"} if base.zarr_format == 2 else {}
+    version = {"version": "0.4"} if format == "0.4" else {}
     steps = [level.plan.step for level in levels]
     multiscale = version | {
         "name": description.name or UNNAMED,
@@ -35,17 +42,19 @@ def image_attributes(
         ],
         "datasets": [_dataset(axes, *each) for each in enumerate(np.cumprod(steps, 0).tolist())],
     }
+    if format == "0.6":
+        multiscale = _with_systems(multiscale, description.directions)
     attributes: dict[str, Any] = {"multiscales": [multiscale]}
     if description.label is None:
         attributes["omero"] = _rendering(base, description, extremes)
     else:
         label = {key: value for key, value in description.label.items() if key != "version"}
         attributes["image-label"] = label | version
-    return nested(base.zarr_format, attributes)
+    return nested(format, attributes)
 
 
-def nested(zarr_format: int, attributes: Mapping[str, Any]) -> dict[str, Any]:
-    return dict(attributes) if zarr_format == 2 else {"ome": {"version": "0.5", **attributes}}
+def nested(format: Format, attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(attributes) if format == "0.4" else {"ome": {"version": format, **attributes}}
 
 
 def needs_extremes(dtype: np.dtype[Any]) -> bool:
@@ -58,11 +67,57 @@ def _dataset(axes: Mapping[str, Calibration], level: int, zyx: Sequence[int]) ->
     placed = [at.coarser(factors.get(axis, 1)) for axis, at in axes.items()]
     return {
         "path": str(level),
-        "coordinateTransformations": [
+        TRANSFORMS: [
             {"type": "scale", "scale": [at.step for at in placed]},
             {"type": "translation", "translation": [at.origin for at in placed]},
         ],
     }
+
+
+def _with_systems(
+    multiscale: Mapping[str, Any], directions: Mapping[str, Direction]
+) -> dict[str, Any]:
+    """The same in version 0.6. The directions become a transform into a second system."""
+    found = {key: value for key, value in multiscale.items() if key != "axes"}
+    axes, own = multiscale["axes"], {"name": _OWN}
+    found["datasets"] = [
+        {
+            "path": each["path"],
+            TRANSFORMS: [
+                {
+                    "type": "sequence",
+                    "input": {"path": each["path"]},
+                    "output": own,
+                    "transformations": each[TRANSFORMS],
+                }
+            ],
+        }
+        for each in multiscale["datasets"]
+    ]
+    # Readers that apply no affine transform still tell left from right by the nearest terms.
+    headings = {axis: each.heading for axis, each in directions.items()}
+    are_apart = len({each.nearest for each in directions.values()}) == len(directions)
+    found[SYSTEMS] = [own | {"axes": _oriented(axes, headings if are_apart else {})}]
+    affine, names = np.eye(len(axes), len(axes) + 1), [axis["name"] for axis in axes]
+    rows = [*map(names.index, directions)]
+    for row, each in zip(rows, directions.values(), strict=True):
+        affine[rows, row], affine[rows, -1] = each.vector, each.offset
+    if not is_identity(affine):
+        anatomy = dict(zip(directions, directions[names[rows[0]]].anatomy, strict=True))
+        found[SYSTEMS].append({"name": _WORLD, "axes": _oriented(axes, anatomy)})
+        ends = {"input": own, "output": {"name": _WORLD}}
+        found[TRANSFORMS] = [{"type": "affine", "affine": affine.tolist(), **ends}]
+    return found
+
+
+def _oriented(axes: Sequence[dict[str, Any]], terms: Mapping[str, str]) -> list[dict[str, Any]]:
+    """As RFC-4 of OME-NGFF has it."""
+    return [
+        axis | {"orientation": {"type": "anatomical", "value": term}}
+        if (term := terms.get(axis["name"]))
+        else axis
+        for axis in axes
+    ]
 
 
 def _rendering(base: ZarrArray, description: Description, extremes: Extremes) -> dict[str, Any]:

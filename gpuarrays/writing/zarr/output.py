@@ -65,7 +65,7 @@ class Output:
             extras = {ATTRIBUTE: _extras(label.plan.image.description, {})}
             documents |= self._group(self._at(LABELS, name), label, {}, extras)
         if self._labels:
-            listing = ngff.nested(zarr_format, {LABELS: list(self._labels)})
+            listing = ngff.nested(self._options.format, {LABELS: list(self._labels)})
             documents |= group_documents(self._at(LABELS), zarr_format, listing)
         if self._contents.associated:
             documents |= group_documents(self._at(_ASSOCIATED), zarr_format, {})
@@ -92,7 +92,9 @@ class Output:
         extras: Mapping[str, Any],
     ) -> dict[str, Any]:
         description, method = pyramid.plan.image.description, pyramid.plan.method
-        attributes = ngff.image_attributes(pyramid.levels, description, method, extremes)
+        attributes = ngff.image_attributes(
+            self._options.format, pyramid.levels, description, method, extremes
+        )
         return group_documents(path, self._options.zarr_format, {**attributes, **extras})
 
 

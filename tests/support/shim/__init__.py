@@ -65,6 +65,7 @@ def install(monkeypatch, flags=()):
     monkeypatch.setattr(Kernel, "launch", launch)
     monkeypatch.setattr(Kernel, "takes", staticmethod(lambda block: True))
     for name, stand_in in {
+        "codecs.blosc.side_stream": nullcontext,
         "codecs.encode.side_stream": nullcontext,
         "codecs.jpeg.encode.device.side_stream": nullcontext,
         "codecs.nvcomp.compress": _compress,

@@ -36,7 +36,10 @@ def image(parent: Element, number: int, of: Image) -> Element:
 
 
 def encoded(document: Element) -> bytes:
-    """In ASCII, as TIFF asks, with the characters that XML forbids spelled out."""
+    """With the characters that XML forbids spelled out.
+
+    It is UTF-8, since Bio-Formats garbles numbered characters, and then rejects a unit such as µm.
+    """
     text = _NOT_IN_XML.sub(lambda found: printable(found[0]), tostring(document, "unicode"))
     declared = f'<?xml version="1.0" encoding="UTF-8"?>{text}'.replace("\r", "&#13;")
-    return declared.encode("ascii", "xmlcharrefreplace")
+    return declared.encode()

@@ -75,8 +75,10 @@ def jpeg2000_422(shape: tuple[int, int], value: float) -> bytes:
     """Bytes of YCbCr with half as many columns of chroma, which imagecodecs cannot write.
 
     Grey has no chroma, so this is a stream of luma with empty packets added for the other two.
+    Bio-Formats reads such streams only with the irreversible wavelet.
     """
-    luma = jpeg2000_stream(shape, value, np.uint8)
+    pixels = np.full(shape, value, np.uint8)
+    luma = bytes(imagecodecs.jpeg2k_encode(pixels, codecformat="j2k", reversible=False))
     at = dict(jpeg2000.markers(luma))
     head = bytearray(luma[: at[jpeg2000.TILE_PART] + 12])
     head[at[jpeg2000.CODING_STYLE] + 5] = _BY_COMPONENT

@@ -69,9 +69,19 @@ def markers(stream: bytes) -> Iterator[tuple[bytes, int]]:
 
 
 def has_transform(stream: bytes) -> bool:
-    """Of the colours. The header of the first tile-part may overrule the main one."""
-    at = dict(markers(stream)).get(CODING_STYLE)
-    return at is not None and any(stream[at + 8 : at + 9])
+    """Of the colours."""
+    return any(_coding_style(stream)[8:9])
+
+
+def is_reversible(stream: bytes) -> bool:
+    """Whether its wavelet is the one of integers."""
+    return any(_coding_style(stream)[13:14])
+
+
+def _coding_style(stream: bytes) -> bytes:
+    """The header of the first tile-part may overrule the main one."""
+    at = dict(markers(stream)).get(CODING_STYLE, len(stream))
+    return stream[at : at + 14]
 
 
 def _fault(stream: bytes, message: str) -> str:

@@ -30,8 +30,11 @@ from gpuarrays.writing.pyramid import Resolution, Tiling, stored_axes
 
 
 class CannotCopyError(ArgumentError):
+    """Its arguments are the reason, and perhaps the name of a codec to suggest."""
+
     def __str__(self) -> str:
-        return f"{self.args[0]}, so codec='copy' cannot keep its tiles; use another codec"
+        such_as = "".join(f", such as {name!r}" for name in self.args[1:])
+        return f"tiles cannot be copied, since {self.args[0]}; use another codec{such_as}"
 
 
 @dataclass(frozen=True)

@@ -17,14 +17,13 @@ from gpuarrays.model import Block, Region, grid_shape
 from gpuarrays.runtime import pinned
 from gpuarrays.writing.copied import Copied
 from gpuarrays.writing.halve import halve
+from gpuarrays.writing.options import QUALITY
 from gpuarrays.writing.pyramid import Resolution
-
-QUALITY = 90
 
 _QUALITIES = (95, 90, 85, 80, 75, 70, 60, 50, 40, 30, 20, 10)
 _LOSSLESS = 0
 _DECIBELS = (_LOSSLESS, *range(102, 11, -3))
-"""Of the whole range of 16 bits over the error."""
+"""Of the type's whole range over the error."""
 _LEVEL_1_SHARE = 0.28
 """Of level 0's bytes. All the coarser levels together then add about 0.4."""
 _PROBES = 16
@@ -32,21 +31,20 @@ _PROBES = 16
 
 @dataclass(frozen=True)
 class NewJpeg:
-    """A tile of background is absent."""
-
     quality: int
     checksum: bool = False
+    sparse: bool = False
+    """Whether a tile of background is left out."""
 
     def working_bytes(self, size: int) -> int:
         return size + jpeg.working_bytes(size)
 
     def encode(self, level: Resolution, region: Region, block: Block) -> Packed:
-        *leading, height, width = level.chunk
-        samples = math.prod(leading)
-        pixels = block if samples == 1 else np.moveaxis(block, leading.index(samples), -1)
-        planes = pixels.reshape(-1, *block.shape[-2:], samples)
-        options: Any = {"checksum": self.checksum, "blank": int(level.fill)}
-        return jpeg.encode(planes, (height, width), self.quality, **options)
+        planes, (height, width) = _as_planes(level, block), level.chunk[-2:]
+        blank = int(level.fill) if self.sparse else None
+        return jpeg.encode(
+            planes, (height, width), self.quality, checksum=self.checksum, blank=blank
+        )
 
     def compress(self, tile: NDArray[Any]) -> bytes:
         return bytes(jpeg.encode(tile[None], tile.shape[:2], self.quality).data)
@@ -54,7 +52,7 @@ class NewJpeg:
 
 @dataclass(frozen=True)
 class NewJpeg2000:
-    """For grey of 16 bits, which other programs do not read as JPEG. It runs on the CPU."""
+    """For the types that JPEG does not hold. It runs on the CPU."""
 
     decibels: int
 
@@ -62,17 +60,14 @@ class NewJpeg2000:
         return size
 
     def encode(self, level: Resolution, region: Region, block: Block) -> Packed:
-        planes, (height, width) = (
-            pinned.download(block.reshape(-1, *block.shape[-2:])),
-            level.chunk[-2:],
-        )
+        planes, (height, width) = pinned.download(_as_planes(level, block)), level.chunk[-2:]
 
         def tile(at: tuple[int, ...]) -> bytes:
             part = planes[at[0], at[1] * height :, at[2] * width :][:height, :width]
-            padding = (0, height - len(part)), (0, width - part.shape[1])
+            padding = (0, height - len(part)), (0, width - part.shape[1]), (0, 0)
             return self.compress(np.pad(part, padding, mode="edge"))
 
-        places = np.ndindex(grid_shape(planes.shape, (1, height, width)))
+        places = np.ndindex(grid_shape(planes.shape[:3], (1, height, width)))
         return Packed.of(map_on_all_cores(tile, places), checksum=False)
 
     def compress(self, tile: NDArray[Any]) -> bytes:
@@ -82,10 +77,18 @@ class NewJpeg2000:
         )
 
 
+def _as_planes(level: Resolution, block: Block) -> Block:
+    """(planes, height, width, samples)"""
+    leading = level.chunk[:-2]
+    samples = math.prod(leading)
+    pixels = block if samples == 1 else np.moveaxis(block, leading.index(samples), -1)
+    return pixels.reshape(-1, *block.shape[-2:], samples)
+
+
 def above(copied: Copied, quality: int = QUALITY) -> NewJpeg | NewJpeg2000:
     """The best codec for the coarser levels that keeps them small, as judged from a few tiles."""
     qualities = [quality, *(lower for lower in _QUALITIES if lower < quality)]
-    codecs: list[Any] = [NewJpeg(each, copied.checksum) for each in qualities]
+    codecs: list[Any] = [NewJpeg(each, copied.checksum, sparse=True) for each in qualities]
     if copied.tiled.dtype != np.uint8:
         codecs = [*map(NewJpeg2000, _DECIBELS)]
     numbers, counts = np.unique(typical_tiles(copied), return_counts=True)

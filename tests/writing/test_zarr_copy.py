@@ -151,7 +151,7 @@ def test_zarr_python_finds_the_codec_by_its_entry_point(tmp_path, out):
 
 def test_what_cannot_be_copied_is_refused(device, tmp_path, out):
     tifffile.imwrite(tmp_path / "a.tif", files.picture(40, 40), compression="zlib")
-    with pytest.raises(ArgumentError, match=r"has deflate of uint8, .*; use another codec"):
+    with pytest.raises(ArgumentError, match="has deflate of uint8; use another codec"):
         ga.to_zarr(device.open(tmp_path / "a.tif"), out, codec="copy")
     tifffile.imwrite(tmp_path / "c.tif", files.picture(40, 40), compression="jpeg2000")
     with pytest.raises(ArgumentError, match=r"has JPEG 2000 tiles.*to_tiff copies them"):

@@ -25,7 +25,7 @@ from gpuarrays.writing.options import Options
 from gpuarrays.writing.staging import Attempt
 from gpuarrays.writing.store import Store
 from gpuarrays.writing.tiff import encodings, ome
-from gpuarrays.writing.tiff.levels import TiffLevel
+from gpuarrays.writing.tiff.levels import Lossless, TiffLevel
 from gpuarrays.writing.tiff.structure import Structure
 
 _WIDER: dict[str, np.dtype[Any]] = {"bool": np.dtype("u1"), "float16": np.dtype("f4")}
@@ -56,9 +56,11 @@ class Tiff(Container[TiffLevel]):
         }
         fitted = replace(collection, members=members)
         others = [*ome.unheld_of_plate(fitted)]
-        for pyramid in cls(fitted, options)._pyramids:
+        for pyramid in cls(fitted, replace(options, levels=1))._pyramids:
             image = pyramid.plan.image
             others += ome.unheld(image.description, pyramid.levels[0].samples)
+            if isinstance(pyramid.levels[0].codec, Lossless):
+                others += encodings.why_large(image, options)
             if image.stored_as:
                 others.append(f"the type {image.array.dtype}, which is written as {image.dtype}")
         labels = (name for contents in collection.members.values() for name in contents.labels)

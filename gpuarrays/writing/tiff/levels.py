@@ -6,14 +6,13 @@ Each shard is a file: the lengths of its tiles, as 64-bit integers, and then the
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from gpuarrays.codecs import encode
 from gpuarrays.codecs.encode import Compression, Packed
-from gpuarrays.codecs.jpeg import encode as jpeg
 from gpuarrays.model import (
     Block,
     Compressed,
@@ -72,26 +71,13 @@ class Lossless:
 
 
 @dataclass(frozen=True)
-class Jpeg:
-    quality: int
-
-    @property
-    def tags(self) -> dict[str, Any]:
-        """tifffile then says that colour is YCbCr 4:2:0."""
-        return {"compression": "jpeg"}
-
-    def encode(self, level: Resolution, region: Region, block: Block) -> Packed:
-        pixels, tile = as_pixels(level, block), (level.chunk[-2], level.chunk[-1])
-        return jpeg.encode(pixels.reshape(-1, *pixels.shape[-3:]), tile, self.quality)
-
-    def working_bytes(self, size: int) -> int:
-        return size + jpeg.working_bytes(size)
-
-
-@dataclass(frozen=True)
 class TiffLevel(StoredLevel):
     tags: Mapping[str, Any]
     """The arguments of tifffile's ``write`` that say how its tiles are encoded."""
+    blank: bytes = b""
+    """What stands for every tile that the codec leaves out. It is stored once."""
+    corrections: Mapping[str, int] = field(default_factory=dict)
+    """Values of tags, by their names, that tifffile would not write."""
 
     @property
     def samples(self) -> int:

@@ -1,4 +1,4 @@
-"""The head of a BigTIFF: every directory, as tifffile writes it, and none of the tiles."""
+"""The head of a BigTIFF: every directory, as tifffile writes it, and each level's blank tile."""
 
 import io
 import itertools
@@ -12,10 +12,14 @@ import tifffile
 from gpuarrays.model import Description
 from gpuarrays.model.tiles import Column
 from gpuarrays.writing.container import StoredPyramid
+from gpuarrays.writing.tiff.encodings import TILE_MULTIPLE
 from gpuarrays.writing.tiff.levels import TiffLevel
 
 _PER_CENTIMETRE = 1e4
-_TABLES = "TileOffsets", "TileByteCounts"
+_SETTLED_LAST = (
+    *("TileOffsets", "TileByteCounts"),
+    *("ImageLength", "ImageWidth", "TileLength", "TileWidth"),
+)
 
 
 class Structure:
@@ -32,6 +36,10 @@ class Structure:
                         options["subifds"] = len(pyramid.levels) - 1
                         options["description"] = xml if pyramid is pyramids[0] else None
                     writer.write(itertools.repeat(b"", math.prod(level.grid)), **options)
+        self._blanks = {}
+        for level in (level for pyramid in pyramids for level in pyramid.levels):
+            self._blanks[level.path] = self._stream.seek(0, io.SEEK_END), len(level.blank)
+            self._stream.write(level.blank)
         self.size = len(self._stream.getbuffer())
 
     def filled(self, places: Mapping[str, Column], xml: bytes) -> bytes:
@@ -40,8 +48,12 @@ class Structure:
         with tifffile.TiffFile(self._stream, mode="r+", is_ome=False) as tiff:
             tiff.pages.first.tags["ImageDescription"].overwrite(xml, erase=False)
             for level, plane, page in self._pages(tiff):
-                for name, table in zip(_TABLES, places[level.path], strict=True):
-                    page.tags[name].overwrite(table.reshape(level.planes, -1)[plane].tolist())
+                tiles = places[level.path].reshape(2, level.planes, -1)[:, plane]
+                tiles = np.where(tiles[1], tiles, np.c_[self._blanks[level.path]].T)
+                values = [*tiles.tolist(), *level.plan.shape[-2:], *level.plan.chunk[-2:]]
+                settled = zip(_SETTLED_LAST, values, strict=True)
+                for name, value in (*settled, *level.corrections.items()):
+                    page.tags[name].overwrite(value)
         head = self._stream.getvalue()
         assert len(head) == self.size
         return head
@@ -57,10 +69,13 @@ class Structure:
 
 def _options(level: TiffLevel, described: Description, number: int) -> dict[str, Any]:
     plan, is_colour = level.plan, level.samples > 1
+    # tifffile refuses the sizes that some scanners' tiles have, so it gets as many larger ones.
+    tile = [-(-edge // TILE_MULTIPLE) * TILE_MULTIPLE for edge in plan.chunk[-2:]]
+    shape = np.multiply(tile, level.grid[-2:]).tolist()
     options = {
-        "shape": (level.planes, *plan.shape[-2:], *[level.samples] * is_colour),
+        "shape": (level.planes, *shape, *[level.samples] * is_colour),
         "dtype": plan.dtype,
-        "tile": plan.chunk[-2:],
+        "tile": tile,
         "photometric": "rgb" if is_colour else "minisblack",
         "planarconfig": "contig" if is_colour else None,
         "extrasamples": ["unassalpha"] if level.samples == 4 else None,

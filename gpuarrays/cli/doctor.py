@@ -17,7 +17,6 @@ def doctor(
 ) -> None:
     """Say which device and transport reads take on this machine, and why."""
     from gpuarrays import reader
-    from gpuarrays.codecs import nvcomp
     from gpuarrays.codecs.jpeg import libtiff
     from gpuarrays.model import Device
     from gpuarrays.runtime.gpus import visible_gpus, why_no_gpu
@@ -31,7 +30,6 @@ def doctor(
     if device == "cuda":
         fields |= {f"GPU {g.id}": f"{g.name}, {format_bytes(g.memory)}" for g in visible_gpus()}
         fields["device budget"] = format_bytes(device_budget())
-        fields["compression"] = nvcomp.why_missing() or "nvCOMP"
     fields["JPEG on CPU"] = f"slow, because {off}" if (off := libtiff.why_off()) else "libtiff"
     fields["block size"] = format_bytes(block_size(device))
 

@@ -1,7 +1,7 @@
 """Checksums of many stretches of one buffer."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import google_crc32c
 import numpy as np
@@ -13,8 +13,9 @@ from gpuarrays.model.zarr import CHECKSUM_BYTES
 from gpuarrays.runtime.arrays import finish, module_of, to_host
 from gpuarrays.runtime.kernel import Kernel
 
+Name = Literal["crc32c", "crc32", "adler32"]
+
 _SOURCE = Path(__file__).with_suffix(".cu")
-_CRC32C, _ADLER32 = Kernel(_SOURCE, "crc32c"), Kernel(_SOURCE, "adler32")
 _RESIDUE = 0x48674BC7
 """The CRC32C of any bytes that end in their own."""
 
@@ -32,24 +33,15 @@ def holds(data: Any) -> bool:
 def hold(data: Block, offsets: Column, lengths: Column, *, on_device: bool) -> NDArray[np.bool_]:
     """Whether each stretch ends in its CRC32C, and holds more than that."""
     if on_device:
-        sound = to_host(finish(crc32c(data, offsets, lengths))) == _RESIDUE
+        sound = to_host(finish(of_stretches("crc32c", data, offsets, lengths))) == _RESIDUE
     else:
         sound = np.array([holds(data[at:][:n]) for at, n in zip(offsets, lengths, strict=True)])
     return np.asarray(sound & (lengths > CHECKSUM_BYTES))
 
 
-def crc32c(data: Block, offsets: Column, lengths: Column) -> Block:
-    """On the device."""
-    return _launch(_CRC32C, data, offsets, lengths)
-
-
-def adler32(data: Block, offsets: Column, lengths: Column) -> Block:
-    """On the device, with the bytes in the order in which zlib stores them."""
-    return _launch(_ADLER32, data, offsets, lengths)
-
-
-def _launch(kernel: Kernel, data: Block, offsets: Column, lengths: Column) -> Block:
+def of_stretches(name: Name, data: Block, offsets: Column, lengths: Column) -> Block:
+    """On the device. Each has its bytes in the order in which Zarr, gzip or zlib stores them."""
     xp = module_of(data)
-    sums = xp.empty(len(offsets), np.uint32)
-    kernel((len(offsets),), data, xp.asarray(np.column_stack((offsets, lengths))), sums)
+    sums, stretches = xp.empty(len(offsets), np.uint32), np.column_stack((offsets, lengths))
+    Kernel(_SOURCE, name)((len(offsets),), data, xp.asarray(stretches), sums)
     return sums

@@ -1,5 +1,5 @@
-// The steps on either side of a compressor. blockIdx.x is the chunk, which gridDim.y blocks share.
-#include "../runtime/kernel.cuh"
+// The steps on either side of a compressor. gridDim.y thread blocks share each chunk or part.
+#include "bytes.cuh"
 
 struct Axis {
   i64 length, chunk;
@@ -75,23 +75,21 @@ extern "C" __global__ void __launch_bounds__(THREADS) cut_chunks(const CutJob jo
   }
 }
 
-struct Move {
-  i64 from, length, to;
+struct Part {
+  const u8* from;
+  i64 length, to;
 };
 
 struct PackJob {
-  const u8* data;
-  const Move* moves;
-  const u32* checksums;  // One to put after each chunk, or null.
+  const Part* parts;
   u8* out;
 };
 
-// Lays the chunks end to end.
-extern "C" __global__ void __launch_bounds__(THREADS) pack_chunks(const PackJob job) {
-  const Move move = job.moves[blockIdx.x];
-  const i64 first = blockIdx.y * THREADS + threadIdx.x;
-  for (i64 i = first; i < move.length; i += gridDim.y * THREADS)
-    job.out[move.to + i] = job.data[move.from + i];
-  if (job.checksums && first < 4)
-    job.out[move.to + move.length + first] = job.checksums[blockIdx.x] >> 8 * first;
+// Copies each part of each chunk to its place.
+extern "C" __global__ void __launch_bounds__(THREADS) pack_parts(const PackJob job) {
+  const Part part = job.parts[blockIdx.x];
+  const int share = part.length / (gridDim.y * WARPS) + 1;
+  const int first = (blockIdx.y * WARPS + threadIdx.x / WARP) * share;
+  if (first < part.length)
+    copy_bytes(job.out + part.to + first, part.from + first, min(share, int(part.length) - first));
 }

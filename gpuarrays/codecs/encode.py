@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuarrays._util.process import map_on_all_cores
-from gpuarrays.codecs import checksums, nvcomp
+from gpuarrays.codecs import checksums, compress
 from gpuarrays.model import Block, grid_shape
 from gpuarrays.model.tiles import Column
 from gpuarrays.model.zarr import CHECKSUM_BYTES
-from gpuarrays.runtime.arrays import module_of, to_host
+from gpuarrays.runtime.arrays import address_of, module_of, to_host
 from gpuarrays.runtime.kernel import Kernel
 from gpuarrays.runtime.launch_lock import launching
 from gpuarrays.runtime.streams import side_stream
@@ -26,17 +26,22 @@ from gpuarrays.workers.warn import fall_back
 Compression = Literal["zstd", "gzip", "zlib", "none"]
 
 LEVEL = 1
-"""Of the host's compressors. Their output is then about the size of nvCOMP's."""
+"""Of the host's compressors. Their output is then about the size of the device's."""
 
 _SOURCE = Path(__file__).with_suffix(".cu")
-_PACK = Kernel(_SOURCE, "pack_chunks", (np.dtype("u1"),))
+_PACK = Kernel(_SOURCE, "pack_parts", (np.dtype("u1"),))
 _LARGEST_CHUNK = 1 << 30
 """The kernels count a chunk's bytes in 32 bits."""
 _BYTES_PER_BLOCK, _BYTES_PER_TURN = 32 << 10, 2 << 20
 """How much a thread block moves, and how much a thread of the host takes at a time."""
 _MOST_SAMPLES = 4
-_GZIP_HEADER, _GZIP_TRAILER = 10, 8
-_ZLIB_HEADER = (0x78, 0x01)
+_HEADERS = {
+    "zstd": bytes.fromhex("28b52ffd 80 38"),  # A window of 128 KiB, and then the chunk's size.
+    "gzip": bytes.fromhex("1f8b 08 00 00000000 00 ff"),
+    "zlib": bytes.fromhex("78 01"),
+    "none": b"",
+}
+_SUMS: dict[str, checksums.Name] = {"gzip": "crc32", "zlib": "adler32"}
 _ON_HOST: dict[str, Callable[[Any], Any]] = {
     "zstd": lambda data: imagecodecs.zstd_encode(data, LEVEL),
     "gzip": lambda data: imagecodecs.gzip_encode(data, LEVEL),
@@ -75,13 +80,12 @@ def encode(
     """
     size = math.prod(chunk) * block.itemsize
     difference = None if difference is None else difference % block.ndim
-    if Kernel.takes(block) and size <= _LARGEST_CHUNK:
-        reason = codec != "none" and nvcomp.why_not(size)
-        if not reason:
+    if Kernel.takes(block):
+        if size <= _LARGEST_CHUNK:
             # The result belongs to the side stream, so it is only ever read by blocking copies.
             with launching("encode"), side_stream("encode"):
-                return _on_device(_cut(block, chunk, difference), size, codec, checksum)
-        fall_back("codec", f"chunks are compressed on the CPU: {reason}")
+                return _on_device(block, chunk, difference, codec, checksum)
+        fall_back("codec", "chunks of over 1 GiB are compressed on the CPU")
     places, step = [*np.ndindex(grid_shape(block.shape, chunk))], -(-_BYTES_PER_TURN // size)
     turns = (places[first : first + step] for first in range(0, len(places), step))
     work = partial(_on_host, to_host(block), chunk, difference, _ON_HOST[codec])
@@ -90,14 +94,14 @@ def encode(
 
 def working_bytes(size: int) -> int:
     """About how much device memory it takes to encode `size` bytes."""
-    return nvcomp.SCRATCH_BYTES + 5 * size
+    return 5 * size
 
 
 def _on_host(
     block: NDArray[Any],
     chunk: Sequence[int],
     difference: int | None,
-    compress: Callable[[Any], Any],
+    squeeze: Callable[[Any], Any],
     places: list[tuple[int, ...]],
 ) -> list[bytes]:
     values, encoded = np.empty(chunk, block.dtype.newbyteorder("<")), []
@@ -114,35 +118,68 @@ def _on_host(
         if difference is not None:
             along = np.moveaxis(values.view(f"<u{values.itemsize}"), difference, 0)
             along[1:] -= along[:-1]
-        encoded.append(bytes(compress(values.ravel().view(np.uint8).data)))
+        encoded.append(bytes(squeeze(values.ravel().view(np.uint8).data)))
     return encoded
 
 
-def _on_device(stack: Block, size: int, codec: Compression, checksum: bool) -> Packed:
-    xp, rows = module_of(stack), stack
-    lengths = sizes = np.full(len(stack), size)
+def _on_device(
+    block: Block, chunk: Sequence[int], difference: int | None, codec: Compression, checksum: bool
+) -> Packed:
+    xp, size = module_of(block), math.prod(chunk) * block.itemsize
+    rows = stack = _cut(block, chunk, difference)
+    count = len(stack)
+    lengths = np.full((count, 1), size)
+    if summed := _SUMS.get(codec):
+        sums = checksums.of_stretches(
+            summed, stack, np.arange(count) * stack.shape[1], lengths[:, 0]
+        )
     if codec != "none":
-        rows, lengths = nvcomp.compress("Zstd" if codec == "zstd" else "Gzip", stack, size)
-    offsets, sums = np.arange(len(rows)) * rows.shape[1], None
-    if codec == "zlib":  # The same deflate stream as gzip's, between other ends.
-        start = _GZIP_HEADER - len(_ZLIB_HEADER)
-        rows[:, start:_GZIP_HEADER] = xp.asarray(_ZLIB_HEADER, np.uint8)
-        offsets, lengths = offsets + start, lengths - start - _GZIP_TRAILER
-        sums = checksums.adler32(stack, np.arange(len(stack)) * stack.shape[1], sizes)
-    elif checksum:
-        sums = checksums.crc32c(rows, offsets, lengths)
-    totals = lengths + CHECKSUM_BYTES * (sums is not None)
-    moves = xp.asarray(np.column_stack((offsets, lengths, np.cumsum(totals) - totals)))
-    packed = xp.empty(int(totals.sum()), np.uint8)
-    _PACK((len(rows), _shares(size)), rows, moves, 0 if sums is None else sums, packed)
+        coding: Any = "zstd" if codec == "zstd" else "deflate"
+        rows, lengths = compress.blocks(coding, stack, size, *_neighbours(chunk, block.itemsize))
+    del stack
+
+    stated = size.to_bytes(4, "little")
+    head = _HEADERS[codec] + stated * (codec == "zstd")
+    ends = xp.asarray(np.frombuffer(stated + head, np.uint8))
+    # For each chunk, the address and the length of each part.
+    parts = np.zeros((count, lengths.shape[1] + 3, 2), np.int64)
+    parts[:, 0] = address_of(ends) + len(stated), len(head)
+    parts[:, 1:-2] = np.stack([_addresses(rows).reshape(lengths.shape), lengths], axis=-1)
+    if summed:
+        parts[:, -2, 0], parts[:, -2, 1] = _addresses(sums), sums.itemsize
+        parts[:, -1] = address_of(ends), len(stated) * (codec == "gzip")
+    streams = parts[..., 1].sum(axis=1)
+    totals = streams + CHECKSUM_BYTES * checksum
+    starts, packed = np.cumsum(totals) - totals, xp.empty(int(totals.sum()), np.uint8)
+    places = starts[:, None] + np.cumsum(parts[..., 1], axis=1) - parts[..., 1]
+    _pack(parts[..., 0], parts[..., 1], places, packed)
+    if checksum:
+        crcs = checksums.of_stretches("crc32c", packed, starts, streams)
+        _pack(_addresses(crcs), np.full(count, CHECKSUM_BYTES), starts + streams, packed)
     return Packed(packed, totals)
+
+
+def _neighbours(chunk: Sequence[int], itemsize: int) -> tuple[int, int]:
+    """How many bytes back a chunk holds the pixel on the left, and the one above."""
+    sizes = [1, 1, *(size for size in chunk if size > 1)]
+    pixel = itemsize * (sizes.pop() if sizes[-1] <= _MOST_SAMPLES else 1)
+    return pixel, pixel * sizes[-1]
+
+
+def _addresses(rows: Block) -> Column:
+    return address_of(rows) + np.arange(len(rows)) * int(rows.strides[0])
+
+
+def _pack(addresses: Column, lengths: Column, places: Column, out: Block) -> None:
+    parts = np.stack([addresses, lengths, places], axis=-1)[lengths > 0]
+    _PACK((len(parts), _shares(int(lengths.max()))), module_of(out).asarray(parts), out)
 
 
 def _cut(block: Block, chunk: Sequence[int], difference: int | None) -> Block:
     """The bytes of each chunk, as a row."""
     xp, word = module_of(block), math.gcd(block.itemsize, 8)
     size, parts = math.prod(chunk) * block.itemsize, block.itemsize // word
-    stack = xp.empty((math.prod(grid_shape(block.shape, chunk)), nvcomp.aligned(size)), np.uint8)
+    stack = xp.empty((math.prod(grid_shape(block.shape, chunk)), compress.padded(size)), np.uint8)
     axes = [
         (block.shape[n], chunk[n], block.strides[n] // word, n == difference)
         for n in range(block.ndim)

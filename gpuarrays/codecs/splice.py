@@ -49,7 +49,7 @@ class Splice:
             _move(stored, xp.asarray(np.frombuffer(self._added + b"\0", np.uint8)), moves, out)
             if checksum:
                 starts, sizes = starts[sizes > 0], sizes[sizes > 0]
-                sums = checksums.crc32c(out, starts, sizes)
+                sums = checksums.of_stretches("crc32c", out, starts, sizes)
                 each = np.full_like(sizes, CHECKSUM_BYTES)
                 moves = np.column_stack((each.cumsum() - each, each, starts + sizes))
                 _move(sums, sums, moves, out)

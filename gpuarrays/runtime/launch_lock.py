@@ -16,8 +16,8 @@ from gpuarrays._util.process import per_process
 Work = Literal["read", "encode"]
 
 _IN_FLIGHT = 4
-"""Of each kind of work. That overlaps disk, Python and GPU, and as many calls of nvCOMP fill an
-H200. Each one more keeps scratch memory on its own stream."""
+"""Of each kind of work. That overlaps disk, Python and GPU. Each one more keeps scratch memory on
+its own stream."""
 
 
 class _LaunchLock:

@@ -22,7 +22,7 @@ from gpuarrays.writing.scales import Scales, Zyx, as_zyx, is_deep
 Index = tuple[int, ...]
 
 _CHUNK_EDGE = 512
-"""nvCOMP is as fast here as at 256, and a viewer needs a quarter of the requests."""
+"""A viewer needs a quarter of the requests that it would at 256, and still reads little extra."""
 _LARGEST_CHUNK = 4 << 20
 _DEPTH = 64
 """Of a volume's chunks. A viewer decodes as many planes to show one."""

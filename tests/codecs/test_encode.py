@@ -1,25 +1,16 @@
 """Cutting and compressing chunks, against NumPy and the reference decoders."""
 
-import gzip
 import zlib
 
+import google_crc32c
 import imagecodecs
 import numpy as np
 import pytest
 
 from gpuarrays.codecs.encode import encode
-from gpuarrays.runtime.arrays import to_host
-
-DECODERS = {
-    "none": bytes,
-    "zstd": imagecodecs.zstd_decode,
-    "zlib": zlib.decompress,
-    "gzip": gzip.decompress,
-}
-
-
-def streams_of(packed):
-    return [part.tobytes() for part in np.split(to_host(packed.data), packed.lengths.cumsum()[:-1])]
+from tests.support import round_trips, sanitised
+from tests.support.round_trips import DECODERS, streams_of
+from tests.support.streams import samples
 
 
 def chunks_of(block, chunk, difference=None):
@@ -46,3 +37,31 @@ def test_any_view_is_cut_into_any_chunks(reader, dtype):
         axis = axis if dtype != "c16" and random.random() < 0.6 else None
         packed = encode(view, chunk, codec, checksum=False, difference=axis)
         assert [*map(DECODERS[codec], streams_of(packed))] == [*chunks_of(block, chunk, axis)]
+
+
+@pytest.mark.parametrize("codec", DECODERS)
+def test_a_checksum_follows_each_stream(reader, codec):
+    block = reader.xp.asarray(np.random.default_rng(2).poisson(3, (3, 70_001)).astype("u1"))
+    plain, summed = (streams_of(encode(block, (1, 70_001), codec, checksum=c)) for c in (0, 1))
+    assert summed == [each + google_crc32c.value(each).to_bytes(4, "little") for each in plain]
+
+
+def test_streams_decode_in_the_reference_libraries(kernels):
+    round_trips.run(kernels.xp, range(28))
+
+
+@pytest.mark.slow
+def test_the_kernels_keep_within_their_buffers():
+    sanitised.run("tests.support.round_trips", 28, 84)
+
+
+@pytest.mark.parametrize("codec", ["zstd", "zlib"])
+def test_streams_are_about_as_small_as_the_hosts(kernels, codec):
+    size, kinds = 1 << 17, samples(1 << 17)
+    del kinds["far repeats"], kinds["words"]  # No image is like those.
+    for kind, data in kinds.items():
+        dtype = {"shot noise": "u2", "labels": "u4"}.get(kind, "u1")
+        block = kernels.xp.asarray(np.frombuffer(data, dtype).reshape(-1, 512))
+        (length,) = encode(block, block.shape, codec, checksum=False).lengths
+        reference = zlib.compress(data, 1) if codec == "zlib" else imagecodecs.zstd_encode(data, 1)
+        assert length <= 1.1 * len(reference) + size / 1000, kind

@@ -272,7 +272,7 @@ def test_checksums_of_every_length_and_alignment(kernels):
     expected = [
         google_crc32c.value(data[at:][:n].tobytes()) for at, n in zip(offsets, lengths, strict=True)
     ]
-    found = checksums.crc32c(kernels.xp.asarray(data), offsets, lengths)
+    found = checksums.of_stretches("crc32c", kernels.xp.asarray(data), offsets, lengths)
     assert kernels.host(found).tolist() == expected
 
 

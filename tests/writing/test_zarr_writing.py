@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuarrays as ga
-from gpuarrays.codecs import nvcomp
+from gpuarrays.codecs import encode
 from gpuarrays.errors import ArgumentError, FallbackError
 from gpuarrays.writing.pyramid import choose_chunk, choose_shard
 from tests.support import files, zarrs
@@ -354,8 +354,8 @@ def test_a_stack_of_unknown_kind_is_written_as_z(tmp_path, out):
     assert_array_equal(read(out)[1][0], stack)
 
 
-def test_without_nvcomp_the_host_compresses(kernels, out, monkeypatch):
-    monkeypatch.setattr(nvcomp, "why_missing", lambda: "it is absent")
+def test_the_host_compresses_chunks_too_large_for_the_kernels(kernels, out, monkeypatch):
+    monkeypatch.setattr(encode, "_LARGEST_CHUNK", 1000)
     values = files.picture(50, 60, 1)
     with dask.config.set({"gpuarrays.fallback.codec": "raise"}), pytest.raises(FallbackError):
         ga.to_zarr(kernels.xp.asarray(values), out)

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import gzip
 import subprocess
 import tempfile
 import threading
@@ -10,7 +9,6 @@ from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
-import imagecodecs
 import numpy as np
 
 from gpuarrays.runtime.kernel import THREADS, Kernel
@@ -42,17 +40,8 @@ def _compile(kernel, flags):
     return launch
 
 
-def _compress(algorithm, chunks, size):
-    encode = imagecodecs.zstd_encode if algorithm == "Zstd" else gzip.compress
-    streams = [encode(chunk[:size].tobytes()) for chunk in chunks]
-    rows = np.full((len(chunks), 2 * size + 64), 0xAA, np.uint8)
-    for row, stream in zip(rows, streams, strict=True):
-        row[: len(stream)] = np.frombuffer(stream, np.uint8)
-    return rows, np.array([*map(len, streams)])
-
-
 def install(monkeypatch, flags=()):
-    """Make ``device="cuda"`` work without a GPU. The host's compressors stand in for nvCOMP."""
+    """Make ``device="cuda"`` work without a GPU."""
 
     def launch(kernel, grid, struct):
         across, down = (*grid, 1)[:2]
@@ -68,8 +57,6 @@ def install(monkeypatch, flags=()):
         "codecs.blosc.side_stream": nullcontext,
         "codecs.encode.side_stream": nullcontext,
         "codecs.jpeg.encode.device.side_stream": nullcontext,
-        "codecs.nvcomp.compress": _compress,
-        "codecs.nvcomp.why_missing": lambda: None,
         "graph.masks.to_device": lambda array, device: array,
         "graph.raster.module_for": lambda device: np,
         "reader.regions.module_for": lambda device: np,

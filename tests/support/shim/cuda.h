@@ -13,6 +13,7 @@
 #define __constant__ static const
 #define __device__
 #define __global__
+#define __noinline__
 #define __shared__ static
 #define __launch_bounds__(...)
 
@@ -188,10 +189,8 @@ template <class T>
 static inline T atomicMin(T* at, std::common_type_t<T> value) {
   return std::exchange(*at, min(*at, value));
 }
-static inline void atomicMax(int* at, int value) { *at = max(*at, value); }
-static inline void atomicMax(unsigned long long* at, unsigned long long value) {
-  *at = max(*at, value);
-}
+template <class T>
+static inline void atomicMax(T* at, std::common_type_t<T> value) { *at = max(*at, value); }
 static inline unsigned atomicOr(unsigned* at, unsigned value) {
   return std::exchange(*at, *at | value);
 }

@@ -35,7 +35,7 @@ def open(
     trusted: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Slide:
-    """Open a TIFF or DICOM slide, a raw volume or a Zarr store as a lazy pyramid.
+    """Open a TIFF or DICOM slide, a raw volume or a Zarr store, zipped or not, as a lazy pyramid.
 
     This reads the file's directories only. It starts no CUDA context and leaves no file open.
 

@@ -96,7 +96,6 @@ def test_photographs_the_profile_and_copied_tiles(reader, sample, tmp_path, out,
 
 
 def test_the_public_stores(public_data, tmp_path):
-    """They include plates, series, labels and old versions."""
     stores = [path for path, _ in files.public_files(public_data, "ome-zarr")]
     assert stores
     for number, path in enumerate(stores):
@@ -107,6 +106,21 @@ def test_the_public_stores(public_data, tmp_path):
         assert (ours.properties, ours.spacing) == (theirs.properties, theirs.spacing)
         assert list(ours.labels) == list(theirs.labels)
         assert_array_equal(ours[-1], theirs[-1], strict=True)
+
+
+def test_a_plate_stays_a_plate(tmp_path, out):
+    plate, names = tmp_path / "plate.zarr", ("A/1/0", "A/2/0")
+    wells = [{"path": f"A/{n + 1}", "rowIndex": 0, "columnIndex": n} for n in range(2)]
+    grid = {"rows": [{"name": "A"}], "columns": [{"name": "1"}, {"name": "2"}], "wells": wells}
+    root = zarr.create_group(plate, attributes={"ome": {"plate": grid}})
+    for number, name in enumerate(names):
+        root.create_group(name[:-2], attributes={"ome": {"well": {"images": [{"path": "0"}]}}})
+        ga.to_zarr(NUCLEI + number, plate / name, labels={"n": NUCLEI > number})
+    assert zarrs.convert(zarrs.zipped(plate, tmp_path / "plate.zip"), out).exit_code == 0
+    field = ga.open(out, series="A/2/0", device="cpu")
+    assert field.series_names == ga.open(plate).series_names
+    assert_array_equal(field[0], NUCLEI + 1)
+    assert_array_equal(field.labels["n"][0], NUCLEI > 1)
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -125,7 +139,7 @@ def test_what_zarr_python_writes_twice_counts_as_last_written(tmp_path, version)
     assert slide.properties["zarr.stain"] == "DAPI"
 
 
-@pytest.mark.parametrize("version", ["0.5"])
+@pytest.mark.parametrize("version", ["0.5", "0.6"])
 def test_what_ngff_zarr_writes(reader, out, version):
     ngff_zarr = pytest.importorskip("ngff_zarr")
     image = ngff_zarr.to_ngff_image(PLANES, dims=[*"cyx"], scale={"y": 0.5, "x": 0.25})

@@ -26,7 +26,7 @@ PIXELS = files.picture(150, 200)
 PLANES = PIXELS.transpose(2, 0, 1)
 NUCLEI = (PIXELS[..., 0] // 40).astype("u4")
 OPTIONS = {"axes": "yxc", "mpp": (0.25, 0.5), "levels": 3, "labels": {"é": NUCLEI}, **zarrs.SMALL}
-VERSIONS = pytest.mark.parametrize("version", ["0.5"])
+VERSIONS = pytest.mark.parametrize("version", ["0.5", "0.6"])
 
 
 @pytest.fixture
@@ -198,7 +198,7 @@ def test_the_source_is_never_replaced(out):
 
 @pytest.mark.parametrize("version", ["0.4", "array"])
 def test_other_formats_are_refused(out, version):
-    with pytest.raises(ArgumentError, match=r"an \.ozx file holds OME-Zarr 0\.5"):
+    with pytest.raises(ArgumentError, match=r"an \.ozx file holds OME-Zarr 0\.5 or 0\.6"):
         ga.to_zarr(NUCLEI, out, format=version)
     assert not list(out.parent.iterdir())
 

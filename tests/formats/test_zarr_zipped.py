@@ -115,7 +115,7 @@ def test_a_plate_stays_a_plate(tmp_path, out):
     root = zarr.create_group(plate, attributes={"ome": {"plate": grid}})
     for number, name in enumerate(names):
         root.create_group(name[:-2], attributes={"ome": {"well": {"images": [{"path": "0"}]}}})
-        ga.to_zarr(NUCLEI + number, plate / name, labels={"n": NUCLEI > number})
+        ga.to_zarr(NUCLEI + number, plate / name, labels={"n": number < NUCLEI})
     assert zarrs.convert(zarrs.zipped(plate, tmp_path / "plate.zip"), out).exit_code == 0
     field = ga.open(out, series="A/2/0", device="cpu")
     assert field.series_names == ga.open(plate).series_names

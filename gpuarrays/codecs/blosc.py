@@ -4,13 +4,12 @@ Blosc has no checksum, but zlib's streams do. So even noise is compressed, and n
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from gpuarrays.codecs.encode import LEVEL, Packed, encode
 from gpuarrays.model import Block
-from gpuarrays.runtime.arrays import module_of
+from gpuarrays.runtime.arrays import address_of, module_of
 from gpuarrays.runtime.kernel import Kernel
 from gpuarrays.runtime.launch_lock import launching
 from gpuarrays.runtime.streams import side_stream
@@ -20,11 +19,9 @@ SETTINGS = {"id": "blosc", "cname": "zlib", "clevel": LEVEL, "shuffle": 1, "bloc
 LARGEST_CHUNK = 680 << 20
 """c-blosc refuses a block that is a little larger."""
 
-_FRAME = Kernel(Path(__file__).with_suffix(".cu"), "frame_streams")
 _VERSIONS, _SHUFFLED_UNSPLIT_ZLIB = (2, 1), 0x01 | 0x10 | 3 << 5
 _HEADER, _BLOCK_START = 24, 20
 """Blosc's own 16 bytes are followed by where the block starts, and there by its stream's length."""
-_BYTES_PER_BLOCK = 32 << 10
 
 
 def encode_blosc(block: Block, chunk: Sequence[int]) -> Packed:
@@ -41,15 +38,15 @@ def encode_blosc(block: Block, chunk: Sequence[int]) -> Packed:
     kind = int.from_bytes(bytes((*_VERSIONS, _SHUFFLED_UNSPLIT_ZLIB, item)), "little")
     words = np.broadcast_arrays(kind, size, size, totals, _BLOCK_START, stated)
     headers = np.column_stack(words).astype("<u4")
-    moves = np.column_stack((np.cumsum(lengths) - lengths, lengths, np.cumsum(totals) - totals))
-    if Kernel.takes(streams.data):
-        with launching("encode"), side_stream("encode"):
-            out = xp.zeros(int(totals.sum()), np.uint8)
-            frames = xp.asarray(np.column_stack((moves, headers.view(np.int64))))
-            _FRAME((len(moves), -(-size // _BYTES_PER_BLOCK)), streams.data, frames, out)
-        return Packed(out, totals)
-    out = np.zeros(totals.sum(), np.uint8)
-    for header, (start, length, to) in zip(headers.view(np.uint8), moves, strict=True):
-        out[to : to + _HEADER] = header
-        out[to + _HEADER : to + _HEADER + length] = streams.data[start : start + length]
-    return Packed(out, totals)
+    starts = np.cumsum(lengths) - lengths
+    if not Kernel.takes(streams.data):
+        frames = zip(headers, np.split(streams.data, starts[1:]), stated - lengths, strict=True)
+        return Packed.of(
+            (b"".join((a.data, b.data, bytes(n))) for a, b, n in frames), checksum=False
+        )
+    with launching("encode"), side_stream("encode"):
+        added = xp.asarray(np.append(headers, np.uint32(0)))
+        first = address_of(added) + _HEADER * np.arange(len(lengths))
+        stream, zero = address_of(streams.data) + starts, address_of(added) + headers.nbytes
+        parts = np.broadcast_arrays(first, _HEADER, stream, lengths, zero, stated - lengths)
+        return Packed.from_parts(xp, np.column_stack(parts).reshape(-1, 3, 2), checksum=False)

@@ -82,14 +82,16 @@ struct Part {
 
 struct PackJob {
   const Part* parts;
+  i64 count;
   u8* out;
 };
 
-// Copies each part of each chunk to its place.
+// Copies each part of each chunk to its place. A warp takes each share.
 extern "C" __global__ void __launch_bounds__(THREADS) pack_parts(const PackJob job) {
-  const Part part = job.parts[blockIdx.x];
-  const int share = part.length / (gridDim.y * WARPS) + 1;
-  const int first = (blockIdx.y * WARPS + threadIdx.x / WARP) * share;
+  const i64 number = i64{blockIdx.x} * WARPS + threadIdx.x / WARP;
+  if (number >= job.count) return;
+  const Part part = job.parts[number];
+  const int share = part.length / gridDim.y + 1, first = blockIdx.y * share;
   if (first < part.length)
     copy_bytes(job.out + part.to + first, part.from + first, min(share, int(part.length) - first));
 }

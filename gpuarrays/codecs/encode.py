@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal, Self
 
 import imagecodecs
@@ -18,7 +19,7 @@ from gpuarrays.model import Block, grid_shape
 from gpuarrays.model.tiles import Column
 from gpuarrays.model.zarr import CHECKSUM_BYTES
 from gpuarrays.runtime.arrays import address_of, module_of, to_host
-from gpuarrays.runtime.kernel import Kernel
+from gpuarrays.runtime.kernel import THREADS, WARP, Kernel
 from gpuarrays.runtime.launch_lock import launching
 from gpuarrays.runtime.streams import side_stream
 from gpuarrays.workers.warn import fall_back
@@ -32,8 +33,8 @@ _SOURCE = Path(__file__).with_suffix(".cu")
 _PACK = Kernel(_SOURCE, "pack_parts", (np.dtype("u1"),))
 _LARGEST_CHUNK = 1 << 30
 """The kernels count a chunk's bytes in 32 bits."""
-_BYTES_PER_BLOCK, _BYTES_PER_TURN = 32 << 10, 2 << 20
-"""How much a thread block moves, and how much a thread of the host takes at a time."""
+_BYTES_PER_SHARE, _BYTES_PER_TURN = 32 << 10, 2 << 20
+"""How much of a chunk goes to each thread block or warp, and to each turn of a host thread."""
 _MOST_SAMPLES = 4
 _HEADERS = {
     "zstd": bytes.fromhex("28b52ffd 80 38"),  # A window of 128 KiB, and then the chunk's size.
@@ -63,6 +64,21 @@ class Packed:
         parts = [(c, checksums.suffix(c) if c and checksum else b"") for c in chunks]
         data = np.frombuffer(b"".join(part for pair in parts for part in pair), np.uint8)
         return cls(data, np.array([len(chunk) + len(suffix) for chunk, suffix in parts], np.int64))
+
+    @classmethod
+    def from_parts(cls, xp: ModuleType, parts: Column, *, checksum: bool) -> Self:
+        """On the device, from (chunks, parts of each, 2): each part's address and length.
+
+        Parts from another stream have to be kept alive until the current one is done.
+        """
+        lengths, sizes = parts[..., 1], parts[..., 1].sum(axis=1)
+        totals = sizes + CHECKSUM_BYTES * checksum * (sizes > 0)
+        starts, out = np.cumsum(totals) - totals, xp.empty(int(totals.sum()), np.uint8)
+        _pack(parts, starts[:, None] + np.cumsum(lengths, axis=1) - lengths, out)
+        if checksum:
+            sums = checksums.of_stretches("crc32c", out, starts, sizes)
+            _pack(np.column_stack((_addresses(sums), totals - sizes)), starts + sizes, out)
+        return cls(out, totals)
 
 
 def encode(
@@ -148,15 +164,7 @@ def _on_device(
     if summed:
         parts[:, -2, 0], parts[:, -2, 1] = _addresses(sums), sums.itemsize
         parts[:, -1] = address_of(ends), len(stated) * (codec == "gzip")
-    streams = parts[..., 1].sum(axis=1)
-    totals = streams + CHECKSUM_BYTES * checksum
-    starts, packed = np.cumsum(totals) - totals, xp.empty(int(totals.sum()), np.uint8)
-    places = starts[:, None] + np.cumsum(parts[..., 1], axis=1) - parts[..., 1]
-    _pack(parts[..., 0], parts[..., 1], places, packed)
-    if checksum:
-        crcs = checksums.of_stretches("crc32c", packed, starts, streams)
-        _pack(_addresses(crcs), np.full(count, CHECKSUM_BYTES), starts + streams, packed)
-    return Packed(packed, totals)
+    return Packed.from_parts(xp, parts, checksum=checksum)
 
 
 def _neighbours(chunk: Sequence[int], itemsize: int) -> tuple[int, int]:
@@ -170,9 +178,10 @@ def _addresses(rows: Block) -> Column:
     return address_of(rows) + np.arange(len(rows)) * int(rows.strides[0])
 
 
-def _pack(addresses: Column, lengths: Column, places: Column, out: Block) -> None:
-    parts = np.stack([addresses, lengths, places], axis=-1)[lengths > 0]
-    _PACK((len(parts), _shares(int(lengths.max()))), module_of(out).asarray(parts), out)
+def _pack(parts: Column, places: Column, out: Block) -> None:
+    table = np.concatenate([parts, places[..., None]], axis=-1)[parts[..., 1] > 0]
+    grid = -(-len(table) * WARP // THREADS), _shares(int(table[:, 1].max()))
+    _PACK(grid, module_of(out).asarray(table, order="C"), len(table), out)
 
 
 def _cut(block: Block, chunk: Sequence[int], difference: int | None) -> Block:
@@ -191,4 +200,4 @@ def _cut(block: Block, chunk: Sequence[int], difference: int | None) -> Block:
 
 
 def _shares(size: int) -> int:
-    return -(-size // _BYTES_PER_BLOCK)
+    return -(-size // _BYTES_PER_SHARE)

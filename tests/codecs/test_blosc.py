@@ -30,7 +30,7 @@ def test_c_blosc_decodes_the_chunks(reader, dtype, chunk):
 
 def test_a_stream_as_long_as_its_pixels_is_not_taken_for_them(reader):
     block = np.random.default_rng(2).integers(0, 256, (400, 256), "u1")
-    block[np.arange(256) < np.arange(400)[:, None] // 4] = 0
+    block[np.arange(256) < np.arange(400)[:, None] // 6] = 0
     lengths = encode(reader.xp.asarray(block), (1, 256), "zlib", checksum=False).lengths
     assert lengths.min() < 256 < lengths.max()
     assert 256 in lengths

@@ -239,3 +239,12 @@ def test_another_process_has_the_same_proof(out):
     found = {subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": n}) for n in "12"}
     assert len(found) == 1
     assert b"None" not in found.pop()
+
+
+def test_a_conversion_with_the_former_default_of_0_4_names_its_codec(out):
+    pixels = np.arange(300 * 400, dtype="u2").reshape(300, 400)
+    interrupt(pixels, out, format="0.4", codec="zlib", **SMALL)
+    with pytest.raises(ResumeError, match="with other options: codec='zlib'"):
+        ga.to_zarr(pixels, out, format="0.4", **SMALL)
+    ga.to_zarr(pixels, out, format="0.4", codec="zlib", **SMALL)
+    assert_array_equal(read(out)[1][0], pixels)

@@ -1,5 +1,6 @@
 """What `to_zarr` writes, as zarr-python, TensorStore, ome-zarr-py and the schemas see it."""
 
+import base64
 import collections
 import itertools
 import shutil
@@ -19,7 +20,7 @@ import gpuarrays as ga
 from gpuarrays.codecs import encode
 from gpuarrays.errors import ArgumentError, FallbackError
 from gpuarrays.writing.pyramid import choose_chunk, choose_shard
-from tests.support import files, zarrs
+from tests.support import files, readers, zarrs
 from tests.support.zarrs import SMALL, read
 
 STORAGE = [
@@ -160,7 +161,11 @@ def test_a_slide_keeps_its_profile_and_properties(tmp_path, out, format):
     for copy in map(ga.open, (out, tmp_path / "again.zarr")):
         assert (copy.icc_profile, copy.mpp) == (profile, (0.25, 0.25))
         assert (copy.properties, copy.channel_names) == (slide.properties, slide.channel_names)
-    assert zarrs.by_tensorstore(out / "icc_profile").tobytes() == profile
+    if format == "0.4":
+        assert base64.b64decode(zarr.open_group(out / "icc_profile").attrs["base64"]) == profile
+        assert all(each.parent.name.isdigit() for each in out.rglob(".zarray"))
+    else:
+        assert zarrs.by_tensorstore(out / "icc_profile").tobytes() == profile
 
 
 @pytest.mark.parametrize("options", [{}, {"format": "0.4"}, {"codec": "copy"}])
@@ -302,6 +307,7 @@ def test_a_stores_own_labels_stay_where_they_are(tmp_path, out):
 
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
 @pytest.mark.parametrize("format", ["0.5", "0.4"])
+@pytest.mark.filterwarnings("ignore:Object at METADATA.ome.xml")
 def test_a_label_joins_consolidated_metadata(out, format):
     ga.to_zarr(np.eye(9), out, format=format)
     zarr.consolidate_metadata(out)
@@ -413,3 +419,21 @@ def test_wrong_arguments_write_nothing(out, array, options):
     with pytest.raises(ArgumentError):
         ga.to_zarr(array, out, **options)
     assert not list(out.parent.iterdir())
+
+
+def test_version_0_4_gives_bio_formats_its_pixel_size(tmp_path, out):
+    options = {"axes": "cyx", "mpp": (0.5, 0.25), "channels": ["DAPI", "<b>"], "format": "0.4"}
+    ga.to_zarr(np.ones((2, 40, 50), "u2"), out, **options)
+    ga.to_zarr(np.ones((40, 50), "u1"), out / "labels/a")
+    (path,) = out.rglob("*.xml")
+    assert path == out / "OME/METADATA.ome.xml"
+    pixels = tifffile.xml2dict(path.read_text())["OME"]["Image"]["Pixels"]
+    assert (pixels["PhysicalSizeX"], pixels["PhysicalSizeY"]) == (0.5, 0.25)
+    assert [each["Name"] for each in pixels["Channel"]] == ["DAPI", "<b>"]
+    assert "left out" not in zarrs.convert(out, tmp_path / "again.zarr").stderr
+    readers.validate_ome_xml(path.read_text())
+
+
+def test_a_chunk_that_c_blosc_would_refuse(out):
+    with pytest.raises(ArgumentError, match="too large for codec='blosc'"):
+        ga.to_zarr(da.zeros((30_000, 30_000), dtype="u1"), out, format="0.4", chunks=30_000)

@@ -1,5 +1,6 @@
 """Zarr stores: one image in them, with its metadata. zarr-python parses the structure."""
 
+import base64
 import itertools
 import json
 import re
@@ -243,13 +244,9 @@ def _with_extras(file: FileKey, node: Any, layout: Layout, others: Mapping[str, 
         properties={key: v if isinstance(v, str) else json.dumps(v) for key, v in properties},
     )
     if path := extras.get("icc_profile"):
-        absent: set[str] = set()
-        store = node.store.watched(lambda data: 0, absent)
-        listed = array(path)
-        profile = zarr.Array(zarr.AsyncArray(listed.metadata, StorePath(store, listed.path)))
-        data = np.asarray(profile[...]).tobytes()
-        description = replace(description, icc_profile=None if absent else data)
-        layout = replace(layout, cut_off=f"{file.path}/{profile.path}" * bool(absent))
+        stored = zarr.open(node.store_path / path, mode="r", zarr_format=version)
+        description = replace(description, icc_profile=(data := _profile(stored)))
+        layout = replace(layout, cut_off=f"{file.path}/{stored.path}" * (data is None))
     if extras.get("discrete"):
         description = replace(description, discrete=True)
     if spacing := extras.get("spacing"):
@@ -260,3 +257,13 @@ def _with_extras(file: FileKey, node: Any, layout: Layout, others: Mapping[str, 
     paths = extras.get("associated", {}).items()
     associated = {name: _unnamed(file, array(path), name, ours=True) for name, path in paths}
     return replace(layout, description=description, associated=associated)
+
+
+def _profile(node: Any) -> bytes | None:
+    """None if its chunk is lost."""
+    if isinstance(node, zarr.Group):
+        return base64.b64decode(str(node.attrs["base64"]), validate=True)
+    absent: set[str] = set()
+    store = node.store.watched(lambda data: 0, absent)
+    values = zarr.Array(zarr.AsyncArray(node.metadata, StorePath(store, node.path)))[...]
+    return None if absent else np.asarray(values).tobytes()

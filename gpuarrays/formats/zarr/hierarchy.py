@@ -113,6 +113,8 @@ class Hierarchy:
         arrays = [dataset["path"] for each in multiscales for dataset in each.get("datasets", ())]
         if SYSTEMS in multiscales[0]:  # Parameters, which are read or named.
             arrays.append(TRANSFORMS)
+        if extras:  # Our XML says nothing that the image does not.
+            arrays.append(INDEX)
         for path in (*arrays, extras.get("icc_profile"), *extras.get("associated", {}).values()):
             if path:
                 self._note(posixpath.join(group.path, path), is_folder=False)

@@ -77,11 +77,12 @@ class Zarr(Container[ZarrArray]):
     def _documents(self, notes: Mapping[str, Any], marks: Mapping[str, Any]) -> dict[str, Any]:
         """The metadata files by their paths, the root's last."""
         above = groups.documents(self.collection, self.options, marks)
+        is_lone = "" in self.collection.members
         documents: dict[str, Any] = {}
         for output in self._outputs:
             extremes = _merged(notes.get(name, ()) for name in output.main.levels[0].shard_names())
-            documents |= output.documents(extremes, {} if above else marks)
-        return documents | above
+            documents |= output.documents(extremes, marks if is_lone else {})
+        return above | documents if is_lone else documents | above
 
     def _inventory(self, sizes: Mapping[str, int]) -> str:
         """A digest of the names and sizes of the chunks. Labels may be added beside them."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 from xml.etree.ElementTree import SubElement
 
-from gpuarrays.model import Plate
+from gpuarrays.model import Channel, Plate
 from gpuarrays.model.zarr import ATTRIBUTE, INDEX, LAYOUT, OME_XML, VERSION
 from gpuarrays.writing import ome_xml
 from gpuarrays.writing.collection import Collection
@@ -16,10 +16,14 @@ from gpuarrays.writing.zarr.arrays import group_documents
 def documents(
     collection: Collection, options: Options, extras: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The metadata above the images' own, the root's last. A lone image has none."""
-    if "" in collection.members:
-        return {}
-    zarr_format = options.zarr_format
+    """The metadata above the images' own, the root's last. A lone image is its own root."""
+    zarr_format, members = options.zarr_format, collection.members
+    # Bio-Formats, which reads only Zarr v2, would match the XML's first image to a photograph.
+    is_misread = zarr_format == 2 and any(each.associated for each in members.values())
+    described = {} if is_misread or collection.plate else _xml(collection)
+    if lone := members.get(""):
+        is_read = described and zarr_format == 2 and lone.image.description.label is None
+        return described | group_documents(INDEX, 2, {}) if is_read else {}
     groups = (
         _plate(collection, zarr_format, collection.plate)
         if collection.plate
@@ -28,7 +32,7 @@ def documents(
     *inner, (_, root) = (
         (path, ngff.nested(options.format, ome) if ome else {}) for path, ome in groups.items()
     )
-    documents: dict[str, Any] = {} if collection.plate else _xml(collection)
+    documents: dict[str, Any] = dict(described)
     for path, attributes in inner:
         documents |= group_documents(path, zarr_format, attributes)
     own = {"version": VERSION, **extras} | (
@@ -75,13 +79,18 @@ def _plate(collection: Collection, zarr_format: int, plate: Plate) -> dict[str, 
 
 
 def _xml(collection: Collection) -> dict[str, bytes]:
-    """Bio-Formats and napari find the images through it. It has no name for some dtypes."""
+    """Bio-Formats takes pixel sizes only from here, and napari finds the images through it.
+
+    It has no name for some dtypes.
+    """
     root = ome_xml.root()
     for number, contents in enumerate(collection.members.values()):
         if contents.image.dtype.name not in ome_xml.PIXEL_TYPES:
             return {}
         (pixels,) = ome_xml.image(root, number, contents.image)
-        for n in range(int(pixels.attrib["SizeC"])):
-            SubElement(pixels, "Channel", ID=f"Channel:{number}:{n}", SamplesPerPixel="1")
+        channels = contents.image.description.channels or [Channel()] * int(pixels.attrib["SizeC"])
+        for n, channel in enumerate(channels):
+            named = {"Name": channel.name} if channel.name else {}
+            SubElement(pixels, "Channel", named, ID=f"Channel:{number}:{n}", SamplesPerPixel="1")
         SubElement(pixels, "MetadataOnly")
     return {f"{INDEX}/{OME_XML}": ome_xml.encoded(root)}

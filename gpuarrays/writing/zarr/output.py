@@ -1,5 +1,6 @@
 """The arrays and the metadata of one image, with its labels and photographs."""
 
+import base64
 import posixpath
 from collections.abc import Mapping
 from dataclasses import replace
@@ -43,7 +44,7 @@ class Output:
             for name, other in contents.associated.items()
         ]
         # Profiles run to megabytes, which viewers should not have to fetch with the attributes.
-        if profile := image.description.icc_profile:
+        if (profile := image.description.icc_profile) and options.zarr_format == 3:
             whole, values = replace(beside, chunks=len(profile)), np.frombuffer(profile, "u1")
             self._others.append(_plain(Image(values), self._at(_PROFILE), whole))
 
@@ -70,6 +71,10 @@ class Output:
         if self._contents.associated:
             documents |= group_documents(self._at(_ASSOCIATED), zarr_format, {})
         description = self.main.plan.image.description
+        if description.icc_profile and zarr_format == 2:
+            # Bio-Formats would take an array for the store's first image.
+            text = {"base64": base64.b64encode(description.icc_profile).decode()}
+            documents |= group_documents(self._at(_PROFILE), zarr_format, text)
         paths = {name: f"{_ASSOCIATED}/{name}" for name in self._contents.associated}
         more = {**marks, "associated": paths}
         if self._options.format == "array":

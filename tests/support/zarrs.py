@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import signal
+import sys
 import traceback
 import warnings
 import zipfile
@@ -141,6 +142,22 @@ def killed(work, watch, step):
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     assert code in (0, -signal.SIGKILL)
     return bool(code)
+
+
+def watch_files(note):
+    changes = {"os.mkdir", "os.rename", "os.remove", "os.rmdir"}
+    sys.addaudithook(lambda event, _: event in changes and note())
+
+
+def watch_s3(s3, note):
+    call = type(s3)._call_s3
+
+    async def noting(self, method, *arguments, **named):
+        if method.startswith(("put", "copy", "delete", "upload", "complete")):
+            note()
+        return await call(self, method, *arguments, **named)
+
+    type(s3)._call_s3 = noting
 
 
 @contextmanager

@@ -57,20 +57,10 @@ def test_a_kill_on_s3_leaves_one_whole_image_and_resumes(s3, bucket, options, tm
     def convert():
         ga.to_zarr(new, url, storage_options=options, **how)
 
-    def watch(note):
-        call = type(s3)._call_s3
-
-        async def noting(self, method, *arguments, **named):
-            if method.startswith(("put", "copy", "delete")):
-                note()
-            return await call(self, method, *arguments, **named)
-
-        type(s3)._call_s3 = noting
-
     for kills, step in enumerate(itertools.accumulate(np.random.default_rng(1).integers(3, 9, 99))):
         s3.rm(s3.find(bucket)) if kills else None
         s3.pipe({f"{url}/{key}": data for key, data in images[0].items()})
-        if not zarrs.killed(convert, watch, step):
+        if not zarrs.killed(convert, lambda note: zarrs.watch_s3(s3, note), step):
             break
         found = objects(s3, url)
         if found not in images:

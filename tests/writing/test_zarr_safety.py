@@ -22,7 +22,7 @@ from numpy.testing import assert_array_equal
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError, DestinationExistsError, ResumeError, StorageError
 from tests.support import files, zarrs
-from tests.support.zarrs import SMALL, contents, interrupt, read
+from tests.support.zarrs import SMALL, contents, interrupt, read, watch_files
 
 OLD = files.picture(20, 20, 1)
 
@@ -31,11 +31,6 @@ OLD = files.picture(20, 20, 1)
 def out(tmp_path):
     (tmp_path / "outputs").mkdir()
     return tmp_path / "outputs/a.zarr"
-
-
-def watch_files(note):
-    changes = {"os.mkdir", "os.rename", "os.remove", "os.rmdir"}
-    sys.addaudithook(lambda event, _: event in changes and note())
 
 
 def shard_inodes(folder):

@@ -32,6 +32,7 @@ def _compile(kernel, flags):
         library = Path(folder, "kernel.so")
         command = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-fno-gnu-unique", *flags]
         command += ["-ffp-contract=off", f"-DSHIM_THREADS={THREADS}"]
+        command += ["-Wl,-Bsymbolic"]  # Or the kernel adler32 is zlib's, once libvips is loaded.
         command += ["-x", "c++", "-", "-o", library]
         subprocess.run(command, input=source.encode(), check=True)
         launch = ctypes.CDLL(library).launch

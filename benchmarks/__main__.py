@@ -28,6 +28,7 @@ from benchmarks.suites import (
     soak,
     stages,
     volume,
+    write,
 )
 
 SUITES = {
@@ -41,6 +42,7 @@ SUITES = {
     "nuclei": nuclei,
     "operations": operations,
     "cells": cells,
+    "write": write,
     "encode": encode,
     "convert": convert,
     "cluster": cluster,

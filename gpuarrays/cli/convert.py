@@ -54,7 +54,7 @@ def convert(
         str | None,
         option(
             "For Zarr: zstd, gzip, none, zlib, blosc (the default for 0.4), or copy. "
-            "For TIFF: jpeg, deflate, zstd, none, or copy; by default copy, or else deflate."
+            "For TIFF: jpeg, deflate, zstd or copy; by default copy, or else deflate."
         ),
     ] = None,
     quality: Annotated[int | None, option("Of new JPEG in a TIFF; 90 by default.")] = None,

@@ -14,7 +14,7 @@ from gpuarrays.errors import StorageError
 from gpuarrays.storage.location import explained
 from gpuarrays.writing.store import Store
 
-_PIECE_BYTES = 8 << 20
+_PIECE_BYTES = 1 << 20
 
 
 class Joined:

@@ -576,6 +576,15 @@ def test_convert(measure, source, tmp_path):
 
 
 @pytest.mark.slow
+def test_write(measure, source):
+    ways = ["resident", "copy", "zarr", "ozx"]
+    found = measure("write", source, "--size", 1024, "--ways", *ways, "--peers", "tifffile")
+    sizes = [figure.value for (_, column), figure in found.items() if column == "Size"]
+    assert len(sizes) == 5
+    assert 0 < sizes[0] < sizes[2] / 2
+
+
+@pytest.mark.slow
 def test_cluster(measure, source):
     words = ["--size", 768, "--gpus", 2, "--parts", "one", "batches", "spilling", "model"]
     found = measure("cluster", source, *words, python=INLINE)

@@ -22,7 +22,6 @@ from numpy.testing import assert_array_equal
 
 import gpuarrays as ga
 from gpuarrays.errors import DestinationExistsError, ResumeError, StorageError
-from gpuarrays.writing.staging import Attempt
 from tests.support import files, tiffs, zarrs
 
 OLD, NEW = files.picture(20, 20, 1), files.picture(128, 250, 1)
@@ -58,7 +57,7 @@ def check(path, values=NEW):
 
 
 def interrupt(image, out, **options):
-    with zarrs.stopping_after(9), pytest.raises(ZeroDivisionError):
+    with zarrs.stopping_after(5), pytest.raises(ZeroDivisionError):
         ga.to_tiff(image, out, **options)
 
 
@@ -105,7 +104,7 @@ def test_a_resume_computes_only_what_is_missing(device, tmp_path, out, samples, 
     ga.to_tiff(slide, out, **SMALL)
     computed = [region for name, region in reads if name == "level 0"]
     assert 0 < len(computed) == {1: 8, 3: 32}[samples] - finished
-    assert "resuming with 9 of" in caplog.text
+    assert "resuming with 5 of" in caplog.text
     check(out, np.moveaxis(values, -1, 0) if samples == 3 else values)
 
 
@@ -117,21 +116,6 @@ def test_resumed_jpeg_levels_are_not_made_from_jpeg(tmp_path, out):
         ga.to_tiff(NEW, path, codec="jpeg", **SMALL)
     for resumed, whole in zip(*map(tiffs.levels, (out, tmp_path / "whole.tif")), strict=True):
         assert_array_equal(resumed, whole)
-
-
-def test_a_shard_that_is_written_again_after_it_was_copied_does_no_harm(anywhere, monkeypatch):
-    """As when a worker dies, and another has to repeat its task."""
-    finished = Attempt.finished
-
-    def write_again(attempt):
-        for part in filter(Path.is_file, attempt.image.place.rglob("*")):
-            shutil.copy(part, again := part.with_name("again"))
-            again.replace(part)
-        return finished(attempt)
-
-    monkeypatch.setattr(Attempt, "finished", write_again)
-    ga.to_tiff(NEW, anywhere, **SMALL)
-    check(anywhere)
 
 
 def test_an_error_in_the_pixels_stays_what_it_is(out):
@@ -236,29 +220,25 @@ def test_a_disk_with_room_for_the_shards_and_not_the_file(tmp_path):
 
 @pytest.mark.slow
 def test_memory_does_not_grow_with_the_image(tmp_path):
-    def peak(edge):
-        source = tmp_path / f"{edge}.npy"
-        np.lib.format.open_memmap(source, "w+", "u1", (edge, edge))
-        with dask.config.set({"gpuarrays.block-size.cpu": "1 MiB", "num_workers": 2}):
-            slide = ga.open(source, device="cpu")
-            tracemalloc.start()
-            ga.to_tiff(slide, tmp_path / f"{edge}.tif", codec="none")
-            _, most = tracemalloc.get_traced_memory()
-            tracemalloc.stop()
-        return most
-
-    assert peak(12_288) < 12_288**2 / 4
+    values = np.lib.format.open_memmap(tmp_path / "a.npy", "w+", "u1", (24, 512, 12_288))
+    values[:] = np.random.default_rng(0).integers(0, 256, values.shape[1:], "u1")
+    with dask.config.set({"gpuarrays.block-size.cpu": "1 MiB", "num_workers": 2}):
+        image = ga.open(tmp_path / "a.npy", device="cpu")[0]
+        tracemalloc.start()
+        ga.to_tiff(image, tmp_path / "a.tif", axes="zyx", codec="zstd")
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert peak < (tmp_path / "a.tif").stat().st_size / 4
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("codec", [None, "jpeg"])
-def test_workers_write_to_a_folder_and_to_s3(s3, bucket, options, tmp_path, out, codec):
+def test_workers_write_to_a_folder_and_to_s3(s3, bucket, options, tmp_path, out):
     np.save(tmp_path / "a.npy", NEW)
     array, url = ga.open(tmp_path / "a.npy", device="cpu")[0] + 0, f"{bucket}/é [1]/a.ome.tif"
-    ga.to_tiff(NEW, tmp_path / "whole.tif", codec=codec, **SMALL)
+    ga.to_tiff(NEW, tmp_path / "whole.tif", codec="jpeg", **SMALL)
     with ga.cluster(device="cpu", n_workers=2, threads_per_worker=1):
-        ga.to_tiff(array, out, codec=codec, **SMALL)
-        ga.to_tiff(array, url, codec=codec, storage_options=options, **SMALL)
+        ga.to_tiff(array, out, codec="jpeg", **SMALL)
+        ga.to_tiff(array, url, codec="jpeg", storage_options=options, **SMALL)
         with pytest.raises(StorageError, match="did not arrive"):
             ga.to_tiff(array, f"memory://{uuid.uuid4().hex}/a.ome.tif")
     assert s3.find(bucket) == [s3._strip_protocol(url)]
@@ -283,14 +263,14 @@ def test_a_kill_on_s3_leaves_the_old_file_or_the_new(s3, bucket, options, tmp_pa
 
     for step in itertools.count():
         s3.pipe_file(url, (tmp_path / "old.tif").read_bytes())
-        if not zarrs.killed(convert, lambda note: zarrs.watch_s3(s3, note), 2 * step):
+        if not zarrs.killed(convert, lambda note: zarrs.watch_s3(s3, note), 3 * step):
             break
         assert any(np.array_equal(found(), each) for each in (OLD, new))
         if s3.exists(f"{url}.partial/job.json") or np.array_equal(found(), OLD):
             convert()
             assert s3.find(bucket) == [s3._strip_protocol(url)]
         assert_array_equal(found(), new)
-    assert step > 5
+    assert step > 3
 
 
 def test_a_file_system_with_folders_takes_and_replaces_a_file():

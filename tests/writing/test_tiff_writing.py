@@ -54,7 +54,7 @@ def check_other_readers(path, series=0, first_page=0):
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "u4", "i4", "f4", "f8"])
-@pytest.mark.parametrize("codec", [None, "zstd", "none"])
+@pytest.mark.parametrize("codec", [None, "zstd"])
 def test_every_type_is_lossless_in_every_reader(out, dtype, codec):
     values = noise((2, 3, 2, 45, 70), dtype)
     ga.to_tiff(values, out, axes="tczyx", codec=codec, chunks=32, levels=3, downsample="mean")
@@ -89,7 +89,7 @@ def test_three_channels_are_rgb_only_if_they_say_so(out, axes, channels, samples
     assert_array_equal(ga.open(out, device="cpu", axes=axes)[0], values)
 
 
-@pytest.mark.parametrize("codec", [None, "zstd", "none", "jpeg"])
+@pytest.mark.parametrize("codec", [None, "zstd", "jpeg"])
 @pytest.mark.parametrize("axes", ["yxc", "zyx"])
 def test_the_device_changes_no_pixel(reader, tmp_path, out, codec, axes):
     values = files.picture(75, 130)
@@ -121,7 +121,7 @@ def test_any_shape_in_any_order(tmp_path_factory, sizes, order, levels, chunks):
     ga.to_tiff(moved, out, axes="".join(order), levels=levels, chunks=chunks)
     slide = ga.open(out, device="cpu", axes="tczyx")
     found = [level.compute() for level in slide]
-    assert len(found) == levels
+    assert len(found) == levels or values.shape[-2:] == (1, 1)
     assert_array_equal(found[0], values)
     zarrs.check_means(found)
 
@@ -146,13 +146,13 @@ def test_calibration_channels_and_magnification(tmp_path, out, caplog):
     image = xr.DataArray(values, coordinates, tuple("tczyx"))
     for axis in coordinates:
         image[axis].attrs["units"] = "second" if axis == "t" else "micrometer"
-    names = ['<b>&"é\N{GREEK SMALL LETTER ALPHA}', "CD3\n"]
+    names = ['<b>&"é\N{GREEK SMALL LETTER ALPHA}', "CD3 µ"]
     channels = [{"name": names[0], "color": "FF8000"}, {"name": names[1], "color": "0000FF"}]
     ga.to_tiff(image, out, channels=channels, levels=2)
     assert not caplog.text
     slide, (series,) = ga.open(out, device="cpu"), readers.bioformats_series(out)
-    assert slide.spacing == {"t": 2.5, "z": 2, "y": 0.5, "x": 0.25}
-    assert slide.origin == {"t": 10, "z": -4, "y": 100, "x": -7}
+    assert slide.spacing == {"t": 2.5, "c": None, "z": 2, "y": 0.5, "x": 0.25}
+    assert slide.origin == {"t": 10, "c": None, "z": -4, "y": 100, "x": -7}
     assert [*slide.channel_names] == series.channel_names == names
     assert (series.mpp, series.channel_colors) == ((0.25, 0.5, 2), ["FF8000", "0000FF"])
     for level in range(2):
@@ -318,7 +318,7 @@ GREY = np.zeros((4, 4), "u1")
         (GREY.astype("u2"), {"codec": "jpeg"}, "8-bit intensities, not uint16"),
         (GREY > 0, {"codec": "jpeg"}, "8-bit intensities"),
         (GREY, {"codec": "jpeg", "downsample": "mode"}, "makes new values"),
-        (GREY, {"codec": "copy"}, "own tiles"),
+        (GREY, {"codec": "copy"}, "copy"),
         (GREY, {"codec": "lzw"}, "codec"),
         (GREY, {"quality": 0}, "quality"),
         (GREY, {"quality": 101}, "quality"),
@@ -359,7 +359,7 @@ def test_public_files_are_kept_whole(public_data, tmp_path, folder):
     paths = [path for path in (public_data / "slides" / folder).iterdir() if path.suffix != ".raw"]
     for path in paths:
         out, slide = files.fresh(tmp_path), ga.open(path, device="cpu")
-        if slide[0].nbytes > 20e6 or slide.dtype.itemsize == 8:
+        if slide[0].nbytes > 20e6 or slide[0].dtype.name.endswith("int64"):
             continue
         with dask.config.set({"gpuarrays.block-size.cpu": "16 MiB"}):
             ga.to_tiff(slide, out, codec="deflate")

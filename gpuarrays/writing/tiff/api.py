@@ -15,7 +15,7 @@ def to_tiff(
     image: Slide | Any,
     destination: str | os.PathLike[str],
     *,
-    codec: Literal["copy", "jpeg", "deflate", "zstd", "none"] | None = None,
+    codec: Literal["copy", "jpeg", "deflate", "zstd"] | None = None,
     quality: int = 90,
     axes: str | None = None,
     mpp: float | Sequence[float] | None = None,
@@ -47,7 +47,7 @@ def to_tiff(
     codec
         By default nothing is lost: a scanner's JPEG or JPEG 2000 tiles are copied into level 0, and
         other pixels are compressed with "deflate". "jpeg" encodes 8-bit pixels anew. "copy" fails
-        if the tiles cannot be copied. "deflate", "zstd" and "none" are lossless at every level.
+        if the tiles cannot be copied. "deflate" and "zstd" are lossless at every level.
     quality
         Of new JPEG, from 1 to 100, as in libjpeg. The coarser levels of copied tiles may get less,
         to keep the file small.

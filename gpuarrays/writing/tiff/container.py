@@ -39,7 +39,7 @@ class Tiff(Container[TiffLevel]):
     is_file = True
     suffixes = (".tif", ".tiff", ".btf", ".tf2", ".tf8")
     codecs: ClassVar[Mapping[str, tuple[str, ...]]] = {
-        "tiff": ("auto", "copy", "jpeg", "deflate", "zstd", "none")
+        "tiff": ("auto", "copy", "jpeg", "deflate", "zstd")
     }
 
     @classmethod
@@ -152,7 +152,7 @@ def _padded(size: int) -> str:
 def _description(store: Store) -> str:
     """Empty unless it is a TIFF."""
     if store.size():
-        with store.opened() as stream, suppress(tifffile.TiffFileError, IndexError):
+        with store.opened() as stream, suppress(Exception):  # Damage has no one kind of error.
             return tifffile.TiffFile(stream, is_ome=False).pages.first.description
     return ""
 

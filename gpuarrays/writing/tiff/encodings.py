@@ -39,8 +39,8 @@ def planned(image: Image, path: str, options: Options) -> StoredPyramid[TiffLeve
         codec, samples = lossy.NewJpeg(options.quality or QUALITY), samples * (samples == 3)
     else:
         # Bio-Formats has no predictor for floats, and objects' numbers gain nothing from one.
-        predicts = name != "none" and image.dtype.kind in "iu" and not is_discrete
-        codec = Lossless(name if name in ("zstd", "none") else "deflate", predicts)
+        predicts = image.dtype.kind in "iu" and not is_discrete
+        codec = Lossless("zstd" if name == "zstd" else "deflate", predicts)
     plan = Pyramid.multiscale(image, options, Tiling(multiple=TILE_MULTIPLE, samples=samples > 1))
     tags = codec.tags if isinstance(codec, Lossless) else _JPEG
     levels = (TiffLevel(level, f"{path}/{n}", codec, tags) for n, level in enumerate(plan.levels))

@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -32,7 +32,7 @@ from gpuarrays.writing.pyramid import Index, Resolution
 from gpuarrays.writing.store import File, Store
 
 _LENGTH = np.dtype("<i8")
-_STREAMS: dict[str, Compression] = {"deflate": "zlib", "zstd": "zstd", "none": "none"}
+_STREAMS: dict[str, Compression] = {"deflate": "zlib", "zstd": "zstd"}
 
 
 def sample_axis(level: Resolution) -> int | None:
@@ -48,7 +48,7 @@ def as_pixels(level: Resolution, block: Block) -> Block:
 
 @dataclass(frozen=True)
 class Lossless:
-    name: str
+    name: Literal["deflate", "zstd"]
     predicts: bool
     """Whether each sample is stored as its difference from the one on its left."""
 
@@ -57,9 +57,8 @@ class Lossless:
         return {"compression": _STREAMS[self.name], "predictor": self.predicts or None}
 
     @property
-    def encoding(self) -> Any:
-        raw = Raw(predictor="integer" if self.predicts else "none")
-        return raw if self.name == "none" else Compressed(self.name, raw)  # type: ignore[arg-type]
+    def encoding(self) -> Compressed:
+        return Compressed(self.name, Raw(predictor="integer" if self.predicts else "none"))
 
     def encode(self, level: Resolution, region: Region, block: Block) -> Packed:
         pixels, along = as_pixels(level, block), -2 if self.predicts else None

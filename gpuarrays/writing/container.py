@@ -23,8 +23,8 @@ class Codec(Protocol):
     def encode(self, level: Resolution, region: Region, block: Block) -> Packed:
         """The chunks, in C order, of the shard that covers `region`."""
 
-    def working_bytes(self, size: int) -> int:
-        """The device memory that it takes to encode `size` bytes."""
+    def working_bytes(self, level: Resolution, size: int) -> int:
+        """The device memory that it takes to encode `size` bytes of whole chunks."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,12 @@ class StoredLevel(ABC):
     def shard_names(self) -> dict[str, Index]:
         indices = np.ndindex(*map(len, self.plan.shards))
         return {self.shard_name(index): index for index in indices}
+
+    def working_bytes(self, index: Index) -> int:
+        """The device memory that it takes to encode a shard."""
+        plan = self.plan
+        chunks = math.prod(grid_shape(plan.region(index).shape, plan.chunk))
+        return self.codec.working_bytes(plan, chunks * math.prod(plan.chunk) * plan.dtype.itemsize)
 
     @property
     @abstractmethod

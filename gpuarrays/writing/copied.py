@@ -95,7 +95,7 @@ class Copied:
     def tiling(self) -> Tiling:
         return Tiling(samples=self.tiled.samples > 1, copied=self.tile_shape)
 
-    def working_bytes(self, size: int) -> int:
+    def working_bytes(self, level: Resolution, size: int) -> int:
         """The stored bytes twice, which noise can make larger than their pixels."""
         return 4 * size
 

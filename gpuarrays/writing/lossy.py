@@ -36,7 +36,7 @@ class NewJpeg:
     sparse: bool = False
     """Whether a tile of background is left out."""
 
-    def working_bytes(self, size: int) -> int:
+    def working_bytes(self, level: Resolution, size: int) -> int:
         return size + jpeg.working_bytes(size)
 
     def encode(self, level: Resolution, region: Region, block: Block) -> Packed:
@@ -56,7 +56,7 @@ class NewJpeg2000:
 
     decibels: int
 
-    def working_bytes(self, size: int) -> int:
+    def working_bytes(self, level: Resolution, size: int) -> int:
         return size
 
     def encode(self, level: Resolution, region: Region, block: Block) -> Packed:

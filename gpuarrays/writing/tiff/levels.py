@@ -65,7 +65,7 @@ class Lossless:
         tile = (*(1,) * (pixels.ndim - 3), *level.chunk[-2:], pixels.shape[-1])
         return encode.encode(pixels, tile, _STREAMS[self.name], checksum=False, difference=along)
 
-    def working_bytes(self, size: int) -> int:
+    def working_bytes(self, level: Resolution, size: int) -> int:
         return encode.working_bytes(size)
 
 

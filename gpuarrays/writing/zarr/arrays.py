@@ -54,7 +54,7 @@ class Compressed:
             return blosc.encode_blosc(block, level.chunk)
         return encode.encode(block, level.chunk, self.name, checksum=self.checksum)
 
-    def working_bytes(self, size: int) -> int:
+    def working_bytes(self, level: Resolution, size: int) -> int:
         return encode.working_bytes(size)
 
 

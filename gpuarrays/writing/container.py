@@ -1,5 +1,6 @@
 """What a conversion needs of a kind of output."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 import numpy as np
 
 from gpuarrays.codecs.encode import Packed
-from gpuarrays.model import Block, FileKey, Level, Region
+from gpuarrays.model import Block, FileKey, Level, Region, grid_shape
 from gpuarrays.writing.collection import Collection
 from gpuarrays.writing.image import Contents
 from gpuarrays.writing.options import Options

@@ -37,7 +37,8 @@ class NewJpeg:
     """Whether a tile of background is left out."""
 
     def working_bytes(self, level: Resolution, size: int) -> int:
-        return size + jpeg.working_bytes(size)
+        *leading, height, width = level.chunk
+        return size + jpeg.working_bytes(size, (height, width), math.prod(leading))
 
     def encode(self, level: Resolution, region: Region, block: Block) -> Packed:
         planes, (height, width) = _as_planes(level, block), level.chunk[-2:]

@@ -98,7 +98,7 @@ class Tasks:
             region = Region(_as_input(pyramid.order, shard.region.spans))
             halve = self._shrinks[0] if self._shrinks else None
             work = partial(_first_level, pyramid.order, shard, not finished, halve)
-            size = shard.level.codec.working_bytes(region.size * shard.level.plan.dtype.itemsize)
+            size = shard.level.working_bytes(index)
             self._tasks[key] = self._inputs.task(work, [window_of(region)], size)
         return key
 
@@ -132,7 +132,7 @@ class _Shard:
 
     @task
     def write(self, block: Block) -> None:
-        with reserve(device_of(block), self.level.codec.working_bytes(block.nbytes)):
+        with reserve(device_of(block), self.level.working_bytes(self.index)):
             files, notes = self.level.files(self.index, block)
             self.attempt.put(self.level.shard_name(self.index), files, notes)
 

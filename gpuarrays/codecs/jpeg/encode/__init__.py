@@ -35,7 +35,7 @@ def encode(
     return route(pixels, tile, quality, checksum, blank)
 
 
-def working_bytes(size: int, tile: tuple[int, int] = (256, 256), samples: int = 1) -> int:
+def working_bytes(size: int, tile: tuple[int, int], samples: int) -> int:
     """The most device memory that it takes to encode `size` bytes of whole tiles.
 
     Grey takes about 7.5 times `size`, and colour half of that. Only small tiles take much more.

@@ -201,7 +201,8 @@ class FileMetadata(Metadata):
         """The `summary`, and how the image is stored."""
         layout, summary = self.layout, self.summary()
         for entry, level in zip(summary["levels"], layout.levels, strict=True):
-            tile = tuple(level.native_chunks[axis] for axis in self.plane)
+            edges = dict(zip(self.axes, level.native_chunks, strict=True))
+            tile = tuple(edges[axis] for axis in ("zyx" if edges.get("z", 1) > 1 else "yx"))
             entry |= {"tile_shape": tile, "encoding": level.codec, "route": route(level)}
         orientation = _ORIENTATIONS.get(layout.description.properties.get("tiff.Orientation", ""))
         stored = {"orientation": orientation, "associated": list(layout.associated)}

@@ -11,7 +11,7 @@ import numpy as np
 from dask.array.core import normalize_chunks
 from numpy.typing import NDArray
 
-from gpuarrays.graph import Source
+from gpuarrays.graph import LevelSource, Source
 from gpuarrays.graph.arguments import unmasked
 from gpuarrays.graph.views import Pick, indexed
 from gpuarrays.model import Block, Region, along
@@ -40,7 +40,12 @@ class Cutout:
         """About how many bytes are worked through to compute it."""
         if self.source:
             picked = indexed(self.source, self.picks)
-            return picked.working_bytes(Region.whole(picked.shape))
+            cost = picked.working_bytes(whole := Region.whole(picked.shape))
+            pairs = zip(self.source.native_chunks, self.picks, strict=True)
+            depth = math.prod(edge for edge, pick in pairs if isinstance(pick, int))
+            if isinstance(self.source, LevelSource) and depth > 1:  # Without the scratch space.
+                return min(cost, depth * whole.size * self.source.dtype.itemsize)
+            return cost
         if isinstance(self.array, da.Array):
             return graph_cost(self._channels(self._rectangle()))
         on_disk = isinstance(self.array.base, np.memmap)

@@ -114,6 +114,14 @@ def test_a_thumbnail_and_info_give_the_planes_of_a_level(slide, stored):
     assert slide.thumbnail((width, height)).shape[:2] == stored[1][3].shape[:2]
     told = json.loads(CliRunner().invoke(app, ["info", "--json", str(stored[0])]).stdout)
     assert [tuple(each["shape"]) for each in told["levels"]] == [a.shape for a in stored[1]]
+    assert told["levels"][0]["tile_shape"] == [8, 32, 32]
+
+
+def test_the_limit_of_a_plot_counts_the_planes_that_it_decodes(slide):
+    ax = pytest.importorskip("matplotlib.figure").Figure().subplots()
+    ga.plot(slide, channels=0, ax=ax, limit=8 * VOLUME[0, 0].nbytes)
+    with pytest.raises(ArgumentError, match="limit"):
+        ga.plot(slide, channels=0, ax=ax, limit=7 * VOLUME[0, 0].nbytes)
 
 
 def test_blocks_hold_whole_chunks(stored):

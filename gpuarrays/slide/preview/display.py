@@ -146,7 +146,9 @@ def _levels(levels: Sequence[Mapping[str, Any]]) -> str:
         run = list(group)
         shared = f'<td rowspan="{len(run)}" {_LEFT}>{_plain(route)}</td>'
         for n, level in run:
-            tiles = "{} {} &times; {}".format(_quoted(level["encoding"]), *level["tile_shape"])
+            tiles = (
+                f"{_quoted(level['encoding'])} {' &times; '.join(map(str, level['tile_shape']))}"
+            )
             cells = _cells([*values[n], tiles])
             rows.append(cells + shared * (n == run[0][0]))
     return _table(rows)

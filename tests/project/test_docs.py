@@ -214,7 +214,14 @@ def test_a_cluster(scan):
     assert run(examples("docs/clusters.md")[:1], ga=ga)["total"] == scan.sum()
 
 
-@pytest.mark.parametrize("example", examples("docs/zarr.md"), ids=["writing", "labels"])
+def test_the_levels_of_a_volume(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run(examples("docs/zarr.md")[1:2], ga=ga, stack=np.zeros((24, 2048, 2048), "u1"))
+    shapes = [level.shape for level in ga.open("brain.ome.zarr")]
+    assert shapes == [(24, 2048, 2048), (24, 1024, 1024), (24, 512, 512), (12, 256, 256)]
+
+
+@pytest.mark.parametrize("example", examples("docs/zarr.md")[::2], ids=["writing", "labels"])
 def test_zarr(scan, example):
     slide = ga.open("scan.svs")
     mask = slide[0][..., 0] < 150

@@ -9,19 +9,22 @@ from typing import Any, Self
 
 import dask.array as da
 import numpy as np
+from dask.array.core import normalize_chunks
 from dask.base import tokenize
 
+from gpuarrays.codecs import checksums
 from gpuarrays.graph import LevelSource, Source
 from gpuarrays.graph.find_source import source_of
 from gpuarrays.graph.provenance import Provenance, provenance_of
-from gpuarrays.model import Description, Device, Region, Url
+from gpuarrays.model import Block, Description, Device, Region, Url
 from gpuarrays.model.axes import MOST_SAMPLES
-from gpuarrays.runtime.arrays import device_of
+from gpuarrays.runtime.arrays import device_of, module_of, to_host
 from gpuarrays.storage.versions import Stamp
 from gpuarrays.writing.scales import Scales
 from gpuarrays.writing.staging import digest
 
 UNNAMED = "image"
+_STRETCH_BYTES, _PIECE_BYTES = 1 << 20, 256 << 20
 
 Stamps = Mapping[str | Url, Stamp]
 """Of the files that can be looked at."""
@@ -60,7 +63,7 @@ class Image:
             axes = [source.axes] if source.axes else []
             return digest(*source.file.version, source.series, source.index, numbers, *axes)
         if not isinstance(self.array, da.Array):
-            return tokenize(self.array)
+            return tokenize(self.array) if self.device == "cpu" else _digest_on_device(self.array)
         name = self.array.name if self._provenance.lasting_name else self.array.shape
         return tokenize(self._found_source or name, numbers)
 
@@ -136,6 +139,19 @@ class Contents:
 
     def described(self, description: Description) -> Self:
         return replace(self, image=replace(self.image, description=description))
+
+
+def _digest_on_device(array: Block) -> str:
+    """From a CRC32C of each MiB. dask would copy all of it to the host, several times over."""
+    sums = []
+    pieces = normalize_chunks("auto", array.shape, _PIECE_BYTES, array.dtype)
+    whole = array.flags.c_contiguous
+    for part in [array] if whole else (array[at.key] for at in Region.grid(pieces).values()):
+        data = module_of(part).ascontiguousarray(part).reshape(-1).view(np.uint8)
+        offsets = np.arange(0, len(data), _STRETCH_BYTES)
+        lengths = np.minimum(len(data) - offsets, _STRETCH_BYTES)
+        sums.append(to_host(checksums.of_stretches("crc32c", data, offsets, lengths)).tobytes())
+    return digest(array.shape, array.dtype.str, sums)
 
 
 @cache

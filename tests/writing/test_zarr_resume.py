@@ -19,7 +19,7 @@ from scipy import ndimage
 import gpuarrays as ga
 from gpuarrays.errors import FileChangedError, ResumeError
 from gpuarrays.writing.folder import Folder
-from tests.support import zarrs
+from tests.support import files, zarrs
 from tests.support.zarrs import SMALL, interrupt, read
 
 VALUES = np.random.default_rng(0).random((256, 250), "f4")
@@ -248,3 +248,20 @@ def test_a_conversion_with_the_former_default_of_0_4_names_its_codec(out):
         ga.to_zarr(pixels, out, format="0.4", **SMALL)
     ga.to_zarr(pixels, out, format="0.4", codec="zlib", **SMALL)
     assert_array_equal(read(out)[1][0], pixels)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("step", [1, 2])
+def test_an_array_on_the_gpu_resumes_only_with_the_same_values(tmp_path, step, caplog):
+    import cupy
+
+    out, values = tmp_path / "a.zarr", cupy.asarray(files.picture(1500, 1500, 1))[:, ::step]
+    options = {"chunks": 64, "shards": "64 KiB"}
+    zarrs.interrupt(values, out, **options)
+    values[-1, -1] += 1
+    with pytest.raises(ResumeError, match="another source"):
+        ga.to_zarr(values, out, **options)
+    values[-1, -1] -= 1
+    ga.to_zarr(values, out, **options)
+    assert "6 of" in caplog.text
+    assert_array_equal(zarrs.read(out)[1][0], values.get())

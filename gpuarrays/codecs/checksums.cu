@@ -3,25 +3,27 @@
 #include "stretch.cuh"
 
 struct ChecksumJob {
-  const u8* data;
+  u8* data;
   const Stretch* stretches;
-  u32* sums;
+  u8* sums;  // Or null, to put each right after its stretch.
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) crc32c(const ChecksumJob job) {
+template <class SumOf>
+__device__ void sum_stretch(const ChecksumJob& job, SumOf sum_of) {
   const Stretch stretch = job.stretches[blockIdx.x];
-  const u32 sum = Crc32c::of(job.data + stretch.offset, stretch.length);
-  if (threadIdx.x == 0) job.sums[blockIdx.x] = sum;
+  const u32 sum = sum_of(job.data + stretch.offset, stretch.length);
+  u8* out = job.sums ? job.sums + 4ll * blockIdx.x : job.data + stretch.offset + stretch.length;
+  if (threadIdx.x < 4) out[threadIdx.x] = sum >> 8 * threadIdx.x;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) crc32c(const ChecksumJob job) {
+  sum_stretch(job, Crc32c::of);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) crc32(const ChecksumJob job) {
-  const Stretch stretch = job.stretches[blockIdx.x];
-  const u32 sum = Crc32::of(job.data + stretch.offset, stretch.length);
-  if (threadIdx.x == 0) job.sums[blockIdx.x] = sum;
+  sum_stretch(job, Crc32::of);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) adler32(const ChecksumJob job) {
-  const Stretch stretch = job.stretches[blockIdx.x];
-  const u32 sum = adler32_of(job.data + stretch.offset, stretch.length);
-  if (threadIdx.x == 0) job.sums[blockIdx.x] = sum;
+  sum_stretch(job, adler32_of);
 }

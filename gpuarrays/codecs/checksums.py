@@ -41,7 +41,16 @@ def hold(data: Block, offsets: Column, lengths: Column, *, on_device: bool) -> N
 
 def of_stretches(name: Name, data: Block, offsets: Column, lengths: Column) -> Block:
     """On the device. Each has its bytes in the order in which Zarr, gzip or zlib stores them."""
-    xp = module_of(data)
-    sums, stretches = xp.empty(len(offsets), np.uint32), np.column_stack((offsets, lengths))
-    Kernel(_SOURCE, name)((len(offsets),), data, xp.asarray(stretches), sums)
+    sums = module_of(data).empty(len(offsets), np.uint32)
+    _launch(name, data, offsets, lengths, sums)
     return sums
+
+
+def put_suffixes(data: Block, offsets: Column, lengths: Column) -> None:
+    """On the device, write each stretch's CRC32C right after it."""
+    _launch("crc32c", data, offsets, lengths, 0)
+
+
+def _launch(name: Name, data: Block, offsets: Column, lengths: Column, sums: Block | int) -> None:
+    stretches = module_of(data).asarray(np.column_stack((offsets, lengths)))
+    Kernel(_SOURCE, name)((len(offsets),), data, stretches, sums)

@@ -74,10 +74,12 @@ class Packed:
         lengths, sizes = parts[..., 1], parts[..., 1].sum(axis=1)
         totals = sizes + CHECKSUM_BYTES * checksum * (sizes > 0)
         starts, out = np.cumsum(totals) - totals, xp.empty(int(totals.sum()), np.uint8)
-        _pack(parts, starts[:, None] + np.cumsum(lengths, axis=1) - lengths, out)
+        places = starts[:, None] + np.cumsum(lengths, axis=1) - lengths
+        table = xp.asarray(np.dstack((parts, places)), order="C")
+        grid = -(-lengths.size * WARP // THREADS), _shares(int(lengths.max()))
+        _PACK(grid, table, lengths.size, out)
         if checksum:
-            sums = checksums.of_stretches("crc32c", out, starts, sizes)
-            _pack(np.column_stack((_addresses(sums), totals - sizes)), starts + sizes, out)
+            checksums.put_suffixes(out, starts[sizes > 0], sizes[sizes > 0])
         return cls(out, totals)
 
 
@@ -176,12 +178,6 @@ def _neighbours(chunk: Sequence[int], itemsize: int) -> tuple[int, int]:
 
 def _addresses(rows: Block) -> Column:
     return address_of(rows) + np.arange(len(rows)) * int(rows.strides[0])
-
-
-def _pack(parts: Column, places: Column, out: Block) -> None:
-    table = np.concatenate([parts, places[..., None]], axis=-1)[parts[..., 1] > 0]
-    grid = -(-len(table) * WARP // THREADS), _shares(int(table[:, 1].max()))
-    _PACK(grid, module_of(out).asarray(table, order="C"), len(table), out)
 
 
 def _cut(block: Block, chunk: Sequence[int], difference: int | None) -> Block:

@@ -5,6 +5,7 @@ An interval depends on no other, so only the number in the marker that ends it h
 
 import functools
 import struct
+from contextlib import suppress
 from typing import cast
 
 import numpy as np
@@ -20,6 +21,7 @@ from gpuarrays.bitstreams.jpeg import (
     SOS,
     START_OF_IMAGE,
     Header,
+    check_scan,
     colour_mark,
     plain_segments,
 )
@@ -67,6 +69,7 @@ def stack(level: TiledLevel, splice: Splice, plane: int, spans: Column) -> Colum
     """From a plane's (rows, columns, 2) of intervals, the pieces of each tile."""
     down, across = np.floor_divide(tile_shape(level), level.tile_shape)
     spans = _without_markers(splice.stored, spans)
+    _drop_padding(_jpeg(level).tables[plane], splice.stored, spans.reshape(-1, 2))
     spans = np.pad(spans, ((0, -len(spans) % down), (0, -spans.shape[1] % across), (0, 0)))
     scans = spans.reshape(len(spans) // down, down, -1, across, 2).swapaxes(1, 2)
     scans = scans.reshape(-1, down * across, 2)
@@ -89,6 +92,20 @@ def _without_markers(data: NDArray[np.uint8], spans: Column) -> Column:
     prefixes = first + np.flatnonzero(data[first : max(last - 1, 0)] == 0xFF)
     markers = np.append(prefixes[np.isin(data[prefixes + 1], [*_MARKERS[1::2]])], last)
     return np.dstack((offsets, np.minimum(ends, markers[markers.searchsorted(offsets)]) - offsets))
+
+
+def _drop_padding(head: bytes, data: NDArray[np.uint8], spans: Column) -> None:
+    """Zeros after a scan are forgiven at the end of a stream, and are damage before a restart."""
+    long = np.flatnonzero(spans[:, 1] > 2)
+    ends = spans[long].sum(axis=1)
+    for row in long[(data[ends - 1] | data[ends - 2]) == 0]:
+        scan = data[spans[row, 0] :][: spans[row, 1]].tobytes().rstrip(b"\0")
+        scan += b"\0" * scan.endswith(b"\xff")  # That one is stuffing.
+        for text in (scan, scan + b"\0"):
+            with suppress(ValueError):
+                check_scan(head + text)
+                spans[row, 1] = len(text)
+                break
 
 
 def _jpeg(level: TiledLevel) -> Jpeg:

@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,8 +66,7 @@ class NewJpeg2000:
 
         def tile(at: tuple[int, ...]) -> bytes:
             part = planes[at[0], at[1] * height :, at[2] * width :][:height, :width]
-            padding = (0, height - len(part)), (0, width - part.shape[1]), (0, 0)
-            return self.compress(np.pad(part, padding, mode="edge"))
+            return self.compress(_padded(part, (height, width)))
 
         places = np.ndindex(grid_shape(planes.shape[:3], (1, height, width)))
         return Packed.of(map_on_all_cores(tile, places), checksum=False)
@@ -86,6 +86,12 @@ def _as_planes(level: Resolution, block: Block) -> Block:
     return pixels.reshape(-1, *block.shape[-2:], samples)
 
 
+def _padded(part: NDArray[Any], tile: Sequence[int]) -> NDArray[Any]:
+    """The image's edge is repeated, since a step there would ring into it."""
+    lacking = np.subtract(tile, part.shape[:2]).clip(0)
+    return np.pad(part, ((0, lacking[0]), (0, lacking[1]), (0, 0)), mode="edge")
+
+
 def above(copied: Copied, quality: int = QUALITY) -> NewJpeg | NewJpeg2000:
     """The best codec for the coarser levels that keeps them small, as judged from a few tiles."""
     qualities = [quality, *(lower for lower in _QUALITIES if lower < quality)]
@@ -94,7 +100,9 @@ def above(copied: Copied, quality: int = QUALITY) -> NewJpeg | NewJpeg2000:
         codecs = [*map(NewJpeg2000, _DECIBELS)]
     numbers, counts = np.unique(typical_tiles(copied), return_counts=True)
     probes = map_on_all_cores(lambda number: _around(copied, number), numbers)
-    halves = [(np.moveaxis(halve(planes, "mean"), 0, -1), size) for planes, size in probes]
+    level = copied.tiled
+    tile = np.minimum(copied.tile_shape, grid_shape((level.height, level.width), (2, 2))).tolist()
+    halves = [(_padded(np.moveaxis(halve(p, "mean"), 0, -1), tile), size) for p, size in probes]
 
     def fits(codec: Any) -> bool:
         shares = [len(codec.compress(half)) / max(1, size) for half, size in halves]

@@ -127,6 +127,12 @@ def ndpi_stack(path):
     return ndpis.write(path, pages)
 
 
+def padded_intervals(path):
+    page = ndpis.scan(files.picture(32, 128), 4)
+    page.intervals[:] = [s[:-2] + bytes(2 + 3 * n) + s[-2:] for n, s in enumerate(page.intervals)]
+    return ndpis.write(path, [page])
+
+
 def sparse_dicom(path):
     frames, places = files.cut(files.picture(64, 96), dicoms.TILE), dicoms.corners((64, 96))
     dicoms.write_sparse(
@@ -165,6 +171,7 @@ JPEG_SLIDES = {
     "NDPI 4:2:0": partial(ndpi, shape=(100, 480, 3), subsampling="4:2:0"),
     "NDPI grey": partial(ndpi, shape=(20, 120, 1), mcus=3),
     "NDPI stack": ndpi_stack,
+    "NDPI with padding": padded_intervals,
 }
 
 

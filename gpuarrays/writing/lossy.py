@@ -3,11 +3,14 @@
 import bisect
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import imagecodecs
 import numpy as np
+from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 
 from gpuarrays import reader
@@ -99,16 +102,15 @@ def above(copied: Copied, quality: int = QUALITY) -> NewJpeg | NewJpeg2000:
     if copied.tiled.dtype != np.uint8:
         codecs = [*map(NewJpeg2000, _DECIBELS)]
     numbers, counts = np.unique(typical_tiles(copied), return_counts=True)
-    probes = map_on_all_cores(lambda number: _around(copied, number), numbers)
-    level = copied.tiled
-    tile = np.minimum(copied.tile_shape, grid_shape((level.height, level.width), (2, 2))).tolist()
-    halves = [(_padded(np.moveaxis(halve(p, "mean"), 0, -1), tile), size) for p, size in probes]
+    # Not the shared threads, for which halving and encoding wait.
+    with ThreadPoolExecutor(min(_PROBES, CPU_COUNT)) as pool:
+        probes = list(pool.map(partial(_probe, copied), numbers))
 
-    def fits(codec: Any) -> bool:
-        shares = [len(codec.compress(half)) / max(1, size) for half, size in halves]
-        return bool(np.dot(shares, counts) <= _LEVEL_1_SHARE * _PROBES)
+        def fits(codec: Any) -> bool:
+            shares = pool.map(lambda probe: len(codec.compress(probe[0])) / probe[1], probes)
+            return bool(np.dot([*shares], counts) <= _LEVEL_1_SHARE * _PROBES)
 
-    best: NewJpeg | NewJpeg2000 = codecs[bisect.bisect_left(codecs[:-1], True, key=fits)]
+        best: NewJpeg | NewJpeg2000 = codecs[bisect.bisect_left(codecs[:-1], True, key=fits)]
     return best
 
 
@@ -119,8 +121,8 @@ def typical_tiles(copied: Copied) -> list[int]:
     return [*map(int, numbers[np.searchsorted(np.cumsum(lengths), marks)])]
 
 
-def _around(copied: Copied, number: Any) -> tuple[NDArray[Any], int]:
-    """The planes and the stored size of 2 x 2 tiles that include this one, and halve into one."""
+def _probe(copied: Copied, number: Any) -> tuple[NDArray[Any], int]:
+    """The tile of level 1 over this one, and the stored size of the 2 x 2 that it is made from."""
     level, file = copied.tiled, copied.source.file
     *leading, row, column = map(int, level.places(number))
     corner = np.multiply((row, column), level.tile_shape).tolist()
@@ -130,4 +132,6 @@ def _around(copied: Copied, number: Any) -> tuple[NDArray[Any], int]:
     region = Region((*spans, *map(range, level.shape[len(spans) :]))).clip(level.shape)
     pixels = reader.read(file, level, region, "cpu", copied.source.options)
     planes = pixels.reshape(*region.shape[level.y_axis :][:2], -1).transpose(2, 0, 1)
-    return planes, int(reader.stored_tiles(file, level, region)[1][..., 1].sum())
+    tile = np.minimum(copied.tile_shape, grid_shape((level.height, level.width), (2, 2))).tolist()
+    size = reader.stored_tiles(file, level, region)[1][..., 1].sum()
+    return _padded(np.moveaxis(halve(planes, "mean"), 0, -1), tile), max(1, int(size))

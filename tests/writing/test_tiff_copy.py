@@ -283,8 +283,9 @@ def test_a_real_slide_stays_small(public_data, out, name, code, tolerance):
     assert out.stat().st_size < 1.5 * path.stat().st_size
     check(source, out, code, tolerance)
     written = ga.open(out, device="cpu")
-    exact = zarrs.quads(planes(source)[0, :, 0]).mean(axis=0)
-    assert abs(planes(written, 1)[0, :, 0] - exact).mean() < 7
+    exact = zarrs.quads(planes(source)[0, :, 0]).mean(axis=0).transpose(1, 2, 0)
+    # That one's level 1 is mostly the padding of its tiles, which leaves less room for quality.
+    assert abs(written[1].compute() - exact).mean() < (9 if "OS-1" in name else 7)
 
 
 def test_a_tile_is_the_scanners_bytes(public_data, out):
@@ -308,6 +309,15 @@ def test_text_and_profiles_inside_tiles_are_left_out(tmp_path, out):
     assert b"Jane Doe" in path.read_bytes()
     assert b"Jane Doe" not in out.read_bytes()
     assert b"ICC_PROFILE" not in out.read_bytes()
+
+
+@pytest.mark.parametrize(("edge", "tile"), [(520, 256), (1030, 512)])
+def test_tiles_that_are_mostly_padding_count(public_data, tmp_path, out, edge, tile):
+    pixels = tifffile.imread(public_data / "slides/svs/CMU-1-Small-Region.svs")[700:, 700:]
+    how = {"compression": "jpeg", "compressionargs": {"level": 40}, "tile": (tile, tile)}
+    tifffile.imwrite(path := tmp_path / "a.tif", pixels[:edge, :edge], **how)
+    ga.to_tiff(ga.open(path), out)
+    assert out.stat().st_size < 1.5 * path.stat().st_size
 
 
 def test_a_sparse_slide_stays_small(tmp_path, out):

@@ -20,7 +20,8 @@ def documents(
     zarr_format, members = options.zarr_format, collection.members
     # Bio-Formats, which reads only Zarr v2, would match the XML's first image to a photograph.
     is_misread = zarr_format == 2 and any(each.associated for each in members.values())
-    described = {} if is_misread or collection.plate else _xml(collection)
+    has_none = is_misread or collection.plate or options.format == "array"
+    described = {} if has_none else _xml(collection)
     if lone := members.get(""):
         is_read = described and zarr_format == 2 and lone.image.description.label is None
         return described | group_documents(INDEX, 2, {}) if is_read else {}

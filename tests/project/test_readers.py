@@ -1,10 +1,13 @@
 """The harness for other people's readers, on files that tifffile wrote."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import tifffile
 
-from tests.support import readers
+from tests.support import files, readers
 
 
 @pytest.mark.parametrize("order", "<>")
@@ -44,3 +47,19 @@ def test_bioformats_refuses_what_is_wrong(tmp_path):
         readers.validate_ome_xml(ome.tostring().replace("uint8", "uint9"))
     with pytest.raises(readers.BioFormatsError, match="FileNotFound"):
         readers.bioformats_series(tmp_path / "missing.tif")
+
+
+@pytest.mark.parametrize("first", ["pyvips", "gpuarrays"])
+def test_jpeg_is_read_beside_the_libtiff_of_libvips(tmp_path, first):
+    """With so many sizes of tile, some of our libtiff's handles are closed."""
+    made = [files.jpeg_tiff(tmp_path / f"{n}.tif", (16, 64, 3), (16, 8 * n)) for n in range(1, 41)]
+    readers.vips_image(made[0][0])
+    script = """
+import sys, gpuarrays as ga
+for n in range(1, 41):
+    if n > (sys.argv[1] == "gpuarrays"):
+        import pyvips
+    print(ga.open(f"{sys.argv[2]}/{n}.tif", device="cpu")[0].compute().sum())
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script, first, tmp_path])
+    assert [*map(int, printed.split())] == [pixels.sum() for _, pixels in made]

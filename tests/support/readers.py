@@ -16,6 +16,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from gpuarrays.codecs.jpeg import libtiff
+
 _DTYPES = {"float": "float32", "double": "float64", "bit": "bool"}
 
 
@@ -61,6 +63,7 @@ def vips_image(path, page=0, level=0):
     See its `numpy()`, its `xres` in pixels per millimetre, and its `get` of "n-pages",
     "n-subifds" and "icc-profile-data". Any warning of libtiff's decoders is an error.
     """
+    libtiff.why_off()  # Loads ours first, or the rest of the tests would decode JPEG without it.
     try:
         import pyvips
     except (ImportError, OSError) as error:

@@ -212,4 +212,8 @@ def _load() -> Any:
             function.restype, function.argtypes = result, arguments
     except (AttributeError, ImportError, OSError) as error:
         return f"imagecodecs does not export libtiff 4.5 or later ({error})"
+    # Ours would then have been linked to parts of the other, whose structures differ.
+    shared = getattr(ctypes.CDLL(None), "TIFFCleanup", library.TIFFCleanup)
+    if len({ctypes.cast(each, c_void_p).value for each in (shared, library.TIFFCleanup)}) > 1:
+        return "a library that was loaded earlier, such as libvips, has brought another libtiff"
     return library

@@ -94,6 +94,8 @@ class Container(ABC, Generic[L]):
     """What messages call it."""
     is_file: ClassVar[bool] = False
     suffixes: ClassVar[tuple[str, ...]]
+    largest_shard: ClassVar[int]
+    """In bytes before compression, unless the user says otherwise."""
     codecs: ClassVar[Mapping[str, tuple[str, ...]]]
     """For each of its formats. The first of each is the default."""
     holds_volumes: ClassVar[bool] = False

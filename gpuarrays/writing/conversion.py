@@ -19,12 +19,13 @@ from gpuarrays.model import Url
 from gpuarrays.storage.location import canonical, locate
 from gpuarrays.storage.versions import stamp
 from gpuarrays.workers import schedule
+from gpuarrays.workers.target import block_size
 from gpuarrays.writing.collection import Collection
 from gpuarrays.writing.container import Arrived, Container, StoredLevel, StoredPyramid
 from gpuarrays.writing.image import Image, Stamps
 from gpuarrays.writing.options import Options
 from gpuarrays.writing.properties import is_dicom_attribute
-from gpuarrays.writing.pyramid import default_shard_size, native_of
+from gpuarrays.writing.pyramid import native_of
 from gpuarrays.writing.staging import LAYOUT, Attempt, Job, Staging, digest
 from gpuarrays.writing.store import Store
 from gpuarrays.writing.tasks import Tasks
@@ -116,7 +117,8 @@ class Conversion:
 
     @property
     def _shard_size(self) -> int:
-        return self.options.shard_size or default_shard_size(self._main.device)
+        usual = min(self.container.largest_shard, block_size(self._main.device))
+        return self.options.shard_size or usual
 
     def _staging(self) -> Staging:
         return Staging(self.destination, self.container, self._job, overwrite=self.overwrite)

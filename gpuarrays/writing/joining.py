@@ -4,17 +4,17 @@ import mmap
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
-from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
+from gpuarrays._util.process import map_on_all_cores
 from gpuarrays.errors import StorageError
 from gpuarrays.storage.location import explained
 from gpuarrays.writing.store import Store
 
-_PIECE_BYTES = 1 << 20
+_PIECE_BYTES = 4 << 20
 
 
 class Joined:
@@ -65,9 +65,17 @@ class _OnDisk(Joined):
     adds_early = True
 
     def _transfer(self, source: BinaryIO, size: int, start: int) -> int:
+        def copy(at: int) -> int:
+            length = min(_PIECE_BYTES, size - at)
+            return self._piece(source.fileno(), first + at, length, start + at)
+
+        first = source.tell()
+        return sum(map_on_all_cores(copy, range(0, size, _PIECE_BYTES)))
+
+    def _piece(self, source: int, offset: int, length: int, start: int) -> int:
         done = 0
-        while piece := os.pread(source.fileno(), _PIECE_BYTES, source.tell() + done):
-            done += os.pwrite(self._target.fileno(), piece, start + done)
+        while done < length and (data := os.pread(source, length - done, offset + done)):
+            done += os.pwrite(self._target.fileno(), data, start + done)
         return done
 
 
@@ -75,13 +83,20 @@ class _InMemory(_OnDisk):
     """tmpfs lets one thread at a time write to a file, at 2 GB/s, but all may fill a mapping."""
 
     def _transfer(self, source: BinaryIO, size: int, start: int) -> int:
-        fd, before = self._target.fileno(), start % mmap.ALLOCATIONGRANULARITY
-        os.posix_fallocate(fd, start, size)
+        with self._lock:
+            os.ftruncate(self._target.fileno(), self.size)
+        return super()._transfer(source, size, start)
+
+    def _piece(self, source: int, offset: int, length: int, start: int) -> int:
+        before = start % mmap.ALLOCATIONGRANULARITY
         with (
-            mmap.mmap(fd, before + size, offset=start - before) as mapped,
+            suppress(OSError),
+            mmap.mmap(self._target.fileno(), before + length, offset=start - before) as mapped,
             memoryview(mapped)[before:] as place,
         ):
-            return int(cast(BufferedReader, source).readinto(place))
+            if os.preadv(source, [place], offset) == length:
+                return length
+        return super()._piece(source, offset, length, start)  # It says what is wrong.
 
 
 @contextmanager

@@ -11,9 +11,8 @@ from dask.array.core import normalize_chunks
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.formats.limits import LARGEST_TILE
-from gpuarrays.model import Chunks, Device, Region, grid_shape
+from gpuarrays.model import Chunks, Region, grid_shape
 from gpuarrays.model.axes import AXIS_TYPES, guess_axes
-from gpuarrays.workers.target import block_size
 from gpuarrays.writing.halve import Method
 from gpuarrays.writing.image import Image
 from gpuarrays.writing.options import Options
@@ -28,8 +27,6 @@ _DEPTH = 64
 """Of a volume's chunks. A viewer decodes as many planes to show one."""
 _DEEP_CHUNK = 32 << 20
 """One edge for all axes makes a volume's chunks no deeper than this allows."""
-_LARGEST_SHARD = 256 << 20
-"""A few shards of this size keep a GPU busy. Larger ones only make a resume repeat more."""
 _SMALLEST_JPEG = 128
 """In a smaller chunk, the tables would take up much of the room."""
 
@@ -211,11 +208,6 @@ def _check_chunks(asked: tuple[int, ...] | Mapping[str, int], image: Image) -> N
 
 def _with_sizes(old: Sequence[int], axes: str, sizes: Mapping[str, int]) -> tuple[int, ...]:
     return tuple(sizes.get(axis, size) for axis, size in zip(axes, old, strict=True))
-
-
-def default_shard_size(device: Device) -> int:
-    """The bytes that a shard holds at most before compression."""
-    return min(_LARGEST_SHARD, block_size(device))
 
 
 def choose_chunk(

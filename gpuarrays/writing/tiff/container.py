@@ -31,12 +31,14 @@ from gpuarrays.writing.tiff.structure import Structure
 _WIDER: dict[str, np.dtype[Any]] = {"bool": np.dtype("u1"), "float16": np.dtype("f4")}
 """OME has no half floats, and few programs read its bits."""
 _LARGEST_TILE = 4096
-_COPIES_AT_ONCE = 8
+_COPIES_AT_ONCE = 4
 
 
 class Tiff(Container[TiffLevel]):
     name = "OME-TIFF"
     is_file = True
+    largest_shard = 1 << 30
+    """JPEG is encoded so fast that the Python for each smaller one would take the time."""
     suffixes = (".tif", ".tiff", ".btf", ".tf2", ".tf8")
     codecs: ClassVar[Mapping[str, tuple[str, ...]]] = {
         "tiff": ("auto", "copy", "jpeg", "deflate", "zstd")

@@ -25,6 +25,8 @@ OTHER_FORMATS = (
 class Zarr(Container[ZarrArray]):
     name = "Zarr"
     suffixes = (".zarr",)
+    largest_shard = 256 << 20
+    """A few of this size keep a GPU busy, and readers cope with them."""
     codecs: ClassVar[Mapping[str, tuple[str, ...]]] = {
         "0.5": ("zstd", "gzip", "none", "copy"),
         "0.6": ("zstd", "gzip", "none", "copy"),

@@ -93,6 +93,8 @@ class Container(ABC, Generic[L]):
     name: ClassVar[str]
     """What messages call it."""
     is_file: ClassVar[bool] = False
+    quality: ClassVar[int | None] = None
+    """The default for new JPEG, if the user may choose it."""
     suffixes: ClassVar[tuple[str, ...]]
     largest_shard: ClassVar[int]
     """In bytes before compression, unless the user says otherwise."""

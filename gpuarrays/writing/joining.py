@@ -4,17 +4,19 @@ import mmap
 import os
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from gpuarrays._util.process import map_on_all_cores
 from gpuarrays.errors import StorageError
 from gpuarrays.storage.location import explained
 from gpuarrays.writing.store import Store
 
-_PIECE_BYTES = 4 << 20
+_PIECE_BYTES, _BUFFER_BYTES = 8 << 20, 1 << 20
+_PIECES_AT_ONCE = 8
+"""More threads only fight over the file's pages, and take cores from the conversion."""
 
 
 class Joined:
@@ -64,23 +66,28 @@ class _OnDisk(Joined):
 
     adds_early = True
 
-    def _transfer(self, source: BinaryIO, size: int, start: int) -> int:
-        def copy(at: int) -> int:
-            length = min(_PIECE_BYTES, size - at)
-            return self._piece(source.fileno(), first + at, length, start + at)
+    def __init__(self, file: Store, target: BinaryIO, head_size: int, pool: Executor) -> None:
+        super().__init__(file, target, head_size)
+        self._pool, self._writing = pool, threading.Lock()
 
-        first = source.tell()
-        return sum(map_on_all_cores(copy, range(0, size, _PIECE_BYTES)))
+    def _transfer(self, source: BinaryIO, size: int, start: int) -> int:
+        copy, first = partial(self._piece, source.fileno()), source.tell()
+        pieces = [
+            self._pool.submit(copy, first + at, min(_PIECE_BYTES, size - at), start + at)
+            for at in range(0, size, _PIECE_BYTES)
+        ]
+        wait(pieces)  # Even after a failure, since the source is about to be closed.
+        return sum(piece.result() for piece in pieces)
 
     def _piece(self, source: int, offset: int, length: int, start: int) -> int:
         done = 0
-        while done < length and (data := os.pread(source, length - done, offset + done)):
+        while data := os.pread(source, min(length - done, _BUFFER_BYTES), offset + done):
             done += os.pwrite(self._target.fileno(), data, start + done)
         return done
 
 
 class _InMemory(_OnDisk):
-    """tmpfs lets one thread at a time write to a file, at 2 GB/s, but all may fill a mapping."""
+    """tmpfs lets only one thread write to a file, at 2 GB/s, so the others fill mappings of it."""
 
     def _transfer(self, source: BinaryIO, size: int, start: int) -> int:
         with self._lock:
@@ -88,24 +95,38 @@ class _InMemory(_OnDisk):
         return super()._transfer(source, size, start)
 
     def _piece(self, source: int, offset: int, length: int, start: int) -> int:
-        before = start % mmap.ALLOCATIONGRANULARITY
-        with (
-            suppress(OSError),
-            mmap.mmap(self._target.fileno(), before + length, offset=start - before) as mapped,
-            memoryview(mapped)[before:] as place,
-        ):
-            if os.preadv(source, [place], offset) == length:
-                return length
-        return super()._piece(source, offset, length, start)  # It says what is wrong.
+        target, writes, done = self._target.fileno(), self._writing.acquire(blocking=False), 0
+        with suppress(OSError):
+            if writes:
+                with _mapped(source, offset, length, mmap.ACCESS_READ) as data:
+                    done = os.pwrite(target, data, start)
+            else:
+                with _mapped(target, start, length, mmap.ACCESS_WRITE) as place:
+                    done = os.preadv(source, [place], offset)
+        if writes:
+            self._writing.release()
+        # A mapping cannot say that the room has run out.
+        return done + super()._piece(source, offset + done, length - done, start + done)
 
 
 @contextmanager
 def joined(file: Store, head_size: int) -> Iterator[Joined]:
-    kind = Joined
-    if isinstance(file.place, Path):
-        kind = _InMemory if _is_in_memory(file.place.parent) else _OnDisk
-    with file.created() as target:
-        yield kind(file, target, head_size)
+    with file.created() as target, ThreadPoolExecutor(_PIECES_AT_ONCE) as pool:
+        if isinstance(file.place, Path):
+            kind = _InMemory if _is_in_memory(file.place.parent) else _OnDisk
+            yield kind(file, target, head_size, pool)
+        else:
+            yield Joined(file, target, head_size)
+
+
+@contextmanager
+def _mapped(fd: int, start: int, length: int, access: int) -> Iterator[memoryview]:
+    before = start % mmap.ALLOCATIONGRANULARITY
+    with (
+        mmap.mmap(fd, before + length, access=access, offset=start - before) as mapping,
+        memoryview(mapping)[before:] as view,
+    ):
+        yield view
 
 
 def _is_in_memory(folder: Path) -> bool:

@@ -15,8 +15,8 @@ QUALITY = 90
 
 @dataclass(frozen=True)
 class Options:
-    format: Format
-    codec: CodecName
+    format: Format | Literal["tiff"]
+    codec: CodecName | Literal["auto", "jpeg", "deflate"]
     chunks: int | tuple[int, ...] | Mapping[str, int] | None = None
     """An edge, or sizes: for each of the image's axes, or for some by their letters."""
     levels: int | None = None

@@ -28,7 +28,7 @@ from gpuarrays.writing.conversion import Conversion
 from gpuarrays.writing.folder import Folder
 from gpuarrays.writing.image import Contents, Image
 from gpuarrays.writing.omissions import Omissions
-from gpuarrays.writing.options import QUALITY, Options
+from gpuarrays.writing.options import Options
 from gpuarrays.writing.properties import without_text
 from gpuarrays.writing.remote import Remote
 from gpuarrays.writing.scales import Scales
@@ -64,17 +64,9 @@ class Request:
     container: type[Container[Any]] = Zarr
 
     def options(self, default_format: str | None = None) -> Options:
-        codecs = self.container.codecs
-        if self.format and self.container is Tiff:
-            raise ArgumentError("format chooses a version of Zarr, and a TIFF has none")
-        if self.container is Ozx and self.format in Zarr.codecs.keys() - codecs:
-            raise ArgumentError(
-                f"an .ozx file holds OME-Zarr {' or '.join(codecs)}. For format {self.format!r}, "
-                "write a folder: NAME.zarr"
-            )
-        format: Any = choice(
-            "format", self.format or default_format or next(iter(codecs)), (*codecs,)
-        )
+        kind, codecs = self.container.name, self.container.codecs
+        format: Any = self.format or default_format or next(iter(codecs))
+        choice(f"for {kind}, format", format, (*codecs,))
         codec: Any = codecs[format][0] if self.codec is None else self.codec
         choice(f"for format {format!r}, codec", codec, codecs[format])
         chunks = None if self.chunks is None else _chunks(self.chunks)
@@ -92,12 +84,12 @@ class Request:
             raise ArgumentError(f"levels must be at most {_MOST_LEVELS}, not {levels}")
         size = 0 if self.shards is None else _shard_size(self.shards)
         properties = bool(choice("properties", self.properties, (False, True)))
-        usual = QUALITY if self.container is Tiff else None
-        quality = usual if self.quality is None else as_integer("quality", self.quality, 1)
-        if quality and quality > 100:
-            raise ArgumentError(f"quality must be at most 100, not {quality}")
-        if quality and self.container is not Tiff:
-            raise ArgumentError("quality is that of a TIFF's new JPEG, and Zarr has no such codec")
+        quality = self.container.quality
+        if self.quality is not None:
+            if quality is None:
+                raise ArgumentError(f"{kind} takes no quality, which is that of a TIFF's new JPEG")
+            if (quality := as_integer("quality", self.quality, 1)) > 100:
+                raise ArgumentError(f"quality must be at most 100, not {quality}")
         return Options(format, codec, chunks, levels, size, method, properties, quality)
 
     def conversion(self, value: Any, to: Store, *, every_series: bool = False) -> Conversion:

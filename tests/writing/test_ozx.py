@@ -198,7 +198,7 @@ def test_the_source_is_never_replaced(out):
 
 @pytest.mark.parametrize("version", ["0.4", "array"])
 def test_other_formats_are_refused(out, version):
-    with pytest.raises(ArgumentError, match=r"an \.ozx file holds OME-Zarr 0\.5 or 0\.6"):
+    with pytest.raises(ArgumentError, match=r"format must be one of '0\.5', '0\.6'"):
         ga.to_zarr(NUCLEI, out, format=version)
     assert not list(out.parent.iterdir())
 

@@ -71,7 +71,7 @@ def test_a_kill_at_any_step_leaves_only_whole_files_that_open(anywhere, overwrit
 
     def watch(note):
         zarrs.watch_files(note)
-        for name in ("pwrite", "posix_fallocate", "fsync"):
+        for name in ("pwrite", "preadv", "fsync"):
             call = getattr(os, name)
             setattr(os, name, lambda *arguments, call=call: note() or call(*arguments))
 
@@ -116,6 +116,14 @@ def test_resumed_jpeg_levels_are_not_made_from_jpeg(tmp_path, out):
         ga.to_tiff(NEW, path, codec="jpeg", **SMALL)
     for resumed, whole in zip(*map(tiffs.levels, (out, tmp_path / "whole.tif")), strict=True):
         assert_array_equal(resumed, whole)
+
+
+def test_shards_are_copied_in_pieces_of_any_size(anywhere, monkeypatch):
+    monkeypatch.setattr("gpuarrays.writing.joining._PIECE_BYTES", 777)
+    monkeypatch.setattr("gpuarrays.writing.joining._BUFFER_BYTES", 100)
+    with dask.config.set({"gpuarrays.block-size.cpu": "1 MiB"}):
+        ga.to_tiff(NEW, anywhere, **SMALL)
+    check(anywhere)
 
 
 def test_an_error_in_the_pixels_stays_what_it_is(out):
@@ -191,29 +199,32 @@ def test_the_file_is_on_disk_before_it_has_its_name(out, monkeypatch):
 
 
 ON_A_SMALL_DISK = """
-import subprocess, numpy as np, gpuarrays as ga, tifffile
+import subprocess, sys, numpy as np, gpuarrays as ga
 
+out, write = sys.argv[1], getattr(ga, sys.argv[2])
 values = np.random.default_rng(0).integers(0, 256, (1024, 1024), "u1")
 subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "none", "disk"], check=True)
-ga.to_tiff(values[:9], "disk/a.tif")
+write(values[:9], out)
 try:
-    ga.to_tiff(values, "disk/a.tif", overwrite=True)
+    write(values, out, overwrite=True)
 except ga.errors.StorageError as error:
     print(error, *error.__notes__)
-assert (tifffile.imread("disk/a.tif") == values[:9]).all()
+assert (ga.open(out, device="cpu")[0].compute() == values[:9]).all()
 subprocess.run(["mount", "-o", "remount,size=3m", "disk"], check=True)
-ga.to_tiff(values, "disk/a.tif", overwrite=True)
-assert (tifffile.imread("disk/a.tif") == values).all()
+write(values, out, overwrite=True)
+assert (ga.open(out, device="cpu")[0].compute() == values).all()
 """
 
 
-def test_a_disk_with_room_for_the_shards_and_not_the_file(tmp_path):
+@pytest.mark.parametrize(("name", "writer"), [("a.tif", "to_tiff"), ("a.ozx", "to_zarr")])
+def test_a_disk_with_room_for_the_shards_and_not_the_file(tmp_path, name, writer):
     private = ["unshare", "--mount", "--map-root-user"]
     if not shutil.which("unshare") or subprocess.run([*private, "true"]).returncode:
         pytest.skip("this needs a mount namespace")
     (tmp_path / "disk").mkdir()
-    command = [*private, sys.executable, "-c", ON_A_SMALL_DISK]
+    command = [*private, sys.executable, "-c", ON_A_SMALL_DISK, f"disk/{name}", writer]
     output = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert f"cannot write to {tmp_path}/disk/{name}.partial" in output
     assert os.strerror(errno.ENOSPC) in output
     assert "for a resume" in output
 

@@ -21,7 +21,7 @@ from gpuarrays.writing.image import Contents, Image
 from gpuarrays.writing.joining import joined
 from gpuarrays.writing.ome_xml import PIXEL_TYPES
 from gpuarrays.writing.omissions import Omissions
-from gpuarrays.writing.options import Options
+from gpuarrays.writing.options import QUALITY, Options
 from gpuarrays.writing.staging import Attempt
 from gpuarrays.writing.store import Store
 from gpuarrays.writing.tiff import encodings, ome
@@ -37,6 +37,7 @@ _COPIES_AT_ONCE = 4
 class Tiff(Container[TiffLevel]):
     name = "OME-TIFF"
     is_file = True
+    quality = QUALITY
     largest_shard = 1 << 30
     """JPEG is encoded so fast that the Python for each smaller one would take the time."""
     suffixes = (".tif", ".tiff", ".btf", ".tf2", ".tf8")
@@ -125,7 +126,7 @@ class Tiff(Container[TiffLevel]):
             for contents in members
             for name, image in contents.associated.items()
         }
-        lossless = replace(self.options, codec="deflate", levels=1, downsample=None)  # type: ignore[arg-type]
+        lossless = replace(self.options, codec="deflate", levels=1, downsample=None)
         images += [(image, lossless) for image in photographs.values()]
         return [encodings.planned(image, str(n), each) for n, (image, each) in enumerate(images)]
 

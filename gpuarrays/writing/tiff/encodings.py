@@ -27,7 +27,7 @@ _COMPACT = re.compile("jp|j2k|webp")
 
 
 def planned(image: Image, path: str, options: Options) -> StoredPyramid[TiffLevel]:
-    name, is_discrete = str(options.codec), image.description.is_discrete(image.dtype)
+    name, is_discrete = options.codec, image.description.is_discrete(image.dtype)
     samples = colour_samples(image)
     if isinstance(copied := _copying(image, options), CopiedTiles):
         return _with_copied_tiles(image, path, options, copied)
@@ -58,7 +58,7 @@ def why_large(image: Image, options: Options) -> list[str]:
 
 def _copying(image: Image, options: Options) -> CopiedTiles | str | None:
     """Text is the reason why the default is lossless."""
-    if str(options.codec) not in ("auto", "copy"):
+    if options.codec not in ("auto", "copy"):
         return None
     try:
         copied = Copied.of(image)

@@ -12,7 +12,6 @@ from gpuarrays.model.zarr import METHODS, SYSTEMS, TRANSFORMS, VOLUME_METHODS
 from gpuarrays.runtime.arrays import integer_range
 from gpuarrays.writing.halve import Method
 from gpuarrays.writing.image import UNNAMED
-from gpuarrays.writing.options import Format
 from gpuarrays.writing.zarr.arrays import ZarrArray
 
 Extremes = Mapping[int, tuple[float, float]]
@@ -22,7 +21,7 @@ _OWN, _WORLD = "physical", "world"
 
 
 def image_attributes(
-    format: Format,
+    format: str,
     levels: Sequence[ZarrArray],
     description: Description,
     method: Method,
@@ -53,7 +52,7 @@ def image_attributes(
     return nested(format, attributes)
 
 
-def nested(format: Format, attributes: Mapping[str, Any]) -> dict[str, Any]:
+def nested(format: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
     return dict(attributes) if format == "0.4" else {"ome": {"version": format, **attributes}}
 
 

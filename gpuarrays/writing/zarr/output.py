@@ -4,7 +4,7 @@ import base64
 import posixpath
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -107,8 +107,7 @@ def _plain(
     image: Image, path: str, options: Options, scales: Scales | None = None
 ) -> StoredPyramid[ZarrArray]:
     plan = Pyramid.plain(image, options, _tiling(options), scales)
-    assert options.codec != "copy"
-    codec = Compressed(options.codec, checksum=options.zarr_format == 3)
+    codec = _compressed(options)
     return StoredPyramid(plan, (ZarrArray(plan.levels[0], path, codec, options.zarr_format),))
 
 
@@ -130,7 +129,7 @@ def _multiscale(
             codecs += [copied.for_coarser_levels()] * (len(plan.levels) - 1)
     else:
         plan = Pyramid.multiscale(image, options, _tiling(options), like, scales)
-        codecs = [Compressed(options.codec, checksum=options.zarr_format == 3)] * len(plan.levels)
+        codecs = [_compressed(options)] * len(plan.levels)
     measured = image.description.label is None and ngff.needs_extremes(image.dtype)
     levels = (
         ZarrArray(
@@ -139,6 +138,10 @@ def _multiscale(
         for n, (level, codec) in enumerate(zip(plan.levels, codecs, strict=True))
     )
     return StoredPyramid(plan, tuple(levels))
+
+
+def _compressed(options: Options) -> Compressed:
+    return Compressed(cast(Any, options.codec), checksum=options.zarr_format == 3)
 
 
 def _tiling(options: Options) -> Tiling:

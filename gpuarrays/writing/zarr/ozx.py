@@ -7,9 +7,11 @@ import stat
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import IO, Any, ClassVar
 
 from gpuarrays.model.zarr import ATTRIBUTE, ROOT_FILES
+from gpuarrays.storage.location import explained
 from gpuarrays.writing.container import WriteShards
 from gpuarrays.writing.staging import Attempt
 from gpuarrays.writing.store import Store, as_json, parsed
@@ -46,14 +48,16 @@ class Ozx(Zarr):
         documents = self._finished(attempt, job, write_shards(None))
         order = {"centralDirectory": {"jsonFirst": True}}
         comment = {"ome": {"version": self.options.format, "zipFile": order}}
-        with attempt.output.created() as target, zipfile.ZipFile(target, "w") as archive:
+        writing = partial(explained, attempt.output.place, "write to")
+        with attempt.output.created() as target, writing(), zipfile.ZipFile(target, "w") as archive:
             archive.comment = json.dumps(comment).encode()
             for key in sorted(documents, key=_breadth_first):
                 with _member(archive, key) as member:
                     member.write(as_json(documents[key]))
             for key in sorted(attempt.image.sizes()):
-                with (attempt.image / key).opened() as shard, _member(archive, key) as member:
-                    shutil.copyfileobj(shard, member, _PIECE)
+                shard = attempt.image / key
+                with shard.opened() as source, writing(), _member(archive, key) as member:
+                    shutil.copyfileobj(source, member, _PIECE)
 
     def is_whole(self, store: Store) -> bool:
         with _opened(store) as archive:

@@ -12,7 +12,9 @@ nav:
       - Formats: formats.md
       - Calibration and derived slides: calibration.md
       - Viewing: viewing.md
+      - Saving and converting: converting.md
       - OME-Zarr: zarr.md
+      - OME-TIFF: tiff.md
   - Analysis:
       - Analysing a slide: analysis.md
       - Finding nuclei: nuclei.md

@@ -12,6 +12,7 @@ from pathlib import Path
 import dask
 import numpy as np
 import pytest
+import tifffile
 import zarr
 from numpy.testing import assert_array_equal
 from PIL import ImageCms
@@ -225,10 +226,20 @@ def test_the_levels_of_a_volume(tmp_path, monkeypatch):
 def test_zarr(scan, example):
     slide = ga.open("scan.svs")
     mask = slide[0][..., 0] < 150
-    smooth = ga.ndimage.gaussian_filter(slide[0], 1, axes=(0, 1))
-    run([example], ga=ga, slide=slide, smooth=smooth, mask=mask, nuclei=ga.ndimage.label(mask)[0])
+    run([example], ga=ga, slide=slide, mask=mask, nuclei=ga.ndimage.label(mask)[0])
     written = zarr.open_array("scan.ome.zarr/labels/nuclei/0", mode="r")[:]
     assert_array_equal(written.squeeze(), ndimage.label(scan[..., 0] < 150)[0])
+
+
+def test_saving_and_tiff(scan):
+    slide = ga.open("scan.svs")
+    smooth = ga.ndimage.gaussian_filter(slide[0], 1, axes=(0, 1))
+    nuclei = ga.ndimage.label(slide[0][..., 0] < 150)[0]
+    for page in ("docs/converting.md", "docs/tiff.md"):
+        Path("scan.ome.tif").unlink(missing_ok=True)
+        run(examples(page), ga=ga, slide=slide, smooth=smooth, nuclei=nuclei)
+        assert_array_equal(tifffile.imread("scan.ome.tif"), scan)
+    assert_array_equal(tifffile.imread("nuclei.ome.tif"), ndimage.label(scan[..., 0] < 150)[0])
 
 
 def test_volumes(scan):

@@ -231,15 +231,17 @@ def test_a_disk_with_room_for_the_shards_and_not_the_file(tmp_path, name, writer
 
 @pytest.mark.slow
 def test_memory_does_not_grow_with_the_image(tmp_path):
-    values = np.lib.format.open_memmap(tmp_path / "a.npy", "w+", "u1", (24, 512, 12_288))
-    values[:] = np.random.default_rng(0).integers(0, 256, values.shape[1:], "u1")
+    tile = np.random.default_rng(0).integers(0, 256, (512, 512), "u1")
+    tiles, shape = itertools.repeat(tile, 24 * 24), (24 * 512, 24 * 512)
+    tifffile.imwrite(tmp_path / "source.tif", tiles, shape=shape, dtype="u1", tile=tile.shape)
+    ga.to_tiff(OLD, tmp_path / "for the imports.tif")
     with dask.config.set({"gpuarrays.block-size.cpu": "1 MiB", "num_workers": 2}):
-        image = ga.open(tmp_path / "a.npy", device="cpu")[0]
+        slide = ga.open(tmp_path / "source.tif", device="cpu")
         tracemalloc.start()
-        ga.to_tiff(image, tmp_path / "a.tif", axes="zyx", codec="zstd")
+        ga.to_tiff(slide, tmp_path / "a.tif", codec="zstd")
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-    assert peak < (tmp_path / "a.tif").stat().st_size / 4
+    assert peak < (tmp_path / "a.tif").stat().st_size / 8
 
 
 @pytest.mark.slow

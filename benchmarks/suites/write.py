@@ -12,6 +12,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import tifffile
+import zarr
 
 import gpuarrays as ga
 from benchmarks.harness import slides
@@ -22,32 +23,32 @@ from benchmarks.harness.timing import Result, folder_size, median_seconds
 from benchmarks.peers import converters
 from gpuarrays.runtime.arrays import module_of
 
-_WINDOW = 768
+_WINDOW, _CHECKS = 768, 9
 _LEAST_PSNR = 35
 """Of new JPEG. A tile in the wrong place would leave about 15."""
 
 
-def _normalised(slide: ga.Slide) -> Any:
-    return ga.color.Macenko.fit(slide).normalize(slide[0])
+def _smoothed(slide: ga.Slide, source: Path) -> Any:
+    return ga.ndimage.gaussian_filter(slide[0], 2, axes=(0, 1))
 
 
-def _resident(slide: ga.Slide) -> Any:
+def _normalised(slide: ga.Slide, source: Path) -> Any:
+    return ga.color.Macenko.fit(ga.open(source)).normalize(slide[0])
+
+
+def _resident(slide: ga.Slide, source: Path) -> Any:
     """One array on the slide's device."""
-    lazy = _normalised(slide)
+    lazy = _normalised(slide, source)
     values = module_of(lazy[:1, :1].compute()).empty(lazy.shape, lazy.dtype)
     da.store(lazy, values, lock=False)
     return values
 
 
 _JPEG = {"codec": "jpeg", "axes": "yxc"}
-WAYS: dict[str, tuple[str, str, Callable[[ga.Slide], Any] | None, dict[str, Any]]] = {
+WAYS: dict[str, tuple[str, str, Callable[[ga.Slide, Path], Any] | None, dict[str, Any]]] = {
     "resident": ("JPEG OME-TIFF, of an array in the GPU's memory", "a.ome.tif", _resident, _JPEG),
-    "lazy": (
-        "JPEG OME-TIFF, with reading and stain normalisation",
-        "a.ome.tif",
-        _normalised,
-        _JPEG,
-    ),
+    "smoothed": ("JPEG OME-TIFF, with reading and a Gaussian", "a.ome.tif", _smoothed, _JPEG),
+    "normalised": ("JPEG OME-TIFF, with reading and Macenko", "a.ome.tif", _normalised, _JPEG),
     "cluster": ("The same on `ga.cluster()`", "a.ome.tif", _normalised, _JPEG),
     "copy": ("The default OME-TIFF: copied tiles", "a.ome.tif", None, {}),
     "deflate": ("OME-TIFF, deflate", "a.ome.tif", None, {"codec": "deflate"}),
@@ -71,10 +72,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace, scratch: Path) -> Iterator[Figure]:
     mosaic = slides.tissue_from_arguments(options, scratch)
+    source = options.tissue or slides.source_of(options, scratch)
     with closing(Process(options.patience)) as process:
         for key in options.ways:
             rate = Figure("Output", WAYS[key][0], "Rate", "GPix/s")
-            yield from _row(rate, mosaic, partial(process, _ours, key, mosaic, scratch))
+            yield from _row(rate, mosaic, partial(process, _ours, key, source, mosaic, scratch))
         for key in options.peers:
             rate = Figure("Output", PEERS[key][0], "Rate", "GPix/s", role="peer")
             yield from _row(rate, mosaic, partial(process, _peer, key, mosaic, scratch))
@@ -90,13 +92,13 @@ def _row(rate: Figure, mosaic: Mosaic, measure: Callable[[], Any]) -> Iterator[F
         yield replace(rate, column="Times the source's size", unit="", value=size / source)
 
 
-def _ours(key: str, mosaic: Mosaic, scratch: Path) -> tuple[Result, int]:
+def _ours(key: str, source: Path, mosaic: Mosaic, scratch: Path) -> tuple[Result, int]:
     _, name, compute, options = WAYS[key]
     out, write = scratch / name, ga.to_tiff if name.endswith(".tif") else ga.to_zarr
     leave_gpu_memory()
     with ga.cluster() if key == "cluster" else nullcontext():
         slide = ga.open(mosaic.path)
-        image = compute(slide) if compute else slide
+        image = compute(slide, source) if compute else slide
         job = partial(write, image, out, properties=True, **options)
         seconds = median_seconds(job, 1 if key == "ozx" else 3, partial(_remove, out))
         error = _error(image if compute else slide[0], out)
@@ -114,20 +116,31 @@ def _peer(key: str, mosaic: Mosaic, scratch: Path) -> tuple[Result, int]:
 
 
 def _error(pixels: Any, out: Path) -> float:
-    """The worst mean square of nine windows along the diagonal, in tifffile or zarr-python."""
-    import zarr
-
-    if out.suffix == ".tif":
-        stored = zarr.open_array(tifffile.imread(out, aszarr=True, level=0), mode="r")
-    else:
-        store: Any = zarr.storage.ZipStore(out) if out.is_file() else out
-        stored = zarr.open_array(store, path="0", mode="r")
+    """The worst mean square of nine tiles along the diagonal."""
     errors = []
-    for start in np.linspace(0, len(pixels) - _WINDOW, 9, dtype=int).tolist():
-        at = slice(start, start + _WINDOW)
-        found = stored[at, at] if out.suffix == ".tif" else np.moveaxis(stored[:, at, at], 0, -1)
-        errors.append(np.mean((np.asarray(ga.to_numpy(pixels[at, at]), "f4") - found) ** 2))
+    for start, found in _tiff_tiles(out) if out.suffix == ".tif" else _zarr_tiles(out):
+        expected = np.asarray(ga.to_numpy(pixels[start:, start:][: len(found), : len(found)]), "f4")
+        errors.append(np.mean((expected - found[: len(expected), : len(expected)]) ** 2))
     return float(max(errors))
+
+
+def _tiff_tiles(out: Path) -> Iterator[tuple[int, Any]]:
+    with tifffile.TiffFile(out) as tiff:
+        page = tiff.pages.first
+        for n in np.linspace(0, page.chunked[0] - 1, _CHECKS, dtype=int).tolist():
+            number = n * page.chunked[1] + n
+            tiff.filehandle.seek(page.dataoffsets[number])
+            data = tiff.filehandle.read(page.databytecounts[number])
+            yield n * page.tilewidth, page.decode(data, number, jpegtables=page.jpegtables)[0][0]
+
+
+def _zarr_tiles(out: Path) -> Iterator[tuple[int, Any]]:
+    stored = zarr.open_array(
+        zarr.storage.ZipStore(out) if out.is_file() else out, path="0", mode="r"
+    )
+    for start in np.linspace(0, stored.shape[1] - _WINDOW, _CHECKS, dtype=int).tolist():
+        at = slice(start, start + _WINDOW)
+        yield start, np.moveaxis(stored[:, at, at], 0, -1)
 
 
 def _remove(out: Path) -> None:

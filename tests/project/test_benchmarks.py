@@ -577,7 +577,7 @@ def test_convert(measure, source, tmp_path):
 
 @pytest.mark.slow
 def test_write(measure, source):
-    ways = ["resident", "copy", "zarr", "ozx"]
+    ways = ["smoothed", "copy", "zarr", "ozx"]
     found = measure("write", source, "--size", 1024, "--ways", *ways, "--peers", "tifffile")
     sizes = [figure.value for (_, column), figure in found.items() if column == "Size"]
     assert len(sizes) == 5

@@ -2,7 +2,6 @@
 
 import logging
 
-import ngff_zarr
 import nrrd
 import numpy as np
 import pytest
@@ -14,6 +13,8 @@ from gpuarrays.errors import ArgumentError
 from gpuarrays.slide.slide import pyramid_of
 from tests.support import zarrs
 from tests.support.volumes import point_of
+
+ngff_zarr = pytest.importorskip("ngff_zarr")
 
 SHAPE, STEPS, ORIGIN = (8, 24, 32), np.array([0.5, 0.75, 2]), [-12.5, 40, 7]
 TURNS = {

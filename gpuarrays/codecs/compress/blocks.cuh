@@ -104,8 +104,9 @@ struct BitWriter {
     word += DOWN ? -1 : 1, is_shared = false;
   }
 
+  // A writer that has put nothing may stand in a word that another fills, and stores as its own.
   __device__ void finish() const {
-    if (held) atomicOr(word, DOWN ? bits << (32 - held) : bits);
+    if (held && bits) atomicOr(word, DOWN ? bits << (32 - held) : bits);
   }
 };
 

@@ -35,6 +35,8 @@ _LARGEST_CHUNK = 1 << 30
 """The kernels count a chunk's bytes in 32 bits."""
 _BYTES_PER_SHARE, _BYTES_PER_TURN = 32 << 10, 2 << 20
 """How much of a chunk goes to each thread block or warp, and to each turn of a host thread."""
+_SPARE_BYTES = 512
+"""For each chunk, however small: its padding, and its rows in the kernels' tables."""
 _MOST_SAMPLES = 4
 _HEADERS = {
     "zstd": bytes.fromhex("28b52ffd 80 38"),  # A window of 128 KiB, and then the chunk's size.
@@ -110,9 +112,9 @@ def encode(
     return Packed.of(itertools.chain(*map_on_all_cores(work, turns)), checksum=checksum)
 
 
-def working_bytes(size: int) -> int:
-    """About how much device memory it takes to encode `size` bytes."""
-    return 5 * size
+def working_bytes(size: int, chunk: Sequence[int], itemsize: int) -> int:
+    """The most device memory that it takes to encode `size` bytes of whole chunks."""
+    return 5 * size + size // (math.prod(chunk) * itemsize) * _SPARE_BYTES
 
 
 def _on_host(

@@ -7,7 +7,9 @@ import imagecodecs
 import numpy as np
 import pytest
 
-from gpuarrays.codecs.encode import encode
+from gpuarrays.codecs import compress
+from gpuarrays.codecs.encode import encode, working_bytes
+from gpuarrays.runtime.kernel import struct_of
 from tests.support import round_trips, sanitised
 from tests.support.round_trips import DECODERS, streams_of
 from tests.support.streams import samples
@@ -65,3 +67,12 @@ def test_streams_are_about_as_small_as_the_hosts(kernels, codec):
         (length,) = encode(block, block.shape, codec, checksum=False).lengths
         reference = zlib.compress(data, 1) if codec == "zlib" else imagecodecs.zstd_encode(data, 1)
         assert length <= 1.1 * len(reference) + size / 1000, kind
+
+
+@pytest.mark.parametrize("size", [1, 16, 65_537])
+def test_working_bytes_cover_chunks_of_any_size(kernels, monkeypatch, size):
+    jobs = []
+    monkeypatch.setattr(compress, "struct_of", lambda job: jobs.append(job) or struct_of(job))
+    encode(kernels.xp.zeros((3, size), "u1"), (1, size), "zstd", checksum=True)
+    held = sum(field.nbytes for field in jobs[0] if not isinstance(field, int))
+    assert held <= working_bytes(3 * size, (1, size), 1) < 3 * held

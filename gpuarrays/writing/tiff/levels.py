@@ -66,7 +66,7 @@ class Lossless:
         return encode.encode(pixels, tile, _STREAMS[self.name], checksum=False, difference=along)
 
     def working_bytes(self, level: Resolution, size: int) -> int:
-        return encode.working_bytes(size)
+        return encode.working_bytes(size, level.chunk, level.dtype.itemsize)
 
 
 @dataclass(frozen=True)

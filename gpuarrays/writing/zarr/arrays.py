@@ -55,7 +55,7 @@ class Compressed:
         return encode.encode(block, level.chunk, self.name, checksum=self.checksum)
 
     def working_bytes(self, level: Resolution, size: int) -> int:
-        return encode.working_bytes(size)
+        return encode.working_bytes(size, level.chunk, level.dtype.itemsize)
 
 
 @dataclass(frozen=True)

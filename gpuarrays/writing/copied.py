@@ -24,7 +24,7 @@ from gpuarrays.model import (
 )
 from gpuarrays.model.tiles import Column
 from gpuarrays.runtime.arrays import module_of, to_host
-from gpuarrays.writing import intervals
+from gpuarrays.writing import comments, intervals
 from gpuarrays.writing.image import Image
 from gpuarrays.writing.pyramid import Resolution, Tiling, stored_axes
 
@@ -111,7 +111,9 @@ class Copied:
         def pieces() -> Column:
             cut = intervals.stack if self.stacks_intervals else self._whole_tiles
             pairs = zip(planes.tolist(), spans, strict=True)
-            return np.stack([cut(tiled, splice, *pair) for pair in pairs])
+            found = [cut(tiled, splice, *pair) for pair in pairs]
+            most = max(each.shape[1] for each in found)
+            return np.stack([np.pad(p, ((0, 0), (0, most - p.shape[1]), (0, 0))) for p in found])
 
         def blank() -> NDArray[np.bool_]:
             return _blank_tiles(tiled, block.transpose(as_tiled), missing.shape)
@@ -137,7 +139,7 @@ class Copied:
         return START_OF_IMAGE + tables, len(START_OF_IMAGE)
 
     def _whole_tiles(self, tiled: TiledLevel, splice: Splice, plane: int, spans: Column) -> Column:
-        """For each tile of a plane, its new start and the rest of it."""
+        """For each tile of a plane, its new start and the pieces of the rest."""
         data, spans = splice.stored, spans.reshape(-1, 2)
         pieces = np.stack((np.zeros_like(spans), spans), axis=1)
 
@@ -154,7 +156,7 @@ class Copied:
         if len(present := np.flatnonzero(spans[:, 1])):
             for other in replace_start(present[0], present):
                 replace_start(other)
-        return pieces
+        return np.hstack((pieces[:, :1], comments.without_text(data, pieces[:, 1])))
 
 
 def _inner(level: TiledLevel) -> Any:

@@ -302,11 +302,45 @@ def test_a_tile_is_the_scanners_bytes(public_data, out):
     assert tiles(out) == tiles(path)
 
 
-def test_text_and_profiles_inside_tiles_are_left_out(tmp_path, out):
-    path = jpeg(tmp_path / "a.tif", comment="Jane Doe", icc_profile=PROFILE)
-    ga.to_tiff(source := ga.open(path, device="cpu"), out)
-    check(source, out, JPEG)
+COMMENT, COMMENT_2000 = b"\xff\xfe\0\x0aJane Doe", b"\xff\x64\0\x0c\0\1Jane Doe"
+BOX = b"\0\0\0\x10xml Jane Doe"
+
+
+def before(marker, text):
+    """In every third tile, and never the first."""
+    counts = itertools.cycle((0, 0, 2))
+    return lambda stream: stream.replace(marker, text * next(counts) + marker, 1)
+
+
+def edited_jpeg2000(edit, **options):
+    return partial(jpeg2000, encode=lambda part: edit(jpeg2000s.encode(part, **options)))
+
+
+def in_a_box(stream):
+    at = stream.index(b"jp2c") - 4
+    return stream[:at] + BOX + stream[at:] + BOX
+
+
+WITH_TEXT = {
+    "in every tile": partial(jpeg, comment="Jane Doe", icc_profile=PROFILE),
+    "before a scan": partial(jpeg, edit=before(b"\xff\xda", b"\xff" + COMMENT)),
+    "after the end": partial(jpeg, edit=lambda stream: stream + b"Jane Doe"),
+    "2000, early": edited_jpeg2000(before(b"\xff\x52", COMMENT_2000)),
+    "2000, late": edited_jpeg2000(before(b"\xff\x90", COMMENT_2000)),
+    "2000, in boxes": edited_jpeg2000(in_a_box, codecformat="jp2"),
+}
+
+
+@pytest.mark.parametrize("name", WITH_TEXT)
+def test_text_and_profiles_inside_tiles_are_left_out(reader, tmp_path, out, name):
+    path = WITH_TEXT[name](tmp_path / "a.tif")
     assert b"Jane Doe" in path.read_bytes()
+    ga.to_tiff(reader.open(path), out)
+    check(source := ga.open(path, device="cpu"), out, STANDARD_2000 if "2000" in name else JPEG)
+    if "2000" not in name:
+        ga.to_zarr(source, store := tmp_path / "a.ozx", codec="copy")
+        assert_array_equal(planes(ga.open(store, device="cpu")), planes(source))
+        assert b"Jane Doe" not in store.read_bytes()
     assert b"Jane Doe" not in out.read_bytes()
     assert b"ICC_PROFILE" not in out.read_bytes()
 

@@ -26,7 +26,7 @@ from gpuarrays.bitstreams.jpeg import (
 )
 from gpuarrays.bitstreams.pictures import CODESTREAM_START
 from gpuarrays.model import Jpeg, Region
-from gpuarrays.writing import intervals, lossy
+from gpuarrays.writing import comments, intervals, lossy
 from gpuarrays.writing.copied import CannotCopyError, Copied
 
 _COMMON_FRAMES = (0xC0, 0xC1, 0xC2)
@@ -35,8 +35,8 @@ _SIZ = struct.Struct(">HH4I18x")
 """JPEG 2000's first segment. A depth and two steps follow for each component."""
 _SIGNED = 0x80
 _422 = bytes([7, 1, 1, 7, 2, 1, 7, 2, 1])
-_SPECIAL_BOXES = (b"pclr", b"cdef", b"colr\1\0\0\0\0\0\x12")
-"""A palette, an order of channels, and YCbCr."""
+_SPECIAL_BOXES = (b"pclr", b"cdef", b"colr\1\0\0\0\0\0\x12", b"colr\2")
+"""A palette, an order of channels, YCbCr, and a profile. Without the others, pixels are the same."""
 _MIXED = "are of several kinds, where a TIFF's tags describe one"
 _OFF_THE_GRID = "are not all of one size, as Bio-Formats needs"
 
@@ -95,9 +95,7 @@ class CopiedTiles(Copied):
         if _kind(self, text := bytes(stream)) != self.kind:
             raise _refusal(self, _MIXED)
         if self.kind.compression != COMPRESSION.JPEG:
-            at = text.find(CODESTREAM_START)
-            count = at + dict(jpeg2000.markers(text[at:]))[jpeg2000.CODING_STYLE] + 14
-            return text[:count], count
+            return _jpeg2000_start(text)
         # Not the Huffman tables after these, of which each tile may have its own.
         found = segments(Header.of(text).text)
         count = max(stop for marker, _, stop in found if marker in FRAMES or marker >= APP0)
@@ -165,6 +163,25 @@ def _kind(copied: Copied, stream: bytes) -> Kind | None:
     return Kind(COMPRESSION.JPEG, header.is_ycbcr(copied.encoding.ycbcr))
 
 
+def _jpeg2000_start(stream: bytes) -> tuple[bytes, int]:
+    """As far as it shows the kind, without JP2 boxes or comments."""
+    text = stream[stream.find(CODESTREAM_START) :]
+    found = [
+        (marker, at, at + 2 + int.from_bytes(text[at + 2 : at + 4]))
+        for marker, at in jpeg2000.markers(text)
+    ]
+    stops = {marker: stop for marker, _, stop in found}
+    end, part = stops[jpeg2000.CODING_STYLE], stops.get(jpeg2000.TILE_PART, len(text))
+    if end > part:  # A tile-part's length counts its comments, so those have to stay.
+        end = found[-1][2]
+    kept = (
+        text[at:stop]
+        for marker, at, stop in found
+        if stop <= end and (stop > part or marker[1] != comments.COMMENT_2000)
+    )
+    return text[:2] + b"".join(kept), len(stream) - len(text) + end
+
+
 def _jpeg2000_kind(copied: Copied, stream: bytes) -> Kind | None:
     level, (boxes, start, rest) = copied.tiled, stream.partition(CODESTREAM_START)
     if jpeg2000.CODING_STYLE not in dict(jpeg2000.markers(start + rest)) or len(rest) < _SIZ.size:
@@ -186,7 +203,7 @@ def _jpeg2000_kind(copied: Copied, stream: bytes) -> Kind | None:
         or (copied.encoding.ycbcr and not jpeg2000.has_transform(start + rest))
     ):
         raise _refusal(copied, "are of a kind of JPEG 2000 that Bio-Formats reads wrongly")
-    return Kind(jpeg2000_code(components == whole and not boxes))
+    return Kind(jpeg2000_code(components == whole))
 
 
 def jpeg2000_code(is_plain_grey: bool) -> COMPRESSION:

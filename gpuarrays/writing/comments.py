@@ -8,7 +8,7 @@ from gpuarrays.model.tiles import Column
 
 COMMENT_2000 = 0x64
 _TEXT = (COMMENT_2000, *(marker for marker in range(APP0 + 1, 0xFF) if marker != APP14))
-"""APP0 and APP14 say what the colours are. No marker means one thing in JPEG and another in 2000."""
+"""APP0 and APP14 say what the colours are. JPEG and JPEG 2000 share none of these markers."""
 _PIXELS = (SOS, 0x90, 0x93)
 """A scan, a tile-part or its packets."""
 

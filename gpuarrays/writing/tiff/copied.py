@@ -36,7 +36,7 @@ _SIZ = struct.Struct(">HH4I18x")
 _SIGNED = 0x80
 _422 = bytes([7, 1, 1, 7, 2, 1, 7, 2, 1])
 _SPECIAL_BOXES = (b"pclr", b"cdef", b"colr\1\0\0\0\0\0\x12", b"colr\2")
-"""A palette, an order of channels, YCbCr, and a profile. Without the others, pixels are the same."""
+"""A palette, an order of channels, YCbCr, and a profile. No other box changes the pixels."""
 _MIXED = "are of several kinds, where a TIFF's tags describe one"
 _OFF_THE_GRID = "are not all of one size, as Bio-Formats needs"
 

@@ -30,6 +30,8 @@ _DECIBELS = (_LOSSLESS, *range(102, 11, -3))
 """Of the type's whole range over the error."""
 _LEVEL_1_SHARE = 0.28
 """Of level 0's bytes. All the coarser levels together then add about 0.4."""
+_SLACK = 0.03
+"""Over the share at the lowest quality. Flat glass costs the same at any, and may take it all."""
 _PROBES = 16
 
 
@@ -106,11 +108,13 @@ def above(copied: Copied, quality: int = QUALITY) -> NewJpeg | NewJpeg2000:
     with ThreadPoolExecutor(min(_PROBES, CPU_COUNT)) as pool:
         probes = list(pool.map(partial(_probe, copied), numbers))
 
-        def fits(codec: Any) -> bool:
+        def share(codec: Any) -> float:
             shares = pool.map(lambda probe: len(codec.compress(probe[0])) / probe[1], probes)
-            return bool(np.dot([*shares], counts) <= _LEVEL_1_SHARE * _PROBES)
+            return float(np.dot([*shares], counts)) / _PROBES
 
-        best: NewJpeg | NewJpeg2000 = codecs[bisect.bisect_left(codecs[:-1], True, key=fits)]
+        most = max(_LEVEL_1_SHARE, share(codecs[-1]) + _SLACK)
+        first = bisect.bisect_left(codecs[:-1], True, key=lambda codec: share(codec) <= most)
+    best: NewJpeg | NewJpeg2000 = codecs[first]
     return best
 
 
@@ -121,8 +125,11 @@ def typical_tiles(copied: Copied) -> list[int]:
     return [*map(int, numbers[np.searchsorted(np.cumsum(lengths), marks)])]
 
 
-def _probe(copied: Copied, number: Any) -> tuple[NDArray[Any], int]:
-    """The tile of level 1 over this one, and the stored size of the 2 x 2 that it is made from."""
+def _probe(copied: Copied, number: Any) -> tuple[NDArray[Any], float]:
+    """The tile of level 1 over this one, and the stored size of the 2 x 2 that it is made from.
+
+    That is infinite for background, whose JPEG is left out and so takes no share.
+    """
     level, file = copied.tiled, copied.source.file
     *leading, row, column = map(int, level.places(number))
     corner = np.multiply((row, column), level.tile_shape).tolist()
@@ -133,5 +140,7 @@ def _probe(copied: Copied, number: Any) -> tuple[NDArray[Any], int]:
     pixels = reader.read(file, level, region, "cpu", copied.source.options)
     planes = pixels.reshape(*region.shape[level.y_axis :][:2], -1).transpose(2, 0, 1)
     tile = np.minimum(copied.tile_shape, grid_shape((level.height, level.width), (2, 2))).tolist()
-    size = reader.stored_tiles(file, level, region)[1][..., 1].sum()
-    return _padded(np.moveaxis(halve(planes, "mean"), 0, -1), tile), max(1, int(size))
+    size = max(1, int(reader.stored_tiles(file, level, region)[1][..., 1].sum()))
+    is_left_out = level.dtype == np.uint8 and (pixels == level.background).all()
+    halved = _padded(np.moveaxis(halve(planes, "mean"), 0, -1), tile)
+    return halved, math.inf if is_left_out else size

@@ -388,6 +388,31 @@ def test_quality_is_a_ceiling(tmp_path):
     assert path.stat().st_size < sizes[0] < sizes[1] < 1.5 * path.stat().st_size
 
 
+@pytest.mark.parametrize(
+    ("channels", "lost"),
+    [
+        (["blue", "green", "red"], "the names"),
+        ([{"color": each} for each in ("00FFFF", "FF00FF", "FFFF00")], "the colours"),
+        (["Red", "Green", {"name": "Blue", "color": "0000FF"}], None),
+    ],
+)
+def test_what_rgb_tiles_cannot_say_of_channels_is_named(tmp_path, out, caplog, channels, lost):
+    ga.to_tiff(ga.open(jpeg(tmp_path / "a.tif")), out, channels=channels)
+    assert f"{lost} of the channels" in caplog.text if lost else not caplog.text
+
+
+@pytest.mark.parametrize("glass", [255, 243])
+def test_flat_glass_does_not_cost_the_tissue_its_quality(tmp_path, out, glass):
+    pixels = np.full((2048, 2048, 3), glass, np.uint8)
+    pixels[:128, :128] = np.linspace((90, 20, 120), (220, 160, 200), 128)
+    how = {"level": 45, "reversible": False, "codecformat": "j2k"}
+    options = {"compression": "jpeg2000", "compressionargs": how, "tile": (256, 256)}
+    tifffile.imwrite(path := tmp_path / "a.tif", pixels, **options)
+    ga.to_tiff(ga.open(path, device="cpu"), out, levels=2)
+    tissue = ga.open(out, device="cpu")[1][:48, :48].compute()
+    assert abs(tissue - pixels[:96:2, :96:2].astype(int)).mean() < 2
+
+
 def damaged_jpeg(path):
     return files.jpeg_tiff(path, change=lambda s: s.__setitem__(6, s[6][:-200]))[0]
 

@@ -212,6 +212,19 @@ def test_text_and_photographs_are_kept_on_request(tmp_path, out, caplog):
     assert b"Doe" not in out.read_bytes()
 
 
+def test_a_photograph_of_any_name_stays_one(tmp_path, out, caplog):
+    """Else a second conversion would take it for a series, and keep it."""
+    ga.to_zarr(scan(tmp_path / "a.svs"), source := tmp_path / "a.zarr", associated=True)
+    (root := source / "zarr.json").write_text(root.read_text().replace('"thumbnail":', '"map":'))
+    ga.to_tiff(slide := ga.open(source, device="cpu"), out, associated=True)
+    again = ga.open(out, device="cpu")
+    assert_array_equal(again.associated["map"], slide.associated["map"])
+    ga.to_tiff(again, second := tmp_path / "again.ome.tif")
+    assert len(ga.open(second).series_names) == 1
+    assert "map" in caplog.text.rpartition("photographs")[2]
+    readers.validate_ome_xml(tiffs.xml_of(out))
+
+
 def several_series(path):
     images = [noise((2, 40, 50), "u2"), files.picture(600, 70), noise((3, 20, 20), "f4")]
     with tifffile.TiffWriter(path, ome=True) as tiff:

@@ -1,6 +1,6 @@
 """One OME-TIFF, joined from the staged shards of all its images."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -59,7 +59,7 @@ class Tiff(Container[TiffLevel]):
         }
         fitted = replace(collection, members=members)
         others = [*ome.unheld_of_plate(fitted)]
-        for pyramid in cls(fitted, replace(options, levels=1))._pyramids:
+        for pyramid in cls(fitted, replace(options, levels=1))._planned():
             image = pyramid.plan.image
             others += ome.unheld(image.description, pyramid.levels[0].samples)
             if isinstance(pyramid.levels[0].codec, Lossless):
@@ -118,7 +118,10 @@ class Tiff(Container[TiffLevel]):
 
     @cached_property
     def _pyramids(self) -> list[StoredPyramid[TiffLevel]]:
-        """The images, and then one photograph of each name."""
+        return list(self._planned())
+
+    def _planned(self) -> Iterator[StoredPyramid[TiffLevel]]:
+        """The images, and then one photograph of each name. A plate's layouts are not all kept."""
         members = self.collection.members.values()
         images = [(contents.image, self.options) for contents in members]
         photographs = {
@@ -128,7 +131,7 @@ class Tiff(Container[TiffLevel]):
         }
         lossless = replace(self.options, codec="deflate", levels=1, downsample=None)
         images += [(image, lossless) for image in photographs.values()]
-        return [encodings.planned(image, str(n), each) for n, (image, each) in enumerate(images)]
+        return (encodings.planned(image, str(n), each) for n, (image, each) in enumerate(images))
 
     def _xml(self, job: str | None, size: int) -> bytes:
         marks = {"job": job, "size": _padded(size), "series": self.collection.first}

@@ -9,8 +9,8 @@ import numpy as np
 
 from gpuarrays.formats import text
 from gpuarrays.model import Calibration, Channel, Description, Plate
-from gpuarrays.model.layout import RGB_NAMES
-from gpuarrays.model.ome import CREATOR, DISCRETE, MARKS, PROPERTIES, VERSION
+from gpuarrays.model.layout import CHANNEL_COLOURS, RGB_NAMES
+from gpuarrays.model.ome import CREATOR, DISCRETE, MARKS, PHOTOGRAPH, PROPERTIES, VERSION
 from gpuarrays.slide.metadata import measured
 from gpuarrays.writing import ome_xml
 from gpuarrays.writing.collection import Collection
@@ -52,9 +52,9 @@ def document(
         if described.properties:
             SubElement(element, "AnnotationRef", ID=_map(notes, PROPERTIES, described.properties))
         if pyramid.plan.method == "mode":
-            tag = SubElement(notes, "TagAnnotation", ID=_next_id(notes), Namespace=DISCRETE)
-            SubElement(tag, "Value").text = "discrete"
-            SubElement(element, "AnnotationRef", ID=tag.attrib["ID"])
+            SubElement(element, "AnnotationRef", ID=_tag(notes, DISCRETE, "discrete"))
+        if number >= len(collection.members):
+            SubElement(element, "AnnotationRef", ID=_tag(notes, PHOTOGRAPH, described.name))
     root.append(notes)
     return ome_xml.encoded(root)
 
@@ -66,9 +66,13 @@ def unheld(described: Description, samples: int) -> Iterator[str]:
         yield "the channels' windows and other display settings"
     elif {*described.first_view.items()} - {("model", "color"), ("model", "greyscale")}:
         yield "the plane that a viewer starts with"
-    named = {(each.name or "").lower() for each in channels} - {"", *RGB_NAMES, "alpha"}
-    if samples > 1 and named:
-        yield "the names of the channels, which copied tiles hold as RGB"
+    if samples > 1:
+        names = zip(channels, (*RGB_NAMES, "alpha"), strict=False)
+        if any(each.name and each.name.lower() != name for each, name in names):
+            yield "the names of the channels, which copied tiles hold as RGB"
+        colours = zip(channels, CHANNEL_COLOURS[:3], strict=False)
+        if any(each.colour not in (None, colour) for each, colour in colours):
+            yield "the colours of the channels, which are stored as RGB"
     for axis, at in described.calibrations.items():
         if at != Calibration() and axis not in _calibrations(described):
             yield f"the steps along {axis}, which have no known unit"
@@ -129,6 +133,12 @@ def _map(notes: Element, namespace: str, entries: Mapping[str, str]) -> str:
     value = SubElement(note, "Value")
     for key, entry in entries.items():
         SubElement(value, "M", K=key).text = entry
+    return note.attrib["ID"]
+
+
+def _tag(notes: Element, namespace: str, value: str | None) -> str:
+    note = SubElement(notes, "TagAnnotation", ID=_next_id(notes), Namespace=namespace)
+    SubElement(note, "Value").text = value
     return note.attrib["ID"]
 
 

@@ -14,7 +14,7 @@ from gpuarrays.formats.base import UnreadableError, series_names
 from gpuarrays.formats.photographs import Sketch, role_named, roles_of
 from gpuarrays.formats.tiff.ome import unread
 from gpuarrays.model import Plate
-from gpuarrays.model.ome import MARKS
+from gpuarrays.model.ome import MARKS, PHOTOGRAPH
 
 _MOST_ROWS = 1 << 16
 """Or columns."""
@@ -44,9 +44,12 @@ class Document:
         self.is_placed = bool(placed)
         images = placed or (self.described if len(self.described) == 1 else [])
         fields = {each.get("ID") for each in root.iterfind("Plate/Well/WellSample/ImageRef")}
-        roles = zip(images, roles_of([*map(_sketch, images)]), strict=True)
+        guesses = zip(images, roles_of([*map(_sketch, images)]), strict=True)
+        roles = {each: self._marked_role(each) or guess for each, guess in guesses}
+        if all(roles.values()):  # There has to be an image to open.
+            roles.pop(next(iter(roles), root), None)
         self.photographs = {
-            each: role for each, role in roles if role and each.get("ID") not in fields
+            each: role for each, role in roles.items() if role and each.get("ID") not in fields
         }
         self.images = sorted(
             images,
@@ -100,6 +103,10 @@ class Document:
     def annotations(self, image: Element) -> list[Element]:
         ids = dict.fromkeys(each.get("ID") for each in image.iter("AnnotationRef"))
         return [self._annotations[each] for each in ids if each in self._annotations]
+
+    def _marked_role(self, image: Element) -> str | None:
+        tags = (each for each in self.annotations(image) if each.get("Namespace") == PHOTOGRAPH)
+        return next((xml.text_at(tag, "Value") for tag in tags), None)
 
     @cached_property
     def marks(self) -> dict[str, str]:

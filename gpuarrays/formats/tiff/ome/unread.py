@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from gpuarrays.model.ome import CREATOR, DISCRETE, MARKS, PROPERTIES
+from gpuarrays.model.ome import CREATOR, DISCRETE, MARKS, PHOTOGRAPH, PROPERTIES
 
 _ROOT = {
     "ROI": "the regions of interest",
@@ -30,9 +30,8 @@ def in_document(root: Element, *, is_plate: bool) -> Iterator[str]:
     parts = (each for each in root if not (is_ours and _is_only_a_power(each)))
     yield from (_ROOT[each.tag] for each in parts if each.tag in _ROOT)
     notes = root.iterfind("StructuredAnnotations/*")
-    if any(
-        note.get("Namespace") not in (_PYRAMID_NOTE, MARKS, PROPERTIES, DISCRETE) for note in notes
-    ):
+    known = {_PYRAMID_NOTE, MARKS, PROPERTIES, DISCRETE, PHOTOGRAPH}
+    if any(note.get("Namespace") not in known for note in notes):
         yield "the annotations"
     for plate in root.iterfind("Plate"):
         if not is_plate and plate.find("Well") is not None:

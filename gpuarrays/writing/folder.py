@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Self
 
+from dask.system import CPU_COUNT
+
 from gpuarrays._util.process import map_on_all_cores
 from gpuarrays.errors import DestinationExistsError
 from gpuarrays.storage.location import explained
@@ -87,16 +89,17 @@ class Folder(Store):
                 (self.place / key).mkdir(parents=True, exist_ok=True)
 
     def write(self, files: Mapping[str, File], *, durable: bool = True) -> None:
-        drafts = self._unused("draft")
+        drafts, keys = self._unused("draft"), list(files)
 
-        def put(number: int, key: str) -> None:
-            _write(f"{drafts}-{number}", f"{self.place}/{key}", files[key], durable)
+        def put(number: int) -> None:
+            for key in keys[number::CPU_COUNT]:
+                _write(f"{drafts}-{number}", f"{self.place}/{key}", files[key], durable)
 
         with explained(self.place, "write to"):
-            if len(files) == 1:
-                put(0, *files)
+            if len(keys) == 1:
+                put(0)
             else:  # Each waits for the disk.
-                map_on_all_cores(lambda entry: put(*entry), enumerate(files))
+                map_on_all_cores(put, range(min(len(keys), CPU_COUNT)))
 
     def sync(self, keys: Iterable[str]) -> None:
         with explained(self.place, "write to"):

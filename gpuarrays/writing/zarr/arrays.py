@@ -102,10 +102,8 @@ class ZarrArray(StoredLevel):
         grid = grid_shape(region.shape, self.plan.chunk)
         lengths, ends = packed.lengths, np.cumsum(packed.lengths)
         if self.zarr_format == 2:
-            first, data = (
-                np.floor_divide(region.start, self.plan.chunk),
-                pinned.download(packed.data),
-            )
+            first = np.floor_divide(region.start, self.plan.chunk)
+            data = pinned.download_on_all_cores(packed.data)
             keys = map(self._key, itertools.product(*map(range, first, first + grid)))
             parts = zip(keys, np.split(data, ends[:-1]), strict=True)
             return {key: File(part.size, [part.data]) for key, part in parts}

@@ -1,7 +1,7 @@
 """A Zarr store as a folder."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import PurePosixPath
 from typing import Any, ClassVar
 
@@ -89,10 +89,9 @@ class Zarr(Container[ZarrArray]):
     def _inventory(self, sizes: Mapping[str, int]) -> str:
         """A digest of the names and sizes of the chunks. Labels may be added beside them."""
         arrays = {PurePosixPath(array.path) for array in self.levels}
-        paths = ((PurePosixPath(key), size) for key, size in sorted(sizes.items()))
-        return digest(
-            [(str(p), size) for p, size in paths if p.name.isdigit() and arrays & {*p.parents}]
-        )
+        is_inside = cache(lambda folder: bool(arrays & {*PurePosixPath(folder, "0").parents}))
+        parts = ((item, *item[0].rpartition("/")) for item in sorted(sizes.items()))
+        return digest([item for item, at, _, name in parts if name.isdigit() and is_inside(at)])
 
 
 def _marks(store: Store) -> dict[str, Any]:

@@ -26,7 +26,7 @@ _LARGEST_CHUNK = 4 << 20
 _DEPTH = 64
 """Of a volume's chunks. A viewer decodes as many planes to show one."""
 _DEEP_CHUNK = 32 << 20
-"""One edge for all axes makes a volume's chunks no deeper than this allows."""
+"""Unless their depth is given, a volume's chunks are no deeper than this allows."""
 _SMALLEST_JPEG = 128
 """In a smaller chunk, the tables would take up much of the room."""
 
@@ -180,11 +180,14 @@ def _base(
     dtype, shape, asked = image.dtype, stored(image.array.shape), options.chunks
     letters, is_volume = axes or guess_axes(shape), _is_volume(axes, shape, scales)
     edge, z = asked if isinstance(asked, int) else None, letters.index("z") if is_volume else None
-    chunk = choose_chunk(shape, plane, dtype.itemsize, edge, tiling.edge, z)
+    given: dict[int, int] = {}
     if isinstance(asked, tuple | Mapping):
         _check_chunks(asked, image)
-        sizes = stored(asked) if isinstance(asked, tuple) else _with_sizes(chunk, letters, asked)
-        chunk = tuple(map(min, sizes, shape))
+        if isinstance(asked, tuple):
+            given = dict(enumerate(stored(asked)))
+        else:
+            given = {letters.index(axis): size for axis, size in asked.items()}
+    chunk = choose_chunk(shape, plane, dtype.itemsize, edge, tiling.edge, z, given)
     if math.prod(chunk) * dtype.itemsize > LARGEST_TILE:
         raise ArgumentError(f"chunks of {chunk} are over 2 GiB, which is too large to read")
     chunk = _rounded(chunk, plane, tiling.multiple)
@@ -216,23 +219,27 @@ def choose_chunk(
     itemsize: int,
     edge: int | None,
     default: int,
-    z: int | None = None,
+    z: int | None,
+    given: Mapping[int, int],
 ) -> tuple[int, ...]:
     """A square of one plane, with all of the axes that follow the plane's.
 
     A volume's has several planes along its axis `z`, and by default about the bytes of a plane's.
+    The sizes that are `given` stay, and the others make room for them.
     """
     chunk = [1 if axis <= plane[-1] else n for axis, n in enumerate(shape)]
     if z is not None:
-        chunk[z] = 1 if edge else min(_DEPTH, shape[z])
+        chunk[z] = min(edge or _DEPTH, shape[z])
+    for axis in given.keys() - {*plane}:
+        chunk[axis] = min(given[axis], shape[axis])
     if (side := edge) is None:
         side, most = default ** (2 // len(plane)), _LARGEST_CHUNK if z is None else 4 * default**2
         while side > 1 and side ** len(plane) * math.prod(chunk) * itemsize > most:
             side //= 2
     for axis in plane:
-        chunk[axis] = min(side, shape[axis])
-    if z is not None and edge:
-        chunk[z] = min(edge, shape[z], max(1, _DEEP_CHUNK // (math.prod(chunk) * itemsize)))
+        chunk[axis] = min(given.get(axis, side), shape[axis])
+    if z is not None and z not in given:
+        chunk[z] = min(chunk[z], max(1, _DEEP_CHUNK * chunk[z] // (math.prod(chunk) * itemsize)))
     return tuple(chunk)
 
 

@@ -377,7 +377,7 @@ def test_the_host_compresses_chunks_too_large_for_the_kernels(kernels, out, monk
 )
 def test_shards_are_whole_chunks_that_halve_and_keep_to_their_size(shape, edge, depth, most):
     plane = (len(shape) - 2, len(shape) - 1)
-    chunk = choose_chunk(shape, plane, 1, edge, 512)
+    chunk = choose_chunk(shape, plane, 1, edge, 512, None, {})
     shard = choose_shard(
         shape, plane, chunk, [depth] * len(shape), most, (1, 1, 2, 2)[-len(shape) :]
     )

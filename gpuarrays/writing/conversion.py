@@ -53,15 +53,21 @@ class Conversion:
     def is_done(self) -> bool:
         """Whether the destination is what this slide and these options give.
 
-        It raises if that has since lost files, or if there is no telling.
+        It raises if that is another job's, has since lost files, or if there is no telling.
         """
-        same = self.container.job_of(self.destination) == self._job.digest
-        if not same or self._staging().is_under_way():
+        job = self.container.job_of(self.destination)
+        if job is None or self._staging().is_under_way():
             return False
+        if job != self._job.digest:
+            raise DestinationExistsError(
+                f"{self.destination} exists; pass overwrite=True to replace it. It is of another "
+                "source, or has other options, or an earlier version's default chunks or codec"
+            )
         if not self._planned(self._shard_size).is_whole(self.destination):
             raise DestinationExistsError(
-                f"{self.destination} is not whole: files of it have been lost or changed. "
-                "Delete it, or pass overwrite=True, to convert the slide again"
+                f"{self.destination} is not whole: files of it have been lost or changed, or an "
+                "earlier version wrote other ones. Delete it, or pass overwrite=True, to convert "
+                "the slide again"
             )
         if self._job.proof is None:
             raise DestinationExistsError(

@@ -140,6 +140,7 @@ def test_an_output_of_something_else_is_not_taken_for_finished(scans, tmp_path):
         result = convert(*arguments)
         assert result.exit_code == 1
         assert "exists; pass --overwrite" in result.stderr
+        assert "of another source, or has other options" in result.stderr
     assert convert(scans / "a.tif", out, "--overwrite", "--format", "0.4").exit_code == 0
     assert (out / "a.ome.zarr/.zgroup").exists()
 

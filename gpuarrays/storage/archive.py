@@ -112,10 +112,14 @@ class Archive:
         """What a member has of `part`, or None if it is absent."""
         if (info := self._members.get(key)) is None:
             return None
-        if info.file_size > max(_LARGE, _MOST_GROWTH * info.compress_size):
-            raise CorruptTileError(f"{key} would inflate to {info.file_size} bytes, far too many")
-        start, stop, _ = part.indices(info.file_size)
-        return self.read(key, [(start, max(0, stop - start))])[0]
+        path, size = self._file.path, info.file_size
+        if size > max(_LARGE, _MOST_GROWTH * info.compress_size):
+            raise CorruptTileError(f"{path}: {key} would inflate to {size} bytes, far too many")
+        start, stop, _ = part.indices(size)
+        try:
+            return self.read(key, [(start, max(0, stop - start))])[0]
+        except CorruptTileError as error:
+            raise CorruptTileError(f"{path}: {error}") from None
 
     def read(self, key: str, spans: Iterable[Sequence[int]]) -> list[bytes]:
         """Stretches of a member, by their offsets and lengths, in ascending order.

@@ -282,6 +282,14 @@ def test_a_cut_file_is_refused(folder, out, web, keep):
             ga.open(place)
 
 
+def test_damaged_metadata_names_its_zip_file(tmp_path, out):
+    members = plain(tmp_path / "a.zarr", PLANES[0])
+    with zipfile.ZipFile(zarrs.zipped(members, out, ZIP_STORED)) as archive:
+        overwrite(out, archive.getinfo("zarr.json").header_offset + 80, b"\xff")
+    with pytest.raises(CorruptTileError, match=f"{out.name}: zarr.json is damaged"):
+        ga.open(out)
+
+
 @pytest.mark.parametrize("shards", [None, (64, 64)])
 @pytest.mark.parametrize(("method", "skip"), [(ZIP_STORED, 0), (ZIP_DEFLATED, 80)])
 def test_a_damaged_member_can_be_filled(reader, tmp_path, out, method, skip, shards):

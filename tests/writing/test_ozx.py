@@ -208,6 +208,8 @@ def test_labels_cannot_be_added(out):
         with pytest.raises(ArgumentError, match=r"nothing can be added .* labels="):
             ga.to_zarr(NUCLEI, out / "labels/nuclei")
         ga.to_zarr(NUCLEI, out, overwrite=True)
+    with pytest.raises(ArgumentError, match="nothing can be added"):
+        ga.to_zarr(NUCLEI, out.rename(out.with_suffix(".zip")) / "labels/nuclei")
 
 
 def test_a_batch_skips_what_is_whole(tmp_path):

@@ -21,7 +21,7 @@ def labelled_image(destination: Store) -> tuple[Layout, Format] | None:
         return None
     image = destination.parent.parent
     if not image.root():
-        if image.name.lower().endswith(".ozx"):
+        if image.name.lower().endswith((".ozx", ".zip")):
             raise ArgumentError(
                 f"nothing can be added to a zip file, such as {image}. Write the image with its "
                 "labels, as in ga.to_zarr(slide, 'new.ozx', labels={'nuclei': nuclei})"

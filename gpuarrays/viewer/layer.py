@@ -186,6 +186,9 @@ def _placed(under: Image, overlay: Image, downsample: float | None) -> tuple[flo
         steps = overlay.mpp[0] / under.mpp[0], overlay.mpp[1] / under.mpp[1]
         if all(abs(n * s - fine) < max(s, 1) for (fine, n), s in zip(pairs, steps, strict=True)):
             return steps
+    for level, own in enumerate(under.downsamples):  # A volume's may differ in their proportions.
+        if under.size(level) == overlay.size():
+            return own
     least = max(fine / (n + 2) for fine, n in pairs)
     if any(least * (n - 2) > 1.02 * fine for fine, n in pairs):
         raise ArgumentError(

@@ -92,11 +92,12 @@ def test_a_view_shows_the_plane_that_holds_the_one_asked_for(slide, stored):
             assert_array_equal(pixels.transpose(2, 0, 1), expected)
 
 
-@pytest.mark.parametrize("number", [0, 1, 3])
+@pytest.mark.parametrize("number", [0, 1, 3, 4])
 def test_an_overlay_may_have_the_planes_of_any_level(slide, stored, number):
     plt = pytest.importorskip("matplotlib.figure")
     heat = stored[1][number].astype("f4")
     layer = Layer.over(Image.of(slide), heat[0])
+    assert layer.downsample == FACTORS[number][:0:-1]
     for z in (0, 7, 34):
         expected = plane_of(heat, FACTORS[number], z)[0]
         ax = ga.plot(slide, overlay=heat[0], plane=z, channels=0, ax=plt.Figure().subplots())

@@ -114,12 +114,13 @@ def convert(
     from gpuarrays import slide
     from gpuarrays.cli import batch, remote
     from gpuarrays.slide.arguments import as_corrections
-    from gpuarrays.writing.request import store_at
+    from gpuarrays.writing.request import container_named, store_at
 
     target = store_at(destination)
     many = batch.is_batch(sources, destination, target)
+    typed = Path(destination).name  # What a link leads to may be named otherwise.
     request = _request(
-        None if many else target.name,
+        None if many else typed if container_named(typed) else target.name,
         suffix,
         quality=quality,
         labels={} if no_labels else None,
@@ -200,6 +201,8 @@ def _request(name: str | None, suffix: str | None, **options: Any) -> "Request":
         raise ArgumentError("for a TIFF, end the name in .ome.tif, or pass --suffix .ome.tif")
     if options["format"] == "ozx":
         raise ArgumentError("for a zip file, end the name in .ozx, or pass --suffix .ozx")
+    if options["format"] and container and "tiff" in container.codecs:
+        raise ArgumentError("--format chooses a version of Zarr, and a TIFF takes none")
     return Request(**options, container=container or Request.container)
 
 
@@ -250,5 +253,7 @@ def _bar(bars: "Progress", title: str, pixels: int) -> Iterator[Advance]:
 
 def _explain(error: BaseException) -> str:
     message = str(error) if isinstance(error, GPUArraysError | OSError) else repr(error)
+    if isinstance(error, KeyboardInterrupt):
+        message = "it was interrupted."
     message = " ".join([message, *getattr(error, "__notes__", ())])
     return with_flags(message)

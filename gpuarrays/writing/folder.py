@@ -152,6 +152,8 @@ class Folder(Store):
             mode = stat.S_IMODE(status.st_mode)
             if self.place.is_dir():  # Those who may read a file may enter its `.partial`.
                 mode |= stat.S_IRWXU | other.place.is_file() * (mode & 0o044) >> 2
+            elif other.place.is_dir():  # An empty one, whose place a file takes.
+                mode &= 0o666
             for name in other.root():  # The folder may be open, and its files not.
                 readers = (other.place / name).stat().st_mode
                 mode &= ~(stat.S_IRWXG * (not readers & stat.S_IRGRP))

@@ -21,6 +21,13 @@ def test_the_name_chooses_the_format(tmp_path, name):
     assert_array_equal(tifffile.imread(tmp_path / name), pixels)
 
 
+def test_a_link_to_another_name_does_not_make_it_zarr(tmp_path):
+    source, _ = files.jpeg_tiff(tmp_path / "source.tif")
+    (link := tmp_path / "a.ome.tif").symlink_to(tmp_path / "blob")
+    assert "blob is not named as a TIFF" in convert(source, link).output
+    assert not link.exists()
+
+
 def test_codec_and_quality(tmp_path):
     source, _ = files.jpeg_tiff(tmp_path / "source.tif")
     for quality in (20, 95):
@@ -68,7 +75,7 @@ def test_a_batch_in_place_never_replaces_a_source(tmp_path):
 @pytest.mark.parametrize(
     ("destination", "words", "message"),
     [
-        ("a.ome.tif", ["--format", "0.4"], "for OME-TIFF, format"),
+        ("a.ome.tif", ["--format", "0.4"], "a TIFF takes none"),
         ("a.ome.tif", ["--suffix", ".ozx"], "--suffix is for a batch"),
         ("a.ome.zarr", ["--quality", "50"], "Zarr takes no quality"),
         ("out/", ["--format", "ome-tiff"], "--suffix .ome.tif"),

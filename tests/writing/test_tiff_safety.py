@@ -160,6 +160,12 @@ def test_an_empty_file_holds_nothing_to_lose(out):
     check(out)
 
 
+def test_a_file_in_place_of_an_empty_folder_is_no_program(out):
+    out.mkdir(0o750)
+    ga.to_tiff(NEW, out)
+    assert stat.S_IMODE(out.stat().st_mode) == 0o640
+
+
 def test_the_source_is_not_replaced(out):
     ga.to_tiff(OLD, out)
     (link := out.with_name("link.tif")).symlink_to(out)

@@ -1,7 +1,8 @@
 """Which images of an OME data set are photographs of the slide, which may show a patient's name."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 # Bio-Formats writes "label image", "macro image" or "overview", at times after the file's name.
@@ -50,6 +51,12 @@ def role_by_shape(aspect: float, of_the_scan: float) -> str:
     if abs(aspect - of_the_scan) <= 0.02 * of_the_scan:
         return "thumbnail"
     return "label" if 1 / _SLIDE_SHAPE < aspect < _SLIDE_SHAPE else "macro"
+
+
+def unread_of(roles: Iterable[str]) -> tuple[str, ...]:
+    """A phrase for a conversion to print, if several have the same role."""
+    are_alike = any(count > 1 for count in Counter(roles).values())
+    return ("all but the first photograph of each kind",) * are_alike
 
 
 def may_name_one(name: str) -> bool:

@@ -1,6 +1,7 @@
 """OME-TIFF of new tiles, as tifffile, Bio-Formats and libvips read it."""
 
 import logging
+import re
 
 import dask
 import dask.array as da
@@ -16,7 +17,7 @@ from PIL import ImageCms
 
 import gpuarrays as ga
 from gpuarrays.errors import ArgumentError
-from tests.support import files, omes, readers, tiffs, zarrs
+from tests.support import dicoms, files, omes, readers, scanners, tiffs, zarrs
 
 SMALL_SHARDS = {"gpuarrays.block-size.cpu": "16 KiB", "gpuarrays.block-size.cuda": "16 KiB"}
 
@@ -223,6 +224,27 @@ def test_a_photograph_of_any_name_stays_one(tmp_path, out, caplog):
     assert len(ga.open(second).series_names) == 1
     assert "map" in caplog.text.rpartition("photographs")[2]
     readers.validate_ome_xml(tiffs.xml_of(out))
+
+
+def two_labels(folder):
+    folder.mkdir()
+    for n, kind in enumerate(("VOLUME", "LABEL", "LABEL")):
+        about = {"ImageType": ["ORIGINAL", "PRIMARY", kind, "NONE"]}
+        dicoms.write(folder / f"{n}.dcm", files.picture(30, 40, seed=n), **about)
+    return folder
+
+
+def two_macros(path):
+    def twice(text):
+        return re.sub(rb'<image name="glass".*?</image>', rb"\g<0>\g<0>", text)
+
+    return scanners.leica(path, {(0, 0): files.picture(100, 150)}, edit=twice)
+
+
+@pytest.mark.parametrize("make", [two_labels, two_macros])
+def test_a_second_photograph_of_a_kind_is_named(tmp_path, out, caplog, make):
+    ga.to_tiff(ga.open(make(tmp_path / "source"), device="cpu"), out, associated=True)
+    assert "all but the first photograph of each kind" in caplog.text
 
 
 def several_series(path):

@@ -15,6 +15,7 @@ from gpuarrays.formats.dicom.instance import Instance, blamed, read_instance
 from gpuarrays.formats.dicom.level import level_of
 from gpuarrays.formats.dicom.mosaic import Mosaic, assemble
 from gpuarrays.formats.dicom.series import Member, Outline
+from gpuarrays.formats.photographs import unread_of
 from gpuarrays.model import FileKey, Layout, Level
 
 _sound: Memo[bool] = Memo(limits.MOST_FILES)
@@ -71,6 +72,7 @@ class Pyramid:
             yield "the focal planes that only coarser levels have"
         if any(member.associated == "" for member in self.photographs):
             yield "the localizer image"
+        yield from unread_of(each.associated for each in self.photographs if each.associated)
 
     def _mosaics(self) -> list[Mosaic]:
         finest, *coarser = _by_level([read_instance(self.files, m.file) for m in self.members])

@@ -11,6 +11,7 @@ from tifffile import TiffPage
 
 from gpuarrays.formats import text, xml
 from gpuarrays.formats.base import UnreadableError, choose, series_names
+from gpuarrays.formats.photographs import unread_of
 from gpuarrays.formats.tiff import dialect, generic, tags
 from gpuarrays.formats.tiff.file import Tiff
 from gpuarrays.formats.tiff.level import read_level
@@ -87,11 +88,13 @@ def read_layout(tiff: Tiff, series: Choice) -> Layout:
             levels.append(_level(tiff, f"level {len(levels)}", planes))
     description = _describe(image, first, levels[0])
     barcode = dialect.prefixed("leica", {"barcode": _barcode(root, image.collection)})
+    photographs = list(_photographs(tiff, root, images))
     return Layout(
         format="scn",
         levels=tuple(levels),
         description=tags.amended(description, barcode, {}),
-        associated=dialect.photographs(_photographs(tiff, root, images)),
+        associated=dialect.photographs(photographs),
+        unread=unread_of(name for name, _ in photographs),
         series=number,
         series_names=names,
     )

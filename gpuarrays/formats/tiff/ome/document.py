@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element
 
 from gpuarrays.formats import limits, text, xml
 from gpuarrays.formats.base import UnreadableError, series_names
-from gpuarrays.formats.photographs import Sketch, role_named, roles_of
+from gpuarrays.formats.photographs import Sketch, role_named, roles_of, unread_of
 from gpuarrays.formats.tiff.ome import unread
 from gpuarrays.model import Plate
 from gpuarrays.model.ome import MARKS, PHOTOGRAPH
@@ -65,11 +65,10 @@ class Document:
     def unread(self) -> tuple[str, ...]:
         phrases = dict.fromkeys(unread.in_document(self.root, is_plate=self.plate is not None))
         elsewhere = len(self.described) > len(self.images)
-        are_alike = len({*self.photographs.values()}) < len(self.photographs)
         return (
             *phrases,
             *["images whose pixels are in no TIFF file"] * elsewhere,
-            *["all but the first photograph of each kind"] * are_alike,
+            *unread_of(self.photographs.values()),
         )
 
     @cached_property

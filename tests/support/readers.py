@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 import subprocess
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
@@ -64,6 +65,8 @@ def vips_image(path, page=0, level=0):
     "n-subifds" and "icc-profile-data". Any warning of libtiff's decoders is an error.
     """
     libtiff.why_off()  # Loads ours first, or the rest of the tests would decode JPEG without it.
+    with suppress(ImportError, OSError):  # Likewise: libvips brings an older one, and the two mix.
+        import openslide  # noqa: F401
     try:
         import pyvips
     except (ImportError, OSError) as error:

@@ -321,12 +321,22 @@ def in_a_box(stream):
     return stream[:at] + BOX + stream[at:] + BOX
 
 
+def restyled(stream):
+    """Its tile-part repeats the coding style, and then has a comment that its length counts."""
+    style, at = stream[stream.index(b"\xff\x52") :][:14], stream.index(b"\xff\x90")
+    added = style + b"\xff\x64\0\5\0\1-"
+    length = (int.from_bytes(stream[at + 6 : at + 10]) + len(added)).to_bytes(4)
+    part = stream[at : at + 6] + length + stream[at + 10 : at + 12]
+    return stream[:at] + COMMENT_2000 + part + added + stream[at + 12 :]
+
+
 WITH_TEXT = {
     "in every tile": partial(jpeg, comment="Jane Doe", icc_profile=PROFILE),
     "before a scan": partial(jpeg, edit=before(b"\xff\xda", b"\xff" + COMMENT)),
     "after the end": partial(jpeg, edit=lambda stream: stream + b"Jane Doe"),
     "2000, early": edited_jpeg2000(before(b"\xff\x52", COMMENT_2000)),
     "2000, late": edited_jpeg2000(before(b"\xff\x90", COMMENT_2000)),
+    "2000, restyled": edited_jpeg2000(restyled),
     "2000, in boxes": edited_jpeg2000(in_a_box, codecformat="jp2"),
 }
 

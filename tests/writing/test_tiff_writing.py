@@ -353,7 +353,7 @@ GREY = np.zeros((4, 4), "u1")
         (GREY.astype("u2"), {"codec": "jpeg"}, "8-bit intensities, not uint16"),
         (GREY > 0, {"codec": "jpeg"}, "8-bit intensities"),
         (GREY, {"codec": "jpeg", "downsample": "mode"}, "makes new values"),
-        (GREY, {"codec": "copy"}, "copy"),
+        (GREY, {"codec": "copy"}, "cannot be copied, since this is an array"),
         (GREY, {"codec": "lzw"}, "codec"),
         (GREY, {"quality": 0}, "quality"),
         (GREY, {"quality": 101}, "quality"),

@@ -194,6 +194,13 @@ def test_nothing_that_names_a_patient_is_written_by_default(tmp_path, out, caplo
     assert not again.associated
 
 
+def test_only_pixels_of_the_scans_size_have_its_magnification(tmp_path, out):
+    slide = scan(tmp_path / "a.svs")
+    for image, stated in ((slide.with_pixels(255 - slide[0]), True), (slide.at(mpp=1), False)):
+        ga.to_tiff(image, out, overwrite=True)
+        assert ('NominalMagnification="40"' in tiffs.xml_of(out)) == stated
+
+
 def test_text_and_photographs_are_kept_on_request(tmp_path, out, caplog):
     slide = scan(tmp_path / "a.svs")
     ga.to_tiff(slide, out, properties=True, associated=True)

@@ -15,6 +15,7 @@ from gpuarrays.slide.metadata import measured
 from gpuarrays.writing import ome_xml
 from gpuarrays.writing.collection import Collection
 from gpuarrays.writing.container import StoredPyramid
+from gpuarrays.writing.image import Image
 from gpuarrays.writing.tiff.levels import TiffLevel
 
 _MAGNIFICATIONS = (
@@ -33,7 +34,7 @@ def document(
     _map(notes, MARKS, {"version": str(VERSION), **marks})
     if collection.plate:
         root.append(_plate(collection.plate, list(collection.members)))
-    powers = [_magnification(pyramid.plan.image.description) for pyramid in pyramids]
+    powers = [_magnification(pyramid.plan.image) for pyramid in pyramids]
     objectives = [*dict.fromkeys(filter(None, powers))]
     if objectives:
         SubElement(root, "Instrument", ID="Instrument:0").extend(
@@ -122,7 +123,11 @@ def _pixels(
                 plane.set(f"{_POSITIONS[axis]}Unit", "s" if axis == "t" else "\N{MICRO SIGN}m")
 
 
-def _magnification(described: Description) -> str | None:
+def _magnification(image: Image) -> str | None:
+    """QuPath takes it for that of level 0, so a resampled slide gets none."""
+    scanned, described = image.made_from and image.made_from.layout.description, image.description
+    if not (image.source or (scanned and scanned.mpp and scanned.mpp == described.mpp)):
+        return None
     powers = (text.positive(described.properties.get(name)) for name in _MAGNIFICATIONS)
     return next((f"{power:g}" for power in powers if power), None)
 

@@ -153,6 +153,7 @@ def test_threads_share_handles_but_neither_pixels_nor_complaints(no_handles, cap
 def test_a_missing_libtiff_is_logged_once_with_its_reason(monkeypatch, caplog, careful, tmp_path):
     assert libtiff.why_off() is None
     monkeypatch.setitem(libtiff._SIGNATURES, "TIFFOfTheFuture", (None,))
+    monkeypatch.setattr(libtiff, "_load", libtiff._load.__wrapped__)
     monkeypatch.setattr(libtiff, "_library", functools.cache(libtiff._library.__wrapped__))
     monkeypatch.setattr(libtiff, "frame_of", libtiff.frame_of.__wrapped__)
     streams = plain_streams()

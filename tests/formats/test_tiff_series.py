@@ -146,7 +146,7 @@ def test_a_vsi_is_refused_and_found_by_a_search(public_data, tmp_path, name):
     shutil.copy(public_data / "samples/vsi_ets/vsi-ets-test-jpg2k.vsi", tmp_path / name)
     with pytest.raises(FormatError, match=r"only previews.*\.ets files"):
         ga.open(tmp_path / name, on_error="fill")
-    assert list(slides_in(tmp_path, None)) == [tmp_path / name]
+    assert list(slides_in(tmp_path, lambda path: False)) == [tmp_path / name]
 
 
 @pytest.mark.parametrize(("mark", "name"), [(b"\x18\0IS", "a.vsi"), (b"CR\2\0", "a.tif")])

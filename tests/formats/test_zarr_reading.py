@@ -254,7 +254,7 @@ def test_a_plate_gives_its_fields_as_series(out):
         (lambda path: image(path, [*"cyx"], [[], [], []]), "no array 's/2'"),
         (lambda path: image(path, [*"cyx"], []), "cannot be read"),
         (lambda path: image(path, [*"cyx"], [[]], datasets=[{"path": "../b"}]), "cannot be read"),
-        (lambda path: image(path, [], [[]], coordinateSystems=[]), "newest that is read is 0.5"),
+        (lambda path: image(path, [], [[]], coordinateSystems=[]), "has no coordinateSystems"),
         (lambda path: (path.mkdir(), (path / "zarr.json").write_text('{"zarr')), "cannot be read"),
     ],
 )

@@ -124,7 +124,7 @@ def test_every_operation_leaves_c_and_t_alone(device, image, name):
 
 def test_the_top_level_has_no_other_operation():
     others = {"cluster", "from_raw", "open", "write_sample"}
-    images = {"patches", "plot", "to_napari", "to_zarr", "view"}  # test_xarray_slides.py
+    images = {"patches", "plot", "to_napari", "to_tiff", "to_zarr", "view"}  # Tested apart.
     functions = {name for name in ga.__all__ if inspect.isfunction(getattr(ga, name))}
     assert functions - others - images == {"map_overlap", "to_numpy"}
 

@@ -51,15 +51,19 @@ def test_bioformats_refuses_what_is_wrong(tmp_path):
 
 @pytest.mark.parametrize("first", ["pyvips", "gpuarrays"])
 def test_jpeg_is_read_beside_the_libtiff_of_libvips(tmp_path, first):
-    """With so many sizes of tile, some of our libtiff's handles are closed."""
+    """With so many sizes of tile, some of our libtiff's handles are closed. A child reads too."""
     made = [files.jpeg_tiff(tmp_path / f"{n}.tif", (16, 64, 3), (16, 8 * n)) for n in range(1, 41)]
     readers.vips_image(made[0][0])
     script = """
-import sys, gpuarrays as ga
+import os, sys, gpuarrays as ga
 for n in range(1, 41):
     if n > (sys.argv[1] == "gpuarrays"):
         import pyvips
-    print(ga.open(f"{sys.argv[2]}/{n}.tif", device="cpu")[0].compute().sum())
+    print(ga.open(f"{sys.argv[2]}/{n}.tif", device="cpu")[0].compute().sum(), flush=True)
+if os.fork():
+    sys.exit(os.wait()[1] != 0)
+ga.open(f"{sys.argv[2]}/40.tif", device="cpu")[0].compute()
+os._exit(0)
 """
     printed = subprocess.check_output([sys.executable, "-c", script, first, tmp_path])
     assert [*map(int, printed.split())] == [pixels.sum() for _, pixels in made]

@@ -172,7 +172,7 @@ class TestAxes:
         path, pixels = jpeg_tiff(tmp_path / "scan.tif")
         ga.to_zarr(ga.open(path, axes="cxy", device="cpu"), tmp_path / "a.zarr", codec="copy")
         assert_array_equal(read(tmp_path / "a.zarr")[1][0], pixels.transpose(2, 0, 1))
-        with pytest.raises(ArgumentError, match="add or drop none"):
+        with pytest.raises(ArgumentError, match="holds 'yxc', which would become 'czyx'"):
             ga.to_zarr(ga.open(path, axes="zyxc", device="cpu"), tmp_path / "b.zarr", codec="copy")
 
     def test_the_preview_has_a_picture(self, tmp_path):

@@ -30,7 +30,7 @@ def slide(tmp_path, monkeypatch):
         (lambda s: s[:8, :8], TypeError, r"slide\[0\]\[y0:y1"),
         (np.asarray, TypeError, "thumbnail"),
         (lambda s: ga.to_zarr("b.zarr", s), errors.ArgumentError, "image comes first"),
-        (lambda s: ga.to_zarr(s, "b.ome.TIFF"), errors.ArgumentError, "only Zarr"),
+        (lambda s: ga.to_zarr(s, "b.ome.TIFF"), errors.ArgumentError, "or ga.to_tiff"),
         (lambda s: ga.to_zarr(s[0], "b.zarr"), errors.ArgumentError, "axes='yxc'"),
         (lambda s: ga.write_sample("absent/b.svs"), errors.MissingFileError, "folder: 'absent'"),
     ],

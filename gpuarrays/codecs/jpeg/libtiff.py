@@ -200,7 +200,9 @@ def _library() -> Any:
     return library
 
 
+@functools.cache
 def _load() -> Any:
+    """The answer depends on what was loaded before, so a forked child keeps its parent's."""
     if not hasattr(os, "memfd_create"):
         return "this system has no memfd_create"
     try:

@@ -174,7 +174,7 @@ def _pyramid(file: FileKey, group: zarr.Group, multiscale: Mapping[str, Any]) ->
     version = str(ome.get("version", multiscale.get("version", "0.4")))
     if SYSTEMS in multiscale and not _KNOWN_VERSION.match(version):
         raise FormatError(f"{file.path} is OME-Zarr {version}; the newest that is read is 0.6")
-    if version.startswith("0.6") and not multiscale.get(SYSTEMS):
+    if (version.startswith("0.6") or SYSTEMS in multiscale) and not multiscale.get(SYSTEMS):
         raise FormatError(f"{file.path} is OME-Zarr {version}, but has no {SYSTEMS}")
     axes, datasets = ngff.letters_of(transforms.axes_in(multiscale)), multiscale["datasets"]
     arrays: list[Any] = [group.get(dataset["path"]) for dataset in datasets]

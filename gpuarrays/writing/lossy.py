@@ -85,10 +85,8 @@ class NewJpeg2000:
 
 def _as_planes(level: Resolution, block: Block) -> Block:
     """(planes, height, width, samples)"""
-    leading = level.chunk[:-2]
-    samples = math.prod(leading)
-    pixels = block if samples == 1 else np.moveaxis(block, leading.index(samples), -1)
-    return pixels.reshape(-1, *block.shape[-2:], samples)
+    pixels = level.as_pixels(block)
+    return pixels.reshape(-1, *pixels.shape[-3:])
 
 
 def _padded(part: NDArray[Any], tile: Sequence[int]) -> NDArray[Any]:

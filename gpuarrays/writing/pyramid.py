@@ -11,7 +11,7 @@ from dask.array.core import normalize_chunks
 
 from gpuarrays.errors import ArgumentError
 from gpuarrays.formats.limits import LARGEST_TILE
-from gpuarrays.model import Chunks, Region, grid_shape
+from gpuarrays.model import Block, Chunks, Region, grid_shape
 from gpuarrays.model.axes import AXIS_TYPES, guess_axes
 from gpuarrays.writing.halve import Method
 from gpuarrays.writing.image import Image
@@ -63,6 +63,16 @@ class Resolution:
     @property
     def shards(self) -> Chunks:
         return tuple(normalize_chunks(self.shard, self.shape))
+
+    @property
+    def sample_axis(self) -> int | None:
+        """Where chunks are flat: the channels' axis, if a chunk holds them all."""
+        return next((axis for axis, edge in enumerate(self.chunk[:-2]) if edge > 1), None)
+
+    def as_pixels(self, block: Block) -> Block:
+        """With the samples of each pixel along a last axis."""
+        axis = self.sample_axis
+        return block[..., None] if axis is None else np.moveaxis(block, axis, -1)
 
     def shrunk(self, step: Zyx) -> Chunks:
         """What is left of the `shards` in the next level."""

@@ -35,17 +35,6 @@ _LENGTH = np.dtype("<i8")
 _STREAMS: dict[str, Compression] = {"deflate": "zlib", "zstd": "zstd"}
 
 
-def sample_axis(level: Resolution) -> int | None:
-    """The channels' axis, if a tile holds them all."""
-    return next((axis for axis, edge in enumerate(level.chunk[:-2]) if edge > 1), None)
-
-
-def as_pixels(level: Resolution, block: Block) -> Block:
-    """With the samples of each pixel along a last axis."""
-    axis = sample_axis(level)
-    return block[..., None] if axis is None else np.moveaxis(block, axis, -1)
-
-
 @dataclass(frozen=True)
 class Lossless:
     name: Literal["deflate", "zstd"]
@@ -61,7 +50,7 @@ class Lossless:
         return Compressed(self.name, Raw(predictor="integer" if self.predicts else "none"))
 
     def encode(self, level: Resolution, region: Region, block: Block) -> Packed:
-        pixels, along = as_pixels(level, block), -2 if self.predicts else None
+        pixels, along = level.as_pixels(block), -2 if self.predicts else None
         tile = (*(1,) * (pixels.ndim - 3), *level.chunk[-2:], pixels.shape[-1])
         return encode.encode(pixels, tile, _STREAMS[self.name], checksum=False, difference=along)
 
@@ -135,7 +124,7 @@ class TiffLevel(StoredLevel):
         return file, level, Region.whole(shape)
 
     def as_planned(self, block: Block, index: Index) -> Block:
-        shape, axis = self.plan.region(index).shape, sample_axis(self.plan)
+        shape, axis = self.plan.region(index).shape, self.plan.sample_axis
         if axis is None:
             return block.reshape(shape)
         pixels = block.reshape(*shape[:axis], *shape[axis + 1 :], shape[axis])
